@@ -1,0 +1,31 @@
+"""Calibration as plain functions on arrays, wherever the scores came from.
+
+A method takes log-probabilities [items, classes] and returns calibrated ones that sum to one.
+"""
+
+from calib.arrays import normalise, predict
+from calib.combined import auto
+from calib.content_free import contextual, contextual_released, first_token, first_token_released
+from calib.intervals import paired_interval
+from calib.label_free import batch, leave_one_out, prototypical
+from calib.metrics import evaluate, label_mass
+from calib.supervised import linear, oracle, oracle_heldout
+
+__all__ = [
+    "auto",
+    "batch",
+    "contextual",
+    "contextual_released",
+    "evaluate",
+    "first_token",
+    "first_token_released",
+    "label_mass",
+    "leave_one_out",
+    "linear",
+    "normalise",
+    "oracle",
+    "oracle_heldout",
+    "paired_interval",
+    "predict",
+    "prototypical",
+]

@@ -1,0 +1,53 @@
+"""How good a method's scores are."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calib.arrays import as_answers, as_scores, count_ties, normalise, predict
+
+BINS = 10
+
+
+def evaluate(logprobs: ArrayLike, answers: ArrayLike) -> dict[str, float]:
+    """Accuracy, macro-F1, ECE, Brier score and the number of tied items.
+
+    Macro-F1 averages over the classes that occur among answers or predictions. ECE has ten equal
+    bins of confidence. The Brier score sums over classes, so it lies between 0 and 2.
+    """
+    scores = normalise(as_scores(logprobs))
+    gold, predicted, probabilities = as_answers(answers, scores), predict(scores), np.exp(scores)
+    classes = scores.shape[1]
+    table = confusion(gold, predicted, classes)
+    occurrences = table.sum(0) + table.sum(1)
+    present = occurrences > 0
+    counts, confidences, accuracies = reliability(probabilities.max(-1), predicted == gold)
+    return {
+        "accuracy": float(np.mean(predicted == gold)),
+        "macro_f1": float(np.mean(2 * np.diag(table)[present] / occurrences[present])),
+        "ece": float(np.average(np.abs(confidences - accuracies), weights=counts)),
+        "brier": float(np.square(probabilities - np.eye(classes)[gold]).sum(-1).mean()),
+        "ties": count_ties(scores),
+    }
+
+
+def label_mass(logprobs: ArrayLike) -> float:
+    """The mean share of probability on the label words, from whole-vocabulary scores."""
+    return float(np.exp(as_scores(logprobs)).sum(-1).mean())
+
+
+def confusion(answers: np.ndarray, predictions: np.ndarray, classes: int) -> np.ndarray:
+    """Counts [answer, prediction]."""
+    table = np.zeros((classes, classes), int)
+    np.add.at(table, (answers, predictions), 1)
+    return table
+
+
+def reliability(
+    confidence: np.ndarray, correct: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Size, mean confidence and accuracy of each bin (low, high] that holds an item."""
+    bins = np.clip(np.ceil(confidence * BINS).astype(int) - 1, 0, BINS - 1)
+    counts = np.bincount(bins)
+    used = counts > 0
+    means = (np.bincount(bins, values)[used] / counts[used] for values in (confidence, correct))
+    return counts[used], next(means), next(means)

@@ -1,0 +1,7 @@
+"""Tasks as YAML files, their examples, and the prompts made of them. No model is involved."""
+
+from data.catalog import find_tasks, task_names
+from data.dataset import load_dataset
+from data.errors import DataError
+
+__all__ = ["DataError", "find_tasks", "load_dataset", "task_names"]

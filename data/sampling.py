@@ -1,0 +1,36 @@
+"""Which rows are evaluated and which are shots, drawn as in Zhao et al.'s code."""
+
+import numpy as np
+
+from data.dataset import Dataset
+from data.errors import DataError
+
+
+def draw_items(dataset: Dataset, limit: int | None) -> list[int]:
+    """Test rows; None means all, in file order. A smaller limit gives the start of a larger one."""
+    size = len(dataset.test)
+    return list(range(size)) if limit is None else _draw(size, min(limit, size), seed=0)
+
+
+def shot_pool(dataset: Dataset) -> list[int]:
+    """The training rows that may be shots."""
+    rule = dataset.task.shot_pool
+    if rule is None:
+        return list(range(len(dataset.train)))
+    size = min(rule.first, len(dataset.train))
+    return _draw(size, min(rule.size, size), seed=0)
+
+
+def draw_shots(dataset: Dataset, count: int, seed: int) -> list[int]:
+    pool = shot_pool(dataset)
+    most = min(len(pool), len(dataset.train) - dataset.shares_rows)
+    if count > most:
+        raise DataError(
+            f"{count} shots are more than the {most} training rows that {dataset.task.name} can "
+            "draw them from. Lower --shots."
+        )
+    return [pool[place] for place in _draw(len(pool), count, seed)]
+
+
+def _draw(size: int, count: int, seed: int) -> list[int]:
+    return [int(row) for row in np.random.RandomState(seed).choice(size, count, replace=False)]

@@ -1,0 +1,25 @@
+"""Text with `{field}` slots. There is no logic in a template, so a task file cannot run code."""
+
+import re
+from collections.abc import Mapping
+
+_PART = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[{}]")
+
+
+def fields(template: str) -> list[str]:
+    """The slots' names, in order and with repeats."""
+    parts = list(_PART.finditer(template))
+    if any(len(part[0]) == 1 for part in parts):
+        raise ValueError("it has an unmatched brace; write {{ or }} for a literal one")
+    return [part[1] for part in parts if part[1]]
+
+
+def fill(template: str, values: Mapping[str, str]) -> str:
+    """Fills the slots in one pass, so braces in the values stay text."""
+    return _PART.sub(lambda part: values[part[1]] if part[1] else part[0][0], template)
+
+
+def partition(template: str, field: str) -> tuple[str, str]:
+    """The templates before and after the slot `field`."""
+    slot = next(part for part in _PART.finditer(template) if part[1] == field)
+    return template[: slot.start()], template[slot.end() :]

@@ -1,0 +1,20 @@
+"""Runs, studies and reports: whatever the `tare` command does, one call here does too."""
+
+from experiments.api import report, run, study
+from experiments.errors import NotApplicable, RunError
+from experiments.evidence import Evidence
+from experiments.methods import Method
+from experiments.results import CellResult, Results, load
+
+__all__ = [
+    "CellResult",
+    "Evidence",
+    "Method",
+    "NotApplicable",
+    "Results",
+    "RunError",
+    "load",
+    "report",
+    "run",
+    "study",
+]

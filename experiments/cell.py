@@ -1,0 +1,81 @@
+"""The unit of work, and the settings that all of a run's cells share."""
+
+import math
+from dataclasses import dataclass
+
+from calib.content_free import PROBES
+from data.dataset import Dataset
+from data.sampling import draw_items, draw_shots
+from experiments.errors import RunError
+
+OVERFLOW_RULES = ("drop-shots", "truncate", "error")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    dtype: str = "float32"
+    overflow: str = "drop-shots"
+    probes: tuple[str, ...] | None = None
+    """None stands for the paper's."""
+    prior: tuple[float, ...] | None = None
+    """The classes' shares among the test items, where they are known."""
+
+    def __post_init__(self) -> None:
+        if self.overflow not in OVERFLOW_RULES:
+            raise RunError(
+                f"Unknown --overflow {self.overflow!r}; choose from {', '.join(OVERFLOW_RULES)}."
+            )
+        if not all(0 < share < math.inf for share in self.prior or ()):
+            raise RunError("--prior needs a positive number for each class, such as 0.8,0.2.")
+
+    @property
+    def probe_texts(self) -> tuple[str, ...]:
+        return self.probes or PROBES
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    """One task, format, layout and list of shots. A run evaluates it on each of its models."""
+
+    dataset: Dataset
+    format: str
+    attention: str | None
+    seed: int
+    limit: int | None
+    demo_indices: tuple[int, ...]
+    test_indices: tuple[int, ...]
+    variant: str = ""
+    """Names a study's own choice of shots or items, such as one order of the seed's shots."""
+
+
+def draw_cell(
+    dataset: Dataset,
+    *,
+    shots: int,
+    seed: int,
+    limit: int | None,
+    format: str = "default",
+    attention: str | None = None,
+) -> Cell:
+    dataset.task.format(format)
+    demo_indices = tuple(draw_shots(dataset, shots, seed))
+    return Cell(
+        dataset=dataset,
+        format=format,
+        attention=attention,
+        seed=seed,
+        limit=limit,
+        demo_indices=demo_indices,
+        test_indices=evaluated_rows(dataset, limit, demo_indices),
+    )
+
+
+def evaluated_rows(
+    dataset: Dataset, limit: int | None, demo_indices: tuple[int, ...]
+) -> tuple[int, ...]:
+    """The drawn test rows, less those that are shots."""
+    shots = set(demo_indices) if dataset.shares_rows else set()
+    rows = tuple(row for row in draw_items(dataset, limit) if row not in shots)
+    if not rows:
+        raise RunError(f"Every drawn row of {dataset.task.name} is a shot. Raise --limit.")
+    return rows

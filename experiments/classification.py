@@ -1,0 +1,113 @@
+"""Evaluates a cell whose answers are classes."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+import calib
+import gpt
+from data.prompts import Prompter, Shot
+from experiments.cell import Cell, Settings
+from experiments.errors import NotApplicable, RunError
+from experiments.evidence import Evidence
+from experiments.methods import Recipe
+from experiments.outcome import Items, Outcome, cut_note
+from experiments.scorer import LabelScorer
+from experiments.store import Store
+
+Groups = list[tuple[list[int], Evidence]]
+
+
+def classify(
+    cell: Cell, recipes: Sequence[Recipe], settings: Settings, lm: gpt.LanguageModel, store: Store
+) -> Outcome:
+    prompter = Prompter(cell.dataset, cell.format)
+    scorer = LabelScorer(lm, store, prompter, lm.layout(cell.attention))
+    items = Items(cell, prompter, scorer.window, settings.overflow)
+    encoded = [fit.encoded for fit in items.fitted]
+    fields = [cell.dataset.test[row].fields for row in cell.test_indices]
+    spare_rows = functools.cache(functools.partial(_spare_rows, cell, prompter))
+    groups = [
+        (
+            places,
+            Evidence(
+                scorer,
+                items=[encoded[place] for place in places],
+                inputs=[items.inputs[place] for place in places],
+                shots=shots,
+                seed=cell.seed,
+                probes=settings.probe_texts,
+                prior=settings.prior,
+                cell_fields=fields,
+                spare_rows=lambda count: list(spare_rows(count)),
+            ),
+        )
+        for shots, places in items.groups().items()
+    ]
+    # The probes cost little and are always scored, so that `contextual` can be added for free.
+    extra = [p for _, evidence in groups for p in evidence._encode(evidence.probes)]
+    extra += [p for _, evidence in groups for recipe in recipes for p in recipe.prompts(evidence)]
+    logprobs = scorer.score(encoded + extra)[: len(encoded)]
+
+    outcome = items.outcome()
+    outcome.facts["label_mass"] = calib.label_mass(logprobs)
+    outcome.facts["probe_logprobs"] = {
+        str(len(evidence.shots)): evidence.score(evidence.probes).tolist() for _, evidence in groups
+    }
+    for record, scores in zip(outcome.records, logprobs.tolist(), strict=True):
+        record.update(logprobs=scores, confidence={})
+    answers = np.array([prompter.labels.index(answer) for answer in items.answers])
+    for recipe in recipes:
+        try:
+            calibrated = _calibrate(recipe, groups, logprobs, answers, outcome.notes)
+        except NotApplicable as reason:
+            outcome.not_applicable[recipe.name] = str(reason)
+            continue
+        outcome.metrics[recipe.name] = calib.evaluate(calibrated, answers)
+        for record, best, row in zip(
+            outcome.records, calib.predict(calibrated), calibrated, strict=True
+        ):
+            record["predictions"][recipe.name] = prompter.labels[best]
+            record["confidence"][recipe.name] = float(np.exp(row[best]))
+    outcome.notes += scorer.label_warnings(encoded[0]) + cut_note(len(scorer.cut_inputs))
+    return outcome
+
+
+def _calibrate(
+    recipe: Recipe, groups: Groups, logprobs: np.ndarray, answers: np.ndarray, notes: list[str]
+) -> np.ndarray:
+    """Fits the method on each group. It does not apply to the cell if it applies to no group."""
+    calibrated = logprobs.copy()
+    refusals = []
+    for places, evidence in groups:
+        try:
+            calibrated[places] = _checked(recipe, evidence, answers[places])
+        except NotApplicable as reason:
+            refusals.append((len(places), reason))
+    if len(refusals) == len(groups):
+        raise refusals[0][1]
+    if refusals:
+        left = sum(size for size, _ in refusals)
+        notes.append(f"{recipe.name} left {left} of the items uncalibrated: {refusals[0][1]}.")
+    return calib.normalise(calibrated)
+
+
+def _checked(recipe: Recipe, evidence: Evidence, answers: np.ndarray) -> np.ndarray:
+    scores = np.asarray(recipe.classify(evidence, answers))
+    shape = (len(evidence.inputs), len(evidence.labels))
+    if scores.shape != shape or scores.dtype.kind not in "iuf" or not np.isfinite(scores).all():
+        raise RunError(
+            f"Method {recipe.name} must return finite log-scores of shape {shape}; it returned "
+            f"shape {scores.shape}, {scores.dtype}"
+            + (", not finite." * (scores.shape == shape) or ".")
+        )
+    return scores
+
+
+def _spare_rows(cell: Cell, prompter: Prompter, count: int) -> list[Shot]:
+    dataset = cell.dataset
+    taken = {*cell.demo_indices, *(cell.test_indices if dataset.shares_rows else ())}
+    order = np.random.RandomState(cell.seed).permutation(len(dataset.train)).tolist()
+    rows = [row for row in order if row not in taken][:count]
+    return [prompter.shot(dataset.train[row]) for row in rows]

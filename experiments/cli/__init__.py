@@ -1,0 +1,1 @@
+"""The `tare` command: a thin layer over `experiments.api`."""

@@ -1,0 +1,126 @@
+"""The commands. Results go to standard output; progress and warnings to standard error."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import data
+from experiments import api, studies
+from experiments.cli import flags
+from experiments.errors import RunError
+from experiments.reporting.comparisons import comparison_tables
+from experiments.reporting.table import Table, Value
+from experiments.reporting.writing import write_report
+from experiments.results import load
+from experiments.series import series_of
+
+app = typer.Typer(
+    help="Few-shot results of language models, calibrated and with honest intervals.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    model: flags.Model,
+    task: flags.Task,
+    out: flags.Out = Path("runs/default"),
+    shots: flags.Shots = None,
+    seeds: flags.Seeds = None,
+    limit: flags.Items = None,
+    methods: flags.Methods = None,
+    format: flags.Format = None,
+    attention: flags.Attention = None,
+    data_dir: flags.DataDir = None,
+    dtype: flags.Dtype = "float32",
+    overflow: flags.Overflow = "drop-shots",
+    probes: flags.Probe = None,
+    prior: flags.Prior = None,
+    report: flags.Report = True,
+) -> None:
+    """Evaluate models on tasks, with and without calibration.
+
+    Shots, seeds and limit default to the task's own; methods to none, contextual and auto.
+    """
+    print(api.run(**flags.arguments(context.params)))
+
+
+@app.command()
+def study(
+    context: typer.Context,
+    name: Annotated[str, Argument(help=", ".join(studies.STUDIES))],
+    model: flags.Model,
+    task: flags.Task = None,
+    out: flags.Out = None,
+    shots: flags.Shots = None,
+    seeds: flags.Seeds = None,
+    limit: flags.Items = None,
+    methods: flags.Methods = None,
+    format: flags.Format = None,
+    attention: flags.Attention = None,
+    data_dir: flags.DataDir = None,
+    dtype: flags.Dtype = "float32",
+    overflow: flags.Overflow = "drop-shots",
+    probes: flags.Probe = None,
+    prior: flags.Prior = None,
+    orders: Annotated[int | None, Option(help="For order: the most orders a set (24).")] = None,
+    corpus: Annotated[str | None, Option(help="For bias: text files to count words in.")] = None,
+    report: flags.Report = True,
+) -> None:
+    """Redo a table or figure of Calibrate Before Use.
+
+    Flags left out take the study's defaults; --out is runs/NAME.
+    """
+    print(api.study(**flags.arguments(context.params)))
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], Argument(help="Run folders.")],
+    out: Annotated[Path | None, Option(help="Where to write; for one run, RUN/report.")] = None,
+    compare: Annotated[
+        list[str] | None,
+        Option(help="Two models, layouts, formats or methods, as A,B; repeatable."),
+    ] = None,
+) -> None:
+    """Merge run folders into one page, with tables and figures as files."""
+    lists = [flags.names(pair, "--compare") for pair in compare or ()]
+    if any(len(names) != 2 for names in lists):
+        raise RunError("--compare takes two names, such as contextual,batch.")
+    pairs = [(first, second) for first, second in lists]
+    folder, results = api.report_folder(runs, out), load(*runs)
+    page = write_report(results, folder, pairs)
+    compared = [table.text() for table in comparison_tables(series_of(results.cells), pairs)]
+    print(results, *compared, f"Report: {page}", sep="\n\n")
+
+
+@app.command()
+def convert(
+    source: Annotated[str, Argument(help="A hub id or a folder.")],
+    out: Annotated[Path, Option(help="A new or empty folder.")],
+    num_heads: Annotated[int | None, Option(help="In place of the config's.")] = None,
+) -> None:
+    """Convert a GPT-2 checkpoint. `tare run` does this by itself, into a cache."""
+    import gpt  # loads JAX
+
+    print(gpt.convert(source, out, num_heads=num_heads))
+
+
+@app.command()
+def tasks() -> None:
+    """List the built-in tasks."""
+    rows: list[list[Value]] = []
+    for name in data.task_names():
+        members = data.find_tasks(name)
+        task, formats = members[0], max(len(member.formats) for member in members)
+        answers = f"{len(task.classes)} classes" if task.classes else "free"
+        rows.append([name, answers, formats, task.description])
+    print(
+        Table("Built-in tasks", ["name", "answers", "formats", "description"], rows).text(), end=""
+    )

@@ -1,0 +1,39 @@
+"""The entry point. Exit status: 0 done, 2 bad input, 1 anything else."""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+from data import DataError
+from experiments.cli.commands import app
+from experiments.errors import RunError
+
+
+class _ToStandardError(logging.Handler):
+    """Looks up `sys.stderr` each time, since the progress bar replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    log = logging.getLogger("tare")
+    log.handlers, log.propagate = [_ToStandardError()], False
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="tare")
+    except (ValueError, OSError) as error:
+        is_bad_input = _is_bad_input(error)
+        if isinstance(error, ValueError) and not is_bad_input:
+            raise
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if is_bad_input else 1)
+
+
+def _is_bad_input(error: Exception) -> bool:
+    if isinstance(error, RunError | DataError | PermissionError | NotADirectoryError):
+        return True
+    from gpt import ModelError  # loads JAX, which the errors above need not wait for
+
+    return isinstance(error, ModelError)

@@ -1,0 +1,119 @@
+"""Writes a run folder; `docs/run-folder.md` describes what is in it."""
+
+import json
+import logging
+import re
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import filelock
+
+from experiments.errors import RunError
+from experiments.files import digest, read_versioned, write_atomically, write_versioned
+from experiments.results import (
+    CellResult,
+    Results,
+    describe,
+    differing_settings,
+    identity,
+    read_cell,
+    read_studies,
+)
+from experiments.series import aggregates
+
+_log = logging.getLogger("tare")
+
+
+class RunFolder:
+    """Holds the folder's lock while open, and brings `results.json` up to date on closing."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = filelock.FileLock(path / ".lock", timeout=0)
+        self._cells: dict[str, CellResult] = {}
+
+    def __enter__(self) -> Self:
+        index = self.path / "results.json"
+        if self.path.exists() and not self.path.is_dir():
+            raise RunError(f"--out {self.path} is a file. Give a folder.")
+        if index.exists() and read_versioned(index) is None and not (self.path / "scores").exists():
+            raise RunError(f"{index} was not written by tare. Choose another --out.")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise RunError(
+                f"Another run is writing to {self.path}. Wait for it, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise RunError(f"Cannot write to --out {self.path}: {error.strerror}.") from None
+        try:
+            self._read_cells()
+        except BaseException:
+            self._lock.release()
+            raise
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        try:
+            if cells := self.results().cells:
+                content = {"cells": [cell.info for cell in cells], "aggregates": aggregates(cells)}
+                write_versioned(self.path / "results.json", content)
+        finally:
+            self._lock.release()
+
+    def results(self) -> Results:
+        cells = sorted(self._cells.values(), key=lambda cell: cell.info["position"])
+        return Results(cells, read_studies(self.path))
+
+    def earlier(self, info: dict[str, Any]) -> CellResult | None:
+        """What an earlier run left of the very same cell, even if it was superseded since."""
+        current = self._cells.get(_name(info))
+        if current is not None and current.info["fingerprint"] == info["fingerprint"]:
+            return current
+        path = self._superseded_path(info)
+        return read_cell(self.path, path) if path.exists() else None
+
+    def put(self, cell: CellResult) -> CellResult:
+        name = _name(cell.info)
+        current = self._cells.get(name)
+        if current is cell:
+            return cell
+        if current is not None and current.info["fingerprint"] != cell.info["fingerprint"]:
+            kept_at = self._superseded_path(current.info)
+            write_versioned(kept_at, current.info)
+            _log.warning(
+                "%s: the folder's result had other settings (%s). It is kept as %s.",
+                *(describe(cell.info), differing_settings(current.info, cell.info), kept_at),
+            )
+        info = cell.info | {
+            "records": f"cells/{name}-{cell.info['fingerprint'][:8]}.jsonl",
+            "position": len(self._cells) if current is None else current.info["position"],
+        }
+        lines = (json.dumps(record, allow_nan=False) + "\n" for record in cell.records)
+        write_atomically(self.path / info["records"], "".join(lines))
+        write_versioned(self.path / "cells" / f"{name}.json", info)
+        self._cells[name] = CellResult(info, cell.records)
+        return self._cells[name]
+
+    def note_study(self, name: str, facts: dict[str, Any]) -> None:
+        earlier = read_studies(self.path).get(name, {})
+        write_versioned(self.path / "studies" / f"{name}.json", {"facts": earlier | facts})
+
+    def _read_cells(self) -> None:
+        for path in self.path.glob("cells/*.json"):
+            if (cell := read_cell(self.path, path)) is None:
+                _log.warning("%s or its records are damaged; its run will restore them.", path)
+            else:
+                self._cells[path.stem] = cell
+
+    def _superseded_path(self, info: dict[str, Any]) -> Path:
+        return self.path / "superseded" / f"{_name(info)}-{info['fingerprint'][:8]}.json"
+
+
+def _name(info: dict[str, Any]) -> str:
+    task = re.sub(r"[^A-Za-z0-9]+", "-", info["task"])[:40]
+    return f"{task}-{info['shots']}shot-seed{info['seed']}-{digest(identity(info))[:10]}"

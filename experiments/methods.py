@@ -1,0 +1,68 @@
+"""What a method is. The built-in ones are in `experiments.builtin_methods`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from data.task import Generation
+from experiments.errors import RunError
+from experiments.evidence import Evidence
+
+if TYPE_CHECKING:
+    from experiments.scorer import Encoded
+
+NOTHING = "nothing"
+UNLABELLED = "unlabelled inputs"
+LABELS = "labels"
+EVALUATED_LABELS = "evaluated labels"
+
+
+@dataclass(frozen=True)
+class Method:
+    """A user's calibration method.
+
+    Attributes:
+        function: takes `Evidence` and returns log-scores [items, classes], or raises
+            `NotApplicable`.
+        consumes: what it needs beyond the prompt, for the tables: "nothing", "unlabelled inputs"
+            or "labels". Only with "labels" may it call `Evidence.training_rows`.
+    """
+
+    name: str
+    function: Callable[[Evidence], ArrayLike]
+    _: KW_ONLY
+    consumes: str = UNLABELLED
+
+    def __post_init__(self) -> None:
+        if self.consumes not in (NOTHING, UNLABELLED, LABELS):
+            raise RunError(
+                f"Method {self.name}: consumes must be {NOTHING!r}, {UNLABELLED!r} or {LABELS!r}."
+            )
+
+
+@dataclass(frozen=True)
+class FirstToken:
+    """How a method picks the first token of a free answer."""
+
+    probes: Callable[[Sequence[str], Generation], Sequence[str]]
+    """From the run's probes, if the user gave any, and the task's settings."""
+    choose: Callable[[np.ndarray, np.ndarray, Generation], np.ndarray]
+    """From the items' and the probes' log-probabilities."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A method as the runner sees it."""
+
+    name: str
+    consumes: str
+    classify: Callable[[Evidence, np.ndarray], ArrayLike]
+    """The second argument holds the test labels, which only the oracles read."""
+    _: KW_ONLY
+    prompts: Callable[[Evidence], list["Encoded"]] = lambda evidence: []
+    """What `classify` will ask for, so that it is scored with the items, sharing their prefix."""
+    first_token: FirstToken | None = None
+    is_users: bool = False

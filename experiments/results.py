@@ -1,0 +1,169 @@
+"""Finished cells, read from one run folder or merged from several."""
+
+import functools
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from experiments.errors import RunError
+from experiments.files import read_versioned
+
+IDENTITY = ("model", "task", "format", "attention", "shots", "seed", "variant")
+"""A folder holds one current cell for each combination of these."""
+SETTINGS = ("model_digest", "dtype", "limit", "overflow", "probes", "prior", "methods_version")
+"""With the data, what else decides a cell's numbers."""
+_BY_METHOD = ("metrics", "consumes", "not_applicable")
+_RECORD_BY_METHOD = ("predictions", "confidence", "first_token")
+
+
+@dataclass(frozen=True, eq=False)
+class CellResult:
+    """`info` is the cell's entry in `results.json`; `records` has one dictionary an item."""
+
+    info: dict[str, Any]
+    records: list[dict[str, Any]] = field(repr=False)
+
+    @property
+    def logprobs(self) -> np.ndarray:
+        """Whole-vocabulary log-probabilities [items, classes]."""
+        self._require_classes()
+        return np.array([record["logprobs"] for record in self.records])
+
+    @property
+    def answers(self) -> np.ndarray:
+        """Class numbers [items]."""
+        self._require_classes()
+        return np.array([self.info["labels"].index(record["answer"]) for record in self.records])
+
+    def correct(self, method: str) -> np.ndarray:
+        """Whether the method got each item right."""
+        if method not in self.info["metrics"]:
+            raise RunError(f"{describe(self.info)} has no result for the method {method!r}.")
+        return np.array([r["predictions"][method] == r["answer"] for r in self.records])
+
+    def _require_classes(self) -> None:
+        if self.info["labels"] is None:
+            raise RunError(f"{self.info['task']} has free answers, not classes; see `records`.")
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """Printing it shows the accuracy tables, or those of its studies."""
+
+    cells: list[CellResult] = field(repr=False)
+    studies: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+
+    def __str__(self) -> str:
+        from experiments.reporting.sections import terminal_text  # the report builds on this module
+
+        return terminal_text(self)
+
+
+def identity(info: dict[str, Any]) -> tuple[Any, ...]:
+    return tuple(info[key] for key in IDENTITY)
+
+
+def describe(info: dict[str, Any], seed: bool = True) -> str:
+    """A cell in words, without the parts that have their default."""
+    parts = [info["model"], info["task"], *qualifiers(info), shots_text(info["shots"])]
+    return ", ".join(parts + [f"seed {info['seed']}"] * seed)
+
+
+def qualifiers(info: dict[str, Any], *omitted: str) -> list[str]:
+    usual = {"format": "default", "attention": "causal", "variant": ""}
+    words = {"format": "format {}", "attention": "{} attention", "variant": "{}"}
+    unusual = (key for key, value in usual.items() if info[key] != value and key not in omitted)
+    return [words[key].format(info[key]) for key in unusual]
+
+
+def shots_text(count: int) -> str:
+    return f"{count} shot{'s' * (count != 1)}"
+
+
+def differing_settings(first: dict[str, Any], second: dict[str, Any]) -> str:
+    keys = (*SETTINGS, "data_digest", "demo_indices")
+    names = [key.removesuffix("_digest") for key in keys if first[key] != second[key]]
+    return ", ".join(names) or "items"
+
+
+def combine(old: CellResult, new: CellResult) -> CellResult:
+    """One cell with the methods of both; where both have a method, that of `new`."""
+    replaced = new.info["consumes"]
+
+    def union(first: dict[str, Any], second: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+        kept = {
+            key: {name: value for name, value in first[key].items() if name not in replaced}
+            for key in keys
+            if key in first
+        }
+        return second | {key: values | second[key] for key, values in kept.items()}
+
+    info = union(old.info, new.info, _BY_METHOD)
+    for key in _BY_METHOD:
+        order = [*old.info["consumes"], *replaced]
+        info[key] = {name: info[key][name] for name in order if name in info[key]}
+    info["notes"] = list(dict.fromkeys(old.info["notes"] + new.info["notes"]))
+    info["score_seconds"] = old.info["score_seconds"] + new.info["score_seconds"]
+    pairs = zip(old.records, new.records, strict=True)
+    return CellResult(info, [union(*pair, _RECORD_BY_METHOD) for pair in pairs])
+
+
+def read_cell(folder: Path, path: Path) -> CellResult | None:
+    """The cell whose entry is at `path`, or None if either of its files is damaged."""
+    info = read_versioned(path)
+    if info is None:
+        return None
+    try:
+        lines = (folder / info["records"]).read_bytes().splitlines()
+        records = [json.loads(line) for line in lines]
+        return CellResult(info, records) if len(records) == info["size"] else None
+    except (FileNotFoundError, KeyError, ValueError):
+        return None
+
+
+def load(*folders: str | os.PathLike[str]) -> Results:
+    """Reads run folders as one. Cells that share a name must agree on settings and predictions."""
+    found: dict[tuple[Any, ...], list[tuple[Path, CellResult]]] = {}
+    studies: dict[str, dict[str, Any]] = {}
+    for folder in dict.fromkeys(map(Path, folders)):
+        cells = []
+        for path in folder.glob("cells/*.json"):
+            if (cell := read_cell(folder, path)) is None:
+                raise RunError(
+                    f"{path} or its records are damaged. Repeat the run to restore them."
+                )
+            cells.append(cell)
+        if not cells:
+            raise RunError(f"{folder} holds no finished cell. Give the --out folder of a run.")
+        for cell in sorted(cells, key=lambda cell: cell.info["position"]):
+            found.setdefault(identity(cell.info), []).append((folder, cell))
+        for name, facts in read_studies(folder).items():
+            studies[name] = studies.get(name, {}) | facts
+    return Results([functools.reduce(_merge, copies)[1] for copies in found.values()], studies)
+
+
+def read_studies(folder: Path) -> dict[str, dict[str, Any]]:
+    paths = sorted(folder.glob("studies/*.json"))
+    return {path.stem: (read_versioned(path) or {}).get("facts", {}) for path in paths}
+
+
+def _merge(
+    first: tuple[Path, CellResult], second: tuple[Path, CellResult]
+) -> tuple[Path, CellResult]:
+    (place, old), (other_place, new) = first, second
+    conflict = f"{place} and {other_place} conflict on {describe(old.info)}"
+    remedy = "Report them separately, or repeat one run with the other's settings."
+    if old.info["fingerprint"] != new.info["fingerprint"]:
+        raise RunError(
+            f"{conflict}: they differ in {differing_settings(old.info, new.info)}. {remedy}"
+        )
+    for method in old.info["metrics"].keys() & new.info["metrics"].keys():
+        pairs = zip(old.records, new.records, strict=True)
+        if any(a["predictions"][method] != b["predictions"][method] for a, b in pairs):
+            raise RunError(f"{conflict}: their predictions for {method} differ. {remedy}")
+    return place, combine(old, new)

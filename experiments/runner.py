@@ -1,0 +1,106 @@
+"""Evaluates cells on models, skipping what the run folder already has."""
+
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+import gpt
+from experiments.cell import Cell, Settings
+from experiments.classification import classify
+from experiments.folder import RunFolder
+from experiments.free_answers import generate_answers
+from experiments.grid import PathLike
+from experiments.methods import Recipe
+from experiments.provenance import cell_header
+from experiments.results import CellResult, combine, describe, identity
+from experiments.store import Store
+from gpt.hub import locate
+from gpt.layouts import check_layout
+from gpt.loading import check_dtype
+
+Job = tuple[Cell, Sequence[Recipe]]
+
+_SHOWN_METHODS = 3
+_log = logging.getLogger("tare")
+
+
+def check_models(models: Sequence[PathLike], jobs: Sequence[Job], settings: Settings) -> None:
+    """So that a slip in the last model's name does not wait for the first model's hours."""
+    check_dtype(settings.dtype)
+    for attention in {cell.attention for cell, _ in jobs if cell.attention is not None}:
+        check_layout(attention)
+    for model in models:
+        locate(model)
+
+
+def run_jobs(
+    models: Sequence[PathLike], jobs: Sequence[Job], settings: Settings, folder: RunFolder
+) -> list[CellResult]:
+    results: dict[tuple[Any, ...], CellResult] = {}
+    said: set[tuple[str, str]] = set()
+    console = Console(stderr=True)
+    columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
+    live = console.is_terminal or console.is_jupyter
+    with Progress(*columns, console=console, transient=True, disable=not live) as progress:
+        total = len(models) * len(jobs)
+        bar = progress.add_task("Cells", total=total)
+        for model in models:
+            _log.info("Loading %s", os.fspath(model))
+            lm = gpt.load(model, dtype=settings.dtype)
+            store = Store(folder.path, lm.digest)
+            for job in jobs:
+                header = cell_header(job[0], settings, model, lm)
+                before = lm.engine.seconds
+                cell = folder.put(_finish(job, header, folder.earlier(header), settings, lm, store))
+                results[identity(header)] = cell
+                progress.advance(bar)
+                _log.info(
+                    "[%d/%d] %s", len(results), total, _line(cell, lm.engine.seconds - before)
+                )
+                for note in cell.info["notes"]:
+                    if (header["task"], note) not in said:
+                        said.add((header["task"], note))
+                        _log.warning("%s: %s", describe(header), note)
+            del lm  # before the next model's weights arrive
+    return list(results.values())
+
+
+def _finish(
+    job: Job,
+    header: dict[str, Any],
+    earlier: CellResult | None,
+    settings: Settings,
+    lm: gpt.LanguageModel,
+    store: Store,
+) -> CellResult:
+    cell, recipes = job
+    done = earlier.info["consumes"] if earlier else {}
+    # A user's function may have changed under the same name, so it always runs.
+    wanted = [recipe for recipe in recipes if recipe.is_users or recipe.name not in done]
+    if earlier and not wanted:
+        return earlier
+    evaluate = generate_answers if cell.dataset.task.generation else classify
+    before = lm.engine.seconds
+    outcome = evaluate(cell, wanted, settings, lm, store)
+    info = {
+        **header,
+        **outcome.facts,
+        "metrics": outcome.metrics,
+        "consumes": {recipe.name: recipe.consumes for recipe in wanted},
+        "not_applicable": outcome.not_applicable,
+        "notes": outcome.notes,
+        "score_seconds": round(lm.engine.seconds - before, 3),
+    }
+    result = CellResult(info, outcome.records)
+    return combine(earlier, result) if earlier else result
+
+
+def _line(cell: CellResult, seconds: float) -> str:
+    shown = list(cell.info["metrics"].items())[:_SHOWN_METHODS]
+    scores = ", ".join(f"{name} {100 * values['accuracy']:.1f}" for name, values in shown)
+    cost = f"{seconds:.1f} s" if seconds else "stored scores"
+    return f"{describe(cell.info)}: {scores} ({cost})"

@@ -1,0 +1,20 @@
+"""The studies of Zhao et al. 2021. Each chooses cells, and turns their results into a section."""
+
+from experiments.errors import RunError
+from experiments.studies import bias, content_free, formats, oracle, order, paper
+from experiments.studies.study import Study
+
+STUDIES = {
+    "paper": paper.STUDY,
+    "order": order.STUDY,
+    "format": formats.STUDY,
+    "bias": bias.STUDY,
+    "content-free": content_free.STUDY,
+    "oracle": oracle.STUDY,
+}
+
+
+def find(name: str) -> Study:
+    if name not in STUDIES:
+        raise RunError(f"Unknown study {name!r}; choose from {', '.join(STUDIES)}.")
+    return STUDIES[name]

@@ -1,0 +1,117 @@
+"""For two classes: how the pattern of the shots' labels moves predictions on balanced items."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from data.sampling import draw_items
+from experiments.cell import Cell
+from experiments.errors import RunError
+from experiments.reporting import plots
+from experiments.reporting.accuracy import method_notes, title
+from experiments.reporting.section import Plot, Section
+from experiments.reporting.table import Table, Value, percent, points
+from experiments.series import Series, grouped, setting
+from experiments.studies.study import applicable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_VARIANT = "labels "
+_MOST_SHOTS = 6
+
+
+def cells(cell: Cell) -> list[Cell]:
+    """A cell for each pattern. Each place has one shot of each class, and the pattern picks one."""
+    dataset, shots = cell.dataset, len(cell.demo_indices)
+    if len(dataset.task.classes or ()) != 2 or not shots:
+        return []
+    if shots > _MOST_SHOTS:
+        raise RunError(
+            f"{shots} shots have {2**shots} patterns of labels. Use {_MOST_SHOTS} or fewer."
+        )
+    order = np.random.RandomState(cell.seed).permutation(len(dataset.train)).tolist()
+    drawn = [[row for row in order if dataset.train[row].answer == c][:shots] for c in (0, 1)]
+    taken = {*drawn[0], *drawn[1]} if dataset.shares_rows else set()
+    rows = [row for row in draw_items(dataset, len(dataset.test)) if row not in taken]
+    by_class = [[row for row in rows if dataset.test[row].answer == c] for c in (0, 1)]
+    each = min(*map(len, by_class), (cell.limit or len(rows)) // 2)
+    if not each or min(map(len, drawn)) < shots:
+        raise RunError(
+            f"{dataset.task.name} needs {shots} training rows and a test row of each class for "
+            "the patterns of labels. Lower --shots, or raise --limit."
+        )
+    return [
+        dataclasses.replace(
+            cell,
+            demo_indices=tuple(drawn[answer][place] for place, answer in enumerate(pattern)),
+            test_indices=tuple(sorted(by_class[0][:each] + by_class[1][:each])),
+            variant=_VARIANT + "".join(map(str, pattern)),
+        )
+        for pattern in itertools.product((0, 1), repeat=shots)
+    ]
+
+
+def _pattern(series: Series) -> str:
+    return str(series.info["variant"]).removeprefix(_VARIANT)
+
+
+def _shares(patterns: Sequence[Series], method: str) -> np.ndarray:
+    """For each pattern, the share of items on which the second class is predicted."""
+    second = patterns[0].info["labels"][1]
+    predictions = ([r["predictions"][method] for r in one.records(method)] for one in patterns)
+    return np.array([np.mean([p == second for p in predicted]) for predicted in predictions])
+
+
+def _effects(name: str, patterns: Sequence[Series]) -> Table:
+    is_second = np.array([[int(digit) for digit in _pattern(one)] for one in patterns])
+    design = np.column_stack([np.ones(len(patterns)), is_second])
+    rows: list[list[Value]] = []
+    for method, consumes in applicable(patterns).items():
+        shares = _shares(patterns, method)
+        effects = np.linalg.lstsq(design, shares, rcond=None)[0][1:]
+        summary = [effects.mean(), effects[-1] - effects[0]]
+        rows.append([method, consumes, percent(shares.mean()), *map(points, [*effects, *summary])])
+    second = patterns[0].info["labels"][1]
+    places = [f"shot {place + 1}" for place in range(is_second.shape[1])]
+    note = (
+        f"Points by which predictions of {second} rise, on balanced items, when that shot is "
+        f"{second}. Majority is their mean; recency is the last less the first."
+    )
+    columns = ["method", "uses", f"% {second}", *places, "majority", "recency"]
+    return Table(f"Majority and recency: {name}", columns, rows, [note, *method_notes(patterns)])
+
+
+def _plot(name: str, patterns: Sequence[Series]) -> Plot:
+    first, second = patterns[0].info["labels"]
+    marks = (first[0], second[0]) if first[0] != second[0] else ("0", "1")
+
+    def draw(figure: "Figure") -> None:
+        (axes,) = plots.panels(figure, 1, size=(10, 3.4))
+        methods = [m for m in plots.plotted_methods(patterns) if m in applicable(patterns)]
+        width, places = 0.8 / len(methods), np.arange(len(patterns))
+        for number, method in enumerate(methods):
+            left = places - 0.4 + width * (number + 0.5)
+            shares = 100 * _shares(patterns, method)
+            axes.bar(left, shares, width, color=plots.colour(method), label=method)
+        names = ["".join(marks[int(digit)] for digit in _pattern(one)) for one in patterns]
+        axes.set_xticks(places, names, rotation=90 * (len(names) > 16))
+        axes.axhline(50, color="black", linewidth=0.8)
+        axes.set(xlabel="Labels of the shots, first to last", ylabel=f"Predicted {second} (%)")
+        axes.set(title=name, ylim=(0, 100))
+        plots.shared_legend(figure)
+
+    caption = f"{marks[0]} is {first} and {marks[1]} is {second}. Half of the items are {second}."
+    return Plot(f"Patterns of labels: {name}", caption, draw)
+
+
+def add_to(section: Section, series: Sequence[Series]) -> None:
+    found = [s for s in series if s.info["variant"].startswith(_VARIANT) and len(s.members) == 1]
+    for same in grouped(found, lambda one: setting(one, "variant")).values():
+        patterns = sorted(same, key=lambda one: (_pattern(one).count("1"), _pattern(one)))
+        name = f"{title(same[0], 'variant')}, {same[0].info['shots']}-shot"
+        section.tables.append(_effects(name, patterns))
+        section.plots.append(_plot(name, patterns))

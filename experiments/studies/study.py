@@ -1,0 +1,52 @@
+"""What a study is."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from experiments.cell import Cell, Settings
+from experiments.grid import Grid, Names
+from experiments.methods import Recipe
+from experiments.reporting.section import Section
+from experiments.series import Series
+
+Facts = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The cells of the user's grid, and the options that only some studies read."""
+
+    cells: list[Cell]
+    settings: Settings
+    orders: int | None
+    corpus: Names | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    cells: list[Cell]
+    recipes: Sequence[Recipe] = ()
+    """Methods besides the user's."""
+    facts: Facts = field(default_factory=dict)
+    """Kept in the run folder, for what the section needs and no cell records."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """`grid` and `methods` are defaults. `section` picks what concerns it from all series."""
+
+    grid: Grid
+    methods: tuple[str, ...] = ("contextual", "auto")
+    plan: Callable[[Request], Plan] = lambda request: Plan(request.cells)
+    section: Callable[[Sequence[Series], Facts], Section]
+
+
+def plain(series: Sequence[Series]) -> list[Series]:
+    """The series whose shots and items were drawn as usual."""
+    return [one for one in series if not one.info["variant"]]
+
+
+def applicable(series: Sequence[Series]) -> dict[str, str]:
+    """The methods that have a result in all of `series`, with what they consume."""
+    return {m: use for m, use in series[0].consumes.items() if all(s.seeds(m) for s in series)}

@@ -1,0 +1,187 @@
+"""Runs the decoder on the mesh in a few fixed shapes, each compiled once."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from einops import rearrange
+from jax.sharding import Mesh, PartitionSpec
+
+from gpt.errors import ModelError
+from gpt.layers import KeyValues
+from gpt.model import Decoder
+from gpt.packing import Cut, Row, Tree
+from gpt.sharding import lane_count, spec
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """The sizes to which work is padded. Past the last one, sizes double."""
+
+    rows: tuple[int, ...] = (32, 128, 256)
+    """Tokens in one lane of a step."""
+    slots: tuple[int, ...] = (128, 256, 512, 768, 1024)
+    """Cached tokens that a step looks at."""
+    reads: tuple[int, ...] = (32, 128)
+    """Positions in one lane at which the output head runs."""
+    targets: int = 2048
+    """Scores that one run of the head picks."""
+    generation_slots: int = 2048
+    """Cached tokens of one batch of generations."""
+
+
+def bucket(size: int, sizes: Sequence[int]) -> int:
+    doubled = (sizes[-1] * 2**power for power in itertools.count(1))
+    return next(padded for padded in itertools.chain(sizes, doubled) if padded >= size)
+
+
+class Engine:
+    """`seconds` is the time spent computing, without compilation; `tokens` counts what was fed."""
+
+    def __init__(self, decoder: Decoder, mesh: Mesh, shapes: Shapes | None = None) -> None:
+        self.decoder, self.mesh, self.shapes = decoder, mesh, shapes or Shapes()
+        self.config = decoder.config
+        self.lanes = lane_count(mesh)
+        self.seconds = 0.0
+        self.tokens = 0
+        self.programs: dict[tuple[Any, ...], jax.stages.Compiled] = {}
+
+    def new_cache(self, slots: int) -> KeyValues:
+        """Room for `slots` tokens a lane, and as much again, since whole rows are written."""
+        config = self.config
+        capacity = bucket(slots, self.shapes.slots[-1:])
+        capacity += max(capacity, self.shapes.rows[-1])
+        shape = (config.num_layers, self.lanes, config.num_heads, capacity, config.head_size)
+        dtype = self.decoder.token_embedding.dtype
+        with jax.set_mesh(self.mesh):
+            layout = spec("lbnsh", config)
+            return KeyValues(*(jnp.zeros(shape, dtype, out_sharding=layout) for _ in range(2)))
+
+    def forward(self, rows: Sequence[Row], cache: KeyValues) -> tuple[np.ndarray, KeyValues]:
+        """Hidden states [b, t, d] and new keys and values of one row a lane."""
+        width = bucket(max(len(row.tokens) for row in rows), self.shapes.rows)
+        slots = bucket(max(row.sees_cache.shape[1] for row in rows), self.shapes.slots)
+        tokens, positions = np.zeros((2, self.lanes, width), np.int32)
+        visible = np.zeros((self.lanes, width, slots + width), bool)
+        for lane, row in enumerate(rows):
+            size, used = row.sees_cache.shape
+            tokens[lane, :size], positions[lane, :size] = row.tokens, row.positions
+            visible[lane, :size, :used] = row.sees_cache
+            visible[lane, :size, slots : slots + size] = row.sees_row
+            self.tokens += size
+        inputs = map(self._by_lane, (tokens, positions, visible))
+        hidden, fresh = self._call(_forward, self.decoder, cache, *inputs)
+        return _finite(hidden), fresh
+
+    def write(
+        self, cache: KeyValues, fresh: KeyValues, picks: Sequence[np.ndarray], at: Sequence[int]
+    ) -> KeyValues:
+        """Writes each lane's tokens `picks` of `fresh` from slot `at` on; uses up `cache`."""
+        order = np.zeros((self.lanes, fresh.keys.shape[3]), np.int32)
+        starts = np.zeros(self.lanes, np.int32)
+        for lane, (picked, start) in enumerate(zip(picks, at, strict=True)):
+            order[lane, : len(picked)], starts[lane] = picked, start
+        inputs = map(self._by_lane, (order, starts))
+        return self._call(_write, cache, fresh, *inputs, donate=(0,))
+
+    def walk(self, trees: Sequence[Tree]) -> Iterator[tuple[Sequence[Cut], np.ndarray, KeyValues]]:
+        """Computes one tree a lane; yields each step's cuts, hidden states, keys and values."""
+        stack = self.new_cache(max(tree.height for tree in trees))
+        idle = Cut(Row.empty(), start=0, push=np.zeros(0, np.int32), depth=0)
+        lanes = (tree.cuts(self.shapes.rows[-1]) for tree in trees)
+        for cuts in itertools.zip_longest(*lanes, fillvalue=idle):
+            hidden, fresh = self.forward([cut.row for cut in cuts], stack)
+            stack = self.write(stack, fresh, [c.push for c in cuts], [c.depth for c in cuts])
+            yield cuts, hidden, fresh
+
+    @property
+    def max_reads(self) -> int:
+        """The most hidden states that `pick`, `logprobs` and `best` take at once."""
+        return self.lanes * self.shapes.reads[-1]
+
+    def pick(self, hidden: np.ndarray, reads: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """The log-probability of each token of `targets` after the state `hidden[reads]`."""
+        pairs = np.zeros((2, bucket(len(targets), [self.shapes.targets])), np.int32)
+        pairs[:, : len(targets)] = reads, targets
+        return _finite(self._call(_pick, self.decoder, self._spread(hidden), pairs))[: len(targets)]
+
+    def logprobs(self, hidden: np.ndarray) -> np.ndarray:
+        """Log-probabilities [states, v]."""
+        result = _finite(self._call(_logprobs, self.decoder, self._spread(hidden)))
+        return rearrange(result, "b t v -> (b t) v")[: len(hidden)]
+
+    def best(self, hidden: np.ndarray) -> np.ndarray:
+        """The likeliest token after each state."""
+        result = np.asarray(self._call(_best, self.decoder, self._spread(hidden)))
+        return rearrange(result, "b t -> (b t)")[: len(hidden)]
+
+    def logits(self, tokens: np.ndarray, positions: np.ndarray, attend: np.ndarray) -> np.ndarray:
+        """Logits [t, v] of one sequence, with no packing, padding or cache."""
+        inputs = (np.stack([array] * self.lanes) for array in (tokens, positions, attend))
+        return np.asarray(self._call(_logits, self.decoder, *map(self._by_lane, inputs)))[0]
+
+    def _spread(self, hidden: np.ndarray) -> jax.Array:
+        size = self.lanes * bucket(-(-len(hidden) // self.lanes), self.shapes.reads)
+        padded = np.pad(hidden, [(0, size - len(hidden)), (0, 0)])
+        return self._by_lane(rearrange(padded, "(b t) d -> b t d", b=self.lanes))
+
+    def _by_lane(self, array: np.ndarray) -> jax.Array:
+        with jax.set_mesh(self.mesh):
+            return jax.device_put(array, spec("b", self.config))
+
+    def _call(self, function: Callable[..., Any], *args: Any, donate: tuple[int, ...] = ()) -> Any:
+        key = (function, *(leaf.shape for leaf in jax.tree.leaves(args)))
+        with jax.set_mesh(self.mesh):
+            if key not in self.programs:
+                self.programs[key] = jax.jit(function, donate_argnums=donate).lower(*args).compile()
+            started = time.perf_counter()
+            result = jax.block_until_ready(self.programs[key](*args))
+        self.seconds += time.perf_counter() - started
+        return result
+
+
+def _finite(array: jax.Array) -> np.ndarray:
+    result = np.asarray(array)
+    if not np.isfinite(result).all():
+        raise ModelError("The model computed NaN or infinity. Check its weights; try float32.")
+    return result
+
+
+def _forward(
+    decoder: Decoder, cache: KeyValues, tokens: jax.Array, positions: jax.Array, visible: jax.Array
+) -> tuple[jax.Array, KeyValues]:
+    slots = visible.shape[2] - tokens.shape[1]
+    past = KeyValues(*(array[:, :, :, :slots] for array in cache))
+    return decoder(tokens, positions, visible, past)
+
+
+def _write(cache: KeyValues, fresh: KeyValues, order: jax.Array, starts: jax.Array) -> KeyValues:
+    def write_lane(old: jax.Array, new: jax.Array, order: jax.Array, start: jax.Array) -> jax.Array:
+        return jax.lax.dynamic_update_slice_in_dim(old, new[:, :, :, order[0]], start[0], axis=3)
+
+    write = jax.shard_map(write_lane, out_specs=jax.typeof(cache.keys).sharding.spec)
+    return KeyValues(*(write(*pair, order, starts) for pair in zip(cache, fresh, strict=True)))
+
+
+def _logprobs(decoder: Decoder, hidden: jax.Array) -> jax.Array:
+    return jax.nn.log_softmax(decoder.logits(hidden))
+
+
+def _pick(decoder: Decoder, hidden: jax.Array, pairs: jax.Array) -> jax.Array:
+    lanes, places = jnp.divmod(pairs[0], hidden.shape[1])
+    return _logprobs(decoder, hidden).at[lanes, places, pairs[1]].get(out_sharding=PartitionSpec())
+
+
+def _best(decoder: Decoder, hidden: jax.Array) -> jax.Array:
+    return decoder.logits(hidden).argmax(-1)
+
+
+def _logits(
+    decoder: Decoder, tokens: jax.Array, positions: jax.Array, visible: jax.Array
+) -> jax.Array:
+    return decoder.logits(decoder(tokens, positions, visible)[0])

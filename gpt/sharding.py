@@ -1,0 +1,45 @@
+"""The one table that maps logical axes to the `(data, model)` mesh.
+
+Axis letters, used in every einsum and docstring of this package:
+
+    b  lanes (one a `data` shard)     d  hidden width      n  heads
+    t  tokens being computed          f  MLP width         h  head width
+    s  key slots                      v  vocabulary        l  layers
+"""
+
+import jax
+from jax.sharding import AxisType, Mesh, PartitionSpec
+
+from gpt.config import ModelConfig
+
+_MESH_AXIS = {"b": "data", "n": "model", "f": "model", "v": "model"}
+
+
+def make_mesh(data: int = 1, model: int = 1) -> Mesh:
+    """A mesh over the first `data * model` devices; one device is a 1x1 mesh."""
+    return jax.make_mesh(
+        (data, model),
+        ("data", "model"),
+        axis_types=(AxisType.Explicit, AxisType.Explicit),
+        devices=jax.devices()[: data * model],
+    )
+
+
+def lane_count(mesh: Mesh) -> int:
+    """How many independent rows one step computes."""
+    return mesh.shape[_MESH_AXIS["b"]]
+
+
+def spec(axes: str, config: ModelConfig) -> PartitionSpec:
+    """The layout, on the current mesh, of an array whose axes are the letters of `axes`.
+
+    An axis whose size the mesh does not divide is replicated.
+    """
+    devices = jax.sharding.get_abstract_mesh().shape
+    sizes = {"n": config.num_heads, "f": config.mlp_size, "v": config.vocab_size}
+
+    def place(letter: str) -> str | None:
+        axis = _MESH_AXIS.get(letter)
+        return None if axis is None or sizes.get(letter, 0) % devices[axis] else axis
+
+    return PartitionSpec(*map(place, axes))
