@@ -41,5 +41,5 @@ def first_token_released(logprobs: ArrayLike, probes: ArrayLike, *, top: int = 1
     top = min(top, scores.shape[-1])
     kept = np.sort(np.argpartition(scores, -top)[:, -top:])
     items = normalise(np.take_along_axis(scores, kept, -1))
-    content_free = normalise(np.min(probes, axis=0)[kept])
+    content_free = normalise(np.asarray(probes).min(0)[kept])
     return kept[np.arange(len(kept)), (np.exp(items) - np.exp(content_free)).argmax(-1)]

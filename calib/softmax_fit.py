@@ -41,10 +41,9 @@ def fit(
 def _fit_cells(
     features: jax.Array, answers: jax.Array, weights: jax.Array, penalty: jax.Array, shape: Shape
 ) -> tuple[jax.Array, jax.Array]:
+    fit_cell = functools.partial(_fit_cell, penalty=penalty, shape=shape)
     with jax.default_matmul_precision("highest"):
-        return jax.vmap(lambda *cell: _fit_cell(*cell, penalty=penalty, shape=shape))(
-            features, answers, weights
-        )
+        return jax.vmap(fit_cell)(features, answers, weights)
 
 
 def _fit_cell(

@@ -96,12 +96,13 @@ def _calibrate(
 def _checked(recipe: Recipe, evidence: Evidence, answers: np.ndarray) -> np.ndarray:
     scores = np.asarray(recipe.classify(evidence, answers))
     shape = (len(evidence.inputs), len(evidence.labels))
-    if scores.shape != shape or scores.dtype.kind not in "iuf" or not np.isfinite(scores).all():
+    if scores.shape != shape or scores.dtype.kind not in "iuf":
         raise RunError(
-            f"Method {recipe.name} must return finite log-scores of shape {shape}; it returned "
-            f"shape {scores.shape}, {scores.dtype}"
-            + (", not finite." * (scores.shape == shape) or ".")
+            f"Method {recipe.name} must return numbers of shape {shape}, not {scores.dtype} of "
+            f"shape {scores.shape}."
         )
+    if not np.isfinite(scores).all():
+        raise RunError(f"Method {recipe.name} returned NaN or infinity; log-scores must be finite.")
     return scores
 
 

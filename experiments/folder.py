@@ -89,7 +89,7 @@ class RunFolder:
                 "%s: the folder's result had other settings (%s). It is kept as %s.",
                 *(describe(cell.info), differing_settings(current.info, cell.info), kept_at),
             )
-        info = cell.info | {
+        info: dict[str, Any] = cell.info | {
             "records": f"cells/{name}-{cell.info['fingerprint'][:8]}.jsonl",
             "position": len(self._cells) if current is None else current.info["position"],
         }

@@ -56,14 +56,15 @@ class Items(Generic[Encoded]):
             )
         ]
         first = self._window.prompt(self.inputs[0], self.fitted[0].shots)
+        dropped = sum(fit.shots != self.shots for fit in self.fitted)
         facts = {
             "labels": self._prompter.labels or None,
             "demo_answers": [shot.answer for shot in self.shots],
             "first_prompt": first.shots + first.text,
             "mean_shots_kept": sum(len(fit.shots) for fit in self.fitted) / len(self.fitted),
-            "items_with_dropped_shots": sum(fit.shots != self.shots for fit in self.fitted),
+            "items_with_dropped_shots": dropped,
         }
-        return Outcome(records, facts, notes=self._notes(facts["items_with_dropped_shots"]))
+        return Outcome(records, facts, notes=self._notes(dropped))
 
     def _notes(self, dropped: int) -> list[str]:
         shot_inputs = {shot.input for shot in self.shots}

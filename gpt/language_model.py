@@ -174,16 +174,16 @@ class LanguageModel:
         return self.tokenizer.decode([token for token in tokens if token != self.config.end_token])
 
     def _context(self, source: ContextLike, tokens: Tokens, attention: str) -> Context:
-        if not tokens:
+        start = self.tokenizer.start if isinstance(source, str | Prompt) else ()
+        if not start + tokens:
             if self.config.end_token is None:
                 raise ModelError("A context is empty, and this model has no token to start from.")
-            return Context((self.config.end_token,))
+            start = (self.config.end_token,)
         self._check_vocabulary(tokens)
+        shots = 0
         if attention == "block" and isinstance(source, Prompt):
-            return Context(
-                tokens, common_length(self.tokenizer.encode(source.shots.rstrip()), tokens)
-            )
-        return Context(tokens)
+            shots = common_length(self.tokenizer.encode(source.shots.rstrip()), tokens)
+        return Context(start + tokens, len(start) + shots if shots else 0)
 
     def _ids(self, tokens: ArrayLike) -> Tokens:
         array = np.asarray(tokens)

@@ -32,6 +32,9 @@ class Tokenizer:
             raw.no_truncation()
             raw.no_padding()
             self._backend, self._encode = raw, raw.encode
+        bare, framed = self.encode("a"), tuple(self._encode("a", add_special_tokens=True).ids)
+        self.start: Tokens = framed[: framed.index(bare[0])] if bare else ()
+        """The start token, if the model expects one before all text; GPT-2 does not."""
 
     def encode(self, text: str) -> Tokens:
         return tuple(self._encode(text, add_special_tokens=False).ids)

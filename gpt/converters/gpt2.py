@@ -1,14 +1,14 @@
 """GPT-2 of any size, and DistilGPT2, in the hub's format."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tokenizers
 
 from gpt.checkpoint import Contents, Weights
 from gpt.config import ModelConfig
-from gpt.converters.safetensors_folder import Tensors
+from gpt.converters.safetensors_folder import Tensors, read_json
 from gpt.errors import ModelError
 from gpt.tokenizer import Tokenizer
 
@@ -117,11 +117,10 @@ def _tokenizer_json(folder: Path) -> str | None:
         return whole.read_text(encoding="utf-8")
     if not (vocabulary.exists() and merges.exists()):
         return None
-    library: Any = tokenizers
-    try:
-        built = library.Tokenizer(library.models.BPE.from_file(str(vocabulary), str(merges)))
-    except Exception as error:  # the library raises nothing narrower
-        raise ModelError(f"{vocabulary} and {merges} are not a BPE tokenizer: {error}") from None
-    built.pre_tokenizer = library.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    built.decoder = library.decoders.ByteLevel()
-    return str(built.to_str())
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    lines = merges.read_text(encoding="utf-8", errors="replace").split("\n")
+    pairs = [line for line in lines if line and not line.startswith("#version")]
+    model = {"type": "BPE", "vocab": read_json(vocabulary), "merges": pairs}
+    return json.dumps(
+        {"version": "1.0", "pre_tokenizer": byte_level, "decoder": byte_level, "model": model}
+    )

@@ -89,7 +89,7 @@ def _table(series: Series, corpus: str, counts: dict[str, int]) -> Table:
         predicted, right = _shares(series, method, answers)
         top = int(np.argmax(predicted - right))
         correlations = [_correlation(logs, values) for values in (predicted, predicted - right)]
-        favourite = [answers[top], percent(predicted[top]), percent(right[top])]
+        favourite: list[Value] = [answers[top], percent(predicted[top]), percent(right[top])]
         rows.append([method, consumes, *correlations, *favourite])
     note = (
         f"Pearson's r, over {len(answers)} answers, between the log of an answer's count in "

@@ -1,0 +1,154 @@
+import http.server
+import json
+import logging
+import os
+import threading
+from functools import partial
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+import yaml
+from tiny import Tiny
+
+import gpt
+from experiments.cli.main import main
+
+jax.config.update("jax_num_cpu_devices", 4)
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
+hypothesis.settings.load_profile("seeded")
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TARE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("TARE_DATA_DIR", raising=False)
+        # So that no test can reach a real data host by accident.
+        patch.setenv("TARE_DATA_MIRROR", tmp_path_factory.mktemp("empty").as_uri())
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "golden").is_dir():
+        reason = "needs the data sets and golden values in ../shared"
+        (pytest.fail if os.environ.get("TARE_REQUIRE_ALL") else pytest.skip)(reason)
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    return Tiny()
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tiny, tmp_path_factory):
+    return tiny.save(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def lm(tiny_folder):
+    return gpt.load(tiny_folder)
+
+
+@pytest.fixture(scope="session")
+def loaded_models():
+    return {}
+
+
+@pytest.fixture
+def load_once(loaded_models, tiny_folder, monkeypatch):
+    """Runs reuse the models that never change, with their compiled programs."""
+    load = gpt.load
+
+    def cached(model, **options):
+        if str(model) not in ("gpt2", str(tiny_folder)):
+            return load(model, **options)
+        key = (str(model), *options.items())
+        if key not in loaded_models:
+            loaded_models[key] = load(model, **options)
+        return loaded_models[key]
+
+    monkeypatch.setattr(gpt, "load", cached)
+    return partial(cached, dtype="float32")
+
+
+@pytest.fixture
+def make_task(tmp_path):
+    """Writes a task with short inputs; keywords replace the task file's keys."""
+
+    def make(name="moods", train_rows=120, test_rows=20, **keys):
+        classes = keys.get("classes") or ["sad", "glad"]
+        for split, rows in [("train", train_rows), ("test", test_rows)]:
+            if isinstance(rows, int):
+                rows = [
+                    (f"{split[1]}{n * 37 % 1000}", classes[n % len(classes)]) for n in range(rows)
+                ]
+            lines = (json.dumps({"text": text, "label": label}) + "\n" for text, label in rows)
+            (tmp_path / f"{name}-{split}.jsonl").write_text("".join(lines))
+        content = {
+            "train": f"{name}-train.jsonl",
+            "test": f"{name}-test.jsonl",
+            "classes": classes,
+            "defaults": {"shots": 2, "seeds": [0, 1]},
+            "formats": {"default": {"template": "{input}\nMood: {answer}"}},
+        } | keys
+        path = tmp_path / f"{name}.yaml"
+        kept = {key: value for key, value in content.items() if value is not None}
+        path.write_text(yaml.safe_dump(json.loads(json.dumps(kept)), sort_keys=False))
+        return path
+
+    return make
+
+
+@pytest.fixture
+def run(tiny_folder, make_task, tmp_path, load_once):
+    """`experiments.run` with the tiny model, the small task and no report, unless told."""
+    import experiments
+
+    def call(task=None, function=experiments.run, **options):
+        usual = {"model": tiny_folder, "out": tmp_path / "run", "report": False}
+        return function(task=task or make_task(), **usual | options)
+
+    return call
+
+
+@pytest.fixture
+def tare(capsys, load_once):
+    """Runs the command in this process; returns its exit status, output and error output."""
+    log = logging.getLogger("tare")
+
+    def call(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    yield call
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.NOTSET)
+
+
+@pytest.fixture
+def server(tmp_path):
+    """Serves the folder `server.root` on loopback, and lists what was asked for."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_request(self, code="-", size="-"):
+            httpd.asked.append(self.path)
+
+        def log_message(self, *arguments):
+            pass
+
+    root = tmp_path / "served"
+    root.mkdir()
+    httpd = http.server.ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=root))
+    httpd.root, httpd.asked, httpd.address = root, [], f"http://127.0.0.1:{httpd.server_port}"
+    threading.Thread(target=httpd.serve_forever, args=(0.02,), daemon=True).start()
+    yield httpd
+    httpd.shutdown()
+    httpd.server_close()

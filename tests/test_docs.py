@@ -1,0 +1,49 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import experiments
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_python_page_runs_as_a_notebook(tmp_path, monkeypatch, load_once, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in blocks("docs/python.md", "python"):
+        exec(block, names)
+    cells = experiments.load("runs/notebook").cells
+    assert len(cells) == 6 and all(cell.info["consumes"]["half-way"] == "nothing" for cell in cells)
+    assert "<td>half-way</td>" in names["page"].read_text()
+    assert "[0 1 0] {'accuracy': 1.0" in capsys.readouterr().out
+    ((france, peru),) = names["lm"].score(["Paris is in"], [[" France", " Peru"]])
+    assert france > peru
+
+
+def test_the_example_task_file_runs(run, tmp_path):
+    (tmp_path / "moods.yaml").write_text(blocks("docs/tasks.md", "yaml")[0])
+    (tmp_path / "labelled.csv").write_text("title,body,mood\na,b,pos\n")
+    (tmp_path / "check.csv").write_text("title,body,mood\nc,d,neg\n")
+    (cell,) = run(tmp_path / "moods.yaml", shots=1, seeds=0).cells
+    assert (
+        cell.info["first_prompt"] == "Review: a: b\nSentiment: Positive\n\nReview: c: d\nSentiment:"
+    )
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

@@ -1,0 +1,183 @@
+"""Packing, scoring and generation against one prompt at a time in NumPy."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import END_ID, Tiny
+
+import gpt
+from gpt import checkpoint, generation, scoring
+from gpt.engine import Engine, Shapes
+from gpt.layouts import LAYOUTS, Context, arrange
+from gpt.packing import Tree
+from gpt.sharding import make_mesh
+
+# Small enough that short prompts cross rows, buckets and batches.
+SMALL = Shapes(rows=(8,), slots=(64,), reads=(4,), targets=8, generation_slots=40)
+
+
+def tokens(least, most):
+    return st.lists(st.integers(0, 3), min_size=least, max_size=most).map(tuple)
+
+
+@st.composite
+def prefix_trees(draw):
+    """Contexts, each of which extends a part of an earlier one."""
+    contexts = [draw(tokens(1, 20))]
+    for _ in range(draw(st.integers(0, 8))):
+        parent = draw(st.sampled_from(contexts))
+        contexts.append((parent[: draw(st.integers(0, len(parent)))] + draw(tokens(1, 9)))[:30])
+    cut = draw(st.integers(0, 12))
+    return [Context(context, min(cut, len(context))) for context in contexts]
+
+
+@pytest.fixture(scope="module")
+def converted(tiny_folder, tmp_path_factory):
+    return checkpoint.inspect(gpt.convert(tiny_folder, tmp_path_factory.mktemp("converted")))
+
+
+def engine_on(converted, data=1, model=1, dtype="float32"):
+    mesh = make_mesh(data, model)
+    return Engine(checkpoint.restore(converted, converted.config, dtype, mesh), mesh, SMALL)
+
+
+@pytest.fixture(scope="module")
+def engine(converted):
+    return engine_on(converted)
+
+
+def expected_scores(tiny, requests):
+    return [
+        tiny.score(r.context.tokens, r.answer, attention=r.attention, shots_end=r.context.shots_end)
+        for r in requests
+    ]
+
+
+def test_logits_follow_any_positions_and_mask(lm, tiny):
+    random = np.random.default_rng(0)
+    ids, positions = random.integers(0, 250, (2, 12))
+    attend = (random.random((12, 12)) < 0.5) | np.eye(12, dtype=bool)
+    expected = tiny.logits(ids, positions, attend)
+    np.testing.assert_allclose(lm.logits(ids, positions, attend), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("attention", LAYOUTS)
+@given(contexts=prefix_trees(), answers=st.lists(tokens(1, 4), min_size=1, max_size=4))
+def test_packed_scores_equal_one_prompt_at_a_time(engine, tiny, attention, contexts, answers):
+    requests = [scoring.Request(c, answer, attention) for c in contexts for answer in answers]
+    expected = expected_scores(tiny, requests)
+    np.testing.assert_allclose(scoring.score(engine, requests), expected, atol=1e-4)
+
+
+@given(contexts=prefix_trees(), answers=st.lists(tokens(1, 4), min_size=1, max_size=4))
+def test_no_token_is_computed_twice(engine, contexts, answers):
+    fed = [context.tokens + answer[:-1] for context in contexts for answer in answers]
+    before = engine.tokens
+    scoring.score(engine, [scoring.Request(c, a, "causal") for c in contexts for a in answers])
+    assert engine.tokens - before == len({s[: n + 1] for s in fed for n in range(len(s))})
+
+
+@given(contexts=prefix_trees())
+def test_causal_rows_are_full(contexts):
+    tree = Tree([arrange("causal", context) for context in contexts])
+    sizes = [len(cut.row.tokens) for cut in tree.cuts(8)]
+    assert sizes == [8] * (len(tree) // 8) + [len(tree) % 8] * bool(len(tree) % 8)
+
+
+@pytest.mark.parametrize(("attention", "computed"), [("block", 10 + 3 * 2), ("prefix", 3 * 12)])
+def test_shots_are_shared_unless_they_see_the_input(engine, attention, computed):
+    before = engine.tokens
+    contexts = [Context((1,) * 10 + (2, last), shots_end=10) for last in range(3)]
+    scoring.score(engine, [scoring.Request(context, (5,), attention) for context in contexts])
+    assert engine.tokens - before == computed
+
+
+@pytest.mark.parametrize("attention", LAYOUTS)
+@given(contexts=prefix_trees(), count=st.integers(1, 5))
+def test_cached_generation_equals_recomputing(engine, tiny, attention, contexts, count):
+    def finished(ids):
+        return ids[-1] == END_ID
+
+    rules = (generation.likeliest, lambda logprobs: np.full(len(logprobs), 7))
+    answers = generation.generate(
+        engine, contexts, generation.Decoding(attention, count, finished, rules)
+    )
+    for context, (greedy, forced) in zip(contexts, answers, strict=True):
+        layout = {"attention": attention, "shots_end": context.shots_end}
+        assert greedy == tiny.greedy(context.tokens, count, **layout)
+        assert forced == tiny.greedy(context.tokens, count, start=[7], **layout)
+
+
+@pytest.mark.parametrize(("data", "model"), [(4, 1), (2, 2), (1, 4), (1, 3)])
+def test_results_do_not_depend_on_the_devices(converted, tiny, data, model):
+    engine = engine_on(converted, data, model)
+    contexts = [Context((9,) * 11 + (n,) * (3 * n + 1)) for n in range(7)]
+    requests = [scoring.Request(context, (4, 5), "causal") for context in contexts]
+    expected = expected_scores(tiny, requests)
+    np.testing.assert_allclose(scoring.score(engine, requests), expected, atol=1e-4)
+    decoding = generation.Decoding("causal", 3, lambda ids: ids[-1] == END_ID)
+    answers = generation.generate(engine, contexts, decoding)
+    assert answers == [[tiny.greedy(context.tokens, 3)] for context in contexts]
+    shard = engine.decoder.layers.mlp.up.weight[...].addressable_shards[0].data
+    assert shard.shape == (2, 32, 128 if model == 3 else 128 // model)
+
+
+def test_scores_do_not_depend_on_padding_or_batch(lm):
+    (alone,) = lm.score(["Hi"], [[" sad"]])
+    beside, _ = lm.score(["Hi", "x" * 40], [[" sad"]] * 2)
+    np.testing.assert_allclose(beside, alone, atol=1e-5)
+    for copies in (4, 5):
+        repeated = lm.score(["Hi"] * copies, [[" sad"]] * copies)
+        np.testing.assert_allclose(repeated, [alone] * copies, atol=1e-5)
+
+
+def test_programs_and_their_memory_do_not_grow_with_the_work(converted):
+    engine = engine_on(converted)
+    random = np.random.default_rng(0)
+
+    def programs_after(prompts):
+        rows = random.integers(0, 250, (prompts, 50)).tolist()
+        requests = [scoring.Request(Context(tuple(r[:1])), tuple(r[1:]), "causal") for r in rows]
+        scoring.score(engine, requests)
+        return list(engine.programs.values())
+
+    few, many = programs_after(1), programs_after(32)
+    assert few == many
+    vocabulary = converted.config.vocab_size
+    logit_rows = re.findall(rf"f32\[1,(\d+),{vocabulary}\]", "".join(p.as_text() for p in many))
+    assert set(logit_rows) == {"4"}
+
+
+def test_float32_products_ask_for_full_precision(engine):
+    ids, mask = np.zeros((1, 4), np.int32), np.ones((1, 4, 4), bool)
+    with jax.set_mesh(engine.mesh):
+        program = jax.jit(lambda d: d.logits(d(ids, ids, mask)[0])).lower(engine.decoder).as_text()
+    products = [line for line in program.splitlines() if "dot_general" in line]
+    assert len(products) == 9
+    assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+
+
+def test_bfloat16_keeps_close_large_logits_apart(tmp_path):
+    model = Tiny()
+    model.tensors["ln_f.weight"][:] = 0
+    model.tensors["ln_f.bias"][:] = [1, 1, *[0] * 30]
+    model.tensors["wte.weight"][:2, :2] = [[100, 0], [100, 0.2]]
+    lm = gpt.load(model.save(tmp_path), dtype="bfloat16")
+    ((low, high),) = lm.score([[5, 6]], [[[0], [1]]])
+    assert high - low == pytest.approx(0.2, abs=1e-3)
+
+
+def test_bfloat16_is_near_float32(tiny, tiny_folder):
+    ((score,),) = gpt.load(tiny_folder, dtype="bfloat16").score([[5, 6, 7] * 20], [[[8, 9]]])
+    assert 1e-5 < abs(score - tiny.score([5, 6, 7] * 20, [8, 9])) < 0.2
+
+
+def test_nan_is_an_error(tmp_path):
+    model = Tiny()
+    model.tensors["h.1.mlp.c_fc.bias"][3] = np.nan
+    with pytest.raises(gpt.ModelError, match="NaN"):
+        gpt.load(model.save(tmp_path)).score(["a"], [["b"]])

@@ -1,0 +1,195 @@
+"""Task files, readers, prompts and downloads."""
+
+import codecs
+import hashlib
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import data
+from data import sources, templates
+from data.prompts import Prompter, Shot
+from data.sampling import draw_items, draw_shots
+
+TASK = """\
+train: rows.csv
+test: rows.csv
+classes: [None, NA, 007, yes, no]
+formats:
+  default: {template: "Q: {input}\\nA: {answer}"}
+"""
+ROWS = 'text,label\nnull,None\n"a, é",NA\n1.50,007\n"x\ny",yes\n{input},no\n'
+EXAMPLES = [("null", "None"), ("a, é", "NA"), ("1.50", "007"), ("x\ny", "yes"), ("{input}", "no")]
+
+
+def load(name, data_dir=None):
+    (task,) = data.find_tasks(name)
+    return data.load_dataset(task, data_dir)
+
+
+def write(folder, task=TASK, rows=ROWS, name="rows.csv"):
+    (folder / name).write_bytes(rows if isinstance(rows, bytes) else rows.encode())
+    (folder / "task.yaml").write_text(task.replace("rows.csv", name), encoding="utf-8")
+    return folder / "task.yaml"
+
+
+def shown(dataset):
+    return [Prompter(dataset).shot(example) for example in dataset.test]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ROWS,
+        codecs.BOM_UTF8 + ROWS.encode(),
+        ROWS.encode("utf-16"),
+        ROWS.replace("\n", "\r\n"),
+        ROWS.replace(",", ";").replace("a; ", "a, "),
+        ROWS.replace(",", "\t").replace("a\t ", "a, "),
+        "\n" + ROWS.replace("\n1.50", "\n,\n\n1.50") + ",\n",
+        ROWS.replace("text,label", " Text ,LABEL").replace(",yes", ", YES "),
+    ],
+)
+def test_cells_stay_the_text_that_was_typed(tmp_path, rows):
+    assert shown(load(write(tmp_path, rows=rows))) == EXAMPLES
+
+
+def test_json_numbers_and_odd_line_breaks_stay_text(tmp_path):
+    task = TASK.replace("None, NA, 007, yes, no", "1.50, true")
+    rows = '{"text": "a\u0085b\u2028c", "label": 1.50}\n{"text": 12, "label": true}'
+    dataset = load(write(tmp_path, task, rows, "rows.jsonl"))
+    assert shown(dataset) == [("a\u0085b\u2028c", "1.50"), ("12", "true")]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (ROWS + "z,maybe\n", "rows.csv, line 8: the label 'maybe' is not one of"),
+        (ROWS + "z,\n", "line 8: the input or answer is empty"),
+        (ROWS + ",no\n", "line 8: the input or answer is empty"),
+        (ROWS + "z\n", "line 8: no text under 'label'"),
+        (ROWS + "a,b,no\n", "line 8: 3 cells under 2"),
+        (ROWS + '"open,no\nz,no\n', "line 8: .*quotes"),
+        (ROWS.encode("cp1252"), "line 3: not UTF-8"),
+        ("words,label\n", "0 columns called 'text'"),
+        ("text,label\n", "has no examples"),
+    ],
+)
+def test_a_bad_row_is_named(tmp_path, rows, message):
+    with pytest.raises(data.DataError, match=message):
+        load(write(tmp_path, rows=rows))
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        (TASK.replace("test:", "tset:"), "tset: unknown key"),
+        (TASK + "test: other.csv\n", "line 6: the key test stands twice"),
+        (TASK + "format_version: 2\n", "format version 2"),
+        (TASK + "a: &a [x]\nb: *a\n", "aliases"),
+        (TASK + "defaults: {limit: 0}\n", "defaults.limit"),
+        (TASK + "probe_replaces: title\n", "probe_replaces must be"),
+        (TASK + "members: [a]\n", "members must map"),
+        (TASK.replace("{answer}", ""), r"must hold \{input\} once and then \{answer\}"),
+        (TASK.replace("Q:", "{Q:"), "unmatched brace"),
+        (TASK.replace("Q:", "{label}"), "shows the answer column"),
+        (TASK.replace("Q:", "{text}"), "differs between rows"),
+        (TASK.replace("Q:", "{input.__class__}"), "0 columns called"),
+        (TASK + "  other: {labels: [a, b]}\n", "2 labels for 5 classes"),
+        (TASK + "  other: {labels: [a, b, c, d, a]}\n", "'a' stands twice"),
+        (TASK.replace("rows.csv", "r*.csv"), r"Missing data files: r\*.csv"),
+        ("- a list", "keys and values"),
+        ("a: [", "line 1"),
+    ],
+)
+def test_a_bad_task_file_is_refused(tmp_path, task, message):
+    with pytest.raises(data.DataError, match=message):
+        load(write(tmp_path, task))
+
+
+@given(st.text(st.sampled_from("{}a\\1 \n")), st.text(st.sampled_from("{}ab")))
+def test_values_are_never_read_as_templates(first, second):
+    assert templates.fill("{{{a}}}-{b}", {"a": first, "b": second}) == f"{{{first}}}-{second}"
+
+
+def test_text_after_the_label_shows_only_in_shots(tmp_path):
+    format = '  verb: {instruction: "Hi {x}", template: "{input} I {answer} it.", separator: "|"}\n'
+    prompter = Prompter(load(write(tmp_path, TASK + format)), "verb")
+    assert prompter.opening([Shot("a", "no")]) + prompter.query("b") == "Hi {x}|a I no it.|b I"
+    assert (prompter.gap, prompter.answer_cue) == (" ", "I")
+
+
+def test_probes_and_scrambled_inputs_of_a_pair(tmp_path):
+    task = TASK.replace("{template", '{input: "{a} / {b}?", template')
+    rows = "a,b,label\np q r,x,no\np q,y,yes\n"
+    dataset = load(write(tmp_path, task, rows))
+    assert Prompter(dataset).query(Prompter(dataset).probe("")) == "Q: \nA:"
+    by_field = Prompter(load(write(tmp_path, task + "probe_replaces: [a, b]\n", rows)))
+    assert by_field.probe("N/A") == "N/A / N/A?"
+    inputs = by_field.scrambled([example.fields for example in dataset.test], 20, seed=0)
+    assert len(set(inputs)) > 5
+    for *first, stop, slash, second, end in map(str.split, inputs):
+        assert (len(first), stop, slash, end) == (3, ".", "/", ".?")
+        assert set(first) <= set("pqr") and second in "xy"
+
+
+def test_draws_depend_on_their_seed_alone():
+    dataset = load("demo")
+    alone = draw_shots(dataset, 4, seed=2)
+    assert draw_shots(dataset, 4, seed=1) != draw_shots(dataset, 4, seed=2) == alone
+    assert draw_items(dataset, 5) == draw_items(dataset, 9999)[:5] != draw_items(dataset, None)[:5]
+
+
+def test_the_built_in_tasks_are_complete():
+    assert len(data.find_tasks("lama")) == 41
+    assert len(data.find_tasks("sst2")[0].formats) == 16
+    assert [len(data.find_tasks(f"lama/P{n}")[0].formats) for n in (19, 20, 159)] == [15] * 3
+    assert "model-written and model-labelled" in data.find_tasks("demo")[0].description
+
+
+@pytest.fixture
+def mirror(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("TARE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("TARE_DATA_MIRROR", server.address)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    return server
+
+
+def test_downloads_are_checked_cached_and_repaired(mirror, tmp_path, monkeypatch):
+    row = json.dumps({"premise": "p", "hypothesis": "h", "label": "neutral"}).encode()
+    blob = hashlib.sha1(f"blob {len(row)}\0".encode() + row).hexdigest()
+    names = ["few-shot-learning/cb/train.jsonl", "few-shot-learning/cb/val.jsonl"]
+    monkeypatch.setattr(sources, "_pins", lambda: dict.fromkeys(names, blob))
+    (mirror.root / "cb").mkdir()
+    (mirror.root / "cb/train.jsonl").write_bytes(row)
+    (mirror.root / "cb/val.jsonl").write_bytes(row + b" ")
+    cached = tmp_path / "cache/data" / names[1]
+    with pytest.raises(data.DataError, match="does not match the pinned hash") as error:
+        load("cb")
+    assert f"{mirror.address}/cb/val.jsonl\n    -> {cached}" in str(error.value)
+    assert "train.jsonl" not in str(error.value) and not cached.exists()
+    (mirror.root / "cb/val.jsonl").write_bytes(row)
+    assert load("cb").test[0].answer == 1
+    mirror.asked.clear()
+    load("cb")
+    assert mirror.asked == []
+    cached.write_bytes(row[:-3])
+    assert load("cb").test[0].answer == 1
+    assert mirror.asked == ["/cb/val.jsonl"]
+
+
+def test_a_failed_download_lists_every_file(mirror):
+    with pytest.raises(data.DataError, match=r"(?s)404.*binary\.train\n.*binary\.test\n"):
+        load("sst2")
+
+
+@pytest.mark.parametrize(
+    "name", ["sst2", "trec", "cb", "rte", "mit-genre", "atis-date", "lama/P19"]
+)
+def test_the_real_files_match_their_pins(shared, mirror, monkeypatch, name):
+    (mirror.root / "data").symlink_to(shared / "data/few-shot-learning")
+    monkeypatch.setenv("TARE_DATA_MIRROR", f"{mirror.address}/data")
+    assert load(name).digest == load(name, shared / "data").digest
+    assert mirror.asked
