@@ -25,6 +25,7 @@ import gpt
 from calib.content_free import PROBES
 from data.prompts import Prompter
 from data.sampling import draw_items, draw_shots
+from gpt.tokenizer import common_length
 
 LEAST_EFFICIENCY = 0.6
 MOST_GIGABYTES = 2.5
@@ -62,9 +63,9 @@ def main() -> None:
     parser.add_argument("--data-dir")
     prompts, labels = cell_prompts(parser.parse_args().data_dir)
     lm = gpt.load("gpt2")
-    encoded: list[Any] = [lm.tokenizer.encode(prompt) for prompt in prompts]
+    encoded = [lm.tokenizer.encode(prompt) for prompt in prompts]
     total = sum(map(len, encoded))
-    distinct = total - (len(prompts) - 1) * len(os.path.commonprefix(encoded))
+    distinct = total - (len(prompts) - 1) * min(common_length(encoded[0], e) for e in encoded)
     decoder = lm.engine.decoder
     leaves = jax.tree.leaves((decoder.layers, decoder.final_norm))
     parameters = sum(math.prod(leaf.shape) for leaf in leaves)
@@ -83,9 +84,7 @@ def main() -> None:
     print(f"jax {jax.__version__}, {jax.devices()[0].device_kind}, {os.cpu_count()} cores")
     print(f"tokens       {total:,} in prompts, {distinct:,} distinct, {computed:,} computed")
     print(f"matmul       {max(rates) / 1e9:.0f} GFLOP/s, so the floor is {floor:.2f} s")
-    print(
-        f"scoring      {min(times):.2f} s, best of {ROUNDS}; median {statistics.median(times):.2f} s"
-    )
+    print(f"scoring      {min(times):.2f} s at best, median {statistics.median(times):.2f} s")
     print(f"efficiency   {efficiency:.0%} (target: at least {LEAST_EFFICIENCY:.0%})")
     print(f"peak memory  {gigabytes:.2f} GB (target: under {MOST_GIGABYTES} GB)")
     sys.exit(efficiency < LEAST_EFFICIENCY or gigabytes >= MOST_GIGABYTES)

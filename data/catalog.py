@@ -14,6 +14,12 @@ from data.text import read_text
 
 _BUILT_IN = Path(__file__).parent / "tasks"
 _LOADER_KEYS = {"path", "group", "group_size"}
+_PLAIN_CAUSES = {
+    "extra_forbidden": "unknown key",
+    "missing": "this key is required",
+    "string_pattern_mismatch": "it must not be empty",
+    "tuple_type": "it must be a list, such as [a, b]",
+}
 
 
 def task_names() -> list[str]:
@@ -111,8 +117,7 @@ def _validate(content: dict[str, Any], path: Path) -> Task:
         # A misspelt key also shows as a missing one; the misspelling is the cause.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         place = ".".join(map(str, first["loc"]))
-        plain = {"extra_forbidden": "unknown key", "missing": "this key is required"}
-        cause = plain.get(first["type"], first["msg"].removeprefix("Value error, "))
+        cause = _PLAIN_CAUSES.get(first["type"], first["msg"].removeprefix("Value error, "))
         raise DataError(
             f"{path}: {place + ': ' if place else ''}{cause}. See docs/tasks.md."
         ) from None

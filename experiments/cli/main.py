@@ -1,5 +1,6 @@
 """The entry point. Exit status: 0 done, 2 bad input, 1 anything else."""
 
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ class _ToStandardError(logging.Handler):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the locale
     log = logging.getLogger("tare")
     log.handlers, log.propagate = [_ToStandardError()], False
     log.setLevel(logging.INFO)

@@ -59,7 +59,8 @@ def accuracy_table(block: Sequence[Series]) -> Table:
             else:
                 rows.append([*row, *[None] * 6, "n/a"])
     columns = ["shots", "method", "uses", "mean", "sd", "worst", "gain", *INTERVAL_COLUMNS, ""]
-    return Table(title(block[0]), columns, rows, [*_extent(block), *method_notes(block)])
+    about = [f"{text.rstrip('.')}." for text in [block[0].info["description"]] if text]
+    return Table(title(block[0]), columns, rows, [*about, *_extent(block), *method_notes(block)])
 
 
 def quality_table(block: Sequence[Series]) -> Table:

@@ -65,7 +65,7 @@ def _first_format(blocks: Sequence[list[Series]]) -> list[list[Series]]:
 
 def _task_section(task: str, blocks: Sequence[list[Series]], every: Sequence[Series]) -> Section:
     """Figures are for the first format at its most shots; the rest is in folded tables."""
-    section = Section(task, [text for text in [blocks[0][0].info["description"]] if text])
+    section = Section(task)
     main = _first_format(blocks)
     for block in blocks:
         most = block[-1]
