@@ -1,4 +1,4 @@
-"""The time that each array-only method takes on a cell, and how often the oracle is exact.
+"""Each array-only method's time on a cell, the oracle's exactness, and the intervals' coverage.
 
     python benchmarks/methods.py        about two minutes, on an idle machine
 
@@ -12,12 +12,15 @@ import time
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import ndtr
 
 import calib
-from experiments.reporting.table import Number, Table, Value
+from experiments.reporting.table import Number, Table, Value, percent
 
 CLASS_COUNTS = (2, 6, 14)
 EXACT_CASES = 300
+TRIALS = 1000
+NOISES = [(5, 0.6, 0.2), (5, 0.3, 0.8), (5, 0.1, 1.5), (5, 0, 0), (2, 0.3, 0.8), (1, 0, 0.8)]
 
 
 def random_cell(seed: int, items: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
@@ -89,6 +92,20 @@ def exactness(classes: int, items: int = 14) -> list[Value]:
     return [classes, items, EXACT_CASES, int((short == 0).sum()), int(short.max())]
 
 
+def coverage(seeds: int, seed_noise: float, item_noise: float, items: int = 300) -> list[Value]:
+    """A method is right where its gain + the seed's luck + the item's + chance is positive."""
+    random = np.random.default_rng(1)
+    truth = ndtr(0.3 / np.sqrt(1 + seed_noise**2 + item_noise**2)) - 0.5
+    covered = 0
+    for trial in range(TRIALS):
+        luck = random.normal(0, seed_noise, (seeds, 1)) + random.normal(0, item_noise, items)
+        after = 0.3 + luck + random.normal(size=luck.shape) > 0
+        before = random.random(luck.shape) < 0.5
+        _, low, high = calib.paired_interval(after.astype(float) - before, seed=trial)
+        covered += bool(low <= truth <= high)
+    return [seeds, Number(seed_noise), Number(item_noise), percent(covered / TRIALS)]
+
+
 def main() -> None:
     times: dict[str, list[float]] = {}
     for classes in CLASS_COUNTS:
@@ -103,6 +120,8 @@ def main() -> None:
             "The oracle against brute force", columns, [exactness(k) for k in (2, 3, 4, 6)]
         ).text()
     )
+    columns = ["seeds", "seed noise", "item noise", "% covered"]
+    print(Table("95% intervals on 300 items", columns, [coverage(*n) for n in NOISES]).text())
     sys.exit(any(max(own) >= (5 if name == "prototypical" else 1) for name, own in times.items()))
 
 

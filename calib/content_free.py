@@ -32,14 +32,26 @@ def contextual_released(logprobs: ArrayLike, probes: ArrayLike) -> np.ndarray:
 
 def first_token(logprobs: ArrayLike, probes: ArrayLike) -> np.ndarray:
     """Each item's argmax of p - p_cf (W = I, b = -p_cf); rows span the whole vocabulary."""
-    return (np.exp(logprobs) - np.exp(probes).mean(0)).argmax(-1)
+    scores, content_free = _vocabulary_rows(logprobs, probes)
+    return (np.exp(scores) - np.exp(content_free).mean(0)).argmax(-1)
 
 
 def first_token_released(logprobs: ArrayLike, probes: ArrayLike, *, top: int = 100) -> np.ndarray:
     """The authors' form: the probes' minimum, and both renormalised over the `top` tokens."""
-    scores = np.asarray(logprobs)
+    scores, probe_rows = _vocabulary_rows(logprobs, probes)
     top = min(top, scores.shape[-1])
     kept = np.sort(np.argpartition(scores, -top)[:, -top:])
     items = normalise(np.take_along_axis(scores, kept, -1))
-    content_free = normalise(np.asarray(probes).min(0)[kept])
+    content_free = normalise(probe_rows.min(0)[kept])
     return kept[np.arange(len(kept)), (np.exp(items) - np.exp(content_free)).argmax(-1)]
+
+
+def _vocabulary_rows(logprobs: ArrayLike, probes: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Unlike `as_scores`, makes no float64 copy of arrays this wide."""
+    scores, rows = np.asarray(logprobs), np.asarray(probes)
+    if scores.ndim != 2 or rows.shape[1:] != scores.shape[1:] or not rows.size:
+        raise ValueError(
+            f"logprobs and probes must have shape [rows, vocabulary], not {scores.shape} and "
+            f"{rows.shape}"
+        )
+    return scores, rows

@@ -1,10 +1,11 @@
 """One function a file layout; each yields (line number, columns as text)."""
 
 import csv
+import functools
 import io
 import json
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
 
 from data.errors import DataError
 from data.task import Task
@@ -17,12 +18,12 @@ _BY_SUFFIX = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl"}
 
 def files_of(task: Task, name: str) -> list[str]:
     """Every file that reading `name` takes; `read_rows` wants them in this order."""
-    folder = name.rpartition("/")[0]
+    folder = PurePosixPath(name).parent
     if task.reader == "atis-slots":
-        dictionaries = [f"{folder}/atis.dict.{kind}.csv" for kind in ("vocab", "slots")]
+        dictionaries = [str(folder / f"atis.dict.{kind}.csv") for kind in ("vocab", "slots")]
         return [name, name.replace(".query.", ".slots."), *dictionaries]
     if task.reader == "lama":
-        return [name, f"{folder.rsplit('/', 2)[0]}/relations.jsonl"]
+        return [name, str(folder.parent.parent / "relations.jsonl")]
     return [name]
 
 
@@ -37,45 +38,63 @@ def read_rows(task: Task, paths: list[Path]) -> Rows:
 
 
 def _csv(task: Task, path: Path) -> Rows:
+    header: list[str] = []
+    for line, cells in _table_rows(path):
+        if not any(cell.strip() for cell in cells):
+            continue
+        if not header:
+            header = _respelt(cells, task)
+            for name in (*task.columns, task.answer):
+                if header.count(name) != 1:
+                    raise DataError(
+                        f"{path}, line {line}: the header has {header.count(name)} columns called "
+                        f"{name!r}, among {', '.join(map(repr, cells))[:200]}. Correct it or "
+                        f"{task.path.name}."
+                    )
+        elif any(cell.strip() for cell in cells[len(header) :]):
+            raise DataError(
+                f"{path}, line {line}: {len(cells)} cells under {len(header)} column names. "
+                "Put text that holds the delimiter in double quotes."
+            )
+        else:
+            yield line, dict(zip(header, cells, strict=False))
+
+
+def _table_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     text = read_text(path)
     first_line = text.lstrip().partition("\n")[0]
     delimiter = max(",\t;|", key=first_line.count)
-    rows = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
-    header: list[str] = []
-    line = 1
+    tab_counts = {line.count("\t") for line in text.split("\n") if line.strip()}
+    if delimiter == "\t" and len(tab_counts) == 1:
+        # Such files are often unquoted, and a quotation mark must not swallow the rows after it.
+        for number, line in enumerate(text.split("\n"), start=1):
+            yield number, [_unquoted(cell) for cell in line.split("\t")]
+        return
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    rows, number = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True), 1
     try:
         for cells in rows:
-            if not any(cell.strip() for cell in cells):
-                pass
-            elif not header:
-                header = _checked_header(cells, task, f"{path}, line {line}")
-            elif any(cell.strip() for cell in cells[len(header) :]):
-                raise DataError(
-                    f"{path}, line {line}: {len(cells)} cells under {len(header)} column names. "
-                    f"Put text that holds {delimiter!r} in double quotes."
-                )
-            else:
-                yield line, dict(zip(header, cells, strict=False))
-            line = rows.line_num + 1
+            yield number, cells
+            number = rows.line_num + 1
     except csv.Error as error:
-        raise DataError(f"{path}, line {line}: {error}. Check its double quotes.") from None
+        raise DataError(f"{path}, line {number}: {error}. Check its double quotes.") from None
 
 
-def _checked_header(cells: list[str], task: Task, place: str) -> list[str]:
-    """The header, with the task's own spelling of names that differ only in case or spaces."""
-    wanted = [*task.columns, task.answer]
-    spelling = {name.casefold(): name for name in wanted}
-    header = [c if c in wanted else spelling.get(c.strip().casefold(), c) for c in cells]
-    for name in wanted:
-        if header.count(name) != 1:
-            raise DataError(
-                f"{place}: the header has {header.count(name)} columns called {name!r}, among "
-                f"{', '.join(map(repr, cells))[:200]}. Correct it or {task.path.name}."
-            )
-    return header
+def _unquoted(cell: str) -> str:
+    """Undoes a spreadsheet's quoting, and leaves any other quotation marks."""
+    inner = cell[1:-1].replace('""', '"')
+    return inner if cell == '"' + inner.replace('"', '""') + '"' else cell
+
+
+def _respelt(names: Sequence[str], task: Task) -> list[str]:
+    """With the task's own spelling of names that differ from it only in case or spaces."""
+    absent = [name for name in (*task.columns, task.answer) if name not in names]
+    spelling = {name.casefold(): name for name in absent}
+    return [spelling.get(name.strip().casefold(), name) for name in names]
 
 
 def _jsonl(task: Task, path: Path) -> Rows:
+    respelt = functools.cache(lambda names: _respelt(names, task))
     for number, line in read_lines(path):
         try:
             row = json.loads(line, parse_int=str, parse_float=str)
@@ -83,7 +102,8 @@ def _jsonl(task: Task, path: Path) -> Rows:
             row = None
         if not isinstance(row, dict):
             raise DataError(f"{path}, line {number}: not a JSON object. Write one object a line.")
-        scalars = {key: value for key, value in row.items() if isinstance(value, str | bool)}
+        pairs = zip(respelt(tuple(row)), row.values(), strict=True)
+        scalars = {key: value for key, value in pairs if isinstance(value, str | bool)}
         yield number, {k: v if isinstance(v, str) else json.dumps(v) for k, v in scalars.items()}
 
 

@@ -24,9 +24,16 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
 
 
+def _whole_numbers(value: Any) -> Any:
+    values = _listed(value)
+    if isinstance(values, list) and not all(str(each).isdigit() for each in values):
+        raise ValueError("it must list whole numbers, such as [0, 1, 2]")
+    return values
+
+
 Word = Annotated[str, Field(pattern=r"\S")]
 Words = Annotated[tuple[Word, ...], BeforeValidator(_listed), Field(min_length=1)]
-Counts = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_listed), Field(min_length=1)]
+Counts = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_whole_numbers), Field(min_length=1)]
 
 
 class _Strict(BaseModel):

@@ -14,7 +14,7 @@ from experiments.folder import RunFolder
 from experiments.grid import Counts, Grid, Limit, Names, PathLike, check_size, listed
 from experiments.methods import Recipe
 from experiments.reporting.accuracy import harm_warnings
-from experiments.reporting.writing import write_report
+from experiments.reporting.writing import check_report_folder, write_report
 from experiments.results import CellResult, Results, load
 from experiments.studies.study import Request
 
@@ -132,7 +132,7 @@ def report(
 def report_folder(runs: Sequence[PathLike], out: PathLike | None) -> Path:
     if not runs or (out is None and len(runs) > 1):
         raise RunError("Give one run folder, or several and --out for their joint report.")
-    return Path(runs[0], "report") if out is None else Path(out)
+    return (Path(runs[0], "report") if out is None else Path(out)).expanduser()
 
 
 def execute(
@@ -154,6 +154,8 @@ def execute(
                 f"--prior has {len(settings.prior)} shares, but {task.name} has "
                 f"{len(task.classes or ())} classes. Give one a class, in the task's order."
             )
+    if report:
+        check_report_folder(report_folder([out], None))
     generating = [recipe for recipe in recipes if recipe.first_token or not quietly]
     jobs = [(cell, generating if cell.dataset.task.generation else recipes) for cell in cells]
 

@@ -56,7 +56,8 @@ class Grid:
     data_dir: PathLike | None = None
 
     def cells(self) -> list[Cell]:
-        if self.limit not in (None, "all") and not (isinstance(self.limit, int) and self.limit > 0):
+        is_count = isinstance(self.limit, numbers.Integral) and int(self.limit) > 0
+        if not is_count and self.limit not in (None, "all"):
             raise RunError(f"--limit takes a positive whole number or all, not {self.limit!r}.")
         layouts: list[Any] = listed(self.attention, "--attention")
         given_shots = None if self.shots is None else _counts(self.shots, "--shots")
@@ -80,7 +81,7 @@ class Grid:
                     attention=attention,
                     shots=shots,
                     seed=seed,
-                    limit=None if limit == "all" else limit,
+                    limit=None if limit == "all" else int(limit),
                 )
                 for format, attention, shots, seed in itertools.product(*axes)
             ]

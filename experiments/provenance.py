@@ -47,6 +47,7 @@ def cell_header(
         "prior": settings.prior and list(settings.prior),
         "weights_digest": lm.weights_digest,
         "model_digest": lm.digest,
+        "tokenizer_digest": lm.tokenizer.digest,
         "rows_digest": cell.dataset.digest,
         "data_digest": digest(cell.dataset.digest, prompt_rules),
         "methods_version": METHODS_VERSION,

@@ -15,7 +15,10 @@ from experiments.files import read_versioned
 
 IDENTITY = ("model", "task", "format", "attention", "shots", "seed", "variant")
 """A folder holds one current cell for each combination of these."""
-SETTINGS = ("model_digest", "dtype", "limit", "overflow", "probes", "prior", "methods_version")
+SETTINGS = (
+    *("model_digest", "tokenizer_digest", "dtype", "limit"),
+    *("overflow", "probes", "prior", "methods_version"),
+)
 """With the data, what else decides a cell's numbers."""
 _BY_METHOD = ("metrics", "consumes", "not_applicable")
 _RECORD_BY_METHOD = ("predictions", "confidence", "first_token")
@@ -130,7 +133,7 @@ def load(*folders: str | os.PathLike[str]) -> Results:
     """Reads run folders as one. Cells that share a name must agree on settings and predictions."""
     found: dict[tuple[Any, ...], list[tuple[Path, CellResult]]] = {}
     studies: dict[str, dict[str, Any]] = {}
-    for folder in dict.fromkeys(map(Path, folders)):
+    for folder in dict.fromkeys(Path(folder).expanduser() for folder in folders):
         cells = []
         for path in folder.glob("cells/*.json"):
             if (cell := read_cell(folder, path)) is None:

@@ -18,9 +18,8 @@ from experiments.methods import Recipe
 from experiments.provenance import cell_header
 from experiments.results import CellResult, combine, describe, identity
 from experiments.store import Store
-from gpt.hub import locate
 from gpt.layouts import check_layout
-from gpt.loading import check_dtype
+from gpt.loading import check_dtype, find_checkpoint
 
 Job = tuple[Cell, Sequence[Recipe]]
 
@@ -29,12 +28,12 @@ _log = logging.getLogger("tare")
 
 
 def check_models(models: Sequence[PathLike], jobs: Sequence[Job], settings: Settings) -> None:
-    """So that a slip in the last model's name does not wait for the first model's hours."""
+    """So that a fault in the last model does not wait for the first model's hours."""
     check_dtype(settings.dtype)
     for attention in {cell.attention for cell, _ in jobs if cell.attention is not None}:
         check_layout(attention)
     for model in models:
-        locate(model)
+        find_checkpoint(model)
 
 
 def run_jobs(

@@ -116,7 +116,8 @@ def difference(first: Series, method: str, second: Series, other_method: str) ->
         parts.append(part)
     if has_one_prompt(first) and has_one_prompt(second):
         parts = [part.mean(0, keepdims=True) for part in parts]
-    return calib.paired_interval(*parts)
+    mean, low, high = calib.paired_interval(*parts)
+    return Interval(mean, max(low, -1), min(high, 1))
 
 
 def has_one_prompt(series: Series) -> bool:

@@ -79,8 +79,10 @@ class LanguageModel:
         """Greedy continuations, each cut before the end token or the first `stop` string."""
         _check_list("contexts", contexts)
         stops = [stop] if isinstance(stop, str) else list(stop)
-        if max_tokens < 1 or not all(stops):
-            raise ModelError("max_tokens must be at least 1, and no stop string may be empty.")
+        if not isinstance(max_tokens, int | np.integer) or max_tokens < 1:
+            raise ModelError(f"max_tokens must be a whole number, at least 1, not {max_tokens!r}.")
+        if not all(stops):
+            raise ModelError("A stop string is empty. Leave it out.")
 
         def first_stop(text: str) -> int | None:
             return min((text.index(stop) for stop in stops if stop in text), default=None)
@@ -104,8 +106,8 @@ class LanguageModel:
                 "tokens, positions and attend need shapes [T], [T] and [T, T] with T > 0, not "
                 f"{ids.shape}, {places.shape} and {mask.shape}."
             )
-        if places.min() < 0 or places.max() >= self.config.window:
-            raise ModelError(f"Positions must lie between 0 and {self.config.window - 1}.")
+        if not np.isin(places, range(self.config.window)).all():
+            raise ModelError(f"Positions must be whole numbers from 0 to {self.config.window - 1}.")
         return self.engine.logits(ids, places.astype(np.int32), mask)
 
     @property
@@ -135,16 +137,23 @@ class LanguageModel:
     def requests(
         self, context: ContextLike, answers: Sequence[AnswerLike], attention: str
     ) -> list[scoring.Request]:
-        if any(len(answer) == 0 for answer in answers):
+        given = [answer if isinstance(answer, str) else self._ids(answer) for answer in answers]
+        if not all(given):
             raise ModelError("An option is empty; each needs at least one token.")
-        texts = [answer for answer in answers if isinstance(answer, str)]
-        if isinstance(context, str | Prompt) and len(texts) == len(answers):
+        joined: dict[str | Tokens, scoring.Request] = {}
+        if isinstance(context, str | Prompt):
+            texts = [answer for answer in given if isinstance(answer, str)]
             pairs = self.tokenizer.split(_text(context), texts)
             heads = {head: self._context(context, head, attention) for head in dict(pairs)}
-            return [scoring.Request(heads[head], tail, attention) for head, tail in pairs]
-        encoded = self.context(context, attention)
-        tails = (self.tokenizer.encode(a) if isinstance(a, str) else self._ids(a) for a in answers)
-        return [scoring.Request(encoded, tail, attention) for tail in tails]
+            for text, (head, tail) in zip(texts, pairs, strict=True):
+                joined[text] = scoring.Request(heads[head], tail, attention)
+
+        def apart(answer: str | Tokens) -> scoring.Request:
+            """Where either side is ids, there is no join to tokenise."""
+            tail = self.tokenizer.encode(answer) if isinstance(answer, str) else answer
+            return scoring.Request(self.context(context, attention), tail, attention)
+
+        return [joined.get(answer) or apart(answer) for answer in given]
 
     def score_requests(self, requests: Sequence[scoring.Request]) -> np.ndarray:
         for request in requests:

@@ -31,7 +31,7 @@ def convert(
     source: str | os.PathLike[str], out: str | os.PathLike[str], *, num_heads: int | None = None
 ) -> Path:
     """Converts a hub id or source folder into a checkpoint in the new or empty folder `out`."""
-    target = Path(out)
+    target = Path(out).expanduser()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise ModelError(
             f"{target} exists and is not an empty folder. Choose another or remove it."
@@ -67,9 +67,7 @@ def load(
     fields = [field.name for field in dataclasses.fields(ModelConfig)]
     if unknown := sorted(set(overrides) - set(fields)):
         raise ModelError(f"Unknown setting {unknown[0]!r}; choose from {', '.join(fields)}.")
-    folder = hub.locate(model)
-    is_converted = (folder / checkpoint.MANIFEST).exists()
-    found = checkpoint.inspect(folder) if is_converted else _converted_copy(folder)
+    found = find_checkpoint(model)
     config = dataclasses.replace(found.config, **overrides)
     _enable_compilation_cache()
     mesh = make_mesh()
@@ -77,6 +75,13 @@ def load(
     tokenizer_file = found.folder / checkpoint.TOKENIZER
     tokenizer = Tokenizer(tokenizer_file) if tokenizer_file.exists() else None
     return LanguageModel(engine, tokenizer, found.weights_digest)
+
+
+def find_checkpoint(model: str | os.PathLike[str]) -> checkpoint.Checkpoint:
+    """Downloads and converts as far as needed, but loads nothing."""
+    folder = hub.locate(model)
+    is_converted = (folder / checkpoint.MANIFEST).exists()
+    return checkpoint.inspect(folder) if is_converted else _converted_copy(folder)
 
 
 def check_dtype(dtype: str) -> None:

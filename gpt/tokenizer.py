@@ -1,6 +1,7 @@
 """Text to tokens, with one rule for the join between a context and its answer."""
 
 import functools
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ class Tokenizer:
             raw: Any = tokenizers.Tokenizer.from_file(str(path))
         except Exception as error:  # the library raises nothing narrower
             raise ModelError(f"{path} is not a readable tokenizer file: {error}") from None
+        self.digest = hashlib.sha256(path.read_bytes()).hexdigest()
         # tokenizers 1.0 moved encoding to a compiled object, and ignores the attribute.
         if hasattr(raw, "compile"):
             self._backend = raw.compile()

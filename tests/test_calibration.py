@@ -201,6 +201,7 @@ def test_auto_takes_one_item():
         (lambda: calib.batch([1, 2]), "shape"),
         (lambda: calib.batch([[0, np.nan]]), "NaN"),
         (lambda: calib.contextual([[0, 0]], [[0, 0, 0]]), r"probes must have shape \[rows, 2\]"),
+        (lambda: calib.first_token([[0, 0]], [0, 0]), "rows, vocabulary"),
         (lambda: calib.evaluate([[0, 0]], [2]), "class numbers below 2"),
         (lambda: calib.oracle([[0, 0]], [0], form="round"), "form must be"),
         (lambda: calib.prototypical([[0, 0, 0]]), "at least 3 items"),

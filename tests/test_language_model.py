@@ -34,6 +34,10 @@ def test_a_trailing_space_belongs_to_the_answer(lm, tiny):
     assert score(lm, "Mood: ", "sad") == score(lm, "Mood:", " sad") == close(expected)
 
 
+def test_an_option_does_not_depend_on_the_others(lm):
+    assert lm.score(["Mood: "], [["sad", [3]]])[0][0] == close(score(lm, "Mood:", " sad"))
+
+
 def test_labels_of_several_tokens_are_scored_whole(lm, tiny):
     labels = [("Ġvery", "Ġgood"), ("Ġvery", "Ġbad"), ("Ġnot", "Ġbad")]
     (scores,) = lm.score(["Mood:"], [[" very good", " very bad", " not bad"]])
@@ -147,7 +151,10 @@ def test_nothing_in_gives_nothing_out(lm):
         (lambda lm: lm.score([[1.5]], [[[1]]]), "token ids"),
         (lambda lm: lm.score(["a"], [["b"]], attention="sideways"), "Unknown attention"),
         (lambda lm: lm.generate(["a"], max_tokens=0), "at least 1"),
-        (lambda lm: lm.logits([1], [256], np.ones((1, 1))), "Positions must lie"),
+        (lambda lm: lm.logits([1], [256], np.ones((1, 1))), "Positions must be"),
+        (lambda lm: lm.logits([1], [0.5], np.ones((1, 1))), "Positions must be"),
+        (lambda lm: lm.score([[1, 2]], [[3, 4]]), "flat list of token ids"),
+        (lambda lm: lm.generate(["a"], max_tokens=2.5), "whole number"),
         (lambda lm: lm.logits([1, 2], [0, 1], np.ones((1, 1))), "need shapes"),
     ],
 )

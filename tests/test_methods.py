@@ -83,7 +83,9 @@ def test_tables_say_what_was_used_and_what_does_not_apply(run, make_task):
 
 
 def test_a_known_prior_reaches_auto(run):
-    (cell,) = run(seeds=0, prior=[0.95, 0.05]).cells
+    results = run(seeds=0, prior=[0.95, 0.05])
+    (cell,) = results.cells
+    assert "prior [0.95, 0.05]" in str(results)
     assert sum(record["predictions"]["auto"] == "sad" for record in cell.records) >= 18
 
 

@@ -8,7 +8,9 @@ from tiny import Tiny
 
 import experiments
 from experiments import RunError
+from experiments.reporting.plots import plotted_methods
 from experiments.reporting.table import Number, Table
+from experiments.series import series_of
 
 
 def read_csv(path):
@@ -80,6 +82,13 @@ def test_seeds_with_other_settings_are_not_pooled(run, tmp_path):
     run(seeds=1, limit=7)
     text = str(experiments.load(tmp_path / "run"))
     assert "5 items, 1 seed." in text and "7 items, 1 seed." in text
+
+
+def test_figures_keep_a_users_method_among_many(run):
+    mine = experiments.Method("mine", lambda evidence: evidence.logprobs)
+    others = ["batch", "domain", "pmi", "leave-one-out", "contextual-released"]
+    series = series_of(run(methods=[*others, mine]).cells)
+    assert list(plotted_methods(series)) == ["none", *others[:4], "mine"]
 
 
 def test_someone_elses_page_is_not_overwritten(run, tmp_path):

@@ -4,11 +4,12 @@ import json
 
 import numpy as np
 import pytest
-from tiny import Tiny
+from tiny import VOCABULARY, Tiny, tokenizer_json
 
 import calib
 import data
 import experiments
+import gpt
 from experiments import runner
 from experiments.folder import RunFolder
 from experiments.free_answers import first_line
@@ -122,6 +123,33 @@ def test_stored_scores_never_serve_another_model_or_text(
     assert "had other settings" in caplog.text and len(stored(tmp_path)["cells"]) == 1
     (kept,) = (json.loads(path.read_text()) for path in tmp_path.glob("run/superseded/*"))
     assert json.loads((tmp_path / "run" / kept["records"]).read_text()) == old.records[0]
+
+
+def test_another_tokenizer_is_scored_anew(run, make_task, tiny, tmp_path):
+    task, model = make_task(test_rows=[("b", "sad")]), tiny.save(tmp_path / "model")
+    run(task, model=model, shots=0, seeds=0)
+    bytes_only = {"type": "BPE", "vocab": VOCABULARY, "merges": []}
+    (model / "tokenizer.json").write_text(tokenizer_json(model=bytes_only))
+    (cell,) = run(task, model=model, shots=0, seeds=0).cells
+    context, answer = ([VOCABULARY[piece] for piece in text] for text in ("bĊMood:", "Ġsad"))
+    assert cell.logprobs[0, 0] == pytest.approx(tiny.score(context, answer), abs=1e-4)
+
+
+def test_a_bad_second_model_or_report_folder_stops_the_run_at_once(run, tiny_folder, tmp_path):
+    with pytest.raises(gpt.ModelError, match=r"config\.json is missing"):
+        run(model=[tiny_folder, tmp_path])
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/report").write_text("mine")
+    with pytest.raises(experiments.RunError, match="not a report"):
+        run(report=True)
+    assert not (tmp_path / "run/scores").exists()
+
+
+def test_home_folders_and_numpy_numbers_are_understood(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    run(out="~/there", limit=np.int64(6), seeds=np.arange(1))
+    assert experiments.load("~/there").cells[0].info["size"] == 6
+    assert experiments.report("~/there", out="~/page") == tmp_path / "page/index.html"
 
 
 def test_going_back_to_earlier_settings_restores_their_methods(run):

@@ -63,6 +63,14 @@ def test_with_one_kind_of_noise_the_interval_is_the_textbook_one():
         assert high - low == pytest.approx(expected.high - expected.low, rel=0.1)
 
 
+@pytest.mark.parametrize("cancelling", [False, True])
+def test_seeds_that_agree_by_chance_do_not_close_the_interval(cancelling):
+    first = np.pad([1] * 20 + [-1] * 20, (0, 260))
+    second = -first if cancelling else np.roll(first, 40)
+    _, low, high = calib.paired_interval([first, second])
+    assert (high - low) / 2 == pytest.approx(1.96 * first.std() / np.sqrt(600), rel=0.5)
+
+
 def test_parts_weigh_the_same_and_missing_items_are_skipped():
     small, large = [[1, 1, np.nan], [np.nan, 1, 1]], np.zeros((2, 50))
     assert calib.paired_interval(small, large) == (0.5, 0.5, 0.5)

@@ -122,6 +122,14 @@ def test_bias_counts_whole_words_in_the_named_corpus(study, make_task, tmp_path)
     assert "corpus.txt" in str(results)
 
 
+def test_bias_counts_free_answers_and_skips_too_many_patterns(study, make_task, caplog):
+    task = make_task(train_rows=10, classes=None, generation={"max_tokens": 1})
+    counts = study("bias", task, shots=0).studies["bias"]["moods default"]["counts"]
+    assert counts == {"sad": 5, "glad": 5}
+    assert {cell.info["variant"] for cell in study("bias", shots=7).cells} == {""}
+    assert "above 6 shots" in caplog.text
+
+
 def test_content_free_equals_runs_with_each_probe(study, run, tmp_path):
     cell = study("content-free").cells[0]
     alone = run(probes="the man.", limit=12, out=tmp_path / "alone").cells[0]
@@ -151,7 +159,6 @@ def test_paper_sets_the_published_values_beside_ours(study, make_task):
         ("colour", {}, "Unknown study"),
         ("order", {"shots": 1}, "at least 2"),
         ("format", {"format": "other"}, "two or more formats"),
-        ("bias", {"shots": 7}, "128 patterns"),
         ("paper", {"orders": 3}, "belongs to the study order"),
     ],
 )

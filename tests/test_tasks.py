@@ -56,9 +56,20 @@ def test_cells_stay_the_text_that_was_typed(tmp_path, rows):
     assert shown(load(write(tmp_path, rows=rows))) == EXAMPLES
 
 
+def test_quotation_marks_in_tab_separated_files_swallow_nothing(tmp_path):
+    rows = 'text\tlabel\n"Open\tno\nshut"\tyes\n"Alien" is\tno\n"a ""b"""\tNA\n'
+    inputs = [shot.input for shot in shown(load(write(tmp_path, rows=rows, name="rows.tsv")))]
+    assert inputs == ['"Open', 'shut"', '"Alien" is', 'a "b"']
+
+
+def test_a_long_cell_is_read_whole(tmp_path):
+    rows = f"text,label\n{'x' * 200_000},no"
+    assert shown(load(write(tmp_path, rows=rows))) == [("x" * 200_000, "no")]
+
+
 def test_json_numbers_and_odd_line_breaks_stay_text(tmp_path):
     task = TASK.replace("None, NA, 007, yes, no", "1.50, true")
-    rows = '{"text": "a\u0085b\u2028c", "label": 1.50}\n{"text": 12, "label": true}'
+    rows = '{"text": "a\u0085b\u2028c", "label": 1.50}\n{"Text": 12, "LABEL": true}'
     dataset = load(write(tmp_path, task, rows, "rows.jsonl"))
     assert shown(dataset) == [("a\u0085b\u2028c", "1.50"), ("12", "true")]
 
@@ -91,6 +102,7 @@ def test_a_bad_row_is_named(tmp_path, rows, message):
         (TASK + "a: &a [x]\nb: *a\n", "aliases"),
         (TASK + "defaults: {limit: 0}\n", "defaults.limit"),
         (TASK + "probe_replaces: title\n", "probe_replaces must be"),
+        (TASK + "defaults: {seeds: 0-4}\n", "must list whole numbers"),
         (TASK + "members: [a]\n", "members must map"),
         (TASK.replace("{answer}", ""), r"must hold \{input\} once and then \{answer\}"),
         (TASK.replace("Q:", "{Q:"), "unmatched brace"),

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from calib.content_free import PROBES
 from calib.intervals import Interval
 from experiments.methods import EVALUATED_LABELS
 from experiments.reporting.table import Number, Table, Value, percent, points
@@ -26,7 +27,8 @@ def blocks(series: Iterable[Series]) -> list[list[Series]]:
 def title(series: Series, *varying: str) -> str:
     """Task, model and whatever else is unusual, except the entries `varying`."""
     info = series.info
-    unusual = [info["dtype"]] * (info["dtype"] != "float32")
+    usual = {"dtype": "float32", "overflow": "drop-shots", "probes": list(PROBES), "prior": None}
+    unusual = [f"{key} {info[key]}" for key, value in usual.items() if info[key] != value]
     return ", ".join([f"{info['task']} on {info['model']}", *qualifiers(info, *varying), *unusual])
 
 

@@ -10,6 +10,7 @@ from experiments.reporting.table import Table, Value
 from experiments.series import Series, difference, grouped
 
 _AXES = ("model", "attention", "format")
+_ALIKE = ("shots", "variant", "limit", "dtype", "overflow", "probes", "prior")
 _Match = tuple[Series, str, Series, str]
 
 
@@ -35,7 +36,7 @@ def comparison_tables(series: Sequence[Series], pairs: Sequence[tuple[str, str]]
         tables.append(_table(series, axes[0], first, second))
         if not tables[-1].rows:
             raise RunError(
-                f"{first} and {second} were never run on the same data, shots and items, so they "
+                f"{first} and {second} were never run on the same data and settings, so they "
                 "cannot be paired. Run both with the same flags."
             )
     return tables
@@ -67,7 +68,7 @@ def _matches(series: Sequence[Series], axis: str, first: str, second: str) -> It
         return
 
     def key(one: Series) -> str:
-        names = [name for name in (*_AXES, "shots", "variant", "limit") if name != axis]
+        names = [name for name in (*_AXES, *_ALIKE) if name != axis]
         cells = (next(iter(member.values())) for member in one.members)
         data = [(cell.info["task"], cell.info["rows_digest"]) for cell in cells]
         return json.dumps([[one.info[name] for name in names], data])

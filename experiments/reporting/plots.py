@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from calib.metrics import confusion, reliability
+from experiments.builtin_methods import BUILT_IN
 from experiments.methods import EVALUATED_LABELS, LABELS
 from experiments.reporting.accuracy import title
 from experiments.reporting.section import Plot
@@ -35,6 +36,7 @@ _COLOURS = {
 _SPARE_COLOURS = ("#882255", "#44aa99", "#117733", "#cc6677", "#6699cc", "#661100")
 _HEADLINE = ("none", "contextual", "auto", "oracle-heldout", "oracle")
 _MOST_LINES = 6
+METHODS_NOTE = f"Figures show at most {_MOST_LINES} methods; the tables have them all."
 
 
 def colour(method: str) -> str:
@@ -60,12 +62,10 @@ def shared_legend(figure: "Figure") -> None:
 
 
 def plotted_methods(series: Sequence[Series]) -> dict[str, str]:
-    """What each method to draw consumes. Of too many, the headline ones and users' own remain."""
+    """What each method to draw consumes. Of too many, users' own and the headline ones go first."""
     uses = {m: use for one in series for m, use in one.consumes.items() if one.seeds(m)}
-    if len(uses) <= _MOST_LINES:
-        return uses
-    kept = [m for m in uses if m in _HEADLINE] + [m for m in uses if m not in _COLOURS]
-    return {method: uses[method] for method in kept[:_MOST_LINES]}
+    ranked = sorted(uses, key=lambda m: (m != "none", m in BUILT_IN, m not in _HEADLINE))
+    return {method: use for method, use in uses.items() if method in ranked[:_MOST_LINES]}
 
 
 def draw_curve(axes: "Axes", method: str, consumes: str, by_shots: dict[int, np.ndarray]) -> None:

@@ -34,7 +34,7 @@ def report_sections(results: Results, compare: Sequence[tuple[str, str]]) -> lis
     by_task = grouped(headline, lambda block: block[0].task)
     if shown := [block for blocks in by_task.values() for block in _first_format(blocks)]:
         figures = [plots.shots_plot(shown), *plots.spread_plots([s for b in shown for s in b])]
-        sections.append(Section("Overview", [accuracy.LEGEND], plots=figures))
+        sections.append(Section("Overview", [accuracy.LEGEND, plots.METHODS_NOTE], plots=figures))
     sections += [_task_section(task, blocks, plain) for task, blocks in by_task.items()]
     return [*sections, _provenance(results.cells)]
 

@@ -31,11 +31,15 @@ _STYLE: dict[Any, Any] = {
 }
 
 
+def check_report_folder(folder: Path) -> None:
+    if folder.is_file() or ((folder / _PAGE).exists() and not (folder / _LIST).exists()):
+        raise RunError(f"{folder} holds something that is not a report. Choose another --out.")
+
+
 def write_report(results: Results, folder: Path, compare: Sequence[tuple[str, str]] = ()) -> Path:
     """Replaces the files of an earlier report in `folder`, and no others."""
     sections = report_sections(results, compare)
-    if folder.is_file() or ((folder / _PAGE).exists() and not (folder / _LIST).exists()):
-        raise RunError(f"{folder} holds something that is not a report. Choose another --out.")
+    check_report_folder(folder)
     files = _Files()
     files.add_table(cell_table(results.cells))
     template = (Path(__file__).parent / "page.html").read_text(encoding="utf-8")

@@ -10,7 +10,7 @@ from experiments.studies.study import Facts, Plan, Request, Study, plain
 
 
 def plan(request: Request) -> Plan:
-    cells = [*request.cells, *(own for cell in request.cells for own in patterns.cells(cell))]
+    cells = [*request.cells, *patterns.cells(request.cells)]
     return Plan(cells, facts=common_tokens.frequencies(request))
 
 

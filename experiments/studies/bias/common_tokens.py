@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,14 +35,21 @@ def frequencies(request: Request) -> Facts:
         raise RunError(f"--corpus {paths[0]} has no words. Give a text file.")
     facts = {}
     for key, cell in {_key(c.dataset.task.name, c.format): c for c in request.cells}.items():
-        own = (text for example in cell.dataset.train for text in example.fields.values())
-        words = corpus if paths else _as_words(own)
+        words = corpus if paths else _as_words(_training_text(cell))
         name = ", ".join(Path(path).name for path in paths)
         facts[key] = {
-            "corpus": name or f"the training inputs of {cell.dataset.task.name}",
+            "corpus": name or f"the training rows of {cell.dataset.task.name}",
             "counts": {a: words.count(_as_words([w])) for a, w in _answers(cell).items()},
         }
     return facts
+
+
+def _training_text(cell: Cell) -> Iterator[str]:
+    """The inputs, and free answers too, since the inputs rarely hold them."""
+    for example in cell.dataset.train:
+        yield from example.fields.values()
+        if isinstance(example.answer, str):
+            yield example.answer
 
 
 def _key(task: str, format: str) -> str:

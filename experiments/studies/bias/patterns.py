@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -22,17 +23,21 @@ if TYPE_CHECKING:
 
 _VARIANT = "labels "
 _MOST_SHOTS = 6
+_log = logging.getLogger("tare")
 
 
-def cells(cell: Cell) -> list[Cell]:
+def cells(usual: Sequence[Cell]) -> list[Cell]:
+    fitting = [c for c in usual if len(c.dataset.task.classes or ()) == 2 and c.demo_indices]
+    if any(len(cell.demo_indices) > _MOST_SHOTS for cell in fitting):
+        _log.warning(
+            "Patterns of labels are too many above %d shots, and are left out.", _MOST_SHOTS
+        )
+    return [own for c in fitting if len(c.demo_indices) <= _MOST_SHOTS for own in _patterns_of(c)]
+
+
+def _patterns_of(cell: Cell) -> list[Cell]:
     """A cell for each pattern. Each place has one shot of each class, and the pattern picks one."""
     dataset, shots = cell.dataset, len(cell.demo_indices)
-    if len(dataset.task.classes or ()) != 2 or not shots:
-        return []
-    if shots > _MOST_SHOTS:
-        raise RunError(
-            f"{shots} shots have {2**shots} patterns of labels. Use {_MOST_SHOTS} or fewer."
-        )
     order = np.random.RandomState(cell.seed).permutation(len(dataset.train)).tolist()
     drawn = [[row for row in order if dataset.train[row].answer == c][:shots] for c in (0, 1)]
     taken = {*drawn[0], *drawn[1]} if dataset.shares_rows else set()
