@@ -4,7 +4,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ class Shapes:
 
     rows: tuple[int, ...] = (32, 128, 256)
     """Tokens in one lane of a step."""
-    slots: tuple[int, ...] = (128, 256, 512, 768, 1024)
+    slots: tuple[int, ...] = (128, 192, 256, 320, 384, 512, 640, 768, 1024)
     """Cached tokens that a step looks at."""
     reads: tuple[int, ...] = (32, 128)
     """Positions in one lane at which the output head runs."""
@@ -33,6 +33,15 @@ class Shapes:
     """Scores that one run of the head picks."""
     generation_slots: int = 2048
     """Cached tokens of one batch of generations."""
+
+
+class Step(NamedTuple):
+    """For each lane: how many tokens were computed, the nodes read and their states [r, d]."""
+
+    sizes: list[int]
+    nodes: list[np.ndarray]
+    states: list[np.ndarray]
+    fresh: KeyValues
 
 
 def bucket(size: int, sizes: Sequence[int]) -> int:
@@ -62,10 +71,13 @@ class Engine:
             layout = spec("lbnsh", config)
             return KeyValues(*(jnp.zeros(shape, dtype, out_sharding=layout) for _ in range(2)))
 
-    def forward(self, rows: Sequence[Row], cache: KeyValues) -> tuple[np.ndarray, KeyValues]:
-        """Hidden states [b, t, d] and new keys and values of one row a lane."""
+    def forward(
+        self, rows: Sequence[Row], reads: Sequence[np.ndarray], cache: KeyValues
+    ) -> tuple[list[np.ndarray], KeyValues]:
+        """Computes one row a lane: the states [r, d] of its tokens `reads`, and keys and values."""
         width = bucket(max(len(row.tokens) for row in rows), self.shapes.rows)
         slots = bucket(max(row.sees_cache.shape[1] for row in rows), self.shapes.slots)
+        count = min(width, bucket(max(map(len, reads)), (self.shapes.reads[0], width)))
         tokens, positions = np.zeros((2, self.lanes, width), np.int32)
         visible = np.zeros((self.lanes, width, slots + width), bool)
         for lane, row in enumerate(rows):
@@ -74,30 +86,34 @@ class Engine:
             visible[lane, :size, :used] = row.sees_cache
             visible[lane, :size, slots : slots + size] = row.sees_row
             self.tokens += size
-        inputs = map(self._by_lane, (tokens, positions, visible))
+        inputs = map(self._by_lane, (tokens, positions, visible, self._padded(reads, count)))
         hidden, fresh = self._call(_forward, self.decoder, cache, *inputs)
-        return _finite(hidden), fresh
+        states = [own[: len(read)] for own, read in zip(_finite(hidden), reads, strict=False)]
+        return states, fresh
 
     def write(
         self, cache: KeyValues, fresh: KeyValues, picks: Sequence[np.ndarray], at: Sequence[int]
     ) -> KeyValues:
         """Writes each lane's tokens `picks` of `fresh` from slot `at` on; uses up `cache`."""
-        order = np.zeros((self.lanes, fresh.keys.shape[3]), np.int32)
-        starts = np.zeros(self.lanes, np.int32)
-        for lane, (picked, start) in enumerate(zip(picks, at, strict=True)):
-            order[lane, : len(picked)], starts[lane] = picked, start
-        inputs = map(self._by_lane, (order, starts))
-        return self._call(_write, cache, fresh, *inputs, donate=(0,))
+        order = self._padded(picks, fresh.keys.shape[3])
+        starts = np.pad(np.array(at, np.int32), (0, self.lanes - len(at)))
+        return self._call(_write, cache, fresh, *map(self._by_lane, (order, starts)), donate=(0,))
 
-    def walk(self, trees: Sequence[Tree]) -> Iterator[tuple[Sequence[Cut], np.ndarray, KeyValues]]:
-        """Computes one tree a lane; yields each step's cuts, hidden states, keys and values."""
+    def walk(self, trees: Sequence[Tree], wanted: Sequence[np.ndarray]) -> Iterator[Step]:
+        """Computes one tree a lane, reading the states of its sorted nodes `wanted`."""
         stack = self.new_cache(max(tree.height for tree in trees))
         idle = Cut(Row.empty(), start=0, push=np.zeros(0, np.int32), depth=0)
         lanes = (tree.cuts(self.shapes.rows[-1]) for tree in trees)
         for cuts in itertools.zip_longest(*lanes, fillvalue=idle):
-            hidden, fresh = self.forward([cut.row for cut in cuts], stack)
+            rows = [cut.row for cut in cuts]
+            nodes = [
+                own[slice(*np.searchsorted(own, [cut.start, cut.start + len(cut.row.tokens)]))]
+                for own, cut in zip(wanted, cuts, strict=True)
+            ]
+            reads = [own - cut.start for own, cut in zip(nodes, cuts, strict=True)]
+            states, fresh = self.forward(rows, reads, stack)
             stack = self.write(stack, fresh, [c.push for c in cuts], [c.depth for c in cuts])
-            yield cuts, hidden, fresh
+            yield Step([len(row.tokens) for row in rows], nodes, states, fresh)
 
     @property
     def max_reads(self) -> int:
@@ -124,6 +140,12 @@ class Engine:
         """Logits [t, v] of one sequence, with no packing, padding or cache."""
         inputs = (np.stack([array] * self.lanes) for array in (tokens, positions, attend))
         return np.asarray(self._call(_logits, self.decoder, *map(self._by_lane, inputs)))[0]
+
+    def _padded(self, by_lane: Sequence[np.ndarray], size: int) -> np.ndarray:
+        padded = np.zeros((self.lanes, size), np.int32)
+        for row, values in zip(padded, by_lane, strict=False):
+            row[: len(values)] = values
+        return padded
 
     def _spread(self, hidden: np.ndarray) -> jax.Array:
         size = self.lanes * bucket(-(-len(hidden) // self.lanes), self.shapes.reads)
@@ -153,11 +175,14 @@ def _finite(array: jax.Array) -> np.ndarray:
 
 
 def _forward(
-    decoder: Decoder, cache: KeyValues, tokens: jax.Array, positions: jax.Array, visible: jax.Array
+    decoder: Decoder,
+    cache: KeyValues,
+    tokens: jax.Array,
+    positions: jax.Array,
+    visible: jax.Array,
+    reads: jax.Array,
 ) -> tuple[jax.Array, KeyValues]:
-    slots = visible.shape[2] - tokens.shape[1]
-    past = KeyValues(*(array[:, :, :, :slots] for array in cache))
-    return decoder(tokens, positions, visible, past)
+    return decoder(tokens, positions, visible, cache, reads)
 
 
 def _write(cache: KeyValues, fresh: KeyValues, order: jax.Array, starts: jax.Array) -> KeyValues:

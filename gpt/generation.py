@@ -144,11 +144,11 @@ def _decode(engine: Engine, lanes: Sequence[_Lane], decoding: Decoding) -> None:
         ]
         lane.start(np.concatenate(chosen))
     while cache is not None and any(lane.live for lane in lanes):
-        hidden, fresh = engine.forward([lane.row() for lane in lanes], cache)
-        picks = [np.arange(len(lane.live)) for lane in lanes]
-        cache = engine.write(cache, fresh, picks, [lane.used for lane in lanes])
-        for lane, states in zip(lanes, hidden, strict=False):
-            chunks = _chunks(engine, states[: len(lane.live)])
+        every = [np.arange(len(lane.live)) for lane in lanes]
+        hidden, fresh = engine.forward([lane.row() for lane in lanes], every, cache)
+        cache = engine.write(cache, fresh, every, [lane.used for lane in lanes])
+        for lane, states in zip(lanes, hidden, strict=True):
+            chunks = _chunks(engine, states)
             lane.extend([token for chunk in chunks for token in engine.best(chunk).tolist()])
 
 
@@ -156,18 +156,15 @@ def _prefill(
     engine: Engine, trees: Sequence[Tree], cache: KeyValues | None
 ) -> tuple[list[np.ndarray], KeyValues | None]:
     """Each tree's hidden states at its leaves. Node i's keys and values go to slot i of `cache`."""
-    states = [np.zeros((len(tree.leaves), engine.config.hidden_size), np.float32) for tree in trees]
-    filled = np.zeros(len(trees), int)
-    for cuts, hidden, fresh in engine.walk(trees):
-        sizes = [len(cut.row.tokens) for cut in cuts]
+    leaves = [np.unique(tree.leaves) for tree in trees]
+    states, filled = [], np.zeros(len(trees), int)
+    for step in engine.walk(trees, leaves):
         if cache is not None:
-            cache = engine.write(cache, fresh, [np.arange(n) for n in sizes], filled.tolist())
-        for lane, tree in enumerate(trees):
-            offsets = tree.leaves - filled[lane]
-            here = (offsets >= 0) & (offsets < sizes[lane])
-            states[lane][here] = hidden[lane, offsets[here]]
-        filled += sizes
-    return states, cache
+            cache = engine.write(cache, step.fresh, [*map(np.arange, step.sizes)], filled.tolist())
+        states.append(step.states)
+        filled += step.sizes
+    by_lane = zip(zip(*states, strict=True), leaves, trees, strict=True)
+    return [np.concatenate(s)[np.searchsorted(own, t.leaves)] for s, own, t in by_lane], cache
 
 
 def _chunks(engine: Engine, states: np.ndarray) -> Iterator[np.ndarray]:

@@ -88,21 +88,22 @@ class Attention(nnx.Module):
         self.output = Linear("nd", config, dtype, rngs)
 
     def __call__(
-        self, x: jax.Array, mask: jax.Array, past: KeyValues | None
+        self, x: jax.Array, mask: jax.Array, past: KeyValues | None, reads: jax.Array | None
     ) -> tuple[jax.Array, KeyValues]:
-        """`x` is [b, t, d]; `mask` [b, 1, t, s] is added to the scores, past slots first."""
+        """`x` is [b, t, d]; `mask` [b, t, s] is added to the scores, past slots first."""
         config = self.config
 
         def heads(projected: jax.Array) -> jax.Array:
             split = rearrange(projected, "b t (n h) -> b n t h", n=config.num_heads)
             return split.astype(self.key.weight.dtype)
 
-        queries = heads(self.query(x) / math.sqrt(config.head_size))
+        queries = heads(self.query(_select(x, reads)) / math.sqrt(config.head_size))
         keys, values = fresh = KeyValues(heads(self.key(x)), heads(self.value(x)))
         if past is not None:
             keys = jnp.concatenate([past.keys, keys], axis=2)
             values = jnp.concatenate([past.values, values], axis=2)
-        scores = contract("bnth,bnsh->bnts", queries, keys, config) + mask
+        scores = contract("bnth,bnsh->bnts", queries, keys, config)
+        scores += rearrange(_select(mask, reads), "b t s -> b 1 t s")
         weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
         # Normalising after the product divides h numbers a token and not s.
         mixed = contract("bnts,bnsh->bnth", weights, values, config)
@@ -129,9 +130,18 @@ class Layer(nnx.Module):
         self.mlp_norm = LayerNorm(config)
         self.mlp = Mlp(config, dtype, rngs)
 
-    def __call__(
-        self, x: jax.Array, mask: jax.Array, past: KeyValues | None
+    def attend(
+        self, x: jax.Array, mask: jax.Array, past: KeyValues | None, reads: jax.Array | None
     ) -> tuple[jax.Array, KeyValues]:
-        attended, fresh = self.attention(self.attention_norm(x), mask, past)
-        x = x + attended
-        return x + self.mlp(self.mlp_norm(x)), fresh
+        """New states of the tokens `reads` [b, r], or of all; keys and values of all."""
+        attended, fresh = self.attention(self.attention_norm(x), mask, past, reads)
+        return _select(x, reads) + attended, fresh
+
+    def feed_forward(self, x: jax.Array) -> jax.Array:
+        return x + self.mlp(self.mlp_norm(x))
+
+
+def _select(array: jax.Array, reads: jax.Array | None) -> jax.Array:
+    if reads is None:
+        return array
+    return jnp.take_along_axis(array, rearrange(reads, "b r -> b r 1"), axis=1)

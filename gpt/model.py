@@ -3,9 +3,11 @@
 It holds no opinion on which token sees which: masks and positions are inputs (`gpt.layouts`).
 """
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import jax
 import jax.numpy as jnp
-from einops import rearrange
 from flax import nnx
 from jax.typing import DTypeLike
 
@@ -14,6 +16,7 @@ from gpt.layers import KeyValues, Layer, LayerNorm, contract, parameter, random_
 from gpt.sharding import spec
 
 _HIDDEN = -1e30  # finite, so that a row that sees nothing gives no NaN
+T = TypeVar("T")
 
 
 class Decoder(nnx.Module):
@@ -41,28 +44,53 @@ class Decoder(nnx.Module):
         positions: jax.Array,
         visible: jax.Array,
         past: KeyValues | None = None,
+        reads: jax.Array | None = None,
     ) -> tuple[jax.Array, KeyValues]:
         """Hidden states [b, t, d], and these tokens' keys and values [l, b, n, t, h].
 
         Args:
             tokens, positions: [b, t].
             visible: [b, t, s], true where a token sees a slot of `past`, then one of `tokens`.
-            past: keys and values [l, b, n, s - t, h] of tokens computed earlier.
+            past: keys and values of tokens computed earlier; the first s - t slots are used.
+            reads: [b, r], to get only these tokens' states, which spares most of the last layer.
         """
         layout = spec("btd", self.config)
         x = self.token_embedding[...].at[tokens].get(out_sharding=layout)
         x = x + self.position_embedding[...].at[positions].get(out_sharding=layout)
-        mask = rearrange(jnp.where(visible, 0.0, _HIDDEN), "b t s -> b 1 t s")
+        mask = jnp.where(visible, 0.0, _HIDDEN)
+        width, layers = tokens.shape[1], self.config.num_layers
+        count = width if reads is None else reads.shape[1]
 
-        def apply(
-            x: jax.Array, sliced: tuple[Layer, KeyValues | None]
+        def widened(states: jax.Array) -> jax.Array:
+            return jnp.pad(states, [(0, 0), (0, width - states.shape[1]), (0, 0)])
+
+        # Each half of a layer slices its own weights and cache. A CPU copies those slices, and
+        # this way its scratch memory stays small enough to be reused, which is 15% faster.
+        def attend(
+            x: jax.Array, number: jax.Array, only_reads: bool
         ) -> tuple[jax.Array, KeyValues]:
-            layer, layer_past = sliced
-            return layer(x, mask, layer_past)
+            slots = visible.shape[2] - width
+            used = jax.tree.map(lambda stack: stack[number][:, :, :slots], past)
+            states, fresh = self._layer(number).attend(x, mask, used, reads if only_reads else None)
+            return widened(states), fresh
 
-        x, fresh = jax.lax.scan(apply, x, (self.layers, past))
-        return self.final_norm(x), fresh
+        def feed_forward(x: jax.Array, number: jax.Array, only_reads: bool) -> jax.Array:
+            return widened(self._layer(number).feed_forward(x[:, :count] if only_reads else x))
+
+        def apply(x: jax.Array, number: jax.Array) -> tuple[jax.Array, KeyValues]:
+            x, fresh = _branch(attend, x, number, number == layers - 1)
+            return _branch(feed_forward, x, number, number == layers - 1), fresh
+
+        x, fresh = jax.lax.scan(apply, x, jnp.arange(layers))
+        return self.final_norm(x[:, :count]), fresh
 
     def logits(self, hidden: jax.Array) -> jax.Array:
         """Float32 logits [b, t, v] of hidden states [b, t, d]."""
         return contract("btd,vd->btv", hidden, self.token_embedding[...], self.config)
+
+    def _layer(self, number: jax.Array) -> Layer:
+        return jax.tree.map(lambda stack: stack[number], self.layers)
+
+
+def _branch(half: Callable[..., T], x: jax.Array, number: jax.Array, only_reads: jax.Array) -> T:
+    return jax.lax.cond(only_reads, lambda: half(x, number, True), lambda: half(x, number, False))

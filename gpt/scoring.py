@@ -41,11 +41,10 @@ def score(engine: Engine, requests: Sequence[Request]) -> np.ndarray:
     trees = [Tree([sequence for sequence, _ in lane]) for lane in lanes]
     wanted = [_reads(tree, lane, requests) for tree, lane in zip(trees, lanes, strict=True)]
     head = _Head(engine, totals)
-    for cuts, hidden, _ in engine.walk(trees):
-        for cut, states, reads in zip(cuts, hidden, wanted, strict=True):
-            for offset in range(len(cut.row.tokens)):
-                if cut.start + offset in reads:
-                    head.add(states[offset], reads.pop(cut.start + offset))
+    for step in engine.walk(trees, [np.array(sorted(reads), int) for reads in wanted]):
+        for nodes, states, reads in zip(step.nodes, step.states, wanted, strict=True):
+            for node, state in zip(nodes.tolist(), states, strict=True):
+                head.add(state, reads[node])
     head.flush()
     return totals
 

@@ -5,6 +5,7 @@ Axis letters, used in every einsum and docstring of this package:
     b  lanes (one a `data` shard)     d  hidden width      n  heads
     t  tokens being computed          f  MLP width         h  head width
     s  key slots                      v  vocabulary        l  layers
+    r  tokens whose output is read
 """
 
 import jax

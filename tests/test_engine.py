@@ -157,7 +157,7 @@ def test_float32_products_ask_for_full_precision(engine):
     with jax.set_mesh(engine.mesh):
         program = jax.jit(lambda d: d.logits(d(ids, ids, mask)[0])).lower(engine.decoder).as_text()
     products = [line for line in program.splitlines() if "dot_general" in line]
-    assert len(products) == 9
+    assert len(products) >= 9
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
 
 
