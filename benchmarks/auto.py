@@ -12,12 +12,13 @@ import dataclasses
 import logging
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import data
 from experiments.api import execute
 from experiments.builtin_methods import BUILT_IN, resolve
 from experiments.cell import Cell, Settings, draw_cell
-from experiments.evidence import Evidence
+from experiments.evidence import Group
 from experiments.grid import Grid
 from experiments.methods import Recipe
 from experiments.reporting.table import Number, Table, Value, percent
@@ -56,15 +57,10 @@ def skewed(cell: Cell) -> Cell:
     return dataclasses.replace(cell, test_indices=rows, variant="skewed")
 
 
-def with_known_prior(evidence: Evidence, answers: np.ndarray) -> np.ndarray:
-    classes, major = len(evidence.labels), np.bincount(answers).argmax()
-    evidence.prior = [
-        MAJORITY if c == major else (1 - MAJORITY) / (classes - 1) for c in range(classes)
-    ]
-    try:
-        return np.asarray(BUILT_IN["auto"].classify(evidence, answers))
-    finally:
-        evidence.prior = None
+def with_known_prior(group: Group, answers: np.ndarray) -> ArrayLike:
+    classes, major = len(group.labels), np.bincount(answers).argmax()
+    prior = [MAJORITY if c == major else (1 - MAJORITY) / (classes - 1) for c in range(classes)]
+    return BUILT_IN["auto"].classify(dataclasses.replace(group, prior=prior), answers)
 
 
 def summary(title: str, cells: list[CellResult]) -> Table:

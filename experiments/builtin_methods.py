@@ -1,9 +1,8 @@
 """The built-in methods: which prompts each needs, and which function of `calib` it calls."""
 
-import copy
 import difflib
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +12,7 @@ from calib.content_free import PROBES
 from calib.supervised import Form
 from data.prompts import Shot
 from experiments.errors import NotApplicable, RunError
-from experiments.evidence import Evidence
+from experiments.evidence import Evidence, Group
 from experiments.methods import (
     EVALUATED_LABELS,
     LABELS,
@@ -31,77 +30,71 @@ METHODS_VERSION = 1
 """A change to what a built-in method predicts raises it, so that finished cells are redone."""
 
 MethodLike = str | Method | Callable[[Evidence], ArrayLike]
-Prompts = Callable[[Evidence], list["Encoded"]]
+Prompts = Callable[[Group], list["Encoded"]]
 
 _DOMAIN_PROBES = 20
 _LINEAR_ROWS = 100
 _FOLDS = 5
 
 
-def _probes(evidence: Evidence) -> list["Encoded"]:
-    return evidence._encode(evidence.probes)
+def _scrambled(group: Group) -> list["Encoded"]:
+    prompter = group.scorer.prompter
+    return group.encode(prompter.scrambled(group.cell_fields, _DOMAIN_PROBES, group.seed))
 
 
-def _scrambled(evidence: Evidence) -> list["Encoded"]:
-    prompter = evidence._scorer.prompter
-    return evidence._encode(
-        prompter.scrambled(evidence._cell_fields, _DOMAIN_PROBES, evidence.seed)
-    )
+def _cue(group: Group) -> list["Encoded"]:
+    return group.scorer.encode_whole([group.scorer.prompter.answer_cue])
 
 
-def _cue(evidence: Evidence) -> list["Encoded"]:
-    return evidence._scorer.encode_whole([evidence._scorer.prompter.answer_cue])
-
-
-def _shots_left_out(evidence: Evidence) -> list["Encoded"]:
-    shots = evidence.shots
+def _shots_left_out(group: Group) -> list["Encoded"]:
+    shots = group.shots
     return [
-        evidence._encode([shot.input], shots[:place] + shots[place + 1 :])[0]
+        group.scorer.encode_beside([shot.input], shots[:place] + shots[place + 1 :])[0]
         for place, shot in enumerate(shots)
     ]
 
 
-def _labelled_rows(evidence: Evidence) -> list["Encoded"]:
-    return evidence._encode([row.input for row in evidence.training_rows(_LINEAR_ROWS)])
+def _labelled_rows(group: Group) -> list["Encoded"]:
+    return group.encode([row.input for row in group.training_rows(_LINEAR_ROWS)])
 
 
-def _scores(evidence: Evidence, prompts: Prompts) -> np.ndarray:
-    return evidence._scorer.score(prompts(evidence))
+def _scores(group: Group, prompts: Prompts) -> np.ndarray:
+    return group.scorer.score(prompts(group))
 
 
-def _classes(evidence: Evidence, rows: Sequence[Shot]) -> list[int]:
-    return [evidence.labels.index(row.answer) for row in rows]
+def _classes(group: Group, rows: Sequence[Shot]) -> list[int]:
+    return [group.labels.index(row.answer) for row in rows]
 
 
-def _enough(evidence: Evidence, items: int) -> np.ndarray:
-    if len(evidence.inputs) < items:
+def _enough(group: Group, items: int) -> np.ndarray:
+    if len(group.inputs) < items:
         raise NotApplicable(f"it needs at least {items} items with the same shots")
-    return evidence.logprobs
+    return group.logprobs
 
 
-def _leave_one_out(evidence: Evidence, _: np.ndarray) -> np.ndarray:
-    if not evidence.shots:
+def _leave_one_out(group: Group, _: np.ndarray) -> np.ndarray:
+    if not group.shots:
         raise NotApplicable("it needs at least one shot")
-    answers = _classes(evidence, evidence.shots)
-    return calib.leave_one_out(evidence.logprobs, _scores(evidence, _shots_left_out), answers)
+    answers = _classes(group, group.shots)
+    return calib.leave_one_out(group.logprobs, _scores(group, _shots_left_out), answers)
 
 
-def _auto(evidence: Evidence, _: np.ndarray) -> np.ndarray:
+def _auto(group: Group, _: np.ndarray) -> np.ndarray:
     return calib.auto(
-        evidence.logprobs,
-        probes=_scores(evidence, _probes),
-        domain_probes=_scores(evidence, _scrambled),
-        shots=_scores(evidence, _shots_left_out),
-        shot_answers=_classes(evidence, evidence.shots),
-        prior=evidence.prior,
+        group.logprobs,
+        probes=_scores(group, Group.encode_probes),
+        domain_probes=_scores(group, _scrambled),
+        shots=_scores(group, _shots_left_out),
+        shot_answers=_classes(group, group.shots),
+        prior=group.prior,
     )
 
 
-def _linear(evidence: Evidence, _: np.ndarray) -> np.ndarray:
-    answers = _classes(evidence, evidence.training_rows(_LINEAR_ROWS))
+def _linear(group: Group, _: np.ndarray) -> np.ndarray:
+    answers = _classes(group, group.training_rows(_LINEAR_ROWS))
     if len(answers) < _LINEAR_ROWS:
         raise NotApplicable(f"it needs {_LINEAR_ROWS} training rows besides shots and test items")
-    return calib.linear(evidence.logprobs, _scores(evidence, _labelled_rows), answers)
+    return calib.linear(group.logprobs, _scores(group, _labelled_rows), answers)
 
 
 def _dividing(
@@ -111,7 +104,7 @@ def _dividing(
     return Recipe(
         name,
         consumes,
-        lambda evidence, _: calib.contextual(evidence.logprobs, _scores(evidence, prompts)),
+        lambda group, _: calib.contextual(group.logprobs, _scores(group, prompts)),
         prompts=prompts,
         first_token=first_token,
     )
@@ -129,29 +122,29 @@ def with_probes(name: str, probes: Sequence[str]) -> Recipe:
     return _dividing(
         name,
         NOTHING,
-        lambda evidence: evidence._encode([evidence._scorer.prompter.probe(p) for p in probes]),
+        lambda group: group.encode_probes(probes),
         _subtracting(probes),
     )
 
 
 def _oracles(form: Form) -> list[Recipe]:
-    def starts(evidence: Evidence) -> list[np.ndarray]:
-        both = evidence.logprobs, _scores(evidence, _probes)
+    def starts(group: Group) -> list[np.ndarray]:
+        both = group.logprobs, _scores(group, Group.encode_probes)
         return [calib.contextual(*both), calib.contextual_released(*both)]
 
-    def fitted(evidence: Evidence, answers: np.ndarray) -> np.ndarray:
-        return calib.oracle(evidence.logprobs, answers, form=form, starts=starts(evidence))
+    def fitted(group: Group, answers: np.ndarray) -> np.ndarray:
+        return calib.oracle(group.logprobs, answers, form=form, starts=starts(group))
 
-    def held_out(evidence: Evidence, answers: np.ndarray) -> np.ndarray:
-        logprobs = _enough(evidence, _FOLDS)
+    def held_out(group: Group, answers: np.ndarray) -> np.ndarray:
+        logprobs = _enough(group, _FOLDS)
         return calib.oracle_heldout(
-            logprobs, answers, form=form, starts=starts(evidence), folds=_FOLDS, seed=evidence.seed
+            logprobs, answers, form=form, starts=starts(group), folds=_FOLDS, seed=group.seed
         )
 
     suffix = "" if form == "diagonal" else f"-{form}"
     return [
-        Recipe(f"oracle{suffix}", EVALUATED_LABELS, fitted, prompts=_probes),
-        Recipe(f"oracle-heldout{suffix}", LABELS, held_out, prompts=_probes),
+        Recipe(f"oracle{suffix}", EVALUATED_LABELS, fitted, prompts=Group.encode_probes),
+        Recipe(f"oracle-heldout{suffix}", LABELS, held_out, prompts=Group.encode_probes),
     ]
 
 
@@ -159,15 +152,17 @@ _MAIN = [
     Recipe(
         "none",
         NOTHING,
-        lambda evidence, _: evidence.logprobs,
+        lambda group, _: group.logprobs,
         first_token=FirstToken(lambda *_: (), lambda items, *_: items.argmax(-1)),
     ),
-    _dividing("contextual", NOTHING, _probes, _subtracting()),
+    _dividing("contextual", NOTHING, Group.encode_probes, _subtracting()),
     Recipe(
         "contextual-released",
         NOTHING,
-        lambda e, _: calib.contextual_released(e.logprobs, _scores(e, _probes)),
-        prompts=_probes,
+        lambda group, _: calib.contextual_released(
+            group.logprobs, _scores(group, Group.encode_probes)
+        ),
+        prompts=Group.encode_probes,
         first_token=FirstToken(
             lambda given, task: given or task.released_probes or PROBES,
             lambda items, content_free, task: calib.first_token_released(
@@ -178,13 +173,15 @@ _MAIN = [
     _dividing("pmi", NOTHING, _cue),
     Recipe("leave-one-out", NOTHING, _leave_one_out, prompts=_shots_left_out),
     _dividing("domain", UNLABELLED, _scrambled),
-    Recipe("batch", UNLABELLED, lambda evidence, _: calib.batch(_enough(evidence, 2))),
+    Recipe("batch", UNLABELLED, lambda group, _: calib.batch(_enough(group, 2))),
     Recipe(
         "prototypical",
         UNLABELLED,
-        lambda e, _: calib.prototypical(_enough(e, 2 * len(e.labels)), seed=e.seed),
+        lambda group, _: calib.prototypical(_enough(group, 2 * len(group.labels)), seed=group.seed),
     ),
-    Recipe("auto", UNLABELLED, _auto, prompts=lambda e: _scrambled(e) + _shots_left_out(e)),
+    Recipe(
+        "auto", UNLABELLED, _auto, prompts=lambda group: _scrambled(group) + _shots_left_out(group)
+    ),
     Recipe("linear", LABELS, _linear, prompts=_labelled_rows),
     *_oracles("diagonal")[::-1],
 ]
@@ -192,11 +189,15 @@ _OTHER_FORMS = [
     Recipe(
         "contextual-softmax",
         NOTHING,
-        lambda e, _: calib.contextual(e.logprobs, _scores(e, _probes), softmax=True),
-        prompts=_probes,
+        lambda group, _: calib.contextual(
+            group.logprobs, _scores(group, Group.encode_probes), softmax=True
+        ),
+        prompts=Group.encode_probes,
     ),
     Recipe(
-        "batch-probability", UNLABELLED, lambda e, _: calib.batch(_enough(e, 2), probabilities=True)
+        "batch-probability",
+        UNLABELLED,
+        lambda group, _: calib.batch(_enough(group, 2), probabilities=True),
     ),
     *_oracles("bias"),
     *_oracles("full"),
@@ -231,18 +232,9 @@ def _recipe(method: MethodLike | Recipe) -> Recipe:
     if own.name in BUILT_IN:
         raise RunError(f"A built-in method is called {own.name!r}. Give yours another name.")
 
-    def refuse(count: int) -> NoReturn:
-        raise RunError(
-            f"Method {own.name} reads training rows, so it must say so: "
-            f"Method(name, function, consumes={LABELS!r})."
-        )
-
-    def classify(evidence: Evidence, _: np.ndarray) -> ArrayLike:
-        private = copy.copy(evidence)
-        private.inputs, private.labels = list(evidence.inputs), list(evidence.labels)
-        private.probes = list(evidence.probes)
-        if own.consumes != LABELS:
-            private._spare_rows = refuse
-        return own.function(private)
-
-    return Recipe(own.name, own.consumes, classify, is_users=True)
+    return Recipe(
+        own.name,
+        own.consumes,
+        lambda group, _: own.function(Evidence(group, may_use_labels=own.consumes == LABELS)),
+        is_users=True,
+    )

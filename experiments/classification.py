@@ -10,13 +10,13 @@ import gpt
 from data.prompts import Prompter, Shot
 from experiments.cell import Cell, Settings
 from experiments.errors import NotApplicable, RunError
-from experiments.evidence import Evidence
+from experiments.evidence import Group
 from experiments.methods import Recipe
 from experiments.outcome import Items, Outcome, cut_note
 from experiments.scorer import LabelScorer
 from experiments.store import Store
 
-Groups = list[tuple[list[int], Evidence]]
+Groups = list[tuple[list[int], Group]]
 
 
 def classify(
@@ -31,8 +31,8 @@ def classify(
     groups = [
         (
             places,
-            Evidence(
-                scorer,
+            Group(
+                scorer=scorer,
                 items=[encoded[place] for place in places],
                 inputs=[items.inputs[place] for place in places],
                 shots=shots,
@@ -40,20 +40,20 @@ def classify(
                 probes=settings.probe_texts,
                 prior=settings.prior,
                 cell_fields=fields,
-                spare_rows=lambda count: list(spare_rows(count)),
+                training_rows=spare_rows,
             ),
         )
         for shots, places in items.groups().items()
     ]
     # The probes cost little and are always scored, so that `contextual` can be added for free.
-    extra = [p for _, evidence in groups for p in evidence._encode(evidence.probes)]
-    extra += [p for _, evidence in groups for recipe in recipes for p in recipe.prompts(evidence)]
+    extra = [p for _, group in groups for p in group.encode_probes()]
+    extra += [p for _, group in groups for recipe in recipes for p in recipe.prompts(group)]
     logprobs = scorer.score(encoded + extra)[: len(encoded)]
 
     outcome = items.outcome()
     outcome.facts["label_mass"] = calib.label_mass(logprobs)
     outcome.facts["probe_logprobs"] = {
-        str(len(evidence.shots)): evidence.score(evidence.probes).tolist() for _, evidence in groups
+        str(len(group.shots)): scorer.score(group.encode_probes()).tolist() for _, group in groups
     }
     for record, scores in zip(outcome.records, logprobs.tolist(), strict=True):
         record.update(logprobs=scores, confidence={})
@@ -80,9 +80,9 @@ def _calibrate(
     """Fits the method on each group. It does not apply to the cell if it applies to no group."""
     calibrated = logprobs.copy()
     refusals = []
-    for places, evidence in groups:
+    for places, group in groups:
         try:
-            calibrated[places] = _checked(recipe, evidence, answers[places])
+            calibrated[places] = _checked(recipe, group, answers[places])
         except NotApplicable as reason:
             refusals.append((len(places), reason))
     if len(refusals) == len(groups):
@@ -93,9 +93,9 @@ def _calibrate(
     return calib.normalise(calibrated)
 
 
-def _checked(recipe: Recipe, evidence: Evidence, answers: np.ndarray) -> np.ndarray:
-    scores = np.asarray(recipe.classify(evidence, answers))
-    shape = (len(evidence.inputs), len(evidence.labels))
+def _checked(recipe: Recipe, group: Group, answers: np.ndarray) -> np.ndarray:
+    scores = np.asarray(recipe.classify(group, answers))
+    shape = (len(group.inputs), len(group.labels))
     if scores.shape != shape or scores.dtype.kind not in "iuf":
         raise RunError(
             f"Method {recipe.name} must return numbers of shape {shape}, not {scores.dtype} of "

@@ -1,74 +1,92 @@
 """All that a calibration method may know of a cell. The test labels are not among it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from data.prompts import Shot
+from experiments.errors import RunError
 
 if TYPE_CHECKING:
     from experiments.scorer import Encoded, LabelScorer
 
 
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """The items of a cell that kept the same shots, as the built-in methods see them."""
+
+    scorer: "LabelScorer"
+    items: Sequence["Encoded"]
+    inputs: Sequence[str]
+    shots: tuple[Shot, ...]
+    seed: int
+    probes: Sequence[str]
+    prior: Sequence[float] | None
+    cell_fields: Sequence[Mapping[str, str]]
+    """Of all the cell's items, not only these."""
+    training_rows: Callable[[int], Sequence[Shot]]
+
+    @property
+    def labels(self) -> list[str]:
+        return self.scorer.prompter.labels
+
+    @property
+    def logprobs(self) -> np.ndarray:
+        return self.scorer.score(self.items)
+
+    def encode(self, inputs: Sequence[str]) -> list["Encoded"]:
+        return self.scorer.encode_beside(inputs, self.shots)
+
+    def encode_probes(self, texts: Sequence[str] = ()) -> list["Encoded"]:
+        """By default the run's."""
+        return self.encode([self.scorer.prompter.probe(text) for text in texts or self.probes])
+
+
 class Evidence:
-    """The items of a cell that share their shots, and the means to score further prompts.
+    """What a user's method is given: items that share their shots, and the means to score more.
 
     Attributes:
-        labels: each class's first label word.
+        logprobs: the items' whole-vocabulary log-probabilities [items, classes].
         inputs: the items' texts.
-        shots: (input, label word) pairs, as the prompt shows them.
+        labels: each class's first label word.
+        shots: (input, answer) pairs, as the prompt shows them.
         seed: the cell's seed, for random draws.
         probes: the run's content-free inputs.
         prior: the classes' known shares, or None.
     """
 
-    def __init__(
-        self,
-        scorer: "LabelScorer",
-        *,
-        items: Sequence["Encoded"],
-        inputs: Sequence[str],
-        shots: tuple[Shot, ...],
-        seed: int,
-        probes: Sequence[str],
-        prior: Sequence[float] | None,
-        cell_fields: Sequence[Mapping[str, str]],
-        spare_rows: Callable[[int], list[Shot]],
-    ) -> None:
-        self.labels = scorer.prompter.labels
-        self.inputs, self.shots, self.seed, self.prior = list(inputs), shots, seed, prior
-        self.probes = [scorer.prompter.probe(text) for text in probes]
-        self._scorer, self._items = scorer, items
-        self._cell_fields, self._spare_rows = cell_fields, spare_rows
-
-    @property
-    def logprobs(self) -> np.ndarray:
-        """The items' whole-vocabulary log-probabilities [items, classes]."""
-        return self._scorer.score(self._items)
+    def __init__(self, group: Group, may_use_labels: bool) -> None:
+        self.logprobs, self.inputs, self.labels = group.logprobs, list(group.inputs), group.labels
+        self.shots, self.seed, self.prior = group.shots, group.seed, group.prior
+        self.probes = [group.scorer.prompter.probe(text) for text in group.probes]
+        self._group, self._may_use_labels = group, may_use_labels
 
     def score(
         self, inputs: Sequence[str], *, shots: Sequence[tuple[str, str]] | None = None
     ) -> np.ndarray:
-        """The same for other inputs, after these items' shots or after `shots`."""
-        return self._scorer.score(self._encode(inputs, shots))
+        """Log-probabilities [inputs, classes] after these items' shots, or after `shots`."""
+        shown = self._group.shots if shots is None else tuple(Shot(*shot) for shot in shots)
+        scorer = self._group.scorer
+        return scorer.score(scorer.encode_beside(_listed(inputs), shown))
 
     def score_prompts(self, prompts: Sequence[str]) -> np.ndarray:
         """The same after whole prompts, with no instruction, shots or template added."""
-        return self._scorer.score(self._scorer.encode_whole(_listed(prompts)))
+        scorer = self._group.scorer
+        return scorer.score(scorer.encode_whole(_listed(prompts)))
 
     def training_rows(self, count: int) -> list[Shot]:
-        """Up to `count` random (input, label word) pairs that are neither shots nor evaluated."""
-        return self._spare_rows(count)
-
-    def _encode(
-        self, inputs: Sequence[str], shots: Sequence[tuple[str, str]] | None = None
-    ) -> list["Encoded"]:
-        shown = self.shots if shots is None else tuple(Shot(*shot) for shot in shots)
-        return self._scorer.encode_beside(_listed(inputs), shown)
+        """Up to `count` random (input, answer) pairs that are neither shots nor evaluated."""
+        if not self._may_use_labels:
+            raise RunError(
+                "A method that reads training rows must say so: "
+                "Method(name, function, consumes='labels')."
+            )
+        return list(self._group.training_rows(count))
 
 
 def _listed(texts: Sequence[str]) -> Sequence[str]:
     if isinstance(texts, str):
-        raise TypeError("expected a list of texts; put brackets around a single one")
+        raise RunError("Expected a list of texts; put brackets around a single one.")
     return texts

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from data.task import Generation
 from experiments.errors import RunError
-from experiments.evidence import Evidence
+from experiments.evidence import Evidence, Group
 
 if TYPE_CHECKING:
     from experiments.scorer import Encoded
@@ -59,10 +59,10 @@ class Recipe:
 
     name: str
     consumes: str
-    classify: Callable[[Evidence, np.ndarray], ArrayLike]
+    classify: Callable[[Group, np.ndarray], ArrayLike]
     """The second argument holds the test labels, which only the oracles read."""
     _: KW_ONLY
-    prompts: Callable[[Evidence], list["Encoded"]] = lambda evidence: []
+    prompts: Callable[[Group], list["Encoded"]] = lambda group: []
     """What `classify` will ask for, so that it is scored with the items, sharing their prefix."""
     first_token: FirstToken | None = None
     is_users: bool = False

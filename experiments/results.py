@@ -54,14 +54,14 @@ class CellResult:
             raise RunError(f"{self.info['task']} has free answers, not classes; see `records`.")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Results:
     """Printing it shows the accuracy tables, or those of its studies."""
 
-    cells: list[CellResult] = field(repr=False)
-    studies: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    cells: list[CellResult]
+    studies: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         from experiments.reporting.sections import terminal_text  # the report builds on this module
 
         return terminal_text(self)
