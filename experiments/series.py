@@ -99,6 +99,12 @@ def setting(series: Series, *varying: str) -> str:
     return _key(series.info, [key for key in (*_SHARED, data) if key not in varying])
 
 
+def methods_of(series: Sequence[Series]) -> dict[str, str]:
+    """The methods that have a result in any of `series`, with what they consume."""
+    asked = {method: use for one in series for method, use in one.consumes.items()}
+    return {m: use for m, use in asked.items() if any(one.seeds(m) for one in series)}
+
+
 def difference(first: Series, method: str, second: Series, other_method: str) -> Interval | None:
     """Accuracy of the second less that of the first, over the seeds and items that both have."""
     seeds = sorted(set(first.seeds(method)) & set(second.seeds(other_method)))

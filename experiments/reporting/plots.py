@@ -13,7 +13,7 @@ from experiments.methods import EVALUATED_LABELS, LABELS
 from experiments.reporting.accuracy import title
 from experiments.reporting.section import Plot
 from experiments.results import shots_text
-from experiments.series import Series, has_one_prompt
+from experiments.series import Series, has_one_prompt, methods_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,13 +34,19 @@ _COLOURS = {
     "oracle": "#000000",
 }
 _SPARE_COLOURS = ("#882255", "#44aa99", "#117733", "#cc6677", "#6699cc", "#661100")
-_HEADLINE = ("none", "contextual", "auto", "oracle-heldout", "oracle")
+_HEADLINE = ("none", "contextual", "batch", "auto", "oracle-heldout", "oracle")
 _MOST_LINES = 6
 METHODS_NOTE = f"Figures show at most {_MOST_LINES} methods; the tables have them all."
 
 
 def colour(method: str) -> str:
     return _COLOURS.get(method) or _SPARE_COLOURS[zlib.crc32(method.encode()) % len(_SPARE_COLOURS)]
+
+
+def marked(method: str) -> str:
+    """The name, which for a built-in method that is fitted on labels says so."""
+    uses = BUILT_IN[method].consumes if method in BUILT_IN else None
+    return f"{method} (uses {uses})" if uses in (LABELS, EVALUATED_LABELS) else method
 
 
 def panels(
@@ -58,12 +64,12 @@ def shared_legend(figure: "Figure") -> None:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     columns = int(figure.get_figwidth() // 2.6)
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+    figure.legend(entries.values(), map(marked, entries), loc="outside lower center", ncols=columns)
 
 
 def plotted_methods(series: Sequence[Series]) -> dict[str, str]:
     """What each method to draw consumes. Of too many, users' own and the headline ones go first."""
-    uses = {m: use for one in series for m, use in one.consumes.items() if one.seeds(m)}
+    uses = methods_of(series)
     ranked = sorted(uses, key=lambda m: (m != "none", m in BUILT_IN, m not in _HEADLINE))
     return {method: use for method, use in uses.items() if method in ranked[:_MOST_LINES]}
 
@@ -72,9 +78,8 @@ def draw_curve(axes: "Axes", method: str, consumes: str, by_shots: dict[int, np.
     """Mean and one standard deviation of accuracies, against the number of shots."""
     means, spreads = (100 * np.array([f(v) for v in by_shots.values()]) for f in (np.mean, np.std))
     style = {EVALUATED_LABELS: ":", LABELS: "--"}.get(consumes, "-")
-    label = f"{method} (uses {consumes})" if style != "-" else method
     shots = list(by_shots)
-    axes.plot(shots, means, style, marker="o", markersize=3.5, color=colour(method), label=label)
+    axes.plot(shots, means, style, marker="o", markersize=3.5, color=colour(method), label=method)
     if len(shots) == 1:
         axes.errorbar(shots, means, spreads, color=colour(method), capsize=3)
     elif style == "-":
@@ -115,7 +120,9 @@ def spread_plots(series: Sequence[Series]) -> list[Plot]:
             axes.hist(values, np.linspace(-reach, reach, 17).tolist(), color=colour(method))
             axes.axvline(0, color="black", linewidth=0.8)
             axes.set(xlabel="Change in standard deviation (points)", ylabel="Settings")
-            axes.set_title(f"{method}: lower in {sum(v < 0 for v in values)} of {len(values)}")
+            axes.set_title(
+                f"{marked(method)}\nlower in {sum(v < 0 for v in values)} of {len(values)}"
+            )
             axes.locator_params(axis="y", integer=True)
 
     caption = "Standard deviation over seeds with the method, less that without, for each setting."
@@ -139,7 +146,7 @@ def confusion_plot(series: Series) -> Plot:
                 axes.text(column, row, text, ha="center", va="center", color=ink, fontsize=7)
             axes.set_xticks(range(len(labels)), labels, rotation=45, ha="right")
             axes.set_yticks(range(len(labels)), labels)
-            axes.set(title=method, xlabel="Predicted", ylabel="Answer")
+            axes.set(title=marked(method), xlabel="Predicted", ylabel="Answer")
 
     name = f"{title(series)}, {shots_text(series.info['shots'])}: confusion"
     return Plot(name, "Counts over all seeds; the shade is the share of the row.", draw)

@@ -36,7 +36,7 @@ def _plot(series: Sequence[Series]) -> Plot:
                 ink = plots.colour("contextual-released" if method.startswith(_PREFIX) else method)
                 axes.plot([100 * low, 100 * high], [place, place], color=ink)
                 axes.plot(100 * mean, place, "o", color=ink)
-            axes.set_yticks(range(len(gains)), list(gains))
+            axes.set_yticks(range(len(gains)), [*map(plots.marked, gains)])
             axes.invert_yaxis()
             axes.axvline(0, color="black", linewidth=0.8)
             axes.set_title(f"{accuracy.title(one)}, {shots_text(one.info['shots'])}")

@@ -11,7 +11,7 @@ from experiments.methods import NOTHING
 from experiments.reporting import accuracy
 from experiments.reporting.section import Section
 from experiments.reporting.table import Number, Table, Value, percent, points
-from experiments.series import Series, grouped, has_one_prompt
+from experiments.series import Series, grouped, has_one_prompt, methods_of
 from experiments.studies.study import Facts, Study, plain
 
 TASKS = (
@@ -48,8 +48,7 @@ def _main_table(name: str, blocks: Sequence[list[Series]]) -> Table:
     rows: list[list[Value]] = []
     for block in blocks:
         by_shots = {series.info["shots"]: series for series in block}
-        uses = {m: use for series in block for m, use in series.consumes.items() if series.seeds(m)}
-        for method, consumes in uses.items():
+        for method, consumes in methods_of(block).items():
             row: list[Value] = [block[0].task, method, consumes]
             for series in map(by_shots.get, shots):
                 if series is None or not series.seeds(method):
@@ -68,8 +67,7 @@ def _balance_table(name: str, series: Sequence[Series]) -> Table:
     """Wins and losses of each method over all settings, classes and free answers apart."""
     rows: list[list[Value]] = []
     for classes, alike in grouped(series, lambda one: bool(one.info["labels"])).items():
-        uses = {m: use for one in alike for m, use in one.consumes.items() if one.seeds(m)}
-        for method, consumes in uses.items():
+        for method, consumes in methods_of(alike).items():
             found = [(one, one.gain(method)) for one in alike]
             gains = [(one, interval) for one, interval in found if interval is not None]
             if gains:
