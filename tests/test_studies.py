@@ -119,6 +119,7 @@ def test_bias_counts_whole_words_in_the_named_corpus(study, make_task, tmp_path)
     assert results.studies["bias"]["moods default"]["counts"] == {"glad": 1, "not bad": 2, "sad": 3}
     found = row(table(results, "Common tokens"), method="planted")
     assert found["r, rate"] == pytest.approx(np.corrcoef(np.log([2, 3, 4]), [0, 0, 1])[0, 1])
+    assert (found["most favoured"], found["% predicted"]) == ("sad", 100)
     assert "corpus.txt" in str(results)
 
 

@@ -83,6 +83,14 @@ def _shares(series: Series, method: str, answers: Sequence[str]) -> tuple[np.nda
     return shares[:, 0], shares[:, 1]
 
 
+def _favourite(series: Series, method: str) -> list[Value]:
+    """The prediction most in excess of its due. A free one need not be anyone's answer."""
+    texts = list(dict.fromkeys(record["predictions"][method] for record in series.records(method)))
+    predicted, right = _shares(series, method, texts)
+    top = int(np.argmax(predicted - right))
+    return [texts[top], percent(predicted[top]), percent(right[top])]
+
+
 def _correlation(first: np.ndarray, second: np.ndarray) -> Number | None:
     if len(first) < 3 or not np.ptp(first) or not np.ptp(second):
         return None
@@ -94,14 +102,12 @@ def _table(series: Series, corpus: str, counts: dict[str, int]) -> Table:
     rows: list[list[Value]] = []
     for method, consumes in applicable([series]).items():
         predicted, right = _shares(series, method, answers)
-        top = int(np.argmax(predicted - right))
         correlations = [_correlation(logs, values) for values in (predicted, predicted - right)]
-        favourite: list[Value] = [answers[top], percent(predicted[top]), percent(right[top])]
-        rows.append([method, consumes, *correlations, *favourite])
+        rows.append([method, consumes, *correlations, *_favourite(series, method)])
     note = (
         f"Pearson's r, over {len(answers)} answers, between the log of an answer's count in "
         f"{corpus} and how often it is predicted (rate), or that less how often it is right "
-        "(excess)."
+        "(excess). It is blank for two answers, or where one side does not vary."
     )
     columns = ["method", "uses", "r, rate", "r, excess", "most favoured", "% predicted", "% right"]
     return Table(f"Common tokens: {title(series)}", columns, rows, [note, *method_notes([series])])
