@@ -38,6 +38,7 @@ def _plot(series: Sequence[Series]) -> Plot:
                 axes.plot(100 * mean, place, "o", color=ink)
             axes.set_yticks(range(len(gains)), [*map(plots.marked, gains)])
             axes.invert_yaxis()
+            axes.locator_params(axis="x", nbins=5)
             axes.axvline(0, color="black", linewidth=0.8)
             axes.set_title(f"{accuracy.title(one)}, {shots_text(one.info['shots'])}")
             axes.set_xlabel("Gain over none (points)")
