@@ -3,8 +3,7 @@
 import csv
 from collections.abc import Sequence
 from pathlib import Path
-
-import numpy as np
+from statistics import fmean
 
 from experiments.grid import Grid
 from experiments.methods import NOTHING
@@ -75,8 +74,8 @@ def _balance_table(name: str, series: Sequence[Series]) -> Table:
                 rows.append(
                     [
                         *("classes" if classes else "free", method, consumes, len(gains)),
-                        percent(np.mean([one.values(method).mean() for one, _ in gains])),
-                        points(np.mean([interval.mean for _, interval in gains])),
+                        percent(fmean(one.values(method).mean() for one, _ in gains)),
+                        points(fmean(interval.mean for _, interval in gains)),
                         sum(interval.low > 0 for _, interval in gains),
                         sum(interval.high < 0 for _, interval in gains),
                         points(lowest.mean),
