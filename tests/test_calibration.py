@@ -118,10 +118,11 @@ def test_a_planted_bias_is_removed(method):
 
 def test_the_planted_weights_are_recovered():
     scores, answers, extras, bias = planted(signal=0.5)
-    extras |= {"shots": extras["shots"][:3], "shot_answers": [0, 1, 2]}  # as even as the items
     for calibrated in (
         calib.batch(scores),
-        calib.auto(scores, **extras),
+        calib.contextual(scores, extras["probes"]),
+        # Without a prior, auto keeps part of so strong a bias: it takes those classes to be rare.
+        calib.auto(scores, **extras, prior=[1, 1, 1]),
         calib.oracle(scores, answers),
     ):
         removed = (scores - calibrated).mean(0)
