@@ -25,7 +25,7 @@ Record = dict[str, Any]
 def windows_of(cell: Cell, settings: Settings, lm: gpt.LanguageModel) -> Windows:
     task = cell.dataset.task
     assert task.documents is not None
-    start = lm.tokenizer.start if lm.has_tokenizer and lm.config.start_token is None else ()
+    start = lm.tokenizer.start if lm.has_tokenizer else ()
     size = settings.window or (min(lm.config.window, task.glm.max_length) if task.glm else None)
     own = task.documents.stride
     windows = usual_windows(lm.config, cell.layout, start, size, settings.stride, own)

@@ -32,7 +32,7 @@ class HarnessModel:
         stride: int | None = None,
     ) -> None:
         self._lm, self._attention = lm, lm.layout(attention)
-        self._start = lm.tokenizer.start if lm.config.start_token is None else ()
+        self._start = lm.tokenizer.start
         self._windows = usual_windows(lm.config, self._attention, self._start, window, stride)
         self._cut = 0
 

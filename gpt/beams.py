@@ -1,16 +1,19 @@
 """GLM-130B's beam search, step for step, so that its LAMBADA protocol can be followed."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
 
-from gpt.engine import Engine
 from gpt.generation import Continuation, Lane, decode, logprob_chunks
 from gpt.layouts import Context, Tokens
+
+if TYPE_CHECKING:
+    from gpt.engine import Engine
 
 _BANNED = -65504.0
 _PADDED_TO = 32
@@ -56,7 +59,9 @@ class _Pool:
         rules, steps = self._rules, len(self.live[0].tokens) + 1
         for row, beam in zip(logprobs, self.live, strict=True):
             row[[token for token in self._banned(beam.tokens) if token < len(row)]] = _BANNED
-        totals = (log_softmax(logprobs, axis=-1) + self._scores[:, None]).ravel()
+        logprobs = logprobs - logprobs.max(-1, keepdims=True)
+        logprobs -= np.log(np.exp(logprobs).sum(-1, keepdims=True))
+        totals = (logprobs + self._scores[:, None]).ravel()
         count = min(_CANDIDATES_A_BEAM * rules.beams, len(totals))
         best = np.argpartition(-totals, count - 1)[:count]
         live: list[Continuation] = []

@@ -9,6 +9,7 @@ weights/layer_000.1/ … where a layer is large, it goes on in further parts, as
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import shutil
@@ -19,9 +20,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
 
-from gpt import array_files, hosts, paths
+from gpt import hosts, paths
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
 
@@ -52,7 +52,7 @@ class Contents:
         """The shared weights and then each layer, with their tensors by name."""
         layers = ((layer_name(number), layer) for number, layer in enumerate(self.layers))
         for name, weights in [("shared", self.shared), *layers]:
-            yield name, sorted(flatten_dict(weights, sep=".").items())
+            yield name, sorted(_flat(weights).items())
 
 
 @dataclass(frozen=True)
@@ -67,14 +67,16 @@ class Checkpoint:
 
     def read(self, group: str, like: Weights, padded: bool) -> Weights:
         """One group's weights, in the shapes, dtypes and shards of `like`."""
-        wanted = flatten_dict(like, sep=".")
+        from gpt import array_files  # loads Orbax and JAX
+
+        wanted = _flat(like)
         found: dict[str, Any] = {}
         try:
             for number, names in enumerate(self.parts.get(group, [list(wanted)])):
-                part = unflatten_dict({name: wanted[name] for name in names}, sep=".")
+                part = _nested({name: wanted[name] for name in names})
                 path = _part_path(self.folder, group, number)
-                found |= flatten_dict(array_files.restore(path, part, padded), sep=".")
-            return dict(unflatten_dict({name: found[name] for name in wanted}, sep="."))
+                found |= _flat(array_files.restore(path, part, padded))
+            return _nested({name: found[name] for name in wanted})
         except Exception as error:  # Orbax wraps TensorStore's errors in plain Exception
             cause = str(error).partition("\n")[0][:200]
             raise ModelError(
@@ -179,6 +181,8 @@ def _save(
     folder: Path, group: str, tensors: Sequence[tuple[str, Lazy]], digest: Any
 ) -> list[list[str]]:
     """Returns the names of the tensors in each part."""
+    from gpt import array_files  # loads Orbax and JAX
+
     names: list[list[str]] = []
     part: dict[str, np.ndarray] = {}
     for name, read in tensors:
@@ -186,10 +190,26 @@ def _save(
         digest.update(f"{part[name].dtype}{part[name].shape}".encode())
         digest.update(part[name].view(np.uint8).data)
         if name == tensors[-1][0] or sum(array.nbytes for array in part.values()) >= PART_BYTES:
-            array_files.save(_part_path(folder, group, len(names)), unflatten_dict(part, sep="."))
+            array_files.save(_part_path(folder, group, len(names)), _nested(part))
             names.append(list(part))
             part = {}
     return names
+
+
+def _flat(weights: Weights, prefix: str = "") -> dict[str, Any]:
+    """By dotted name."""
+    flat: dict[str, Any] = {}
+    for name, own in weights.items():
+        flat |= _flat(own, f"{prefix}{name}.") if isinstance(own, dict) else {prefix + name: own}
+    return flat
+
+
+def _nested(flat: Mapping[str, Any]) -> Weights:
+    weights: Weights = {}
+    for dotted, array in flat.items():
+        *parents, name = dotted.split(".")
+        functools.reduce(lambda own, key: own.setdefault(key, {}), parents, weights)[name] = array
+    return weights
 
 
 def _part_path(folder: Path, group: str, number: int) -> Path:

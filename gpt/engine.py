@@ -3,7 +3,6 @@
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -13,32 +12,11 @@ from einops import rearrange
 from jax.sharding import Mesh, PartitionSpec
 
 from gpt.errors import ModelError
-from gpt.hosts import fetch
 from gpt.layers import KeyValues
 from gpt.model import Decoder
 from gpt.packing import Cut, Row, Tree
-from gpt.sharding import lane_count, padded, spec, to_devices
-
-
-@dataclass(frozen=True)
-class Shapes:
-    """The sizes to which work is padded. Past the last one, sizes double."""
-
-    rows: tuple[int, ...] = (32, 128, 256)
-    """Tokens in one lane of a step."""
-    slots: tuple[int, ...] = (128, 192, 256, 320, 384, 512, 640, 768, 1024)
-    """Cached tokens that a step looks at."""
-    reads: tuple[int, ...] = (32, 128)
-    """Positions in one lane at which the output head runs."""
-    targets: int = 2048
-    """Scores that one run of the head picks."""
-    generation_slots: int = 2048
-    """Cached tokens of one batch of generations."""
-
-    def capacity(self, slots: int) -> int:
-        """Room for `slots` tokens, and as much again, since whole rows are written."""
-        room = bucket(slots, self.slots[-1:])
-        return room + max(room, self.rows[-1])
+from gpt.shapes import Shapes, bucket
+from gpt.sharding import fetch, lane_count, padded, spec, to_devices
 
 
 class Step(NamedTuple):
@@ -48,11 +26,6 @@ class Step(NamedTuple):
     nodes: list[np.ndarray]
     states: list[np.ndarray]
     fresh: KeyValues
-
-
-def bucket(size: int, sizes: Sequence[int]) -> int:
-    doubled = (sizes[-1] * 2**power for power in itertools.count(1))
-    return next(room for room in itertools.chain(sizes, doubled) if room >= size)
 
 
 class Engine:

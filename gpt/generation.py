@@ -4,17 +4,21 @@ A batch's contexts are computed as one tree, as for scoring, and all its keys an
 Each step then feeds one token of every unfinished continuation, masked to its own path.
 """
 
+from __future__ import annotations
+
 import abc
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from gpt.engine import Engine
-from gpt.layers import KeyValues
 from gpt.layouts import Context, arrange
 from gpt.packing import Row, Tree, shared_length
+
+if TYPE_CHECKING:
+    from gpt.engine import Engine
+    from gpt.layers import KeyValues
 
 Answer = TypeVar("Answer")
 FirstTokenRule = Callable[[np.ndarray], np.ndarray]
@@ -54,7 +58,7 @@ def decode(
     contexts: Sequence[Context],
     width: int,
     steps: int,
-    new_lane: Callable[[Sequence[Context]], "Lane[Answer]"],
+    new_lane: Callable[[Sequence[Context]], Lane[Answer]],
 ) -> list[Answer]:
     """Each context's answer, from up to `width` continuations at a time of up to `steps` tokens."""
     answers: dict[int, Answer] = {}

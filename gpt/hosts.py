@@ -1,13 +1,12 @@
-"""Several hosts that run one program. With one host, nothing here does any work."""
+"""Several hosts that run one program. With one, nothing here does any work or loads JAX."""
 
 import hashlib
 import ipaddress
 import json
+import sys
 from typing import Any
 
-import jax
 import numpy as np
-from jax.experimental import multihost_utils
 
 from gpt.errors import ModelError
 
@@ -18,6 +17,8 @@ _HEARTBEAT_SECONDS = 60
 
 def join(coordinator: str | None, count: int | None, rank: int | None, detect: bool) -> None:
     """Only with `detect` does JAX ask the cluster, or a cloud's metadata server, for the rest."""
+    import jax
+
     host, _, port = (coordinator or "").rpartition(":")
     if not detect and None in (coordinator, count, rank):
         raise ModelError("Give all of --coordinator, --hosts and --rank, or --detect-cluster.")
@@ -46,12 +47,13 @@ def join(coordinator: str | None, count: int | None, rank: int | None, detect: b
 
 
 def are_several() -> bool:
-    return jax.distributed.is_initialized() and jax.process_count() > 1
+    jax = sys.modules.get("jax")  # nobody can have joined without it
+    return jax is not None and jax.distributed.is_initialized() and jax.process_count() > 1
 
 
 def is_first() -> bool:
     """The first host is the one that writes."""
-    return not are_several() or jax.process_index() == 0
+    return not are_several() or sys.modules["jax"].process_index() == 0
 
 
 def wait_for_all() -> None:
@@ -61,6 +63,9 @@ def wait_for_all() -> None:
 def check_same(what: str, facts: Any) -> None:
     """Hosts that differ would ask for different shapes, and hang or mix up their scores."""
     if are_several():
+        import jax
+        from jax.experimental import multihost_utils
+
         # Programs would otherwise record their callers, so the same one, reached by another route
         # on the first host, would not find its partners. This check precedes all other exchanges.
         jax.config.update("jax_traceback_in_locations_limit", 0)
@@ -77,6 +82,7 @@ def from_first(content: bytes) -> bytes:
     """The first host's `content`, on every host."""
     if not are_several():
         return content
+    from jax.experimental import multihost_utils
 
     def send(part: bytes, size: int) -> bytes:
         array = np.frombuffer(part.ljust(size, b"\0"), np.int32)
@@ -85,14 +91,6 @@ def from_first(content: bytes) -> bytes:
     size = int.from_bytes(send(len(content).to_bytes(8), 8))
     starts = range(0, size, _CHUNK_BYTES)
     return b"".join(send(content[s : s + _CHUNK_BYTES], _CHUNK_BYTES) for s in starts)[:size]
-
-
-def fetch(array: jax.Array) -> np.ndarray:
-    """The whole array, on every host."""
-    if array.is_fully_addressable or array.is_fully_replicated:
-        return np.asarray(array)
-    with jax.set_mesh(array.sharding.mesh):  # type: ignore[attr-defined]
-        return np.asarray(jax.sharding.reshard(array, jax.P()).block_until_ready())
 
 
 def _is_loopback(host: str) -> bool:

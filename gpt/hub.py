@@ -4,8 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-import huggingface_hub
-from huggingface_hub.errors import HFValidationError
+from huggingface_hub import constants
 
 from gpt import paths
 from gpt.converters import config_of
@@ -49,16 +48,14 @@ def locate(model: str | os.PathLike[str], weights: bool = True) -> Path:
     if repository.count("/") != 1 or repository.startswith((".", "/", "~")):
         raise ModelError(f"Unknown model {name!r}: there is no such folder. {choices}")
     with contextlib.suppress(OSError, ValueError):
-        folder = Path(
-            huggingface_hub.snapshot_download(
-                repository, local_files_only=True, allow_patterns=_SMALL_FILES
-            )
-        )
+        folder = _downloaded(repository)
         has_tokenizer = any((folder / name).exists() for name in _TOKENIZERS)
         if (folder / "config.json").exists() and (
             not weights or (has_tokenizer and _has_weights(folder))
         ):
             return folder
+    from huggingface_hub.errors import HFValidationError
+
     try:
         return _download(repository, weights)
     except ModelError:
@@ -73,8 +70,16 @@ def locate(model: str | os.PathLike[str], weights: bool = True) -> Path:
         ) from None
 
 
+def _downloaded(repository: str) -> Path:
+    """By the cache's documented layout, since the client is slow to import."""
+    cached = Path(constants.HF_HUB_CACHE, "models--" + repository.replace("/", "--"))
+    return cached / "snapshots" / (cached / "refs" / "main").read_text().strip()
+
+
 def _download(repository: str, weights: bool) -> Path:
     """The weights come last, in one format, and only if they can be converted."""
+    import huggingface_hub
+
     folder = Path(huggingface_hub.snapshot_download(repository, allow_patterns=_SMALL_FILES))
     config_of(folder)
     for name in WEIGHT_NAMES if weights else ():

@@ -1,22 +1,28 @@
 """The model as its users see it: text or token ids in, scores and text out."""
 
+from __future__ import annotations
+
+import functools
 import hashlib
 import itertools
 import json
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpt import generation, layouts, scoring
 from gpt.checkpoint import Checkpoint
-from gpt.engine import Engine
+from gpt.config import ModelConfig
 from gpt.errors import ModelError
 from gpt.layouts import Context
 from gpt.prompts import ContextLike, Encoder, Prompt, Text, token_ids
 from gpt.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from gpt.engine import Engine
 
 NUMERICS_VERSION = 1
 """Part of every model's digest. A fix that changes scores raises it, which retires stored ones."""
@@ -30,10 +36,17 @@ class LanguageModel:
     The others work on tokens, for callers that store results under them.
     """
 
-    def __init__(self, engine: Engine, tokenizer: Tokenizer | None, source: Checkpoint) -> None:
-        self.engine, self.config, self.source = engine, engine.config, source
+    def __init__(
+        self,
+        source: Checkpoint,
+        config: ModelConfig,
+        dtype: str,
+        tokenizer: Tokenizer | None,
+        start_engine: Callable[[], Engine],
+    ) -> None:
+        self.source, self.config, self.dtype = source, config, dtype
         self.weights_digest = source.weights_digest
-        self.dtype = str(engine.decoder.token_embedding.dtype)
+        self._engine = functools.cache(start_engine)  # which copies of this object share
         self.has_tokenizer = tokenizer is not None
         self._encoder = Encoder(self.config, tokenizer)
         self.context, self.requests = self._encoder.context, self._encoder.requests
@@ -123,6 +136,20 @@ class LanguageModel:
         if not np.isin(places, range(count := self.config.position_count)).all():
             raise ModelError(f"Positions must be whole numbers from 0 to {count - 1}.")
         return self.engine.logits(ids, places.T.astype(np.int32), mask)
+
+    @property
+    def engine(self) -> Engine:
+        """Its first use loads JAX and the weights."""
+        return self._engine()
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._engine.cache_info().currsize > 0
+
+    @property
+    def seconds(self) -> float:
+        """The time spent computing so far, without loading and compilation."""
+        return self.engine.seconds if self.is_loaded else 0.0
 
     @property
     def tokenizer(self) -> Tokenizer:

@@ -8,20 +8,21 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import filelock
-import jax
 import platformdirs
 
-from gpt import checkpoint, converters, hosts, hub, memory, meshes, paths, weights
+from gpt import checkpoint, converters, hosts, hub, memory, meshes, paths
 from gpt.config import ModelConfig
 from gpt.converters import glm130b
 from gpt.converters.source import Source
-from gpt.engine import Engine
 from gpt.errors import ModelError
 from gpt.language_model import LanguageModel
 from gpt.tokenizer import open_tokenizer
+
+if TYPE_CHECKING:
+    from gpt.engine import Engine
 
 DTYPES = ("float32", "bfloat16")
 _SOURCE_FILES = (".json", ".txt", ".safetensors", ".bin", ".model")
@@ -68,22 +69,44 @@ def load(
         mesh: as `--mesh`, a dictionary of the same, or a JAX mesh with those axes.
         overrides: config fields to replace, such as `num_heads`.
     """
-    check_dtype(dtype)
     meshes.requested(mesh)  # a wrong one should not wait for a download
+    lm = open_model(model, dtype=dtype, mesh=mesh, **overrides)
+    _ = lm.engine
+    return lm
+
+
+def open_model(
+    model: str | os.PathLike[str],
+    *,
+    dtype: str = "float32",
+    mesh: meshes.MeshLike = None,
+    **overrides: Any,
+) -> LanguageModel:
+    """As `load`, but JAX and the weights are loaded only when the engine is first used."""
+    check_dtype(dtype)
+    meshes.check_syntax(mesh)
     fields = [field.name for field in dataclasses.fields(ModelConfig)]
     if unknown := sorted(set(overrides) - set(fields)):
         raise ModelError(f"Unknown setting {unknown[0]!r}; choose from {', '.join(fields)}.")
     found = find_checkpoint(model, overrides.get("num_heads"))
     config = dataclasses.replace(found.config, **overrides)
-    enable_compilation_cache()
     tokenizer = open_tokenizer(found.folder, config)
     hosts.check_same(
         "model", [found.weights_digest, config.choices(), tokenizer and tokenizer.digest]
     )
-    devices, fsdp = meshes.choose(mesh, lambda on: sum(memory.footprint(config, dtype, on.model)))
-    hosts.check_same("--mesh or --dtype", [dict(devices.shape), fsdp, dtype])
-    engine = Engine(weights.restore(found, config, dtype, devices, fsdp), devices)
-    return LanguageModel(engine, tokenizer, found)
+
+    def start_engine() -> "Engine":
+        from gpt import weights
+        from gpt.engine import Engine
+
+        enable_compilation_cache()
+        devices, fsdp = meshes.choose(
+            mesh, lambda shape: sum(memory.footprint(config, dtype, shape.model))
+        )
+        hosts.check_same("--mesh or --dtype", [dict(devices.shape), fsdp, dtype])
+        return Engine(weights.restore(found, config, dtype, devices, fsdp), devices)
+
+    return LanguageModel(found, config, dtype, tokenizer, start_engine)
 
 
 def find_checkpoint(
@@ -152,6 +175,8 @@ def _convert_apart(
 
 
 def enable_compilation_cache() -> None:
+    import jax
+
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(_cache_folder() / "compiled"))
         # By default, programs that compile in under a second are not kept.

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from gpt.config import ModelConfig
-from gpt.engine import Shapes, bucket
-from gpt.sharding import padded
+from gpt.shapes import Shapes, bucket, round_up
 
 USUAL_TOKENS = 2048
 """The length of prompt to plan for, where the window allows it."""
@@ -37,11 +36,11 @@ def footprint(
     weights = (stored + tables * size) // spread_over + _FLOAT32 * (small + _scales(config, model))
 
     row, slots, capacity = step_sizes(config, tokens)
-    heads = padded(config.kv_heads, model) // model
+    heads = round_up(config.kv_heads, model) // model
     a_token = 2 * config.num_layers * heads * config.head_size * size
     scores = heads * config.num_heads // config.kv_heads * row * (slots + row)
-    inner = row * (1 + config.gated_mlp) * padded(config.mlp_size, model) // model
-    logits = Shapes().reads[-1] * padded(config.vocab_size, model) // model
+    inner = row * (1 + config.gated_mlp) * round_up(config.mlp_size, model) // model
+    logits = Shapes().reads[-1] * round_up(config.vocab_size, model) // model
     a_layer = _FLOAT32 * (max(scores, inner) + 2 * row * config.hidden_size) + size * max(matrices)
     gathered = size * max(sum(matrices), tables) * (spread_over > 1)
     activations = row * a_token + max(a_layer, _FLOAT32 * logits) + gathered
@@ -64,12 +63,12 @@ def step_sizes(config: ModelConfig, tokens: int | None) -> tuple[int, int, int]:
 
 def _elements(config: ModelConfig, model: int) -> tuple[list[int], int, int]:
     """On one device: each matrix of a layer, the token tables, and all that stays in float32."""
-    width, inner = config.hidden_size, padded(config.mlp_size, model) // model
-    narrow = padded(config.kv_heads, model) // model * config.head_size
+    width, inner = config.hidden_size, round_up(config.mlp_size, model) // model
+    narrow = round_up(config.kv_heads, model) // model * config.head_size
     wide = narrow * config.num_heads // config.kv_heads
     ups = 1 + config.gated_mlp
     matrices = [width * size for size in (wide, wide, narrow, narrow, *[inner] * (ups + 1))]
-    tables = (2 - config.tied_head) * padded(config.vocab_size, model) // model * width
+    tables = (2 - config.tied_head) * round_up(config.vocab_size, model) // model * width
     norm = width * (2 if config.norm == "layer" else 1)
     biases = config.attention_bias * (wide + 2 * narrow + width)
     biases += config.mlp_bias * (ups * inner + width)

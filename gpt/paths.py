@@ -3,12 +3,12 @@
 import contextlib
 import importlib.util
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import filelock
-from etils import epath
 
 from gpt.errors import ModelError
 
@@ -19,9 +19,13 @@ def is_remote(name: str | os.PathLike[str]) -> bool:
 
 def as_path(name: str | os.PathLike[str]) -> Path:
     """A path in a bucket has most of `Path`'s methods, but cannot be renamed or locked."""
-    if is_remote(name) and not importlib.util.find_spec("gcsfs"):
+    if not is_remote(name):
+        return Path(name).expanduser().absolute()
+    from etils import epath  # takes a tenth of a second
+
+    if not importlib.util.find_spec("gcsfs"):
         raise ModelError(f"Models in a bucket ({name}) need the gcs extra: `pip install gcsfs`.")
-    return cast(Path, epath.Path(name)) if is_remote(name) else Path(name).expanduser().absolute()
+    return cast(Path, epath.Path(name))
 
 
 def files_below(folder: Path) -> Iterator[Path]:
@@ -30,12 +34,14 @@ def files_below(folder: Path) -> Iterator[Path]:
 
 
 def size_of(file: Path) -> int:
-    return int(epath.Path(file).stat().length)
+    return int(cast(Any, file).stat().length) if is_remote(file) else file.stat().st_size
 
 
 def remove_tree(folder: Path) -> None:
-    if folder.is_dir():
-        epath.Path(folder).rmtree(missing_ok=True)
+    if folder.is_dir() and is_remote(folder):
+        cast(Any, folder).rmtree(missing_ok=True)
+    elif folder.is_dir():
+        shutil.rmtree(folder)
 
 
 def write_whole(path: Path, content: bytes) -> None:

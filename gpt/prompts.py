@@ -118,13 +118,13 @@ class Encoder:
                 f"Under {attention} attention the blank must end the context. Use infill "
                 "attention, or leave out what follows the blank."
             )
-        is_text = isinstance([*lead, last][0], str) and self._config.start_token is None
-        before = (self.tokenizer.start if is_text else ()) + self._encode_runs(lead)
+        start = self.tokenizer.start if isinstance([*lead, last][0], str) else ()
+        before = start + self._encode_runs(lead)
         after = self._encode_runs(runs[place:]) if attention == "infill" else ()
         shots: Tokens = ()
         if attention == "block" and prompt.shots:
             own = prompt.shots.rstrip() if isinstance(prompt.shots, str) else prompt.shots
-            shots = (self.tokenizer.start if is_text else ()) + self._encode(own)
+            shots = start + self._encode(own)
 
         def finish(head: Tokens) -> Context:
             tokens = self.checked(before + head + after)

@@ -1,16 +1,20 @@
 """Log-probabilities of answers, with each distinct token computed once."""
 
+from __future__ import annotations
+
 import bisect
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gpt.engine import Engine
 from gpt.layouts import Arranged, Context, arrange
 from gpt.packing import Tree, shared_length
+
+if TYPE_CHECKING:
+    from gpt.engine import Engine
 
 Branch = tuple[Arranged, list[int]]
 """A sequence, and the numbers of the requests that it serves."""

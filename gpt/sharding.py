@@ -20,6 +20,8 @@ from einops import rearrange
 from jax.experimental import mesh_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, PartitionSpec
 
+from gpt.shapes import round_up
+
 AXES = _DATA, _MODEL = ("data", "model")
 _MESH_AXIS = {"b": _DATA, "n": _MODEL, "f": _MODEL, "v": _MODEL}
 _EXPLICIT = (AxisType.Explicit, AxisType.Explicit)
@@ -54,9 +56,9 @@ def lane_count(mesh: Mesh | AbstractMesh) -> int:
     return mesh.shape[_DATA]
 
 
-def padded(size: int, model: int | None = None) -> int:
-    """The size of an axis n, f or v, by default on the current mesh."""
-    return size + -size % (model or _current()[_MODEL])
+def padded(size: int) -> int:
+    """The size of an axis n, f or v, on the current mesh."""
+    return round_up(size, _current()[_MODEL])
 
 
 def spec(axes: str) -> PartitionSpec:
@@ -91,6 +93,14 @@ def to_devices(array: np.ndarray, axes: str, mesh: Mesh) -> jax.Array:
     with jax.set_mesh(mesh):
         layout = jax.NamedSharding(mesh, spec(axes))
     return jax.make_array_from_callback(array.shape, layout, array.__getitem__)
+
+
+def fetch(array: jax.Array) -> np.ndarray:
+    """The whole array, on every host."""
+    if array.is_fully_addressable or array.is_fully_replicated:
+        return np.asarray(array)
+    with jax.set_mesh(array.sharding.mesh):  # type: ignore[attr-defined]
+        return np.asarray(jax.sharding.reshard(array, jax.P()).block_until_ready())
 
 
 def _current() -> Any:

@@ -18,20 +18,29 @@ JSON_FILE = "tokenizer.json"
 SENTENCEPIECE_FILE = "tokenizer.model"
 _TAIL_CHARACTERS = 100
 _ANCHOR_TOKENS = 4
+# tokenizers 1.0 moved encoding to a compiled object, which takes its options by the call.
+_COMPILES = hasattr(tokenizers.Tokenizer, "compile")
 
 
 class Tokenizer(abc.ABC):
     """Text that spells a special token stays plain text."""
 
-    start: Tokens = ()
-    """The start token, if the model expects one before all text; GPT-2 does not."""
-    size: int
-    """One more than the largest id."""
-
-    def __init__(self, name: str, content: bytes) -> None:
+    def __init__(self, name: str, content: bytes, origin: object) -> None:
+        """The content is parsed at first use, which a run with stored scores never reaches."""
         self.files = {name: content}
         """As a checkpoint stores it."""
         self.digest = hashlib.sha256(content).hexdigest()
+        self._content, self._origin = content, origin
+
+    @functools.cached_property
+    def start(self) -> Tokens:
+        """The start token, if the model expects one before all text; GPT-2 does not."""
+        return ()
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int:
+        """One more than the largest id."""
 
     @abc.abstractmethod
     def encode(self, text: str) -> Tokens: ...
@@ -69,23 +78,16 @@ class Tokenizer(abc.ABC):
 
 class JsonTokenizer(Tokenizer):
     def __init__(self, content: bytes, origin: object) -> None:
-        super().__init__(JSON_FILE, content)
-        try:
-            raw: Any = tokenizers.Tokenizer.from_str(content.decode())
-            # tokenizers 1.0 moved encoding to a compiled object, and ignores the attribute.
-            self._backend = raw.compile() if hasattr(raw, "compile") else raw
-        except Exception as error:  # the library raises nothing narrower
-            raise ModelError(f"{origin} is not a readable tokenizer file: {error}") from None
-        if self._backend is raw:
-            raw.encode_special_tokens = True
-            raw.no_truncation()
-            raw.no_padding()
-            self._encode = raw.encode
-        else:
-            self._encode = functools.partial(self._backend.encode, encode_special_tokens=True)
-        self.size = self._backend.get_vocab_size()
+        super().__init__(JSON_FILE, content, origin)
+
+    @functools.cached_property
+    def start(self) -> Tokens:
         bare, framed = self.encode("a"), tuple(self._encode("a", add_special_tokens=True).ids)
-        self.start = framed[: framed.index(bare[0])] if bare else ()
+        return framed[: framed.index(bare[0])] if bare else ()
+
+    @functools.cached_property
+    def size(self) -> int:
+        return int(self._backend.get_vocab_size())
 
     def encode(self, text: str) -> Tokens:
         return tuple(self._encode(text, add_special_tokens=False).ids)
@@ -98,20 +100,34 @@ class JsonTokenizer(Tokenizer):
         found: int | None = self._backend.token_to_id(piece)
         return found
 
+    @functools.cached_property
+    def _backend(self) -> Any:
+        try:
+            raw: Any = tokenizers.Tokenizer.from_str(self._content.decode())
+            if _COMPILES:
+                return raw.compile()
+        except Exception as error:  # the library raises nothing narrower
+            raise ModelError(f"{self._origin} is not a readable tokenizer file: {error}") from None
+        raw.encode_special_tokens = True
+        raw.no_truncation()
+        raw.no_padding()
+        return raw
+
+    def _encode(self, text: str, add_special_tokens: bool) -> Any:
+        options = {"encode_special_tokens": True} if _COMPILES else {}
+        return self._backend.encode(text, add_special_tokens=add_special_tokens, **options)
+
 
 class PieceTokenizer(Tokenizer):
     """A SentencePiece model, whose ids start at `offset`."""
 
     def __init__(self, content: bytes, origin: object, offset: int = 0) -> None:
-        super().__init__(SENTENCEPIECE_FILE, content)
-        self._model, self._offset = sentencepiece.SentencePieceProcessor(), offset
-        try:
-            self._model.LoadFromSerializedProto(content)
-        except (RuntimeError, OSError):
-            raise ModelError(
-                f"{origin} is neither a tokenizer.json nor a SentencePiece model. Check the file."
-            ) from None
-        self.size = offset + self._model.vocab_size()
+        super().__init__(SENTENCEPIECE_FILE, content, origin)
+        self._offset = offset
+
+    @functools.cached_property
+    def size(self) -> int:
+        return self._offset + int(self._model.vocab_size())
 
     def encode(self, text: str) -> Tokens:
         return tuple(token + self._offset for token in self._model.encode(text))
@@ -119,6 +135,18 @@ class PieceTokenizer(Tokenizer):
     def decode(self, tokens: Sequence[int]) -> str:
         known = [token - self._offset for token in tokens if self._offset <= token < self.size]
         return str(self._model.decode(known)).replace("<n>", "\n")  # icetk's line break
+
+    @functools.cached_property
+    def _model(self) -> Any:
+        model = sentencepiece.SentencePieceProcessor()
+        try:
+            model.LoadFromSerializedProto(self._content)
+        except (RuntimeError, OSError):
+            raise ModelError(
+                f"{self._origin} is neither a tokenizer.json nor a SentencePiece model. Check the "
+                "file."
+            ) from None
+        return model
 
 
 def read_tokenizer(path: Path, offset: int = 0) -> Tokenizer:
@@ -133,9 +161,12 @@ def read_tokenizer(path: Path, offset: int = 0) -> Tokenizer:
 
 
 def open_tokenizer(folder: Path, config: ModelConfig) -> Tokenizer | None:
-    """That of a converted checkpoint."""
+    """That of a converted checkpoint. It adds no start token where the layouts add the config's."""
     paths = [folder / name for name in (JSON_FILE, SENTENCEPIECE_FILE)]
-    return next((read_tokenizer(p, config.first_text_token) for p in paths if p.exists()), None)
+    found = next((read_tokenizer(p, config.first_text_token) for p in paths if p.exists()), None)
+    if found is not None and config.start_token is not None:
+        found.start = ()
+    return found
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:

@@ -10,11 +10,10 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from gpt import hosts
 from gpt.checkpoint import Checkpoint, Contents, Lazy, Weights, layer_name
 from gpt.config import ModelConfig
 from gpt.model import Decoder
-from gpt.sharding import make_mesh, spread
+from gpt.sharding import fetch, make_mesh, spread
 
 
 def abstract_decoder(config: ModelConfig, dtype: str) -> Decoder:
@@ -62,7 +61,7 @@ def contents_of(decoder: Decoder, files: Mapping[str, bytes]) -> Contents:
     def lazy(array: jax.Array, shape: tuple[int, ...], layer: int | None = None) -> Lazy:
         def read() -> np.ndarray:
             with jax.set_mesh(array.sharding.mesh):  # type: ignore[attr-defined]
-                own = hosts.fetch(array if layer is None else array[layer])
+                own = fetch(array if layer is None else array[layer])
             return own[tuple(slice(size) for size in shape[-own.ndim :])]
 
         return read

@@ -28,7 +28,8 @@ def find_tokenizer(source: Source) -> Tokenizer | None:
 
 
 def files_of(tokenizer: Tokenizer | None) -> dict[str, bytes]:
-    return {} if tokenizer is None else tokenizer.files
+    """Asking for its size parses the file, so that an unreadable one is refused now."""
+    return tokenizer.files if tokenizer is not None and tokenizer.size else {}
 
 
 def check_room(tokens: int, vocab_size: int, source: Source) -> None:

@@ -80,7 +80,7 @@ class _Run:
         pacing: Pacing,
     ) -> None:
         self.config, self.rows, self.recipe, self.pacing = config, rows, recipe, pacing
-        self.start = tokenizer.start if config.start_token is None else ()
+        self.start = tokenizer.start
         self.mesh, self.fsdp = meshes.choose(
             pacing.mesh, lambda shape: memory.training_bytes(config, shape.model)
         )

@@ -1,0 +1,35 @@
+"""The few sizes to which work is padded, so that few programs are compiled."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """The sizes to which work is padded. Past the last one, sizes double."""
+
+    rows: tuple[int, ...] = (32, 128, 256)
+    """Tokens in one lane of a step."""
+    slots: tuple[int, ...] = (128, 192, 256, 320, 384, 512, 640, 768, 1024)
+    """Cached tokens that a step looks at."""
+    reads: tuple[int, ...] = (32, 128)
+    """Positions in one lane at which the output head runs."""
+    targets: int = 2048
+    """Scores that one run of the head picks."""
+    generation_slots: int = 2048
+    """Cached tokens of one batch of generations."""
+
+    def capacity(self, slots: int) -> int:
+        """Room for `slots` tokens, and as much again, since whole rows are written."""
+        room = bucket(slots, self.slots[-1:])
+        return room + max(room, self.rows[-1])
+
+
+def bucket(size: int, sizes: Sequence[int]) -> int:
+    doubled = (sizes[-1] * 2**power for power in itertools.count(1))
+    return next(room for room in itertools.chain(sizes, doubled) if room >= size)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return size + -size % multiple
