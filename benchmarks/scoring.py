@@ -67,7 +67,7 @@ def main() -> None:
     total = sum(map(len, encoded))
     distinct = total - (len(prompts) - 1) * min(common_length(encoded[0], e) for e in encoded)
     decoder = lm.engine.decoder
-    leaves = jax.tree.leaves((decoder.layers, decoder.final_norm))
+    leaves = jax.tree.leaves((decoder.layers, decoder.ends.final_norm))
     parameters = sum(math.prod(leaf.shape) for leaf in leaves)
 
     options = [labels] * len(prompts)

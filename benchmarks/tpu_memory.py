@@ -6,19 +6,20 @@ so run it without a network:
     unshare -n python benchmarks/tpu_memory.py
 """
 
+import math
 import os
 import socket
 import sys
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.experimental import topologies
 
-from gpt import engine, memory, planning
+from gpt import memory, planning
 from gpt.config import ModelConfig
-from gpt.layers import KeyValues
-from gpt.sharding import lane_count, make_mesh, padded, spec
+from gpt.layers import KeyValues, Layer, View
+from gpt.model import Ends
+from gpt.sharding import abstract_array, lane_count, make_mesh, on_mesh, padded
 from gpt.weights import abstract_decoder
 
 CASES = [("glm-130b", 2, 32), ("glm-130b-int4", 8, 8)]
@@ -31,27 +32,24 @@ SLICE = {
 }
 
 
-def step_arguments(config: ModelConfig, dtype: str, mesh: Any) -> tuple[Any, ...]:
-    """Those of the largest step for prompts of the usual length, with no memory behind them."""
+def layer_programs(config: ModelConfig, dtype: str, mesh: Any) -> list[tuple[Any, tuple[Any, ...]]]:
+    """A layer's two programs, with the largest arguments that prompts of the usual length give."""
     row, slots, capacity = memory.step_sizes(config, None)
-    lanes = lane_count(mesh)
+    lanes, decoder = lane_count(mesh), abstract_decoder(config, dtype, mesh)
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        tokens, positions = (abstract_array("b", (lanes, row, *s), "int32") for s in [(), (2,)])
+        x, rotation = jax.eval_shape(Ends.embed, decoder.ends, tokens, positions)
+        view = View(abstract_array("b", (lanes, row, slots + row), bool), rotation)
+        shape = (lanes, padded(config.kv_heads), capacity, config.head_size)
+        past = KeyValues(*[abstract_array("bnsh", shape, dtype)] * 2)
+    x, view, past = on_mesh((x, view, past), mesh)
+    layer = decoder.layers[0]
+    return [(Layer.attend, (layer, x, view, past)), (Layer.feed_forward, (layer, x))]
 
-    def array(axes: str, dtype: Any, *shape: int) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(shape, dtype, sharding=jax.NamedSharding(mesh, spec(axes)))
 
-    with jax.sharding.use_abstract_mesh(getattr(mesh, "abstract_mesh", mesh)):
-        decoder = jax.tree.map(
-            lambda a: a.update(sharding=jax.NamedSharding(mesh, a.sharding.spec)),
-            abstract_decoder(config, dtype),
-        )
-        heads = padded(config.kv_heads)
-        cache: Any = array(
-            "lbnsh", dtype, config.num_layers, lanes, heads, capacity, config.head_size
-        )
-        tokens, positions = array("b", jnp.int32, lanes, row), array("b", jnp.int32, lanes, row, 2)
-        visible = array("b", bool, lanes, row, slots + row)
-        reads = array("b", jnp.int32, lanes, engine.Shapes().reads[0])
-    return decoder, KeyValues(cache, cache), tokens, positions, visible, reads
+def chip_bytes(arrays: Any) -> int:
+    leaves = jax.tree.leaves(arrays)
+    return sum(math.prod(a.sharding.shard_shape(a.shape)) * a.dtype.itemsize for a in leaves)
 
 
 def main() -> None:
@@ -62,15 +60,20 @@ def main() -> None:
     devices = topologies.get_topology_desc("v5e:8x8", "tpu").devices
     for name, data, model in CASES:
         config, mesh = planning.PRESETS[name], make_mesh(data, model, devices)
-        arguments = step_arguments(config, "bfloat16", mesh)
+        programs = layer_programs(config, "bfloat16", mesh)
         with jax.set_mesh(mesh):
-            found: Any = jax.jit(engine.forward_step).lower(*arguments).compile().memory_analysis()
-        kept = found.argument_size_in_bytes
-        passing = found.output_size_in_bytes + found.temp_size_in_bytes
+            compiled = [jax.jit(half).lower(*arguments).compile() for half, arguments in programs]
+        halves: list[Any] = [program.memory_analysis() for program in compiled]
+        cache, fresh = programs[0][1][-1], compiled[0].out_info[1]
+        decoder = abstract_decoder(config, "bfloat16", mesh)
+        kept = chip_bytes(decoder) + config.num_layers * chip_bytes(cache)
+        # A step holds every layer's new keys and values, and one program's states and scratch.
+        passing = config.num_layers * chip_bytes(fresh) + chip_bytes(programs[1][1][-1])
+        passing += max(half.output_size_in_bytes + half.temp_size_in_bytes for half in halves)
         planned = memory.footprint(config, "bfloat16", model)
         sizes = [kept, planned.weights + planned.cache, passing, planned.activations]
         print(
-            "{} on v5e-64 as {}x{}, GiB a chip by the compiler (and the plan): weights and cache "
+            "{} on v5e-64 as {}x{}, GiB a chip as compiled (and as planned): weights and cache "
             "{:.2f} ({:.2f}), activations {:.2f} ({:.2f}); the plan is off by {:+.1%}".format(
                 *(name, data, model),
                 *(size / planning.GIB for size in sizes),

@@ -24,6 +24,7 @@ def save(path: Path, arrays: Any) -> None:
     )
     handler = ocp.PyTreeCheckpointHandler(
         type_handler_registry=registry,
+        use_compression=False,  # weights shrink by little, and would load at half the speed
         multiprocessing_options=_this_host(),
     )
     chunks = jax.tree.map(lambda _: ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES), arrays)

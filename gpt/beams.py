@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -39,9 +39,14 @@ class Search:
     """No answer begins with one of these."""
 
 
-def search(engine: Engine, contexts: Sequence[Context], rules: Search) -> list[list[Beam]]:
+def search(
+    engine: Engine,
+    contexts: Sequence[Context],
+    rules: Search,
+    done: Callable[[int, list[Beam]], None] | None = None,
+) -> list[list[Beam]]:
     """Each context's beams, best first."""
-    return decode(engine, contexts, rules.beams, rules.max_tokens, lambda b: _Lane(b, rules))
+    return decode(engine, contexts, rules.beams, rules.max_tokens, lambda b: _Lane(b, rules), done)
 
 
 class _Pool:
@@ -71,9 +76,7 @@ class _Pool:
             if token in self._ends:
                 self._finish(parent.tokens, totals[place], steps)
             elif len(live) < rules.beams:
-                live.append(
-                    Continuation([*parent.tokens, token], parent.positions, [*parent.slots])
-                )
+                live.append(parent.extended(token))
                 scores.append(totals[place])
             else:
                 break
@@ -125,5 +128,5 @@ class _Lane(Lane[list[Beam]]):
                 pool.advance(np.array([next(outputs) for _ in pool.live]))
         self.live = [beam for pool in self._pools for beam in pool.live]
 
-    def answers(self) -> list[list[Beam]]:
-        return [pool.finished for pool in self._pools]
+    def answer(self, place: int) -> list[Beam]:
+        return self._pools[place].finished

@@ -1,19 +1,19 @@
 """Our checkpoint format.
 
-tare.json              format version, config, digest of the weights, size of every file
+tare.json              format version, config, digest of the weights, size and CRC-32 of every file
 tokenizer.json         or tokenizer.model, if the model has one
 weights/shared/        an Orbax checkpoint of all that is outside the layers
-weights/layer_000/ …   one a layer, unpadded
+weights/layer_000/ …   one a layer, unpadded; matrices are [outputs, inputs]
 weights/layer_000.1/ … where a layer is large, it goes on in further parts, as `tare.json` lists
 """
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import json
 import shutil
 import tempfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,10 +31,11 @@ PART_BYTES = 64 << 20
 MANIFEST = "tare.json"
 UNFINISHED = "training"
 """The folder in which `tare adapt` keeps its state until the model is written."""
+_BLOCK_BYTES = 8 << 20
 _AGAIN = "Convert the model again."
 
 Weights = dict[str, Any]
-"""Arrays in nested dictionaries, named like the attributes of `Decoder` or of `Layer`."""
+"""Arrays named like the attributes of `Ends` or of `Layer`: nested, or with dots."""
 Lazy = Callable[[], np.ndarray]
 
 
@@ -50,8 +51,8 @@ class Contents:
 
     def groups(self) -> Iterator[tuple[str, list[tuple[str, Lazy]]]]:
         """The shared weights and then each layer, with their tensors by name."""
-        layers = ((layer_name(number), layer) for number, layer in enumerate(self.layers))
-        for name, weights in [("shared", self.shared), *layers]:
+        names = group_names(self.config.num_layers)
+        for name, weights in zip(names, [self.shared, *self.layers], strict=True):
             yield name, sorted(_flat(weights).items())
 
 
@@ -64,19 +65,26 @@ class Checkpoint:
     """What `tare adapt` did to it, oldest first."""
     parts: dict[str, list[list[str]]]
     """For each group that is split, the names of the tensors in each part."""
+    checksums: dict[str, int]
+    source: Path | None = None
+    """What it was converted from, if it is a copy in the cache."""
+
+    def verify(self) -> None:
+        """Reads the weights once, since Orbax takes changed numbers for good ones."""
+        for name in self.checksums:
+            _verify(self.folder / name, self.checksums[name])
 
     def read(self, group: str, like: Weights, padded: bool) -> Weights:
         """One group's weights, in the shapes, dtypes and shards of `like`."""
         from gpt import array_files  # loads Orbax and JAX
 
-        wanted = _flat(like)
         found: dict[str, Any] = {}
         try:
-            for number, names in enumerate(self.parts.get(group, [list(wanted)])):
-                part = _nested({name: wanted[name] for name in names})
+            for number, names in enumerate(self.parts.get(group, [list(like)])):
+                part = {name: like[name] for name in names}
                 path = _part_path(self.folder, group, number)
-                found |= _flat(array_files.restore(path, part, padded))
-            return _nested({name: found[name] for name in wanted})
+                found |= array_files.restore(path, part, padded)
+            return {name: found[name] for name in like}
         except Exception as error:  # Orbax wraps TensorStore's errors in plain Exception
             cause = str(error).partition("\n")[0][:200]
             raise ModelError(
@@ -85,8 +93,8 @@ class Checkpoint:
             ) from None
 
 
-def layer_name(number: int) -> str:
-    return f"layer_{number:03d}"
+def group_names(layers: int) -> list[str]:
+    return ["shared", *(f"layer_{number:03d}" for number in range(layers))]
 
 
 def write(contents: Contents, folder: Path, adaptations: Sequence[dict[str, Any]] = ()) -> None:
@@ -101,17 +109,19 @@ def write(contents: Contents, folder: Path, adaptations: Sequence[dict[str, Any]
         for group, tensors in contents.groups():
             if len(names := _save(draft, group, tensors, digest)) > 1:
                 parts[group] = names
-        files = paths.files_below(draft / "weights")
-        sizes = {file.relative_to(draft).as_posix(): paths.size_of(file) for file in files}
         for name, content in contents.files.items():
             (draft / name).write_bytes(content)
+        written = [*paths.files_below(draft / "weights"), *(draft / n for n in contents.files)]
+        files = {file.relative_to(draft).as_posix(): file for file in written}
         manifest = {
             "format_version": FORMAT_VERSION,
             "config": dataclasses.asdict(contents.config),
             "weights_digest": digest.hexdigest(),
             "adaptations": list(adaptations),
             "parts": parts,
-            "files": sizes | {name: len(content) for name, content in contents.files.items()},
+            "files": {name: paths.size_of(file) for name, file in files.items()},
+            # A bucket checks what it stores by itself.
+            "checksums": {n: _checksum(f) for n, f in files.items() if not paths.is_remote(f)},
         }
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
@@ -138,8 +148,9 @@ def inspect(folder: Path) -> Checkpoint:
             paths.as_path(folder),
             ModelConfig(**manifest["config"]),
             manifest["weights_digest"],
-            manifest.get("adaptations", []),
-            manifest.get("parts", {}),
+            manifest["adaptations"],
+            manifest["parts"],
+            {} if paths.is_remote(folder) else dict(manifest["checksums"]),
         )
         sizes = dict(manifest["files"])
     except (ValueError, KeyError, TypeError) as error:
@@ -151,7 +162,22 @@ def inspect(folder: Path) -> Checkpoint:
             raise ModelError(
                 f"{folder / name} is cut off or changed: {actual} bytes, not {size}. {_AGAIN}"
             )
+        if name in found.checksums and not name.startswith("weights/"):
+            _verify(folder / name, found.checksums[name])
     return found
+
+
+def _verify(file: Path, checksum: int) -> None:
+    if _checksum(file) != checksum:
+        raise ModelError(f"{file} is damaged: its content has changed. {_AGAIN}")
+
+
+def _checksum(file: Path) -> int:
+    checksum = 0
+    with file.open("rb") as stream:
+        while block := stream.read(_BLOCK_BYTES):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 @contextlib.contextmanager
@@ -190,7 +216,7 @@ def _save(
         digest.update(f"{part[name].dtype}{part[name].shape}".encode())
         digest.update(part[name].view(np.uint8).data)
         if name == tensors[-1][0] or sum(array.nbytes for array in part.values()) >= PART_BYTES:
-            array_files.save(_part_path(folder, group, len(names)), _nested(part))
+            array_files.save(_part_path(folder, group, len(names)), part)
             names.append(list(part))
             part = {}
     return names
@@ -202,14 +228,6 @@ def _flat(weights: Weights, prefix: str = "") -> dict[str, Any]:
     for name, own in weights.items():
         flat |= _flat(own, f"{prefix}{name}.") if isinstance(own, dict) else {prefix + name: own}
     return flat
-
-
-def _nested(flat: Mapping[str, Any]) -> Weights:
-    weights: Weights = {}
-    for dotted, array in flat.items():
-        *parents, name = dotted.split(".")
-        functools.reduce(lambda own, key: own.setdefault(key, {}), parents, weights)[name] = array
-    return weights
 
 
 def _part_path(folder: Path, group: str, number: int) -> Path:

@@ -1,5 +1,11 @@
-"""Runs the decoder on the mesh in a few fixed shapes, each compiled once."""
+"""Runs the decoder on the mesh in a few fixed shapes, each compiled once.
 
+One program serves every layer, and is handed that layer's weights. A scan over stacked layers
+would copy them at every step, and its last layer could not do less than the others.
+"""
+
+import contextlib
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,23 +15,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh
 
+from gpt import programs
 from gpt.errors import ModelError
-from gpt.layers import KeyValues
-from gpt.model import Decoder
+from gpt.layers import KeyValues, Layer, View
+from gpt.model import Decoder, Ends
 from gpt.packing import Cut, Row, Tree
-from gpt.shapes import Shapes, bucket
+from gpt.programs import Cache
+from gpt.shapes import Shapes, bucket, device_shapes
 from gpt.sharding import fetch, lane_count, padded, spec, to_devices
+
+Flat = tuple[list[jax.Array], Any]
+"""A module's arrays and its structure, since taking it apart for each call is slow."""
+States = Callable[[], list[np.ndarray]]
+"""Waits for the device, and gives each lane's states [r, d]."""
 
 
 class Step(NamedTuple):
-    """For each lane: how many tokens were computed, the nodes read and their states [r, d]."""
+    """For each lane: the nodes read, and their states [r, d]."""
 
-    sizes: list[int]
     nodes: list[np.ndarray]
     states: list[np.ndarray]
-    fresh: KeyValues
 
 
 class Engine:
@@ -35,30 +46,36 @@ class Engine:
     """
 
     def __init__(self, decoder: Decoder, mesh: Mesh, shapes: Shapes | None = None) -> None:
-        self.decoder, self.mesh, self.shapes = decoder, mesh, shapes or Shapes()
-        self.config = decoder.config
+        self.decoder, self.config, self.mesh = decoder, decoder.ends.config, mesh
+        self.shapes = shapes or device_shapes(mesh.devices.flat[0].platform)
         self.lanes = lane_count(mesh)
         self.seconds = 0.0
         self.tokens = self.places = 0
         self.programs: dict[tuple[Any, ...], jax.stages.Compiled] = {}
+        self._ends = jax.tree.flatten(decoder.ends)
+        self._layers = [jax.tree.flatten(layer) for layer in decoder.layers]
+        self._spare_stack: Cache = []
 
-    def new_cache(self, slots: int) -> KeyValues:
-        """An empty cache for `slots` tokens a lane."""
+    def new_cache(self, slots: int, old: Cache | None = None) -> Cache:
+        """For `slots` tokens a lane. An `old` one of that size will do: masks hide the rest."""
         config, capacity = self.config, self.shapes.capacity(slots)
-        dtype = self.decoder.token_embedding.dtype
+        if old and old[0].keys.shape[2] == capacity:
+            return old
+        if old:
+            old.clear()
         with jax.set_mesh(self.mesh):
-            heads = padded(config.kv_heads)
-            shape = (config.num_layers, self.lanes, heads, capacity, config.head_size)
-            layout = spec("lbnsh")
-            return KeyValues(*(jnp.zeros(shape, dtype, out_sharding=layout) for _ in range(2)))
+            shape = (self.lanes, padded(config.kv_heads), capacity, config.head_size)
+            empty = functools.partial(
+                jnp.zeros, shape, self.decoder.ends.dtype, out_sharding=spec("bnsh")
+            )
+            return [KeyValues(empty(), empty()) for _ in self._layers]
 
     def forward(
-        self, rows: Sequence[Row], reads: Sequence[np.ndarray], cache: KeyValues
-    ) -> tuple[list[np.ndarray], KeyValues]:
-        """Computes one row a lane: the states [r, d] of its tokens `reads`, and keys and values."""
+        self, rows: Sequence[Row], reads: Sequence[np.ndarray], cache: Cache
+    ) -> tuple[States, Cache]:
+        """Starts on one row a lane: the states of its tokens `reads`, and all keys and values."""
         width = bucket(max(len(row.tokens) for row in rows), self.shapes.rows)
         slots = bucket(max(row.sees_cache.shape[1] for row in rows), self.shapes.slots)
-        count = min(width, bucket(max(map(len, reads)), (self.shapes.reads[0], width)))
         tokens = np.zeros((self.lanes, width), np.int32)
         positions = np.zeros((self.lanes, width, 2), np.int32)
         visible = np.zeros((self.lanes, width, slots + width), bool)
@@ -69,23 +86,40 @@ class Engine:
             visible[lane, :size, slots : slots + size] = row.sees_row
             self.tokens += size
         self.places += tokens.size
-        inputs = map(self._by_lane, (tokens, positions, visible, self._padded(reads, count)))
-        hidden, fresh = self._call(forward_step, self.decoder, cache, *inputs)
-        states = [own[: len(read)] for own, read in zip(_finite(hidden), reads, strict=False)]
+        few = None
+        if max(map(len, reads)) <= self.shapes.reads[0] < width:
+            few = self._by_lane(self._padded(reads, self.shapes.reads[0]))
+            reads = [np.arange(len(own)) for own in reads]
+        x, fresh = self._decode(tokens, positions, visible, cache, few)
+
+        def states() -> list[np.ndarray]:
+            lanes = rearrange(self._finite(x), "d b t -> b t d")
+            return [own[read] for own, read in zip(lanes, reads, strict=False)]
+
         return states, fresh
 
     def write(
-        self, cache: KeyValues, fresh: KeyValues, picks: Sequence[np.ndarray], at: Sequence[int]
-    ) -> KeyValues:
-        """Writes each lane's tokens `picks` of `fresh` from slot `at` on; uses up `cache`."""
-        order = self._padded(picks, fresh.keys.shape[3])
-        starts = np.pad(np.array(at, np.int32), (0, self.lanes - len(at)))
-        return self._call(_write, cache, fresh, *map(self._by_lane, (order, starts)), donate=(0,))
+        self, cache: Cache, fresh: Cache, picks: Sequence[np.ndarray], at: Sequence[int]
+    ) -> None:
+        """Puts each lane's tokens `picks` of `fresh` into `cache`, from slot `at` on."""
+        if any(map(len, picks)):
+            order = self._by_lane(self._padded(picks, fresh[0].keys.shape[2]))
+            starts = self._by_lane(np.pad(np.array(at, np.int32), (0, self.lanes - len(at))))
+            cache[:] = self._call(programs.write, None, cache, fresh, order, starts)
 
-    def walk(self, trees: Sequence[Tree], wanted: Sequence[np.ndarray]) -> Iterator[Step]:
-        """Computes one tree a lane, reading the states of its sorted nodes `wanted`."""
-        stack = self.new_cache(max(tree.height for tree in trees))
+    def walk(
+        self, trees: Sequence[Tree], wanted: Sequence[np.ndarray], keep: Cache | None = None
+    ) -> Iterator[Step]:
+        """Computes one tree a lane, reading the states of its sorted nodes `wanted`.
+
+        Node i's keys and values also go to slot i of `keep`. The device stays a step ahead, so it
+        works while the host packs and reads.
+        """
+        stack = self.new_cache(max(tree.height for tree in trees), self._spare_stack)
+        self._spare_stack = []
         idle = Cut(Row.empty(), start=0, push=np.zeros(0, np.int32), depth=0)
+        started: list[tuple[list[np.ndarray], States]] = []
+        filled = np.zeros(len(trees), int)
         lanes = (tree.cuts(self.shapes.rows[-1]) for tree in trees)
         for cuts in itertools.zip_longest(*lanes, fillvalue=idle):
             rows = [cut.row for cut in cuts]
@@ -95,41 +129,69 @@ class Engine:
             ]
             reads = [own - cut.start for own, cut in zip(nodes, cuts, strict=True)]
             states, fresh = self.forward(rows, reads, stack)
-            stack = self.write(stack, fresh, [c.push for c in cuts], [c.depth for c in cuts])
-            yield Step([len(row.tokens) for row in rows], nodes, states, fresh)
+            self.write(stack, fresh, [cut.push for cut in cuts], [cut.depth for cut in cuts])
+            if keep is not None:
+                every = [np.arange(len(row.tokens)) for row in rows]
+                self.write(keep, fresh, every, filled.tolist())
+                filled += [*map(len, every)]
+            del fresh
+            yield from (Step(earlier, wait()) for earlier, wait in started)
+            started = [(nodes, states)]
+        yield from (Step(earlier, wait()) for earlier, wait in started)
+        self._spare_stack = stack
 
     @property
     def max_reads(self) -> int:
-        """The most hidden states that `pick` and `best` take at once."""
+        """The most states that `pick` and `best` take at once."""
         return self.lanes * self.shapes.reads[-1]
 
     def pick(
-        self, hidden: np.ndarray, reads: np.ndarray, targets: np.ndarray
+        self, states: np.ndarray, reads: np.ndarray, targets: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each target's log-probability after `hidden[reads]`, and whether it is the likeliest."""
+        """Each target's log-probability after `states[reads]`, and whether it is the likeliest."""
         pairs = np.zeros((2, bucket(len(targets), [self.shapes.targets])), np.int32)
         pairs[:, : len(targets)] = reads, targets
-        logprobs, best = self._call(
-            _pick, self.decoder, self._spread(hidden), self._everywhere(pairs)
-        )
-        return _finite(logprobs)[: len(targets)], fetch(best)[: len(targets)] == targets
+        inputs = self._spread(states), to_devices(pairs, "", self.mesh)
+        logprobs, best = self._call(programs.pick, self._ends, *inputs)
+        return self._finite(logprobs)[: len(targets)], fetch(best)[: len(targets)] == targets
 
-    def logprobs(self, hidden: np.ndarray) -> np.ndarray:
+    def logprobs(self, states: np.ndarray) -> np.ndarray:
         """Log-probabilities [states, v], for few states: every host gets them all."""
-        states = np.pad(hidden, [(0, bucket(len(hidden), self.shapes.reads) - len(hidden)), (0, 0)])
-        result = _finite(self._call(_logprobs, self.decoder, self._everywhere(states)))
-        return result[: len(hidden), : self.config.vocab_size]
+        filled = np.pad(states, [(0, bucket(len(states), self.shapes.reads) - len(states)), (0, 0)])
+        result = self._call(programs.logprobs, self._ends, to_devices(filled.T, "", self.mesh))
+        return self._finite(result)[: len(states), : self.config.vocab_size]
 
-    def best(self, hidden: np.ndarray) -> np.ndarray:
+    def best(self, states: np.ndarray) -> np.ndarray:
         """The likeliest token after each state."""
-        result = fetch(self._call(_best, self.decoder, self._spread(hidden)))
-        return rearrange(result, "b t -> (b t)")[: len(hidden)]
+        tokens, witness = self._call(programs.best, self._ends, self._spread(states))
+        self._finite(witness)
+        return rearrange(fetch(tokens), "b t -> (b t)")[: len(states)]
 
     def logits(self, tokens: np.ndarray, positions: np.ndarray, attend: np.ndarray) -> np.ndarray:
         """Logits [t, v] of one sequence, with no packing, padding or cache."""
-        inputs = (np.stack([array] * self.lanes) for array in (tokens, positions, attend))
-        result = fetch(self._call(_logits, self.decoder, *map(self._by_lane, inputs)))
-        return result[0, :, : self.config.vocab_size]
+        tokens, positions, attend = (
+            np.stack([a] * self.lanes) for a in (tokens, positions, attend)
+        )
+        x, _ = self._decode(tokens, positions, attend, [None] * len(self._layers), None)
+        return self._finite(self._call(Ends.logits, self._ends, x))[: self.config.vocab_size, 0].T
+
+    def _decode(
+        self,
+        tokens: np.ndarray,
+        positions: np.ndarray,
+        visible: np.ndarray,
+        cache: Sequence[KeyValues | None],
+        reads: jax.Array | None,
+    ) -> tuple[jax.Array, Cache]:
+        """With `reads`, the last layer computes only those tokens' queries and MLP."""
+        x, rotation = self._call(Ends.embed, self._ends, *map(self._by_lane, (tokens, positions)))
+        view, fresh = View(self._by_lane(visible), rotation), []
+        for layer, past in zip(self._layers, cache, strict=True):
+            only = reads if layer is self._layers[-1] else None
+            x, own = self._call(Layer.attend, layer, x, view, past, only)
+            x = self._call(Layer.feed_forward, layer, x)
+            fresh.append(own)
+        return x, fresh
 
     def _padded(self, by_lane: Sequence[np.ndarray], size: int) -> np.ndarray:
         filled = np.zeros((self.lanes, size), np.int32)
@@ -137,77 +199,40 @@ class Engine:
             row[: len(values)] = values
         return filled
 
-    def _spread(self, hidden: np.ndarray) -> jax.Array:
-        size = self.lanes * bucket(-(-len(hidden) // self.lanes), self.shapes.reads)
-        filled = np.pad(hidden, [(0, size - len(hidden)), (0, 0)])
-        return self._by_lane(rearrange(filled, "(b t) d -> b t d", b=self.lanes))
+    def _spread(self, states: np.ndarray) -> jax.Array:
+        size = self.lanes * bucket(-(-len(states) // self.lanes), self.shapes.reads)
+        filled = np.pad(states, [(0, size - len(states)), (0, 0)])
+        return to_devices(rearrange(filled, "(b t) d -> d b t", b=self.lanes), "db", self.mesh)
 
     def _by_lane(self, array: np.ndarray) -> jax.Array:
         return to_devices(array, "b", self.mesh)
 
-    def _everywhere(self, array: np.ndarray) -> jax.Array:
-        return to_devices(array, "", self.mesh)
+    def _call(self, function: Callable[..., Any], module: Flat | None, *args: Any) -> Any:
+        """Starts `function(module, *args)`. With no module, it uses up its first argument."""
+        weights = module[:1] if module else ()
+        key = (function.__name__, *(leaf.shape for leaf in jax.tree.leaves(args)))
+        if key not in self.programs:
 
-    def _call(self, function: Callable[..., Any], *args: Any, donate: tuple[int, ...] = ()) -> Any:
-        key = (function, *(leaf.shape for leaf in jax.tree.leaves(args)))
-        with jax.set_mesh(self.mesh):
-            if key not in self.programs:
-                self.programs[key] = jax.jit(function, donate_argnums=donate).lower(*args).compile()
-            started = time.perf_counter()
-            result = jax.block_until_ready(self.programs[key](*args))
-        self.seconds += time.perf_counter() - started
+            @functools.wraps(function, assigned=["__name__"], updated=[])
+            def with_module(arrays: list[jax.Array], *rest: Any) -> Any:
+                assert module is not None
+                return function(jax.tree.unflatten(module[1], arrays), *rest)
+
+            with jax.set_mesh(self.mesh):
+                jitted = jax.jit(with_module) if module else jax.jit(function, donate_argnums=0)
+                self.programs[key] = jitted.lower(*weights, *args).compile()
+        with self._timed():
+            return self.programs[key](*weights, *args)
+
+    def _finite(self, array: jax.Array) -> np.ndarray:
+        with self._timed():
+            result = fetch(array)
+        if not np.isfinite(result).all():
+            raise ModelError("The model computed NaN or infinity. Check its weights; try float32.")
         return result
 
-
-def _finite(array: jax.Array) -> np.ndarray:
-    result = fetch(array)
-    if not np.isfinite(result).all():
-        raise ModelError("The model computed NaN or infinity. Check its weights; try float32.")
-    return result
-
-
-def forward_step(
-    decoder: Decoder,
-    cache: KeyValues,
-    tokens: jax.Array,
-    positions: jax.Array,
-    visible: jax.Array,
-    reads: jax.Array,
-) -> tuple[jax.Array, KeyValues]:
-    return decoder(tokens, positions, visible, cache, reads)
-
-
-def _write(cache: KeyValues, fresh: KeyValues, order: jax.Array, starts: jax.Array) -> KeyValues:
-    def write_lane(old: jax.Array, new: jax.Array, order: jax.Array, start: jax.Array) -> jax.Array:
-        return jax.lax.dynamic_update_slice_in_dim(old, new[:, :, :, order[0]], start[0], axis=3)
-
-    write = jax.shard_map(write_lane, out_specs=spec("lbnsh"))
-    return KeyValues(*(write(*pair, order, starts) for pair in zip(cache, fresh, strict=True)))
-
-
-def _logprobs(decoder: Decoder, hidden: jax.Array) -> jax.Array:
-    return jax.nn.log_softmax(decoder.logits(hidden, "rd,vd->rv"))
-
-
-def _pick(decoder: Decoder, hidden: jax.Array, pairs: jax.Array) -> tuple[jax.Array, jax.Array]:
-    logits = decoder.logits(hidden)
-    reads, everywhere = jnp.divmod(pairs[0], hidden.shape[1]), PartitionSpec()
-    picked = logits.at[*reads, pairs[1]].get(out_sharding=everywhere)
-    totals = jax.nn.logsumexp(logits, axis=-1).at[reads].get(out_sharding=everywhere)
-    return picked - totals, _first_maximum(logits).at[reads].get(out_sharding=everywhere)
-
-
-def _best(decoder: Decoder, hidden: jax.Array) -> jax.Array:
-    return _first_maximum(decoder.logits(hidden))
-
-
-def _first_maximum(logits: jax.Array) -> jax.Array:
-    """As `argmax`, in plain reductions: faster on a CPU, and no device gathers the vocabulary."""
-    size = logits.shape[-1]
-    return jnp.where(logits == logits.max(-1, keepdims=True), jnp.arange(size), size).min(-1)
-
-
-def _logits(
-    decoder: Decoder, tokens: jax.Array, positions: jax.Array, visible: jax.Array
-) -> jax.Array:
-    return decoder.logits(decoder(tokens, positions, visible)[0])
+    @contextlib.contextmanager
+    def _timed(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds += time.perf_counter() - started

@@ -18,7 +18,7 @@ from gpt.packing import Row, Tree, shared_length
 
 if TYPE_CHECKING:
     from gpt.engine import Engine
-    from gpt.layers import KeyValues
+    from gpt.programs import Cache
 
 Answer = TypeVar("Answer")
 FirstTokenRule = Callable[[np.ndarray], np.ndarray]
@@ -41,16 +41,19 @@ class Decoding:
 def next_logprobs(engine: Engine, contexts: Sequence[Context]) -> np.ndarray:
     """Log-probabilities [contexts, v] of the first token of an answer."""
     tree = Tree([arrange(context) for context in contexts])
-    (states,), _ = _prefill(engine, [tree], cache=None)
+    (states,) = _prefill(engine, [tree], cache=None)
     return np.concatenate(list(logprob_chunks(engine, states)))
 
 
 def generate(
-    engine: Engine, contexts: Sequence[Context], decoding: Decoding
+    engine: Engine,
+    contexts: Sequence[Context],
+    decoding: Decoding,
+    done: Callable[[int, list[list[int]]], None] | None = None,
 ) -> list[list[list[int]]]:
     """The answers' tokens, by context and rule."""
     width, steps = len(decoding.rules), decoding.max_tokens
-    return decode(engine, contexts, width, steps, lambda batch: _GreedyLane(batch, decoding))
+    return decode(engine, contexts, width, steps, lambda batch: _GreedyLane(batch, decoding), done)
 
 
 def decode(
@@ -59,17 +62,28 @@ def decode(
     width: int,
     steps: int,
     new_lane: Callable[[Sequence[Context]], Lane[Answer]],
+    done: Callable[[int, Answer], None] | None,
 ) -> list[Answer]:
-    """Each context's answer, from up to `width` continuations at a time of up to `steps` tokens."""
+    """Each context's answer, from up to `width` continuations at a time of up to `steps` tokens.
+
+    `done` is told a context's number and answer as soon as that is complete.
+    """
     answers: dict[int, Answer] = {}
     reserved = width * (steps - 1)
+    cache: Cache | None = None
     batches = list(_batches(engine, contexts, reserved))
     for start in range(0, len(batches), engine.lanes):
         together = batches[start : start + engine.lanes]
         lanes = [new_lane([contexts[number] for number in batch]) for batch in together]
-        _run(engine, lanes, reserved)
-        for batch, lane in zip(together, lanes, strict=True):
-            answers.update(zip(batch, lane.answers(), strict=True))
+        if reserved:
+            slots = max(len(lane.tree) + len(lane.contexts) * reserved for lane in lanes)
+            cache = engine.new_cache(slots, cache)
+        for _ in _steps(engine, lanes, cache):
+            for batch, lane in zip(together, lanes, strict=True):
+                for place in lane.newly_complete():
+                    answers[batch[place]] = lane.answer(place)
+                    if done is not None:
+                        done(batch[place], answers[batch[place]])
     return [answers[number] for number in range(len(contexts))]
 
 
@@ -94,10 +108,15 @@ def _batches(engine: Engine, contexts: Sequence[Context], reserved: int) -> Iter
 
 @dataclass
 class Continuation:
+    place: int
+    """That of its context in the batch."""
     tokens: list[int]
     positions: np.ndarray
     slots: list[int]
     """Where the cache holds its context and the tokens fed so far."""
+
+    def extended(self, token: int) -> Continuation:
+        return Continuation(self.place, [*self.tokens, token], self.positions, [*self.slots])
 
 
 class Lane(abc.ABC, Generic[Answer]):
@@ -108,6 +127,7 @@ class Lane(abc.ABC, Generic[Answer]):
         self.tree = Tree([arrange(context) for context in contexts])
         self.used = len(self.tree)
         self.live: list[Continuation] = []
+        self._open = set(range(len(contexts)))
 
     @abc.abstractmethod
     def start(self, engine: Engine, states: np.ndarray) -> None:
@@ -122,22 +142,30 @@ class Lane(abc.ABC, Generic[Answer]):
         """Sets `live`, taking one of `outputs` for each live continuation."""
 
     @abc.abstractmethod
-    def answers(self) -> list[Answer]: ...
+    def answer(self, place: int) -> Answer: ...
+
+    def newly_complete(self) -> list[int]:
+        before, self._open = self._open, {continuation.place for continuation in self.live}
+        return sorted(before - self._open)
 
     def roots(self) -> list[Continuation]:
         """Each context's empty continuation."""
         paths = self.tree.sees(self.tree.leaves, np.arange(len(self.tree)))
-        places = (arrange(c, [0] * self._steps).positions[-self._steps :] for c in self.contexts)
-        pairs = zip(places, paths, strict=True)
-        return [Continuation([], own, np.flatnonzero(path).tolist()) for own, path in pairs]
+        ahead = (arrange(c, [0] * self._steps).positions[-self._steps :] for c in self.contexts)
+        return [
+            Continuation(place, [], positions, np.flatnonzero(paths[place]).tolist())
+            for place, positions in enumerate(ahead)
+        ]
 
     def row(self) -> Row:
+        if not self.live:
+            return Row.empty()
         sees_cache = np.zeros((len(self.live), self.used), bool)
         for place, continuation in enumerate(self.live):
             sees_cache[place, continuation.slots] = True
         tokens = np.array([c.tokens[-1] for c in self.live], np.int32)
         positions = np.array([c.positions[len(c.tokens) - 1] for c in self.live], np.int32)
-        return Row(tokens, positions.reshape(-1, 2), sees_cache, np.eye(len(self.live), dtype=bool))
+        return Row(tokens, positions, sees_cache, np.eye(len(self.live), dtype=bool))
 
     def note_written(self) -> None:
         """The cache now holds the last row."""
@@ -159,7 +187,7 @@ class _GreedyLane(Lane[list[list[int]]]):
             for logprobs in logprob_chunks(engine, states)
         ]
         for root, chosen in zip(self.roots(), np.concatenate(first_tokens).tolist(), strict=True):
-            distinct = {t: Continuation([t], root.positions, [*root.slots]) for t in chosen}
+            distinct = {t: root.extended(t) for t in chosen}
             self._answers.append([distinct[token].tokens for token in chosen])
             self.live += distinct.values()
         self._retire()
@@ -173,43 +201,37 @@ class _GreedyLane(Lane[list[list[int]]]):
             continuation.tokens.append(next(outputs))
         self._retire()
 
-    def answers(self) -> list[list[list[int]]]:
-        return self._answers
+    def answer(self, place: int) -> list[list[int]]:
+        return self._answers[place]
 
     def _retire(self) -> None:
         limit, finished = self._decoding.max_tokens, self._decoding.finished
         self.live = [c for c in self.live if len(c.tokens) < limit and not finished(c.tokens)]
 
 
-def _run(engine: Engine, lanes: Sequence[Lane[Answer]], reserved: int) -> None:
-    slots = max(len(lane.tree) + len(lane.contexts) * reserved for lane in lanes)
-    cache = engine.new_cache(slots) if reserved else None
-    last_states, cache = _prefill(engine, [lane.tree for lane in lanes], cache)
+def _steps(engine: Engine, lanes: Sequence[Lane[Answer]], cache: Cache | None) -> Iterator[None]:
+    """Runs the lanes to their end, and pauses after each token."""
+    last_states = _prefill(engine, [lane.tree for lane in lanes], cache)
     for lane, states in zip(lanes, last_states, strict=True):
         lane.start(engine, states)
+    yield
     while cache is not None and any(lane.live for lane in lanes):
         every = [np.arange(len(lane.live)) for lane in lanes]
-        hidden, fresh = engine.forward([lane.row() for lane in lanes], every, cache)
-        cache = engine.write(cache, fresh, every, [lane.used for lane in lanes])
-        outputs = lanes[0].read(engine, np.concatenate(hidden))
+        wait, fresh = engine.forward([lane.row() for lane in lanes], every, cache)
+        engine.write(cache, fresh, every, [lane.used for lane in lanes])
+        outputs = lanes[0].read(engine, np.concatenate(wait()))
         for lane in lanes:
             lane.note_written()
             lane.advance(outputs)
+        yield
 
 
-def _prefill(
-    engine: Engine, trees: Sequence[Tree], cache: KeyValues | None
-) -> tuple[list[np.ndarray], KeyValues | None]:
+def _prefill(engine: Engine, trees: Sequence[Tree], cache: Cache | None) -> list[np.ndarray]:
     """Each tree's hidden states at its leaves. Node i's keys and values go to slot i of `cache`."""
     leaves = [np.unique(tree.leaves) for tree in trees]
-    states, filled = [], np.zeros(len(trees), int)
-    for step in engine.walk(trees, leaves):
-        if cache is not None:
-            cache = engine.write(cache, step.fresh, [*map(np.arange, step.sizes)], filled.tolist())
-        states.append(step.states)
-        filled += step.sizes
+    states = [step.states for step in engine.walk(trees, leaves, cache)]
     by_lane = zip(zip(*states, strict=True), leaves, trees, strict=True)
-    return [np.concatenate(s)[np.searchsorted(own, t.leaves)] for s, own, t in by_lane], cache
+    return [np.concatenate(s)[np.searchsorted(own, t.leaves)] for s, own, t in by_lane]
 
 
 def logprob_chunks(engine: Engine, states: np.ndarray) -> Iterator[np.ndarray]:

@@ -168,10 +168,12 @@ class LanguageModel:
     def score_requests(self, requests: Sequence[scoring.Request]) -> np.ndarray:
         return self.judge_requests(requests).logprobs
 
-    def judge_requests(self, requests: Sequence[scoring.Request]) -> scoring.Scores:
+    def judge_requests(
+        self, requests: Sequence[scoring.Request], done: scoring.Done | None = None
+    ) -> scoring.Scores:
         for request in requests:
             self._encoder.checked(request.answer)
-        return scoring.score(self.engine, requests)
+        return scoring.score(self.engine, requests, done)
 
     def next_logprobs(self, contexts: Sequence[Context]) -> np.ndarray:
         return generation.next_logprobs(self.engine, contexts)

@@ -1,4 +1,4 @@
-"""The parts of one transformer layer. Axis letters are explained in `gpt.sharding`."""
+"""The parts of one transformer layer, on states [d, b, t]. `gpt.sharding` explains the letters."""
 
 import functools
 import math
@@ -12,10 +12,12 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from gpt.config import ModelConfig
-from gpt.linear import Linear, contract, parameter
+from gpt.linear import Linear, by_feature, contract, parameter
 from gpt.rotary import Rotation
-from gpt.sharding import padded
+from gpt.sharding import gathered, padded
 
+HIDDEN = -1e30
+"""The score of what must not count. It is finite, so a token that sees nothing gives no NaN."""
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
     "gelu_erf": functools.partial(jax.nn.gelu, approximate=False),
@@ -25,16 +27,16 @@ _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 
 class KeyValues(NamedTuple):
-    """Each [b, n, s, h] in a layer, and [l, b, n, s, h] for the whole model."""
+    """One layer's, each [b, n, s, h]."""
 
     keys: jax.Array
     values: jax.Array
 
 
 class View(NamedTuple):
-    """Where a step's tokens stand. `mask` [b, t, s] is added to the scores, past slots first."""
+    """Where a step's tokens stand. `visible` [b, t, s] covers past slots, then these tokens."""
 
-    mask: jax.Array
+    visible: jax.Array
     rotation: Rotation | None
 
 
@@ -43,62 +45,63 @@ class Norm(nnx.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         self.epsilon, self.centres = config.norm_epsilon, config.norm == "layer"
-        self.gain = parameter(jnp.ones(config.hidden_size), "d")
+        self.gain = parameter("d", config.hidden_size)
         if self.centres:
-            self.bias = parameter(jnp.zeros(config.hidden_size), "d")
+            self.bias = parameter("d", config.hidden_size)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         if self.centres:
-            x = x - x.mean(-1, keepdims=True)
-        x = x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + self.epsilon) * self.gain[...]
-        return x + self.bias[...] if self.centres else x
+            x = x - x.mean(0)
+        x = x * jax.lax.rsqrt(jnp.square(x).mean(0) + self.epsilon) * by_feature(self.gain)
+        return x + by_feature(self.bias) if self.centres else x
 
 
 class Attention(nnx.Module):
-    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.config = config
+    def __init__(self, config: ModelConfig, dtype: DTypeLike) -> None:
+        self.config, self.dtype = config, dtype
         narrow = config.head_size
         wide = narrow * config.num_heads // config.kv_heads
-        self.query = Linear("dn", wide, config, dtype, rngs)
-        self.key = Linear("dn", narrow, config, dtype, rngs)
-        self.value = Linear("dn", narrow, config, dtype, rngs)
-        self.output = Linear("nd", wide, config, dtype, rngs)
+        self.query = Linear("d", "n", config, dtype, wide)
+        self.key = Linear("d", "n", config, dtype, narrow)
+        self.value = Linear("d", "n", config, dtype, narrow)
+        self.output = Linear("n", "d", config, dtype, wide)
 
     def __call__(
         self, x: jax.Array, view: View, past: KeyValues | None, reads: jax.Array | None
     ) -> tuple[jax.Array, KeyValues]:
-        """`x` is [b, t, d]. The g queries that share a key count as g times the tokens."""
+        """The g queries that share a key count as g times the tokens."""
         config = self.config
         group = config.num_heads // config.kv_heads
 
         def heads(projected: jax.Array, rotation: Rotation | None = None) -> jax.Array:
             sizes = {"n": padded(config.kv_heads), "h": config.head_size}
-            split = rearrange(projected, "b t (n g h) -> b t n g h", **sizes)
+            split = rearrange(projected, "(n g h) b t -> b n g t h", **sizes)
             rotated = split if rotation is None else rotation.apply(split)
-            return rearrange(rotated, "b t n g h -> b n (g t) h").astype(self.key.dtype)
+            return rearrange(rotated, "b n g t h -> b n (g t) h").astype(self.dtype)
 
-        read = jax.tree.map(lambda array: _select(array, reads), view)
-        queries = heads(self.query(_select(x, reads)) / math.sqrt(config.head_size), read.rotation)
+        read = jax.tree.map(lambda array: select(array, reads, "b r 1"), view)
+        queries = heads(self.query(select(x, reads)) / math.sqrt(config.head_size), read.rotation)
         keys, values = fresh = KeyValues(heads(self.key(x), view.rotation), heads(self.value(x)))
         if past is not None:
-            keys = jnp.concatenate([past.keys, keys], axis=2)
-            values = jnp.concatenate([past.values, values], axis=2)
-        scores = contract("bnth,bnsh->bnts", queries, keys)
-        scores += repeat(read.mask, "b t s -> b 1 (g t) s", g=group)
+            slots = view.visible.shape[2] - x.shape[2]
+            keys = jnp.concatenate([past.keys[:, :, :slots], keys], axis=2)
+            values = jnp.concatenate([past.values[:, :, :slots], values], axis=2)
+        scores = contract("bnth,bnsh->bnts", queries, keys, self.dtype)
+        scores += repeat(jnp.where(read.visible, 0.0, HIDDEN), "b t s -> b 1 (g t) s", g=group)
         weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
         # Normalising after the product divides h numbers a token and not s.
-        mixed = contract("bnts,bnsh->bnth", weights, values)
+        mixed = contract("bnts,bnsh->bnth", weights, values, self.dtype)
         mixed = mixed / weights.sum(-1, keepdims=True)
-        return self.output(rearrange(mixed, "b n (g t) h -> b t (n g h)", g=group)), fresh
+        return self.output(rearrange(mixed, "b n (g t) h -> (n g h) b t", g=group)), fresh
 
 
 class Mlp(nnx.Module):
-    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: ModelConfig, dtype: DTypeLike) -> None:
         self.config = config
-        self.up = Linear("df", 1, config, dtype, rngs)
-        self.down = Linear("fd", 1, config, dtype, rngs)
+        self.up = Linear("d", "f", config, dtype)
+        self.down = Linear("f", "d", config, dtype)
         if config.gated_mlp:
-            self.gate = Linear("df", 1, config, dtype, rngs)
+            self.gate = Linear("d", "f", config, dtype)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         activate, up = _ACTIVATIONS[self.config.activation], self.up(x)
@@ -108,30 +111,38 @@ class Mlp(nnx.Module):
 class Layer(nnx.Module):
     """A residual layer. The residual stream is float32 whatever the weights are."""
 
-    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: ModelConfig, dtype: DTypeLike) -> None:
         self.config = config
         self.attention_norm = Norm(config)
-        self.attention = Attention(config, dtype, rngs)
+        self.attention = Attention(config, dtype)
         self.mlp_norm = Norm(config)
-        self.mlp = Mlp(config, dtype, rngs)
+        self.mlp = Mlp(config, dtype)
 
     def attend(
-        self, x: jax.Array, view: View, past: KeyValues | None, reads: jax.Array | None
+        self,
+        x: jax.Array,
+        view: View,
+        past: KeyValues | None = None,
+        reads: jax.Array | None = None,
     ) -> tuple[jax.Array, KeyValues]:
-        """New states of the tokens `reads` [b, r], or of all; keys and values of all."""
+        """New states of the tokens `reads` [b, r], or of all; keys and values of all.
+
+        Of `past`, the first s - t slots are used.
+        """
         normed = self.attention_norm(x)
-        attended, fresh = self.attention(normed, view, past, reads)
-        return _select(self._residual(x, normed), reads) + attended, fresh
+        attended, fresh = gathered(self.attention)(normed, view, past, reads)
+        return select(self._residual(x, normed), reads) + attended, fresh
 
     def feed_forward(self, x: jax.Array) -> jax.Array:
         normed = self.mlp_norm(x)
-        return self._residual(x, normed) + self.mlp(normed)
+        return self._residual(x, normed) + gathered(self.mlp)(normed)
 
     def _residual(self, x: jax.Array, normed: jax.Array) -> jax.Array:
         return math.sqrt(2 * self.config.num_layers) * normed if self.config.deep_norm else x
 
 
-def _select(array: jax.Array, reads: jax.Array | None) -> jax.Array:
+def select(array: jax.Array, reads: jax.Array | None, axes: str = "1 b r") -> jax.Array:
+    """The tokens `reads` [b, r], or all, of an array whose b and t stand as b and r in `axes`."""
     if reads is None:
         return array
-    return jnp.take_along_axis(array, rearrange(reads, "b r -> b r 1"), axis=1)
+    return jnp.take_along_axis(array, rearrange(reads, f"b r -> {axes}"), axes.split().index("r"))

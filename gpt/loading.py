@@ -7,6 +7,8 @@ import os
 import shutil
 import subprocess
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -96,15 +98,17 @@ def open_model(
     )
 
     def start_engine() -> "Engine":
-        from gpt import weights
-        from gpt.engine import Engine
-
+        with ThreadPoolExecutor(1) as pool:  # the files are read while JAX is imported
+            verifying = pool.submit(found.verify)
+            from gpt import weights
+            from gpt.engine import Engine
+        whole = verified(found) if verifying.exception() else found
         enable_compilation_cache()
         devices, fsdp = meshes.choose(
             mesh, lambda shape: sum(memory.footprint(config, dtype, shape.model))
         )
         hosts.check_same("--mesh or --dtype", [dict(devices.shape), fsdp, dtype])
-        return Engine(weights.restore(found, config, dtype, devices, fsdp), devices)
+        return Engine(weights.restore(whole, config, dtype, devices, fsdp), devices)
 
     return LanguageModel(found, config, dtype, tokenizer, start_engine)
 
@@ -119,6 +123,14 @@ def find_checkpoint(
     if (folder / checkpoint.UNFINISHED).is_dir() and not (folder / "config.json").exists():
         raise ModelError(f"{folder} is not trained to the end. Repeat its `tare adapt` command.")
     return _converted_copy(model, folder, num_heads)
+
+
+def verified(found: checkpoint.Checkpoint) -> checkpoint.Checkpoint:
+    """With its weights checked. A damaged copy in the cache is converted again."""
+    if found.source is None:
+        found.verify()
+        return found
+    return _convert_once(found.source, found.source, found.folder, found.config.num_heads, True)
 
 
 def check_dtype(dtype: str) -> None:
@@ -139,21 +151,31 @@ def _converted_copy(
         files += glm130b.rank_files(source)
     else:
         num_heads = None  # only GLM-130B's tensors are cut by head
-    signature = hashlib.sha256(f"{checkpoint.FORMAT_VERSION} {num_heads}".encode())
+    signature = hashlib.sha256(repr((checkpoint.FORMAT_VERSION, num_heads)).encode())
     for path in filter(Path.is_file, files):
         status = path.stat()
         facts = (path.name, path.resolve(), status.st_size, status.st_ctime_ns)
         signature.update(repr(facts).encode())
     target = _cache_folder() / "models" / signature.hexdigest()[:24]
+    return _convert_once(model, source, target, num_heads, verify=False)
+
+
+def _convert_once(
+    model: str | os.PathLike[str], source: Path, target: Path, num_heads: int | None, verify: bool
+) -> checkpoint.Checkpoint:
     target.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(target.with_suffix(".lock")):
         if target.exists():
             try:
-                return checkpoint.inspect(target)
+                found = checkpoint.inspect(target)
+                if verify:
+                    found.verify()
+                return dataclasses.replace(found, source=source)
             except ModelError:
                 _log.warning("The cached conversion %s is damaged; converting again.", target)
                 shutil.rmtree(target)
-        return checkpoint.inspect(convert(model, target, num_heads=num_heads))
+        found = checkpoint.inspect(convert(model, target, num_heads=num_heads))
+        return dataclasses.replace(found, source=source)
 
 
 def _convert_apart(
@@ -181,3 +203,5 @@ def enable_compilation_cache() -> None:
         jax.config.update("jax_compilation_cache_dir", str(_cache_folder() / "compiled"))
         # By default, programs that compile in under a second are not kept.
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        # JAX compiles the program again, so the user has nothing to do.
+        warnings.filterwarnings("ignore", "Error reading persistent compilation cache entry")

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpt.config import ModelConfig
-from gpt.shapes import Shapes, bucket, round_up
+from gpt.shapes import ACCELERATOR, bucket, round_up
 
 USUAL_TOKENS = 2048
 """The length of prompt to plan for, where the window allows it."""
@@ -40,7 +40,7 @@ def footprint(
     a_token = 2 * config.num_layers * heads * config.head_size * size
     scores = heads * config.num_heads // config.kv_heads * row * (slots + row)
     inner = row * (1 + config.gated_mlp) * round_up(config.mlp_size, model) // model
-    logits = Shapes().reads[-1] * round_up(config.vocab_size, model) // model
+    logits = ACCELERATOR.reads[-1] * round_up(config.vocab_size, model) // model
     a_layer = _FLOAT32 * (max(scores, inner) + 2 * row * config.hidden_size) + size * max(matrices)
     gathered = size * max(sum(matrices), tables) * (spread_over > 1)
     activations = row * a_token + max(a_layer, _FLOAT32 * logits) + gathered
@@ -54,7 +54,7 @@ def training_bytes(config: ModelConfig, model: int) -> int:
 
 def step_sizes(config: ModelConfig, tokens: int | None) -> tuple[int, int, int]:
     """The largest step's row, the cache slots that it reads, and the cache's capacity."""
-    shapes, tokens = Shapes(), tokens or min(config.window, USUAL_TOKENS)
+    shapes, tokens = ACCELERATOR, tokens or min(config.window, USUAL_TOKENS)
     if config.trained_attention == "causal":
         return shapes.rows[-1], bucket(tokens, shapes.slots), shapes.capacity(tokens)
     # Tokens that see each other both ways are computed in one row.

@@ -18,8 +18,8 @@ class Rotation(NamedTuple):
     sin: jax.Array
 
     def apply(self, x: jax.Array) -> jax.Array:
-        """Rotates `x` [b, t, n, g, h]."""
-        cos, sin = (rearrange(part, "b t h -> b t 1 1 h") for part in self)
+        """Rotates `x` [b, n, g, t, h]."""
+        cos, sin = (rearrange(part, "b t h -> b 1 1 t h") for part in self)
         first, second = jnp.split(x, 2, axis=-1)
         return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,6 +16,11 @@ from gpt.packing import Tree, shared_length
 if TYPE_CHECKING:
     from gpt.engine import Engine
 
+_PATIENCE = 8
+"""The most steps for which a state waits for others to fill the head."""
+
+Done = Callable[[int, float, bool], None]
+"""Told a request's number, log-probability and greediness as soon as they are known."""
 Branch = tuple[Arranged, list[int]]
 """A sequence, and the numbers of the requests that it serves."""
 
@@ -44,7 +49,7 @@ class Scores(NamedTuple):
     greedy: np.ndarray
 
 
-def score(engine: Engine, requests: Sequence[Request]) -> Scores:
+def score(engine: Engine, requests: Sequence[Request], done: Done | None = None) -> Scores:
     totals = Scores(np.zeros(len(requests)), np.ones(len(requests), bool))
     if not requests:
         return totals
@@ -52,11 +57,12 @@ def score(engine: Engine, requests: Sequence[Request]) -> Scores:
     lanes = _shared_out(branches, engine.lanes)
     trees = [Tree([sequence for sequence, _ in lane]) for lane in lanes]
     wanted = [_reads(tree, lane, requests) for tree, lane in zip(trees, lanes, strict=True)]
-    head = _Head(engine, totals)
+    head = _Head(engine, totals, [len(request.answer) for request in requests], done)
     for step in engine.walk(trees, [np.array(sorted(reads), int) for reads in wanted]):
         for nodes, states, reads in zip(step.nodes, step.states, wanted, strict=True):
             for node, state in zip(nodes.tolist(), states, strict=True):
                 head.add(state, reads[node])
+        head.end_step()
     head.flush()
     return totals
 
@@ -109,22 +115,36 @@ def _reads(
 class _Head:
     """Gathers hidden states until they fill a run of the output head, then adds to `totals`."""
 
-    def __init__(self, engine: Engine, totals: Scores) -> None:
-        self.engine, self.totals = engine, totals
+    def __init__(
+        self, engine: Engine, totals: Scores, lengths: list[int], done: Done | None
+    ) -> None:
+        self.engine, self.totals, self.done = engine, totals, done
+        self.unread = np.array(lengths)
         self.states: list[np.ndarray] = []
         self.picks: list[tuple[int, int, int]] = []
+        self.waited = 0
 
     def add(self, state: np.ndarray, targets: Sequence[tuple[int, int]]) -> None:
         too_many = len(self.picks) + len(targets) > self.engine.shapes.targets
         if too_many or len(self.states) == self.engine.max_reads:
             self.flush()
         self.picks += [(len(self.states), token, number) for token, number in targets]
-        self.states.append(state.copy())
+        self.states.append(state)
+
+    def end_step(self) -> None:
+        self.waited += bool(self.states)
+        if self.waited > _PATIENCE:
+            self.flush()
 
     def flush(self) -> None:
-        if self.states:
-            reads, tokens, numbers = np.array(self.picks).T
-            logprobs, greedy = self.engine.pick(np.stack(self.states), reads, tokens)
-            np.add.at(self.totals.logprobs, numbers, logprobs)
-            self.totals.greedy[numbers[~greedy]] = False
-        self.states, self.picks = [], []
+        if not self.states:
+            return
+        reads, tokens, numbers = np.array(self.picks).T
+        logprobs, greedy = self.engine.pick(np.stack(self.states), reads, tokens)
+        self.states, self.picks, self.waited = [], [], 0
+        np.add.at(self.totals.logprobs, numbers, logprobs)
+        np.subtract.at(self.unread, numbers, 1)
+        self.totals.greedy[numbers[~greedy]] = False
+        if self.done is not None:
+            for n in np.unique(numbers[self.unread[numbers] == 0]).tolist():
+                self.done(n, float(self.totals.logprobs[n]), bool(self.totals.greedy[n]))

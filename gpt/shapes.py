@@ -9,12 +9,12 @@ from dataclasses import dataclass
 class Shapes:
     """The sizes to which work is padded. Past the last one, sizes double."""
 
-    rows: tuple[int, ...] = (32, 128, 256)
+    rows: tuple[int, ...] = (128, 512)
     """Tokens in one lane of a step."""
-    slots: tuple[int, ...] = (128, 192, 256, 320, 384, 512, 640, 768, 1024)
+    slots: tuple[int, ...] = (128, 256, 384, 512, 768, 1024)
     """Cached tokens that a step looks at."""
     reads: tuple[int, ...] = (32, 128)
-    """Positions in one lane at which the output head runs."""
+    """Positions in one lane at which the output head runs; the first also serves the last layer."""
     targets: int = 2048
     """Scores that one run of the head picks."""
     generation_slots: int = 2048
@@ -24,6 +24,16 @@ class Shapes:
         """Room for `slots` tokens, and as much again, since whole rows are written."""
         room = bucket(slots, self.slots[-1:])
         return room + max(room, self.rows[-1])
+
+
+CPU = Shapes(rows=(32, 128), slots=(64, 128, 192, 256, 320, 384, 448, 512, 640, 768, 896, 1024))
+"""Products are at full speed from 128 tokens on, and a longer row only attends to more."""
+ACCELERATOR = Shapes()
+"""A row must pay for reading the weights, which takes as long as a few hundred tokens do."""
+
+
+def device_shapes(platform: str) -> Shapes:
+    return CPU if platform == "cpu" else ACCELERATOR
 
 
 def bucket(size: int, sizes: Sequence[int]) -> int:

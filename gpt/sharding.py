@@ -5,7 +5,7 @@ Axis letters, used in every einsum and docstring of this package:
     b  lanes (one a `data` shard)     d  hidden width      n  key/value heads
     t  tokens being computed          f  MLP width         g  a group: of queries, or of scales
     s  key slots                      v  vocabulary        h  head width
-    r  tokens whose output is read    l  layers
+    r  tokens whose output is read
 
 On the devices, n, f and v are padded with zeros until the `model` axis divides them. A head or an
 MLP unit of zeros adds nothing and gets no gradient; the logits of padding are masked.
@@ -19,6 +19,7 @@ import numpy as np
 from einops import rearrange
 from jax.experimental import mesh_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, PartitionSpec
+from jax.typing import DTypeLike
 
 from gpt.shapes import round_up
 
@@ -68,8 +69,24 @@ def spec(axes: str) -> PartitionSpec:
     return PartitionSpec(*map(splitting.get, axes))
 
 
+def abstract_array(axes: str, shape: Sequence[int], dtype: DTypeLike) -> Any:
+    """A shape and its layout on the current mesh, with no memory behind them."""
+    layout = jax.NamedSharding(jax.sharding.get_abstract_mesh(), spec(axes))
+    return jax.ShapeDtypeStruct(shape, dtype, sharding=layout)
+
+
+def on_mesh(abstract: T, mesh: Mesh | AbstractMesh) -> T:
+    """Abstract arrays with the same layouts, on the devices of `mesh`."""
+
+    def place(array: Any) -> Any:
+        layout = array.sharding.spec if array.sharding else PartitionSpec()
+        return array.update(sharding=jax.NamedSharding(mesh, layout))
+
+    return jax.tree.map(place, abstract)
+
+
 def spread(layout: PartitionSpec, shape: tuple[int, ...]) -> PartitionSpec:
-    """Splits a matrix, or a stack of them, over `data` as well, along its longest free axis."""
+    """Splits a matrix over `data` as well, along its longest free axis."""
     names, lanes = [*layout, *[None] * (len(shape) - len(layout))], _current()[_DATA]
     free = [axis for axis in (-2, -1) if names[axis] is None and shape[axis] % lanes == 0]
     if free and lanes > 1:

@@ -23,6 +23,14 @@ def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+def flip_a_bit(folder):
+    largest = max((folder / "weights").rglob("d/*"), key=lambda path: path.stat().st_size)
+    content = bytearray(largest.read_bytes())
+    content[len(content) // 2] ^= 1
+    largest.write_bytes(content)
+    return largest
+
+
 def test_a_converted_folder_stands_alone(tmp_path):
     model = Tiny(seed=1, heads=3, width=24, layers=3)
     gpt.convert(model.save(tmp_path / "source"), tmp_path / "out")
@@ -85,7 +93,7 @@ def test_the_cache_notices_other_weights_at_one_path(tmp_path):
 
 
 def test_a_source_is_converted_once_and_again_if_the_cache_is_damaged(
-    tiny, tiny_folder, tmp_path, monkeypatch
+    tiny, tiny_folder, tmp_path, monkeypatch, caplog
 ):
     monkeypatch.setenv("TARE_CACHE_DIR", str(tmp_path))
     gpt.load(tiny_folder)
@@ -95,6 +103,9 @@ def test_a_source_is_converted_once_and_again_if_the_cache_is_damaged(
     assert manifest.stat().st_mtime_ns == written
     shutil.rmtree(manifest.parent / "weights" / "layer_001")
     assert_computes(gpt.load(tiny_folder), tiny)
+    flip_a_bit(manifest.parent)
+    assert_computes(gpt.load(tiny_folder), tiny)
+    assert caplog.text.count("is damaged; converting again") == 2
 
 
 def test_overrides_change_the_model_and_its_digest(tiny_folder, lm, tmp_path):
@@ -137,12 +148,10 @@ def test_convert_overwrites_nothing(tiny_folder, tmp_path):
 
 def test_a_damaged_or_newer_checkpoint_is_refused(tiny_folder, tmp_path):
     gpt.convert(tiny_folder, tmp_path)
-    largest = max((tmp_path / "weights").rglob("d/*"), key=lambda path: path.stat().st_size)
-    content = largest.read_bytes()
-    largest.write_bytes(bytes(len(content)))
+    largest = flip_a_bit(tmp_path)
     with pytest.raises(gpt.ModelError, match="damaged"):
         gpt.load(tmp_path)
-    largest.write_bytes(content[:-9])
+    largest.write_bytes(largest.read_bytes()[:-9])
     with pytest.raises(gpt.ModelError, match=f"{largest.name} is cut off"):
         gpt.load(tmp_path)
     edit_json(tmp_path / "tare.json", format_version=2)
@@ -159,5 +168,5 @@ def test_a_second_process_compiles_nothing(tiny_folder, tmp_path):
         return {p.name: p.stat().st_mtime_ns for p in Path(tmp_path, "compiled").glob("*-cache")}
 
     first = compiled()
-    assert any("forward" in name for name in first)
+    assert any("attend" in name for name in first)
     assert compiled() == first

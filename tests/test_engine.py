@@ -1,6 +1,7 @@
 """Packing, scoring and generation against one prompt at a time in NumPy."""
 
 import re
+from copy import deepcopy
 
 import jax
 import numpy as np
@@ -11,9 +12,11 @@ from tiny import END_ID, Tiny
 
 import gpt
 from gpt import checkpoint, generation, scoring, weights
-from gpt.engine import Engine, Shapes
+from gpt.engine import Engine
+from gpt.layers import View
 from gpt.layouts import Context, arrange, frame
 from gpt.packing import Tree
+from gpt.shapes import Shapes
 from gpt.sharding import make_mesh
 
 # Small enough that short prompts cross rows, buckets and batches.
@@ -65,7 +68,10 @@ def test_packed_scores_equal_one_prompt_at_a_time(engine, tiny, attention, conte
     pairs = [(context, answer) for context in contexts for answer in answers]
     requests = [scoring.Request(frame(engine.config, attention, *c), a) for c, a in pairs]
     expected = [tiny.score(c, a, attention=attention, shots_end=end) for (c, end), a in pairs]
-    np.testing.assert_allclose(scoring.score(engine, requests).logprobs, expected, atol=1e-4)
+    told = []
+    scores = scoring.score(engine, requests, lambda *result: told.append(result))
+    np.testing.assert_allclose(scores.logprobs, expected, atol=1e-4)
+    assert sorted(told) == list(zip(range(len(requests)), *scores, strict=True))
 
 
 def test_an_answer_is_greedy_if_all_its_tokens_are(engine, tiny):
@@ -106,7 +112,9 @@ def test_cached_generation_equals_recomputing(engine, tiny, attention, contexts,
 
     rules = (generation.likeliest, lambda logprobs: np.full(len(logprobs), 7))
     framed = [frame(engine.config, attention, *context) for context in contexts]
-    answers = generation.generate(engine, framed, generation.Decoding(count, finished, rules))
+    told, decoding = [], generation.Decoding(count, finished, rules)
+    answers = generation.generate(engine, framed, decoding, lambda *r: told.append(deepcopy(r)))
+    assert sorted(told) == list(enumerate(answers))
     for (context, shots_end), (greedy, forced) in zip(contexts, answers, strict=True):
         layout = {"attention": attention, "shots_end": shots_end}
         assert greedy == tiny.greedy(context, count, **layout)
@@ -135,14 +143,18 @@ def test_programs_and_their_memory_do_not_grow_with_the_work(converted):
     few, many = programs_after(1), programs_after(32)
     assert few == many
     vocabulary = converted.config.vocab_size
-    logit_rows = re.findall(rf"f32\[1,(\d+),{vocabulary}\]", "".join(p.as_text() for p in many))
+    logit_rows = re.findall(rf"f32\[{vocabulary},1,(\d+)\]", "".join(p.as_text() for p in many))
     assert set(logit_rows) == {"4"}
 
 
 def test_float32_products_ask_for_full_precision(engine):
-    inputs = np.zeros((1, 4), np.int32), np.zeros((1, 4, 2), np.int32), np.ones((1, 4, 4), bool)
+    def forward(ends, layer):
+        x, _ = ends.embed(np.zeros((1, 4), np.int32), np.zeros((1, 4, 2), np.int32))
+        x, _ = layer.attend(x, View(np.ones((1, 4, 4), bool), None))
+        return ends.logits(layer.feed_forward(x))
+
     with jax.set_mesh(engine.mesh):
-        program = jax.jit(lambda d: d.logits(d(*inputs)[0])).lower(engine.decoder).as_text()
+        program = jax.jit(forward).lower(engine.decoder.ends, engine.decoder.layers[0]).as_text()
     products = [line for line in program.splitlines() if "dot_general" in line]
     assert len(products) >= 9
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
@@ -163,8 +175,24 @@ def test_bfloat16_is_near_float32(tiny, tiny_folder):
     assert 1e-5 < abs(score - tiny.score([5, 6, 7] * 20, [8, 9])) < 0.2
 
 
-def test_nan_is_an_error(tmp_path):
+def test_a_score_is_told_long_before_the_last_is_known(engine):
+    requests = [scoring.Request(Context((n,) * 50), (1,)) for n in range(3)]
+    before, fed = engine.tokens, []
+    scoring.score(engine, requests, lambda *_: fed.append(engine.tokens - before))
+    assert fed[0] < 150 == fed[-1]
+
+
+@pytest.mark.parametrize(
+    ("tensor", "value"), [("h.1.mlp.c_fc.bias", np.nan), ("ln_f.bias", np.inf)]
+)
+def test_nan_is_an_error_on_every_path(tmp_path, tensor, value):
     model = Tiny()
-    model.tensors["h.1.mlp.c_fc.bias"][3] = np.nan
-    with pytest.raises(gpt.ModelError, match="NaN"):
-        gpt.load(model.save(tmp_path)).score(["a"], [["b"]])
+    model.tensors[tensor][3] = value
+    lm = gpt.load(model.save(tmp_path))
+    lm.engine.shapes = SMALL
+    calls = [lambda: lm.score(["a"], [["b"]]), lambda: lm.generate(["a"])]
+    calls += [lambda: lm.logits([1], [0], [[True]])]
+    calls += [lambda: lm.engine.best(np.ones((1, 32), np.float32))] * (tensor == "ln_f.bias")
+    for call in calls:
+        with pytest.raises(gpt.ModelError, match="NaN"):
+            call()

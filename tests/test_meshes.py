@@ -16,15 +16,16 @@ from tiny import Tiny
 
 import gpt
 from gpt import generation, memory, meshes, scoring
-from gpt.engine import Engine, Shapes
+from gpt.engine import Engine
 from gpt.layouts import Context, arrange
 from gpt.packing import Tree
+from gpt.shapes import Shapes
 from gpt.sharding import device_grid
 from gpt.training import objectives
 from gpt.training.extension import extended_config, extended_weights
 from gpt.training.recipe import Pacing, Recipe
 from gpt.training.steps import Stepper
-from gpt.weights import assemble, contents_of, weights_of
+from gpt.weights import abstract_decoder, assemble, contents_of, weights_of
 
 ONE, ROWS, BOTH, HEADS = "data=1,model=1", "data=8,model=1", "data=2,model=4", "data=1,model=8"
 FSDP = BOTH + ",fsdp"
@@ -91,17 +92,33 @@ def trained(lm):
     return [first, second], state
 
 
+def unstacked(state):
+    with jax.set_mesh(state.decoder.ends.token_embedding[...].sharding.mesh):
+        return state.decoder.unstacked()
+
+
 @pytest.mark.parametrize(("family", "mesh"), [case for case in CASES if case[0] != "int4"])
 def test_training_does_not_depend_on_the_mesh(load, family, mesh):
     (losses, state), (expected, alone) = (trained(load(family, m)) for m in (mesh, ONE))
     assert losses == pytest.approx(expected, abs=1e-4)
     assert losses[1] < losses[0] - 0.1
     ours, theirs = (
-        dict(dict(contents_of(s.decoder, {}).groups())["layer_001"]) for s in (state, alone)
+        dict(dict(contents_of(unstacked(s), {}).groups())["layer_001"]) for s in (state, alone)
     )
     np.testing.assert_allclose(ours["mlp.down.weight"](), theirs["mlp.down.weight"](), atol=2e-3)
     moments = state.optimiser[1][0].nu
     assert bytes_a_device(moments) == bytes_a_device(load(family, mesh).engine.decoder)
+
+
+def test_a_resumed_state_is_split_as_a_fresh_one(load):
+    lm = load("gpt2", FSDP)
+    pacing = Pacing(accumulate=1, rematerialise=False, save_every=1)
+    stepper = Stepper(Recipe(attention=("causal",), **RECIPE), pacing, lm.engine.mesh)
+    with jax.set_mesh(lm.engine.mesh):
+        like = stepper.abstract(abstract_decoder(lm.config, "float32", lm.engine.mesh, fsdp=True))
+    for ours, real in zip(jax.tree.leaves(like), jax.tree.leaves(trained(lm)[1]), strict=True):
+        assert (ours.shape, ours.dtype) == (real.shape, real.dtype)
+        assert ours.sharding.is_equivalent_to(real.sharding, real.ndim)
 
 
 def test_a_split_model_gains_its_blanks_and_keeps_its_scores(load):
@@ -146,13 +163,15 @@ def test_a_device_holds_its_share_of_the_matrices(load):
 def test_model_sharding_sums_twice_a_layer_and_gathers_nothing(load, family):
     lm = load(family, HEADS)
     lm.score([[5, 6]], [[[7]]])
-    programs = {key[0].__name__: program.as_text() for key, program in lm.engine.programs.items()}
-    collectives = re.findall(
-        r" (all-\w+|collective-\w+|reduce-scatter)(?:-\w+)*\(", programs["forward_step"]
-    )
-    # The embedding's lookup, then attention and MLP, each compiled for the last layer and the rest.
-    assert collectives == ["all-reduce"] * (1 + 2 * 2)
-    assert "all-gather" not in programs["_pick"]
+    expected = {"embed": 1, "attend": 1, "feed_forward": 1, "write": 0}
+    for (name, *_), program in lm.engine.programs.items():
+        pattern = r" (all-\w+|collective-\w+|reduce-scatter)(?:-\w+)*\("
+        collectives = re.findall(pattern, program.as_text())
+        if name in expected:
+            assert collectives == ["all-reduce"] * expected[name]
+        elif name == "pick":
+            assert "all-gather" not in collectives
+    assert {"embed", "attend", "feed_forward", "pick"} <= {name for name, *_ in lm.engine.programs}
 
 
 @given(

@@ -4,8 +4,8 @@ import jax
 import pytest
 from families import save_glm130b
 
-from benchmarks.tpu_memory import step_arguments
-from gpt import engine, memory, planning
+from benchmarks.tpu_memory import layer_programs
+from gpt import memory, planning
 from gpt.sharding import abstract_mesh
 
 
@@ -75,10 +75,12 @@ def test_bad_flags(tare, flags, message):
 @pytest.mark.parametrize("name", ["glm-130b", "glm-130b-int4"])
 def test_glm_130b_lowers_for_64_tpu_chips(name):
     config, mesh = planning.PRESETS[name], abstract_mesh(2, 32)
-    arguments = step_arguments(config, "bfloat16", mesh)
-    with jax.sharding.use_abstract_mesh(mesh):
-        exported = jax.export.export(jax.jit(engine.forward_step), platforms=["tpu"])(*arguments)
-    assert (exported.platforms, exported.nr_devices) == (("tpu",), 64)
-    states, keys, _ = (array.shape for array in exported.out_avals)
-    assert (states, keys) == ((2, 32, 12288), (70, 2, 96, 2048, 128))
+    shapes = []
+    for half, arguments in layer_programs(config, "bfloat16", mesh):
+        with jax.sharding.use_abstract_mesh(mesh):
+            exported = jax.export.export(jax.jit(half), platforms=["tpu"])(*arguments)
+        assert (exported.platforms, exported.nr_devices) == (("tpu",), 64)
+        shapes += [array.shape for array in exported.out_avals]
+    states, keys = (12288, 2, 2048), (2, 96, 2048, 128)
+    assert shapes == [states, keys, keys, states]
     assert memory.parameter_count(config) == pytest.approx(130e9, rel=0.02)

@@ -180,15 +180,15 @@ class _Layer:
         """`fused` layers, of which each rank has `runs` runs of outputs, interleaved."""
 
         def own(place: int, array: np.ndarray) -> np.ndarray:
-            by_layer = rearrange(array, "... (r f o) -> f ... r o", r=runs, f=fused)
-            return rearrange(by_layer[place], "... r o -> ... (r o)")
+            by_layer = rearrange(array, "(r f o) ... -> f r o ...", r=runs, f=fused)
+            return rearrange(by_layer[place], "r o ... -> (r o) ...")
 
         rows = fused * outputs // len(self._ranks)
         kinds = self._matrices(part, self._config.hidden_size, rows)
         kinds["bias"] = [rank.take(f"{self._name}.{part}.bias", rows) for rank in self._ranks]
         return [
             {
-                kind: _joined([then(p, functools.partial(own, place)) for p in pieces], axis=-1)
+                kind: _joined([then(p, functools.partial(own, place)) for p in pieces], axis=0)
                 for kind, pieces in kinds.items()
             }
             for place in range(fused)
@@ -199,17 +199,16 @@ class _Layer:
         width = self._config.hidden_size
         kinds = self._matrices(part, inputs // len(self._ranks), width)
         bias = self._ranks[0].take(f"{self._name}.{part}.bias", width)
-        return {"bias": bias} | {kind: _joined(pieces, axis=0) for kind, pieces in kinds.items()}
+        return {"bias": bias} | {kind: _joined(pieces, axis=1) for kind, pieces in kinds.items()}
 
     def _matrices(self, part: str, inputs: int, outputs: int) -> dict[str, list[Lazy]]:
-        """Each rank's weight [inputs, outputs] and, if it is quantised, scale [1, outputs]."""
+        """Each rank's weight [outputs, inputs] and, if it is quantised, scale [outputs, 1]."""
         name, bits = f"{self._name}.{part}.weight", self._config.weight_bits
         shape = outputs, inputs // 2 if bits == 4 else inputs
-        weights = [rank.take(name, *shape, quantised=bool(bits)) for rank in self._ranks]
-        kinds = {"weight": [then(weight, np.transpose) for weight in weights]}
+        kinds = {"weight": [rank.take(name, *shape, quantised=bool(bits)) for rank in self._ranks]}
         if bits:
             scales = [rank.take(f"{name}_scale", outputs) for rank in self._ranks]
-            kinds["scale"] = [then(scale, np.atleast_2d) for scale in scales]
+            kinds["scale"] = [then(scale, lambda s: rearrange(s, "o -> o 1")) for scale in scales]
         return kinds
 
 

@@ -1,9 +1,11 @@
 """GPT-2 of any size, and DistilGPT2, in the hub's format."""
 
+import numpy as np
+
 from gpt.checkpoint import Contents, Weights
 from gpt.config import ModelConfig
 from gpt.converters.source import Settings, Source, activation, check_fields
-from gpt.converters.tensors import Tensors, split_in_three, weight_files
+from gpt.converters.tensors import Tensors, split_in_three, then, weight_files
 from gpt.converters.vocabulary import files_of, find_tokenizer
 
 _ONLY_VALUES = {
@@ -62,9 +64,9 @@ def _translate(settings: Settings) -> ModelConfig:
 
 def _layer(tensors: Tensors, name: str, config: ModelConfig) -> Weights:
     def linear(part: str, inputs: int, outputs: int) -> Weights:
-        """Unlike PyTorch's own layers, GPT-2's are stored [inputs, outputs]."""
+        """Unlike PyTorch's layers and ours, GPT-2's are stored [inputs, outputs]."""
         return {
-            "weight": tensors.take(f"{name}.{part}.weight", inputs, outputs),
+            "weight": then(tensors.take(f"{name}.{part}.weight", inputs, outputs), np.transpose),
             "bias": tensors.take(f"{name}.{part}.bias", outputs),
         }
 

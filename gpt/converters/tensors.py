@@ -77,8 +77,7 @@ class Tensors:
         return gain | {"bias": self.take(f"{name}.bias", width)} if bias else gain
 
     def linear(self, name: str, inputs: int, outputs: int, bias: bool = True) -> Weights:
-        """A PyTorch linear layer, whose matrix is stored [outputs, inputs]."""
-        weight = {"weight": then(self.take(f"{name}.weight", outputs, inputs), np.transpose)}
+        weight = {"weight": self.take(f"{name}.weight", outputs, inputs)}
         return weight | {"bias": self.take(f"{name}.bias", outputs)} if bias else weight
 
     def check_all_taken(self, ignored: str) -> None:
@@ -99,7 +98,7 @@ def split_in_three(fused: Mapping[str, Lazy]) -> Weights:
     """Query, key and value from a layer whose outputs are all of each in turn."""
 
     def third(place: int, array: np.ndarray) -> np.ndarray:
-        return np.split(array, 3, axis=-1)[place]
+        return np.split(array, 3)[place]
 
     return {
         part: {kind: then(lazy, functools.partial(third, place)) for kind, lazy in fused.items()}

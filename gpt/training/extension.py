@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
-from gpt.checkpoint import Weights
 from gpt.config import ModelConfig
 from gpt.sharding import gathered, padded
+from gpt.weights import Groups
 
 _NEEDED = {
     "infill": ("mask_token", "sop_token", "eop_token"),
@@ -35,12 +35,12 @@ def extended_config(config: ModelConfig, layouts: Sequence[str]) -> ModelConfig:
     )
 
 
-def extended_weights(weights: Weights, old: ModelConfig, new: ModelConfig) -> Weights:
+def extended_weights(groups: Groups, old: ModelConfig, new: ModelConfig) -> Groups:
     """New tokens start near the mean token, and block positions at zero.
 
     The model then gives its old tokens the logits that it gave before.
     """
-    weights = dict(weights)
+    weights = dict(groups["shared"])
     tables = [name for name in ("token_embedding", "output_embedding") if name in weights]
     for name in tables if new.vocab_size > old.vocab_size else ():
         table = jax.sharding.reshard(weights[name], PartitionSpec())[: old.vocab_size]
@@ -52,4 +52,4 @@ def extended_weights(weights: Weights, old: ModelConfig, new: ModelConfig) -> We
             gathered(weights["position_embedding"]), [(0, 1), (0, 0)]
         )
         weights["block_position_embedding"] = jnp.zeros_like(weights["position_embedding"])
-    return weights
+    return groups | {"shared": weights}

@@ -21,7 +21,7 @@ from gpt import array_files, checkpoint, hosts, memory, meshes, paths, weights
 from gpt.checkpoint import Checkpoint
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
-from gpt.loading import check_dtype, enable_compilation_cache
+from gpt.loading import check_dtype, enable_compilation_cache, verified
 from gpt.model import Decoder
 from gpt.tokenizer import Tokenizer, open_tokenizer
 from gpt.training import objectives, text
@@ -108,26 +108,23 @@ class _Run:
                     self._evaluate(state, done)
                 if done % self.pacing.save_every == 0 and done < recipe.steps:
                     array_files.save_state(work, done, state, self.losses)
-            return state.decoder, self.losses
+            return state.decoder.unstacked(), self.losses
 
     def _first_state(self, base: Checkpoint, work: Path) -> State:
-        state = self._fresh_state(base)
         if array_files.latest_step(work) is None:
+            state = self.stepper.start(self._extended(verified(base)))
             self._evaluate(state, 0)
             return state
-        # Only the shapes stay, so that the devices never hold two states.
-        state = jax.tree.map(
-            lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=a.sharding), state
-        )
-        state, self.losses = array_files.restore_state(work, state)
+        decoder = weights.abstract_decoder(self.config, self.recipe.dtype, self.mesh, self.fsdp)
+        state, self.losses = array_files.restore_state(work, self.stepper.abstract(decoder))
         _log.info("Resuming after step %d.", len(self.losses["loss"]))
         return state
 
-    def _fresh_state(self, base: Checkpoint) -> State:
+    def _extended(self, base: Checkpoint) -> Decoder:
         placement = self.mesh, self.fsdp
-        old = weights.weights_of(weights.restore(base, base.config, "float32", *placement))
+        old = weights.read(base, base.config, "float32", *placement)
         new = extended_weights(old, base.config, self.config)
-        return self.stepper.start(weights.assemble(self.config, self.recipe.dtype, new, *placement))
+        return weights.assemble(self.config, self.recipe.dtype, new, *placement)
 
     def _samples(self, step: int, numbers: np.ndarray) -> list[objectives.Sample]:
         random, layouts = np.random.default_rng([self.recipe.seed, step]), self.recipe.attention

@@ -10,16 +10,28 @@ import numpy as np
 import optax
 from einops import rearrange
 
-from gpt.model import Decoder
-from gpt.sharding import lane_count, to_devices
+from gpt.layers import Layer, View, select
+from gpt.model import Decoder, Ends, vocabulary
+from gpt.sharding import lane_count, on_mesh, to_devices
 from gpt.training.objectives import Batch, Sample, collate, padded_sizes
 from gpt.training.recipe import HELD_OUT_TARGETS, Pacing, Recipe
 
 _FINAL_RATE = 0.1
 
 
+class Stacked(NamedTuple):
+    """A decoder whose layers are one `Layer` with a leading axis, for a scan to differentiate."""
+
+    ends: Ends
+    layers: Layer
+
+    def unstacked(self) -> Decoder:
+        numbers = range(self.ends.config.num_layers)
+        return Decoder(self.ends, [_layer(self.layers, number) for number in numbers])
+
+
 class State(NamedTuple):
-    decoder: Decoder
+    decoder: Stacked
     optimiser: Any
 
 
@@ -47,7 +59,13 @@ class Stepper:
         self._update = jax.jit(self._updated, donate_argnums=0)
 
     def start(self, decoder: Decoder) -> State:
-        return State(decoder, jax.jit(self._optimiser.init)(decoder))
+        stacked = Stacked(decoder.ends, _stack(decoder.layers))
+        return State(stacked, jax.jit(self._optimiser.init)(stacked))
+
+    def abstract(self, decoder: Decoder) -> State:
+        """The shapes and layouts of a state, whose weights are float32 whatever the products."""
+        in_float32 = jax.tree.map(lambda array: array.update(dtype=np.float32), decoder)
+        return on_mesh(jax.eval_shape(self.start, in_float32), self._mesh)
 
     def step(self, state: State, samples: Sequence[Sample]) -> tuple[State, float]:
         """Uses up `state`. The loss is the mean over all the samples' targets."""
@@ -57,20 +75,20 @@ class Stepper:
         state, loss = self._update(state, self._placed(split, "pb"))
         return state, float(loss)
 
-    def held_out_loss(self, decoder: Decoder, samples: Sequence[Sample]) -> float:
+    def held_out_loss(self, decoder: Stacked, samples: Sequence[Sample]) -> float:
         """Nats a token, given that the text goes on: `eop` is left out of the softmax."""
         total, width = 0.0, max(len(sample.sequence) for sample in samples)
         for first in range(0, len(samples), self._rows):
             batch = collate(samples[first:][: self._rows], self._rows, width, HELD_OUT_TARGETS)
             placed = self._placed(batch, "b")
-            total += float(_summed_loss(decoder, placed, banned=decoder.config.eop_token))
+            total += float(_summed_loss(decoder, placed, banned=decoder.ends.config.eop_token))
         return total / (HELD_OUT_TARGETS * len(samples))
 
     def _placed(self, batch: Batch, axes: str) -> Any:
         return jax.tree.map(lambda array: to_devices(array, axes, self._mesh), batch)
 
     def _updated(self, state: State, batch: Batch) -> tuple[State, jax.Array]:
-        def mean_loss(decoder: Decoder, part: Batch) -> jax.Array:
+        def mean_loss(decoder: Stacked, part: Batch) -> jax.Array:
             total = _summed_loss(decoder, part, rematerialise=self._pacing.rematerialise)
             return total / jnp.sum(batch.weights)
 
@@ -89,20 +107,32 @@ class Stepper:
 
 @functools.partial(jax.jit, static_argnames=("rematerialise", "banned"))
 def _summed_loss(
-    decoder: Decoder, batch: Any, rematerialise: bool = False, banned: int | None = None
+    decoder: Stacked, batch: Any, rematerialise: bool = False, banned: int | None = None
 ) -> jax.Array:
     visible = jnp.arange(batch.reach.shape[1]) <= rearrange(batch.reach, "b t -> b t 1")
-    states = decoder.training_states(batch.tokens, batch.positions, visible, rematerialise)
-    read = jnp.take_along_axis(states, rearrange(batch.reads, "b r -> b r 1"), axis=1)
-    logits = decoder.logits(read)
-    vocabulary = jnp.arange(logits.shape[-1])
+    x, rotation = decoder.ends.embed(batch.tokens, batch.positions)
+
+    def apply(x: jax.Array, layer: Layer) -> tuple[jax.Array, None]:
+        return layer.feed_forward(layer.attend(x, View(visible, rotation))[0]), None
+
+    step = jax.checkpoint(apply, prevent_cse=False) if rematerialise else apply
+    logits = decoder.ends.logits(select(jax.lax.scan(step, x, decoder.layers)[0], batch.reads))
     if banned is not None:
-        logits = jnp.where(vocabulary == banned, -jnp.inf, logits)
-    is_target = vocabulary == rearrange(batch.targets, "b r -> b r 1")
-    losses = jax.nn.logsumexp(logits, axis=-1) - jnp.where(is_target, logits, 0).sum(-1)
-    return jnp.sum(losses * batch.weights)
+        logits = jnp.where(vocabulary(logits) == banned, -jnp.inf, logits)
+    of_targets = jnp.where(vocabulary(logits) == batch.targets, logits, 0).sum(0)
+    return jnp.sum((jax.nn.logsumexp(logits, axis=0) - of_targets) * batch.weights)
 
 
-def _decays(decoder: Decoder) -> Any:
+@jax.jit
+def _stack(layers: list[Layer]) -> Layer:
+    return jax.tree.map(lambda *arrays: jnp.stack(arrays), *layers)
+
+
+@jax.jit
+def _layer(layers: Layer, number: int) -> Layer:
+    return jax.tree.map(lambda stack: stack[number], layers)
+
+
+def _decays(decoder: Stacked) -> Any:
     """Only the layers' matrices decay."""
     return jax.tree.map_with_path(lambda path, _: "weight" in jax.tree_util.keystr(path), decoder)
