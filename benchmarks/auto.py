@@ -108,7 +108,7 @@ def main() -> None:
         cells = [skewed(cell) for cell in cells]
         prompts = BUILT_IN["auto"].prompts
         recipes.append(Recipe("auto, known prior", "the prior", with_known_prior, prompts=prompts))
-    finished = execute(given.model, cells, recipes, Settings(), given.out)
+    finished = execute(given.model, cells, recipes, Settings(), given.out).cells
     print(summary(f"{given.model}, {given.rows} rows", finished).markdown())
 
 

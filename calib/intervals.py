@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 _DRAWS = 4000
 _NO_VARIANCE = 1e-20
-_CHUNK = 200  # draws at a time, to bound memory on large test sets
+_CHUNK = 200  # draws at a time, to bound memory
+_MANY_ITEMS = 6000
 
 
 class Interval(NamedTuple):
@@ -92,5 +93,10 @@ def _item_errors(part: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def _resampled_errors(values: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    means = [random.choice(values, (_CHUNK, len(values))).mean(1) for _ in range(_DRAWS // _CHUNK)]
+    size, chunks = len(values), range(_DRAWS // _CHUNK)
+    if size <= _MANY_ITEMS:
+        means = [random.choice(values, (_CHUNK, size)).mean(1) for _ in chunks]
+    else:  # the same in distribution, at a cost that grows only with the distinct values
+        distinct, counts = np.unique(values, return_counts=True)
+        means = [random.multinomial(size, counts / size, _CHUNK) @ distinct / size for _ in chunks]
     return np.concatenate(means) - values.mean()

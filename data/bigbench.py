@@ -15,11 +15,11 @@ from data.dataset import (
     check_encodable,
     digest_of,
     fewer_than_published,
-    locate_files,
 )
 from data.errors import DataError
+from data.json_files import json_file
 from data.sources import DataDir
-from data.tables import json_file
+from data.splits import locate_files
 from data.task import Task, first_fault, validate
 from data.task_parts import Words
 
@@ -61,10 +61,10 @@ class _File(BaseModel):
 
 def load(task: Task, data_dir: DataDir) -> list[Dataset]:
     """The task, or each of its subtasks."""
-    paths, name, _ = locate_files(task, data_dir)
+    name, located = str(task.test), locate_files(task, data_dir).test[0]
     above = task.name.rpartition("/")[0]
     parent = above if above == f"{task.group}/{task.category}" else task.name
-    path, folder = paths[name], sources.data_folder(data_dir)
+    path, folder = Path(located), sources.data_folder(data_dir)
     if folder and not (task.path.parent / name).is_file():  # subtasks must come along from a bucket
         path = sources.on_this_host((folder / name).parent) / path.name
     files = _leaves(path, parent)

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any, cast
 
+from data.drafts import replacing
 from data.errors import DataError
 
 
@@ -43,9 +44,6 @@ def local_copy(path: Any, cache: Path) -> Path:
 
 
 def _download(path: Any, copy: Path, changed: int) -> None:
-    copy.parent.mkdir(parents=True, exist_ok=True)
-    draft = copy.with_name(f".{copy.name}.{os.getpid()}")
-    with path.open("rb") as source, draft.open("wb") as target:
+    with path.open("rb") as source, replacing(copy) as target:
         shutil.copyfileobj(source, target)
-    os.utime(draft, (changed, changed))
-    draft.replace(copy)
+    os.utime(copy, (changed, changed))

@@ -6,14 +6,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from data import glm_files
+from data import glm_files, limits
 from data.errors import DataError
 from data.task import FORMAT_VERSION, PLAIN_FORMAT, Task, validate
-from data.text import read_text
+from data.values import is_number
+from data.yaml_files import read_yaml
 
 _BUILT_IN = Path(__file__).parent / "tasks"
+_MOST_GROUP_CHARACTERS = 10 * limits.TASK_CHARACTERS
 _LOADER_KEYS = {
     "path",
     "group",
@@ -69,35 +69,8 @@ def _bigbench_file(path: Path) -> Task:
     return validate(shared | content, path)
 
 
-class _TextLoader(yaml.BaseLoader):
-    """Keeps `no`, `007` and `None` as typed, and refuses what would silently change a file."""
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):
-            mark = self.peek_event().start_mark
-            raise yaml.MarkedYAMLError(problem="aliases are not supported", problem_mark=mark)
-        return super().compose_node(parent, index)
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                problem = f"the key {key.value} stands twice"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
 def _read(path: Path) -> list[Task]:
-    try:
-        content = yaml.load(read_text(path), _TextLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise DataError(
-            f"{path}{line}: {error.problem}. Correct the YAML; text with braces needs quotes."
-        ) from None
-    except (yaml.YAMLError, RecursionError):
-        raise DataError(f"{path} is not readable as YAML. Save it as plain text.") from None
+    content = read_yaml(path)
     if not isinstance(content, dict):
         raise DataError(f"{path} must hold keys and values; see docs/tasks.md.")
     if glm_files.is_theirs(content):
@@ -117,6 +90,8 @@ def _read(path: Path) -> list[Task]:
     members = content.pop("members")
     if not members or not all(isinstance(m, dict) for m in _as_dict(members).values()):
         raise DataError(f"{path}: members must map each name to its own keys, or to {{}}.")
+    size = len(members) * len(repr(content))
+    limits.check(path, size, _MOST_GROUP_CHARACTERS, "characters over all members", "Split it")
     group = {**content, "group": content["name"], "group_size": len(members)}
     group["group_description"] = content.get("description", "")
     tasks = [_with_formats(_member(group, name, own), path) for name, own in members.items()]
@@ -156,4 +131,10 @@ def _with_formats(content: dict[str, Any], path: Path) -> Task:
     if isinstance(formats, dict) and all(isinstance(each, dict) for each in formats.values()):
         base = {"labels": content.get("classes"), **formats.get("default", {})}
         content = {**content, "formats": {name: base | own for name, own in formats.items()}}
-    return validate(content, path)
+    task = validate(content, path)
+    if task.classes and all(map(is_number, task.classes)) and "labels" not in formats["default"]:
+        raise DataError(
+            f"{path}: the classes are numbers, which mean nothing to a model. Give a word for each "
+            "under formats.default.labels."
+        )
+    return task

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from data.errors import DataError
-from data.tables import Numeral, Rows, json_file, json_objects, jsonl_rows
+from data.json_files import json_file, json_objects, text_rows
 from data.task import Task
+from data.values import Numeral, Rows
 
 _BLANK = re.compile(r"#idiom\d*#")
 _OTHER_BLANK = "____"
@@ -28,7 +29,7 @@ def _expecting(layout: str, place: object) -> Iterator[None]:
 
 def json_lines(task: Task, path: Path) -> Rows:
     """Adds columns for what is nested: CSL's keywords, WSC's spans, and FewCLUE's one idiom."""
-    for number, row in jsonl_rows(task, path):
+    for number, row in text_rows(path):
         with _expecting("CLUE", f"{path}, line {number}"):
             if "keyword" in row:
                 row["keyword_list"] = "、".join(row["keyword"])

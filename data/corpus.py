@@ -1,29 +1,23 @@
 """Streams plain text of any size from files or TensorFlow Datasets."""
 
-import bz2
 import codecs
 import csv
-import gzip
 import io
 import itertools
-import json
-import lzma
 import os
-import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-import zstandard
-
 from data import tfds
 from data.buckets import as_path
+from data.compression import opened, plain_suffix
 from data.errors import DataError
+from data.json_files import json_object
 from data.sources import on_this_host
 
 PIECE_CHARACTERS = 1_000_000
 """A longer plain file comes in pieces, each ending at white space where there is any."""
-UNPACKING_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
 
 
 def documents(sources: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
@@ -39,54 +33,6 @@ def has_rows(source: str | os.PathLike[str]) -> bool:
     return os.fspath(source).startswith(tfds.PREFIX) or plain_suffix(Path(source)) in _READERS
 
 
-def open_binary(path: Path) -> IO[bytes]:
-    """Opens a file, unpacking it if its name ends in .gz, .bz2, .xz or .zst."""
-    return _OPENERS.get(path.suffix.lower(), open)(path, "rb")
-
-
-def plain_suffix(path: Path) -> str:
-    """The ending of a file's name, before that of its compression."""
-    return (path.with_suffix("") if path.suffix.lower() in _OPENERS else path).suffix.lower()
-
-
-class _Zstandard(io.RawIOBase):
-    """Reads frame after frame. The library's own reader takes a cut-off file for a whole one."""
-
-    def __init__(self, path: Path) -> None:
-        self._file, self._unpacked = path.open("rb"), memoryview(b"")
-        self._frame: Any = None
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not self._unpacked:
-            is_between = self._frame is None or self._frame.eof
-            packed = self._frame and self._frame.eof and self._frame.unused_data
-            if not (packed := packed or self._file.read(4096)):
-                if is_between:
-                    return 0
-                raise EOFError("the compressed data end too early")
-            if is_between:
-                self._frame = zstandard.ZstdDecompressor().decompressobj()
-            self._unpacked = memoryview(self._frame.decompress(packed))
-        size = min(len(buffer), len(self._unpacked))
-        buffer[:size], self._unpacked = self._unpacked[:size], self._unpacked[size:]
-        return size
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
-
-
-_OPENERS: dict[str, Callable[[Path, str], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": lambda path, _: io.BufferedReader(_Zstandard(path), 1 << 16),
-}
-
-
 def _source(name: str) -> Iterator[str]:
     if name.startswith(tfds.PREFIX):
         return (_text_of(row, name) for row in tfds.rows(name))
@@ -99,17 +45,16 @@ def _source(name: str) -> Iterator[str]:
 def _file(path: Path) -> Iterator[str]:
     read = _READERS.get(plain_suffix(path), _pieces)
     try:
-        with open_binary(path) as start:
+        with opened(path) as start:
             is_utf16 = start.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        with io.TextIOWrapper(open_binary(path), "utf-16" if is_utf16 else "utf-8-sig") as file:
+        with opened(path) as packed:
+            file = io.TextIOWrapper(packed, "utf-16" if is_utf16 else "utf-8-sig")
             for text in read(file, path):
                 if read is _pieces and "\0" in text[:16]:  # binary, or UTF-16 without its mark
                     raise UnicodeError
                 yield text
     except UnicodeError:
         raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except UNPACKING_ERRORS as error:
-        raise DataError(f"Cannot read {path}: {error}. Copy or download it again.") from None
 
 
 def _pieces(file: IO[str], path: Path) -> Iterator[str]:
@@ -128,13 +73,8 @@ def _pieces(file: IO[str], path: Path) -> Iterator[str]:
 def _json_lines(file: IO[str], path: Path) -> Iterator[str]:
     for number, line in enumerate(file, start=1):
         if line.strip():
-            try:
-                row = json.loads(line)
-            except (ValueError, RecursionError):
-                row = None
-            if not isinstance(row, dict):
-                raise DataError(f"{path}, line {number}: not a JSON object. Write one a line.")
-            yield _text_of(row, f"{path}, line {number}")
+            place = f"{path}, line {number}"
+            yield _text_of(json_object(line, place), place)
 
 
 def _table(file: IO[str], path: Path) -> Iterator[str]:

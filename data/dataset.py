@@ -1,24 +1,21 @@
-"""A task's examples, read and checked."""
+"""A task's examples."""
 
 import functools
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
-from data import readers, sources, templates
-from data.errors import DataError, MissingFilesError
-from data.sources import DataDir
-from data.tables import Numeral
+from data.errors import DataError
 from data.task import Task
+from data.values import places
 
 Ids = tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Example:
     """`answer` is the number of the class or option, or the text of a free answer."""
 
@@ -32,6 +29,8 @@ class Example:
     input_ids: Ids | None = None
     answer_ids: tuple[Ids, ...] | None = None
     """Of the options or the accepted answers. Only GLM-130B's files hold ids."""
+    line: int = field(default=0, compare=False)
+    """Where it stands in its file, if that has one example a row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +48,17 @@ class Dataset:
     """The file that documents are streamed from; they are not kept in `test`."""
     bytes: int = 0
     """Of all the documents."""
+    test_file: tuple[str, str] | None = None
+    """Its name, and what the examples' `line` counts."""
+    spellings: tuple[str, ...] = ()
+    """Each class as the training file writes it."""
+
+    def place(self, rows: Sequence[int]) -> str:
+        """Where some test rows stand, as a phrase in brackets; empty if that is unknown."""
+        if self.test_file is None:
+            return ""
+        name, unit = self.test_file
+        return f" ({name}, {places(unit, [self.test[row].line for row in rows])})"
 
     @property
     def shares_rows(self) -> bool:
@@ -68,53 +78,19 @@ class Dataset:
         return fmean(fmean(example.credits or [0]) for example in self.test)
 
 
-def load_dataset(task: Task, data_dir: DataDir = None) -> Dataset:
-    """For tasks whose files hold one example a row; `data.load_datasets` takes any task."""
-    paths, test_name, shortfall = locate_files(task, data_dir)
-    train_files = readers.files_of(task, task.train or test_name)
-    test_files = readers.files_of(task, test_name)
-    test, skipped = _examples(task, [paths[name] for name in test_files])
-    one_file = paths[train_files[0]].samefile(paths[test_files[0]])
-    train = test if one_file else _examples(task, [paths[name] for name in train_files])[0]
-    for name, format in task.formats.items():
-        for column in format.constants:
-            if len({example.fields[column] for example in train + test}) > 1:
-                raise DataError(
-                    f"{task.path}: the template of format {name} uses {{{column}}}, which differs "
-                    "between rows. Move it into input."
-                )
-    notes = [f"{skipped} rows have the label {task.unlabelled} and are left out."] * bool(skipped)
-    shortfall = shortfall or fewer_than_published(len(test), task.size)
-    return Dataset(task, train, test, digest_of(train, test), shortfall, tuple(notes))
-
-
-def locate_files(task: Task, data_dir: DataDir) -> tuple[dict[str, Path], str, str]:
-    """The paths by name, the test file's name, and what to say if that is the fallback."""
-
-    def locate(test: str) -> dict[str, Path]:
-        names = readers.files_of(task, task.train or test) + readers.files_of(task, test)
-        return sources.locate(list(dict.fromkeys(names)), task.path.parent, data_dir)
-
-    try:
-        return locate(task.test), task.test, ""
-    except MissingFilesError as error:
-        if task.fallback is None:
-            raise
-        try:
-            paths = locate(task.fallback)
-        except MissingFilesError:
-            raise error from None
-    return paths, task.fallback, f"{task.test} is missing, so {task.fallback} was read instead"
-
-
 def fewer_than_published(count: int, published: int | None, unit: str = "items") -> str:
     is_short = published is not None and count < published
     return f"the files hold {count:,} of the {published:,} published {unit}" if is_short else ""
 
 
 def digest_of(*splits: Sequence[Example]) -> str:
-    content = json.dumps([[list(vars(example).values()) for example in s] for s in splits])
-    return hashlib.sha256(content.encode()).hexdigest()
+    digest = hashlib.sha256()
+    for split in splits:
+        digest.update(b"%d rows" % len(split))
+        for e in split:
+            texts = [*e.fields.values()], e.answer, e.options, e.credits, e.accepted
+            digest.update(json.dumps([texts, e.input_ids, e.answer_ids]).encode())
+    return digest.hexdigest()
 
 
 def check_encodable(texts: Sequence[str], place: str) -> None:
@@ -127,82 +103,3 @@ def check_encodable(texts: Sequence[str], place: str) -> None:
 def only(answer: int, count: int) -> tuple[float, ...]:
     """The credits of `count` options of which one is right."""
     return tuple(float(option == answer) for option in range(count))
-
-
-def _examples(task: Task, paths: list[Path]) -> tuple[list[Example], int]:
-    """The examples, and how many rows are marked as having no label."""
-    columns, default = task.columns, task.formats["default"]
-    input_columns = [*templates.fields(default.input), *templates.fields(default.after)]
-    unit = "question" if task.reader in ("c3", "squad") else "line"
-    examples, skipped = [], 0
-    for line, row in readers.read_rows(task, paths):
-        place = f"{paths[0]}, {unit} {line}"
-        given = row.get(task.answer)
-        answers: list[Any] = (
-            given if task.generation and isinstance(given, list) and given else [given]
-        )
-        texts = [(c, row.get(c)) for c in columns] + [(task.answer, text) for text in answers]
-        if absent := [column for column, text in texts if not isinstance(text, str)]:
-            raise DataError(f"{place}: no text under {absent[0]!r}. Fill it in or remove the row.")
-        fields = {c: row[c].strip() if c in task.strip else row[c] for c in columns}
-        filled = [text for text in answers if text.strip()]
-        if not filled or not any(fields[c].strip() for c in input_columns):
-            raise DataError(f"{place}: the input or answer is empty. Fill it in or remove the row.")
-        options = _options(task, row, place)
-        check_encodable([*fields.values(), *filled, *options], place)
-        if filled[0].strip() == task.unlabelled:
-            skipped += 1
-        elif options:
-            answer = _option_number(task, filled[0], options, place)
-            examples.append(Example(fields, answer, options, only(answer, len(options))))
-        elif task.classes:
-            examples.append(Example(fields, _class_number(task, filled[0].strip(), place)))
-        else:
-            accepted = tuple(dict.fromkeys(t if task.greedy_match else t.strip() for t in filled))
-            examples.append(Example(fields, accepted[0], accepted=accepted * (len(accepted) > 1)))
-    if not examples:
-        raise DataError(f"{paths[0]} has no examples for {task.name}. Check the file.")
-    return examples, skipped
-
-
-def _options(task: Task, row: dict[str, Any], place: str) -> tuple[str, ...]:
-    """From one column that holds a list, or from several, of which the last may be empty."""
-    if not task.options:
-        return ()
-    options = [row.get(column) for column in task.options]
-    if isinstance(options[0], list):
-        options = options[0]
-    while options and len(task.options) > 1 and not options[-1]:
-        options.pop()
-    if len(options) < 2 or not all(isinstance(text, str) and text.strip() for text in options):
-        raise DataError(
-            f"{place}: {', '.join(task.options)} must hold two or more options, none of them "
-            "empty. Fill them in or remove the row."
-        )
-    return tuple(str(text).strip() for text in options)
-
-
-def _option_number(task: Task, value: str, options: tuple[str, ...], place: str) -> int:
-    """A JSON number counts from 0; text is an option's column, the option, or else its number."""
-    numbers = tuple(map(str, range(len(options))))
-    columns = (task.options or ())[: len(options)]
-    for names in [numbers] if isinstance(value, Numeral) else [columns, options, numbers]:
-        if len(names) > 1 and value.strip() in names:
-            return names.index(value.strip())
-    raise DataError(
-        f"{place}: the answer {value[:60]!r} is none of the row's {len(options)} options. Give an "
-        "option's text, its column, or its number from 0."
-    )
-
-
-def _class_number(task: Task, value: str, place: str) -> int:
-    classes = task.classes or ()
-    if value in classes:
-        return classes.index(value)
-    alike = [n for n, name in enumerate(classes) if name.casefold() == value.casefold()]
-    if len(alike) != 1:
-        raise DataError(
-            f"{place}: the label {value[:60]!r} is not one of {', '.join(classes)[:300]}. "
-            f"Correct it, or classes in {task.path.name}."
-        )
-    return alike[0]

@@ -8,11 +8,12 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from data import corpus
-from data.dataset import Dataset, Example, Ids, check_encodable, fewer_than_published, locate_files
+from data import compression
+from data.dataset import Dataset, Example, Ids, check_encodable, fewer_than_published
 from data.errors import DataError
+from data.json_files import json_object
 from data.sources import DataDir
-from data.tables import json_object
+from data.splits import locate_files
 from data.task import Task
 
 _PIECE_CHARACTERS = 1 << 16
@@ -45,8 +46,8 @@ def is_ids(value: Any) -> bool:
 
 
 def load(task: Task, data_dir: DataDir) -> Dataset:
-    paths, name, shortfall = locate_files(task, data_dir)
-    return index(task, paths[name], shortfall)
+    _, test, shortfall = locate_files(task, data_dir)
+    return index(task, Path(test[0]), shortfall)
 
 
 def index(task: Task, path: Path, shortfall: str = "") -> Dataset:
@@ -86,7 +87,7 @@ def read(
 
 
 def _documents(task: Task, path: Path, limit: int | None = None) -> Iterator[Document]:
-    suffix = "" if task.reader else corpus.plain_suffix(path)
+    suffix = "" if task.reader else compression.plain_suffix(path)
     if task.reader == "jsonl" or suffix in (".jsonl", ".ndjson", ".json"):
         return _json_lines(path)
     if task.reader not in (None, "wikitext") or suffix in (".csv", ".tsv", ".parquet", ".xlsx"):
@@ -101,12 +102,10 @@ def _documents(task: Task, path: Path, limit: int | None = None) -> Iterator[Doc
 def _opened(path: Path) -> Iterator[io.TextIOWrapper]:
     """Line ends stay as they are, since they count as bytes."""
     try:
-        with io.TextIOWrapper(corpus.open_binary(path), "utf-8-sig", newline="\n") as file:
-            yield file
+        with compression.opened(path) as file:
+            yield io.TextIOWrapper(file, "utf-8-sig", newline="\n")
     except UnicodeError:
         raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except corpus.UNPACKING_ERRORS as error:
-        raise DataError(f"Cannot read {path}: {error}. Copy or download it again.") from None
 
 
 def _pieces(path: Path) -> Iterator[str]:

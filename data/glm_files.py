@@ -19,8 +19,8 @@ from pydantic import (
 from data import documents, sources
 from data.dataset import Dataset, Example, check_encodable, digest_of, only
 from data.errors import DataError, MissingFilesError
+from data.json_files import json_object
 from data.sources import DataDir
-from data.tables import json_object
 from data.task import Task, first_fault, validate
 from data.task_parts import Word
 from data.text import read_lines
@@ -145,7 +145,11 @@ def _kind(config: _Config, pile_weights: dict[str, float]) -> dict[str, Any]:
 def load(task: Task, data_dir: DataDir) -> list[Dataset]:
     """One member a file; each pattern is a category."""
     assert task.glm is not None
-    roots = [root / task.test for root in (sources.data_folder(data_dir), task.path.parent) if root]
+    roots = [
+        root / (task.test or "")
+        for root in (sources.data_folder(data_dir), task.path.parent)
+        if root
+    ]
     root = next((sources.on_this_host(each) for each in roots if each.is_dir()), roots[0])
     found = {
         group: [

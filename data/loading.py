@@ -1,32 +1,43 @@
 """From the tasks that a user names to their examples, whatever the layout of the files."""
 
+import dataclasses
 import logging
 import os
 from collections.abc import Iterable
 
 from data import bigbench, documents, glm_files
 from data.catalog import find_tasks
-from data.dataset import Dataset, load_dataset
+from data.dataset import Dataset
 from data.errors import DataError, MissingFilesError
+from data.own import OwnData
+from data.own_task import inferred_task, overlaid_task
 from data.sources import DataDir, missing_files
+from data.splits import load_dataset, load_unlabelled
+from data.tables.table import Table
 from data.task import Task
 
 _log = logging.getLogger("tare")
 
 
 def load_datasets(
-    names: Iterable[str | os.PathLike[str]], data_dir: DataDir = None
+    names: Iterable[str | os.PathLike[str]], data_dir: DataDir = None, *, own: OwnData | None = None
 ) -> list[Dataset]:
-    """A group goes on, with a warning, while any of its members has its files."""
+    """A group goes on, with a warning, while any of its members has its files.
+
+    Without names, the user's own files make the task.
+    """
+    own = own or OwnData()
     datasets: dict[str, Dataset] = {}
-    for tasks in [find_tasks(name) for name in names]:
+    for tasks in [_own_tasks(name, own) for name in names] or [[inferred_task(own)]]:
         absent: list[MissingFilesError] = []
         for task in tasks:
             try:
-                loaded = _load(task, data_dir)
+                loaded = _load(task, data_dir, own)
             except MissingFilesError as error:
                 absent.append(error)
                 continue
+            finally:
+                own.forget()
             for dataset in loaded:
                 name = dataset.task.name
                 if datasets.setdefault(name, dataset).task != dataset.task:
@@ -42,9 +53,37 @@ def load_datasets(
     return list(datasets.values())
 
 
-def _load(task: Task, data_dir: DataDir) -> list[Dataset]:
+def load_for_prediction(
+    name: str | os.PathLike[str] | None, format: str | None, data_dir: DataDir, own: OwnData
+) -> tuple[Dataset, Table]:
+    """The task has one format, `default`. Its labelled rows, wherever they are, are for shots."""
+    if name is None:
+        task = inferred_task(own, labelled_test=False)
+    else:
+        task, *others = _own_tasks(name, dataclasses.replace(own, test=None))
+        if others or not task.classes or task.reader == "bigbench":
+            raise DataError(f"{os.fspath(name)} is not one task with classes, as predict needs.")
+    chosen = task.format(
+        format or (task.defaults.format if task.defaults.format in task.formats else "default")
+    )
+    shots_from = task.train or task.test if name or own.train else None
+    changes = {"formats": {"default": chosen}, "train": shots_from}
+    return load_unlabelled(task.model_copy(update=changes), data_dir, own)
+
+
+def _own_tasks(name: str | os.PathLike[str], own: OwnData) -> list[Task]:
+    tasks = find_tasks(name)
+    if len(tasks) > 1 and (own.train or own.test):
+        raise DataError(
+            f"--train and --test replace one task's files, but {os.fspath(name)} is a group. Name "
+            f"a member, such as {tasks[0].name}."
+        )
+    return [overlaid_task(task, own) for task in tasks]
+
+
+def _load(task: Task, data_dir: DataDir, own: OwnData) -> list[Dataset]:
     if task.glm:
         return glm_files.load(task, data_dir)
     if task.reader == "bigbench":
         return bigbench.load(task, data_dir)
-    return [(documents.load if task.documents else load_dataset)(task, data_dir)]
+    return [documents.load(task, data_dir) if task.documents else load_dataset(task, data_dir, own)]

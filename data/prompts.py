@@ -14,7 +14,7 @@ from data.text import UNSPACED
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Item:
     """A row as a prompt shows it."""
 
@@ -33,7 +33,7 @@ class Prompter:
     """A prompt is `opening(shots) + query(input)`; an answer follows it after `gap`."""
 
     def __init__(self, dataset: Dataset, format: str = "default") -> None:
-        self.task, self.format = dataset.task, dataset.task.format(format)
+        self.dataset, self.task, self.format = dataset, dataset.task, dataset.task.format(format)
         self._constants = {name: dataset.test[0].fields[name] for name in self.format.constants}
         following = templates.fields(self.format.after)
         rows = dataset.train + dataset.test

@@ -1,15 +1,15 @@
-"""One function a file layout; each yields (line number, columns as text)."""
+"""The layouts of published files that are not plain tables: one function each."""
 
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from data import clue
 from data.errors import DataError
-from data.tables import Rows, csv_rows, jsonl_rows, table_rows
+from data.json_files import text_rows
+from data.tables.delimited import records
 from data.task import Task
-from data.text import read_lines
-
-_BY_SUFFIX = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl"}
+from data.text import read_lines, read_text
+from data.values import Rows
 
 
 def files_of(task: Task, name: str) -> list[str]:
@@ -28,13 +28,7 @@ def files_of(task: Task, name: str) -> list[str]:
 
 
 def read_rows(task: Task, paths: list[Path]) -> Rows:
-    reader = task.reader or _BY_SUFFIX.get(paths[0].suffix.lower())
-    if reader is None:
-        raise DataError(
-            f"{task.path}: the layout of {paths[0].name} is unknown. "
-            "Use a .csv, .tsv or .jsonl file, or set reader."
-        )
-    return _READERS[reader](task, *paths)
+    return _READERS[task.reader](task, *paths)
 
 
 def _label_first(task: Task, path: Path) -> Rows:
@@ -79,14 +73,12 @@ def _look_up(path: Path, dictionary: Path) -> list[list[str]]:
 
 def _lama(task: Task, path: Path, relations: Path) -> Rows:
     """Facts, with the relation's words before the subject (`lead`) and the object (`link`)."""
-    sentences = {
-        row.get("relation"): row.get("template", "") for _, row in jsonl_rows(task, relations)
-    }
+    sentences = {row.get("relation"): row.get("template", "") for _, row in text_rows(relations)}
     sentence = sentences.get(path.parent.name, "")
     lead, subject, link = sentence.partition("[Y]")[0].partition("[X]")
     if not subject:
         raise DataError(f"{relations} has no template for {path.parent.name}. Download it again.")
-    for number, row in jsonl_rows(task, path):
+    for number, row in text_rows(path):
         yield number, {**row, "lead": lead, "link": link.rstrip()}
 
 
@@ -94,14 +86,14 @@ def _last_word(task: Task, path: Path) -> Rows:
     """Passages, as JSON lines with `text` or one a line, split at their last space."""
     is_json = path.suffix.lower() == ".jsonl"
     lines = ((number, {"text": line.strip()}) for number, line in read_lines(path))
-    for number, row in jsonl_rows(task, path) if is_json else lines:
+    for number, row in text_rows(path) if is_json else lines:
         text, _, word = str(row.get("text") or "").rstrip().rpartition(" ")
         yield number, {"text": text, "label": word}
 
 
 def _mmlu(task: Task, path: Path) -> Rows:
     """No header: the question, four options and the answer's letter."""
-    for line, cells in table_rows(path, ","):
+    for line, cells in records(read_text(path), path, ","):
         if not any(cell.strip() for cell in cells):
             continue
         if len(cells) != 6:
@@ -113,9 +105,7 @@ def _mmlu(task: Task, path: Path) -> Rows:
         yield line, row | {"answer_text": row.get(row["label"].strip().upper(), "")}
 
 
-_READERS: dict[str, Callable[..., Rows]] = {
-    "csv": csv_rows,
-    "jsonl": jsonl_rows,
+_READERS: dict[str | None, Callable[..., Rows]] = {
     "label-first": _label_first,
     "mit-slots": _mit_slots,
     "atis-slots": _atis_slots,

@@ -1,5 +1,7 @@
 """Which rows are evaluated and which are shots, drawn as in Zhao et al.'s code."""
 
+import functools
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,10 +10,14 @@ from data.dataset import Dataset
 from data.errors import DataError
 
 
-def draw_items(dataset: Dataset, limit: int | None) -> list[int]:
+def draw_items(dataset: Dataset, limit: int | None) -> tuple[int, ...]:
     """Test rows; None means all, in file order. A smaller limit gives the start of a larger one."""
-    size = len(dataset.test)
-    return list(range(size)) if limit is None else _draw(size, min(limit, size), seed=0)
+    return _items(len(dataset.test), limit)
+
+
+@functools.lru_cache(1)  # a task's cells then share one copy
+def _items(size: int, limit: int | None) -> tuple[int, ...]:
+    return tuple(range(size) if limit is None else _draw(size, min(limit, size), seed=0))
 
 
 def shot_pool(dataset: Dataset) -> list[int]:
@@ -36,6 +42,8 @@ def draw_shots(dataset: Dataset, count: int, seed: int) -> list[int]:
         )
     if dataset.task.shots_from == "first":
         return pool[:count]
+    if dataset.task.shots_from == "balanced":
+        return _balanced(dataset, pool, count, seed)
     return [pool[place] for place in _draw(len(pool), count, seed)]
 
 
@@ -44,6 +52,18 @@ def spare_shot(dataset: Dataset, shots: Sequence[int], seed: int) -> int:
     return next(
         row for row in _draw(len(dataset.train), len(shots) + 1, seed)[::-1] if row not in shots
     )
+
+
+def _balanced(dataset: Dataset, pool: Sequence[int], count: int, seed: int) -> list[int]:
+    """The classes take turns while they have rows. The order of the shots is random."""
+    random = np.random.RandomState(seed)
+    by_class: dict[int | str, list[int]] = {}
+    for row in random.permutation(pool).tolist():
+        by_class.setdefault(dataset.train[row].answer, []).append(row)
+    queues = list(by_class.values())
+    turns = itertools.zip_longest(*(queues[n] for n in random.permutation(len(queues))))
+    rows = (row for turn in turns for row in turn if row is not None)
+    return [int(row) for row in random.permutation([*itertools.islice(rows, count)])]
 
 
 def _draw(size: int, count: int, seed: int) -> list[int]:

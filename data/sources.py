@@ -14,6 +14,7 @@ from typing import IO
 import platformdirs
 
 from data import buckets, origins
+from data.drafts import replacing
 from data.errors import DataError, MissingFilesError
 
 _FOLDER = "few-shot-learning/"
@@ -77,8 +78,12 @@ def _found(names: Sequence[str], folder: Path) -> dict[str, Path]:
     return {name: on_this_host(path) for name, path in tries if path.is_file()}
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("TARE_CACHE_DIR") or platformdirs.user_cache_dir("tare"))
+
+
 def _cache() -> Path:
-    return Path(os.environ.get("TARE_CACHE_DIR") or platformdirs.user_cache_dir("tare")) / "data"
+    return cache_folder() / "data"
 
 
 @functools.cache
@@ -143,15 +148,10 @@ def _fetch(address: str, path: Path, is_intact: Callable[[Path], bool]) -> None:
 
 
 def _write(source: IO[bytes], path: Path, is_intact: Callable[[Path], bool] = Path.is_file) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with draft.open("wb") as file:
-            shutil.copyfileobj(source, file)
+    with replacing(path) as file:
+        shutil.copyfileobj(source, file)
+        file.flush()
         if getattr(source, "length", None):  # what an HTTP response promised and did not bring
             raise ValueError("it was cut short")
-        if not is_intact(draft):
+        if not is_intact(Path(file.name)):
             raise ValueError("its content does not match the pinned hash")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, ValidationError, model_validator
 
-from data import templates
+from data import limits, templates
 from data.errors import DataError
 from data.task_parts import (
     Date,
@@ -64,7 +64,7 @@ class Task(Strict):
     reader: Reader | None = None
     slot: str = ""
     train: Word | None = None
-    test: Word
+    test: Word | None = None
     fallback: Word | None = None
     answer: Word = "label"
     unlabelled: Word | None = None
@@ -75,10 +75,11 @@ class Task(Strict):
     documents: Documents | None = None
     lettered: Words | None = None
     length_normalised: bool = False
+    verbatim: bool = False
     strip: tuple[str, ...] = ()
     replace: tuple[tuple[Annotated[str, Field(min_length=1)], str], ...] = ()
     probe_replaces: Words = ("input",)
-    shots_from: Literal["random", "first", "others"] = "random"
+    shots_from: Literal["random", "balanced", "first", "others"] = "random"
     shot_pool: ShotPool | None = None
     defaults: Defaults = Defaults()
     formats: dict[str, Format] = Field(default={"default": Format.model_validate(PLAIN_FORMAT)})
@@ -105,6 +106,10 @@ class Task(Strict):
         classes = self.classes or ()
         if self.classes is not None and len(set(classes)) != max(len(classes), 2):
             raise ValueError("classes needs two or more different values")
+        if len(classes) > limits.CLASSES:
+            raise ValueError(f"classes is over the limit of {limits.CLASSES:,}")
+        if self.shots_from == "balanced" and not classes:
+            raise ValueError("balanced shots need classes")
         if self.lettered and len(self.lettered) != len(classes):
             raise ValueError("lettered needs one column for each of the classes")
         if self.documents and self.average == "normalised":
@@ -144,6 +149,14 @@ class Task(Strict):
         return not (self.documents or self.glm)
 
     @property
+    def keeps_spaces(self) -> bool:
+        """A column that touches the answer brings the space between them itself."""
+        formats = self.formats.values()
+        return self.verbatim or any(
+            "{input}{answer}" in f.template or templates.fields(f.after) for f in formats
+        )
+
+    @property
     def columns(self) -> list[str]:
         """The columns that prompts are made of."""
         used = [(*f.shown, *templates.fields(f.shot_ending)) for f in self.formats.values()]
@@ -157,11 +170,11 @@ class Task(Strict):
         return self.formats[name]
 
 
-def validate(content: dict[str, Any], path: Path) -> Task:
+def validate(content: dict[str, Any], origin: object) -> Task:
     try:
         return Task.model_validate(content)
     except ValidationError as error:
-        raise DataError(f"{path}: {first_fault(error)}. See docs/tasks.md.") from None
+        raise DataError(f"{origin}: {first_fault(error)}. See docs/tasks.md.") from None
 
 
 def first_fault(error: ValidationError) -> str:

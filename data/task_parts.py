@@ -1,5 +1,6 @@
 """The nested parts of a task file; `docs/tasks.md` describes each key."""
 
+import collections
 import datetime
 import re
 from typing import Annotated, Any, Literal
@@ -90,8 +91,8 @@ class Format(Strict):
     @field_validator("labels")
     @classmethod
     def _check_labels(cls, labels: tuple[Words, ...] | None) -> tuple[Words, ...] | None:
-        words = [word for synonyms in labels or () for word in synonyms]
-        if repeated := [word for word in words if words.count(word) > 1]:
+        counts = collections.Counter(word for synonyms in labels or () for word in synonyms)
+        if repeated := [word for word, count in counts.items() if count > 1]:
             raise ValueError(f"{repeated[0]!r} stands twice; every label word must differ")
         return labels
 

@@ -1,7 +1,7 @@
 """Text with `{field}` slots. There is no logic in a template, so a task file cannot run code."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 _PART = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[{}]")
 
@@ -23,6 +23,14 @@ def partition(template: str, field: str) -> tuple[str, str]:
     """The templates before and after the slot `field`."""
     slot = next(part for part in _PART.finditer(template) if part[1] == field)
     return template[: slot.start()], template[slot.end() :]
+
+
+def span(template: str, rename: Callable[[str], str]) -> tuple[str, str, str]:
+    """The templates before the first slot, from there to the last, and after; slots are renamed."""
+    slots = [part for part in _PART.finditer(template) if part[1]]
+    start, end = slots[0].start(), slots[-1].end()
+    inner = _PART.sub(lambda p: f"{{{rename(p[1])}}}" if p[1] else p[0], template[start:end])
+    return template[:start], inner, template[end:]
 
 
 def literal(text: str) -> str:

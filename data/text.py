@@ -1,32 +1,140 @@
-"""Bytes on disk to text."""
+"""Bytes on disk to text, in whatever encoding they were saved."""
 
 import codecs
+import itertools
+import logging
+import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+from data import limits
+from data.compression import read_whole
 from data.errors import DataError
 
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 """Han and kana, as ranges for a regular expression: scripts that have no spaces between words."""
 
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+# Given every code page, a detector takes short Western text for Polish or Baltic.
+_LEGACY = ("cp1252", "gb18030", "cp1251", "cp932", "cp949", "big5")
+_SAMPLE_BYTES = 200_000
+_GB18030_IN_LATIN_TEXT = re.compile(rb"\xa8[\xa1-\xba]|\xa1[\xaa-\xb1]|\x81\x30[\x81-\x8b]\d")
+"""Its accents and curly quotes. As Windows-1252 they would be pairs that nobody types."""
+_log = logging.getLogger("tare")
+
+
+class Decoded(NamedTuple):
+    text: str
+    encoding: str
+    notes: tuple[str, ...] = ()
+    """Says so if the encoding is a guess."""
+
+
+def decode(path: Path, encoding: str | None = None) -> Decoded:
+    """Every line end becomes a newline. `encoding` serves for a file that is not Unicode."""
+    content = read_whole(path)
+    limits.check_rows(path, max(content.count(b"\n"), content.count(b"\r")))
+    is_unicode = True
+    marked = (name for mark, name in _MARKS.items() if content.startswith(mark))
+    used = next(marked, None) or _unmarked(content[:40]) or "utf-8"
+    try:
+        text = content.decode(used)
+    except UnicodeDecodeError as error:
+        if used == "utf-8" and b"\0" in content:
+            raise DataError(
+                f"{path} holds zero bytes, so it is no text. Save it as UTF-8."
+            ) from None
+        if used != "utf-8" or (encoding is None and _is_mostly_utf8(content, error.start)):
+            raise _undecodable(path, error, used) from None
+        is_unicode, used = False, encoding or _guess(content, error.start)
+        try:
+            text = content.decode(used)
+        except UnicodeDecodeError as second:
+            raise _undecodable(path, second, used) from None
+    del content
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if is_unicode or encoding or not (example := re.search(r"[^\0-\x7f]", text)):
+        return Decoded(text, used)
+    words = text[max(example.start() - 15, 0) : example.end() + 15]
+    note = (
+        f"{path.name} is not UTF-8, and was read as {used}: {words!r}. If that looks wrong, give "
+        "--encoding."
+    )
+    return Decoded(text, used, (note,))
+
 
 def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 with a byte-order mark; every line end becomes a newline."""
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise DataError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
-    if "\0" in text:
-        raise DataError(f"{path} holds zero bytes, so it is not UTF-8 text. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text, _, notes = decode(path)
+    for note in notes:
+        _log.warning("%s", note)
+    return text
 
 
-def read_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that are not blank, numbered from 1. Unlike `splitlines`, U+0085 is no break."""
-    lines = enumerate(read_text(path).split("\n"), start=1)
-    return [(number, line) for number, line in lines if line.strip()]
+def lines(text: str, place: object) -> Iterator[str]:
+    """With their ends. Unlike for `splitlines`, U+0085 is no break."""
+    start = 0
+    for number in itertools.count(1):
+        if start >= len(text):
+            return
+        end = text.find("\n", start) + 1 or len(text)
+        if end - start > (most := limits.LINE_CHARACTERS):
+            limits.check(f"{place}, line {number}", end, most, "characters a line", "Shorten it")
+        yield text[start:end]
+        start = end
+
+
+def filled_lines(text: str, place: object) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, numbered from 1."""
+    numbered = enumerate(lines(text, place), start=1)
+    return ((number, line.removesuffix("\n")) for number, line in numbered if not line.isspace())
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    return filled_lines(read_text(path), path)
+
+
+def _unmarked(start: bytearray) -> str | None:
+    """UTF-16 without its mark, whose ASCII characters have a zero byte on one side."""
+    first, second = start[::2].count(0), start[1::2].count(0)
+    if abs(first - second) <= len(start) / 8 or min(first, second) > 1:
+        return None
+    return "utf-16-be" if first > second else "utf-16-le"
+
+
+def _sample(content: bytearray, fault: int) -> bytes:
+    """Whole lines that are not ASCII, from around the first that is not UTF-8."""
+    start = content.rfind(b"\n", 0, max(fault - _SAMPLE_BYTES // 2, 0)) + 1
+    found = content[max(start, fault - _SAMPLE_BYTES) : fault + _SAMPLE_BYTES].splitlines()
+    return b"\n".join(line for line in found if not line.isascii())
+
+
+def _is_mostly_utf8(content: bytearray, fault: int) -> bool:
+    """Any other encoding would then garble the rest of the file."""
+    text = _sample(content, fault).decode(errors="replace")
+    return len(re.findall(r"[^\0-\x7f\ufffd]", text)) > text.count("\ufffd")
+
+
+def _guess(content: bytearray, fault: int) -> str:
+    import chardet  # few files need it
+
+    sample = _sample(content, fault)
+    found = chardet.detect(sample, include_encodings=_LEGACY)["encoding"] or "cp1252"
+    name = codecs.lookup(found).name
+    if name == "cp1252" and _GB18030_IN_LATIN_TEXT.search(sample):
+        return "gb18030"
+    return name
+
+
+def _undecodable(path: Path, error: UnicodeDecodeError, encoding: str) -> DataError:
+    line = error.object[: error.start].count(b"\n") + 1
+    return DataError(
+        f"{path}, line {line}: not {encoding.removesuffix('-sig').upper()} text. Correct it, save "
+        "the file as UTF-8, or give --encoding."
+    )

@@ -18,6 +18,25 @@ def rows(source: str) -> Iterator[dict[str, Any]]:
 
     Only what is on disk is read, under `TFDS_DATA_DIR`; nothing is downloaded.
     """
+    builder, split = _open(source)
+    try:
+        examples = builder.as_data_source(split=split)
+    except (ValueError, AssertionError) as error:
+        raise DataError(f"{source}: {str(error).splitlines()[0]} {_FORM}") from None
+    features = builder.info.features
+    return (
+        {key: _plain(value, features[key]) for key, value in examples[number].items()}
+        for number in range(len(examples))
+    )
+
+
+def class_names(source: str) -> dict[str, list[str]]:
+    features = _open(source)[0].info.features
+    return {key: list(own.names) for key, own in features.items() if hasattr(own, "names")}
+
+
+def _open(source: str) -> tuple[Any, str]:
+    """The builder and the split."""
     name, _, split = source.removeprefix(PREFIX).partition(":")
     version, _, rest = split.partition(":")
     if re.fullmatch(r"\d+\.\d+\.\d+", version):
@@ -35,15 +54,7 @@ def rows(source: str) -> Iterator[dict[str, Any]]:
         raise DataError(f"{source}: no such split; choose from {', '.join(builder.info.splits)}.")
     if getattr(builder.info.file_format, "value", None) != "array_record":
         raise DataError(f"{source} is stored in a format that needs TensorFlow. {_remedy(name)}")
-    try:
-        examples = builder.as_data_source(split=split)
-    except (ValueError, AssertionError) as error:
-        raise DataError(f"{source}: {str(error).splitlines()[0]} {_FORM}") from None
-    features = builder.info.features
-    return (
-        {key: _plain(value, features[key]) for key, value in examples[number].items()}
-        for number in range(len(examples))
-    )
+    return builder, split
 
 
 def _prepared_folder(name: str, source: str) -> Path:
@@ -66,8 +77,12 @@ def _remedy(name: str) -> str:
 
 
 def _plain(value: Any, feature: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
     if isinstance(value, bytes):
         return value.decode(errors="replace")
+    if isinstance(value, list):
+        return [_plain(each, feature) for each in value]
     if getattr(feature, "names", None) and hasattr(value, "__index__"):
         return feature.names[value] if value >= 0 else None
     return value

@@ -4,23 +4,24 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
 from data.buckets import as_path
-from experiments import studies
+from data.own import OwnFlags, own_data
+from experiments import pods, runner, studies
 from experiments.builtin_methods import MethodLike, resolve
-from experiments.cell import Cell, Settings
+from experiments.cell import USUAL_MODEL, Cell, Settings, settings_of
 from experiments.errors import RunError
 from experiments.grid import Counts, Grid, Limit, Names, PathLike, check_size, listed
 from experiments.methods import Recipe
+from experiments.preview import preview
 from experiments.reporting.accuracy import harm_warnings
-from experiments.reporting.writing import check_report_folder, write_report
-from experiments.results import CellResult, Results, load
+from experiments.reporting.writing import check_report_folder, update_report, write_report
+from experiments.results import Results, load
 from experiments.scans import Scan, scan
 from experiments.studies.study import Request
-
-if TYPE_CHECKING:
-    from gpt.meshes import MeshLike
+from gpt import hosts
+from gpt.meshes import MeshLike
 
 _DEFAULT_METHODS = ("contextual", "auto")
 _NEED_SHARED_ANSWERS = ("bias", "content-free", "oracle")
@@ -29,8 +30,8 @@ _log = logging.getLogger("tare")
 
 def run(
     *,
-    model: Names,
-    task: Names,
+    model: Names = USUAL_MODEL,
+    task: Names | None = None,
     out: PathLike = "runs/default",
     shots: Counts | None = None,
     seeds: Counts | None = None,
@@ -47,14 +48,16 @@ def run(
     stride: int | None = None,
     contamination: PathLike | None = None,
     report: bool = True,
-    mesh: "MeshLike" = None,
+    dry_run: bool = False,
+    mesh: MeshLike = None,
+    **own: Unpack[OwnFlags],
 ) -> Results:
     """Evaluates every combination and returns those cells. The arguments are `tare run`'s flags.
 
     `methods` may also hold a user's functions and `Method`s.
     """
     settings = dataclasses.replace(
-        _settings(dtype, overflow, probes, prior, mesh),
+        settings_of(dtype, overflow, probes, prior, mesh),
         window=window,
         stride=stride,
         contamination=None
@@ -70,17 +73,18 @@ def run(
         format=format,
         attention=attention,
         data_dir=data_dir,
+        own=own_data(own),
     )
-    cells = execute(model, grid.cells(), recipes, settings, out, report, quietly=methods is None)
-    for warning in harm_warnings(cells):
+    results = execute(model, grid.cells(), recipes, settings, out, report, methods is None, dry_run)
+    for warning in harm_warnings(results.series):
         _log.warning("%s", warning)
-    return Results(cells)
+    return results
 
 
 def study(
     name: str,
     *,
-    model: Names,
+    model: Names = USUAL_MODEL,
     out: PathLike | None = None,
     task: Names | None = None,
     shots: Counts | None = None,
@@ -97,7 +101,9 @@ def study(
     orders: int | None = None,
     corpus: Names | None = None,
     report: bool = True,
-    mesh: "MeshLike" = None,
+    dry_run: bool = False,
+    mesh: MeshLike = None,
+    **own: Unpack[OwnFlags],
 ) -> Results:
     """Runs one of the studies; what is left out takes the study's default.
 
@@ -107,7 +113,7 @@ def study(
     for flag, value, owner in [("--orders", orders, "order"), ("--corpus", corpus, "bias")]:
         if value is not None and name != owner:
             raise RunError(f"{flag} belongs to the study {owner}, not {name}. Leave it out.")
-    settings = _settings(dtype, overflow, probes, prior, mesh)
+    settings = settings_of(dtype, overflow, probes, prior, mesh)
     recipes = resolve(chosen.methods if methods is None else listed(methods, "--methods"))
     given: dict[str, Any] = {
         "task": task,
@@ -119,14 +125,17 @@ def study(
         "data_dir": data_dir,
     }
     grid = dataclasses.replace(chosen.grid, **{k: v for k, v in given.items() if v is not None})
-    drawn = grid.cells()
-    for own in (cell.dataset.task for cell in drawn):
-        if own.documents or (
-            name in _NEED_SHARED_ANSWERS and (own.glm or not (own.classes or own.generation))
+    has_files = own.get("train") or own.get("test")
+    drawn = dataclasses.replace(
+        grid, task=task if has_files else grid.task, own=own_data(own)
+    ).cells()
+    for used in (cell.dataset.task for cell in drawn):
+        if used.documents or (
+            name in _NEED_SHARED_ANSWERS and (used.glm or not (used.classes or used.generation))
         ):
-            raise RunError(f"The study {name} cannot use {own.name}. Give it to `tare run`.")
+            raise RunError(f"The study {name} cannot use {used.name}. Give it to `tare run`.")
     plan = chosen.plan(Request(drawn, listed(model, "--model"), settings, orders, corpus))
-    cells = execute(
+    return execute(
         model,
         plan.cells,
         resolve([*recipes, *plan.recipes]),
@@ -134,9 +143,9 @@ def study(
         Path("runs", name) if out is None else out,
         report,
         quietly=methods is None,
+        dry_run=dry_run,
         studied={name: plan.facts},
     )
-    return Results(cells, {name: plan.facts})
 
 
 def contamination(
@@ -180,20 +189,17 @@ def execute(
     out: PathLike,
     report: bool = False,
     quietly: bool = False,
+    dry_run: bool = False,
     studied: dict[str, dict[str, Any]] | None = None,
-) -> list[CellResult]:
+) -> Results:
     """With `quietly`, methods that cannot apply to a kind of task are left out without a word."""
     models: list[PathLike] = listed(model, "--model")
     check_size(len(models) * len(cells))
-    for task in {cell.dataset.task.name: cell.dataset.task for cell in cells}.values():
-        if settings.prior and len(settings.prior) != len(task.classes or ()):
-            raise RunError(
-                f"--prior has {len(settings.prior)} shares, but {task.name} has "
-                f"{len(task.classes or ())} classes. Give one a class, in the task's order."
-            )
     if report:
         check_report_folder(report_folder([out], None))
     datasets = list(dict.fromkeys(cell.dataset for cell in cells))
+    for dataset in datasets:
+        settings.check_prior(dataset.task)
     if (settings.window or settings.stride) and not any(d.task.documents for d in datasets):
         raise RunError(
             "--window and --stride are for tasks of documents, such as pile. Leave them out."
@@ -203,31 +209,17 @@ def execute(
     jobs = [
         (c, [r for r in recipes if not (quietly and r.unsuited(c.dataset.task))]) for c in cells
     ]
-
-    from experiments import pods, runner  # JAX loads only once the input has passed its checks
-    from gpt import hosts
-
     runner.check_models(models, jobs, settings)
+    if dry_run:
+        return Results([], preview=preview(models, cells, settings))
     with pods.open_folder(as_path(out)) as folder:
         for name, facts in (studied or {}).items():
             folder.note_study(name, facts)
-        finished = runner.run_jobs(models, jobs, settings, folder)
+        finished = Results(runner.run_jobs(models, jobs, settings, folder), studied or {})
         if report and hosts.is_first():
-            _log.info("Report: %s", write_report(folder.results(), folder.path / "report"))
+            every = folder.results()
+            # The report and the terminal then share their intervals.
+            is_same = (every.cells, every.studies) == (finished.cells, finished.studies)
+            page = update_report(finished if is_same else every, folder.path / "report")
+            _log.info("Report: %s", page)
     return finished
-
-
-def _settings(
-    dtype: str,
-    overflow: str | None,
-    probes: str | Sequence[str] | None,
-    prior: Sequence[float] | None,
-    mesh: "MeshLike",
-) -> Settings:
-    return Settings(
-        dtype=dtype,
-        mesh=mesh,
-        overflow=overflow,
-        probes=None if probes is None else tuple(listed(probes, "--probe")),
-        prior=None if prior is None else tuple(map(float, prior)),
-    )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -174,9 +175,10 @@ def _oracles(form: Form) -> list[Recipe]:
         )
 
     suffix = "" if form == "diagonal" else f"-{form}"
+    recipe = functools.partial(Recipe, prompts=Group.encode_probes, reads_answers=True)
     return [
-        Recipe(f"oracle{suffix}", EVALUATED_LABELS, fitted, prompts=Group.encode_probes),
-        Recipe(f"oracle-heldout{suffix}", LABELS, held_out, prompts=Group.encode_probes),
+        recipe(f"oracle{suffix}", EVALUATED_LABELS, fitted),
+        recipe(f"oracle-heldout{suffix}", LABELS, held_out),
     ]
 
 
@@ -214,12 +216,13 @@ _MAIN = [
         "prototypical",
         UNLABELLED,
         lambda group, _: calib.prototypical(_enough(group, 2 * len(group.labels)), seed=group.seed),
+        is_diagonal=False,
     ),
     Recipe(
         "auto", UNLABELLED, _auto, prompts=lambda group: _scrambled(group) + _shots_left_out(group)
     ),
-    Recipe("pride", UNLABELLED, _pride, prompts=_rotations),
-    Recipe("linear", LABELS, _linear, prompts=_labelled_rows),
+    Recipe("pride", UNLABELLED, _pride, prompts=_rotations, is_diagonal=False),
+    Recipe("linear", LABELS, _linear, prompts=_labelled_rows, is_diagonal=False),
     *_oracles("diagonal")[::-1],
 ]
 _OTHER_FORMS = [
@@ -230,11 +233,13 @@ _OTHER_FORMS = [
             group.logprobs, _scores(group, Group.encode_probes), softmax=True
         ),
         prompts=Group.encode_probes,
+        is_diagonal=False,
     ),
     Recipe(
         "batch-probability",
         UNLABELLED,
         lambda group, _: calib.batch(_enough(group, 2), probabilities=True),
+        is_diagonal=False,
     ),
     *_oracles("bias"),
     *_oracles("full"),
@@ -274,4 +279,5 @@ def _recipe(method: MethodLike | Recipe) -> Recipe:
         own.consumes,
         lambda group, _: own.function(Evidence(group, may_use_labels=own.consumes == LABELS)),
         is_users=True,
+        is_diagonal=False,
     )

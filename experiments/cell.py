@@ -1,25 +1,25 @@
 """The unit of work, and the settings that all of a run's cells share."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from calib.content_free import PROBES
 from data.dataset import Dataset
 from data.sampling import draw_items, draw_shots
+from data.task import Task
 from experiments.errors import RunError
 from experiments.scans import Scan
+from gpt.meshes import MeshLike
 
-if TYPE_CHECKING:
-    from gpt.meshes import MeshLike
-
+USUAL_MODEL = "gpt2"
 OVERFLOW_RULES = ("drop-shots", "truncate", "error")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     dtype: str = "float32"
-    mesh: "MeshLike" = None
+    mesh: MeshLike = None
     overflow: str | None = None
     """None stands for the task's own."""
     probes: tuple[str, ...] | None = None
@@ -42,9 +42,35 @@ class Settings:
             if count is not None and (type(count) is not int or count < 1):
                 raise RunError(f"{flag} takes a positive whole number of tokens, not {count!r}.")
 
+    def check_prior(self, task: Task) -> None:
+        if self.prior and len(self.prior) != len(task.classes or ()):
+            raise RunError(
+                f"--prior has {len(self.prior)} shares, but {task.name} has "
+                f"{len(task.classes or ())} classes. Give one a class, in the task's order."
+            )
+
     @property
     def probe_texts(self) -> tuple[str, ...]:
         return self.probes or PROBES
+
+
+def settings_of(
+    dtype: str,
+    overflow: str | None,
+    probes: str | Sequence[str] | None,
+    prior: Sequence[float] | None,
+    mesh: MeshLike,
+) -> Settings:
+    texts = (probes,) if isinstance(probes, str) else probes
+    if texts is not None and not len(texts):
+        raise RunError("--probe is empty; give at least one value.")
+    return Settings(
+        dtype=dtype,
+        mesh=mesh,
+        overflow=overflow,
+        probes=None if texts is None else tuple(dict.fromkeys(texts)),
+        prior=None if prior is None else tuple(map(float, prior)),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +122,8 @@ def evaluated_rows(
     """The drawn test rows, less those that are shots, unless the task gives those other shots."""
     is_left_out = dataset.shares_rows and dataset.task.shots_from != "others"
     shots = set(demo_indices) if is_left_out else set()
-    rows = tuple(row for row in draw_items(dataset, limit) if row not in shots)
+    drawn = draw_items(dataset, limit)
+    rows = tuple(row for row in drawn if row not in shots) if shots else drawn
     if not rows:
         raise RunError(f"Every drawn row of {dataset.task.name} is a shot. Raise --limit.")
     return rows

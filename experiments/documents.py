@@ -13,7 +13,7 @@ from experiments.glm_window import reads_ids
 from experiments.methods import Recipe
 from experiments.outcome import Outcome
 from experiments.results import document_totals
-from experiments.scorer import keyed, stored_scores
+from experiments.scorer import Scorer
 from experiments.series import grouped
 from experiments.store import Store
 from gpt.documents import Windows, batches, stream_tokens, usual_windows
@@ -54,7 +54,8 @@ def score_documents(
             by_row[row] = record
 
     for owners, batch in batches(requests(), lm.engine.lanes):
-        scores = stored_scores(lm, store, [keyed([request]) for request in batch])
+        scorer = Scorer(lm, store)
+        scores = scorer.scores([scorer.keep([request]) for request in batch])
         for record, (logprob,) in zip(owners, scores, strict=True):
             record["logprobs"][0] += logprob
     records = [by_row[row] for row in cell.test_indices]

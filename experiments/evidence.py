@@ -11,7 +11,8 @@ from data.prompts import Item
 from experiments.errors import RunError
 
 if TYPE_CHECKING:
-    from experiments.scorer import Encoded, LabelScorer
+    from experiments.label_scorer import LabelScorer
+    from experiments.scorer import Encoded
 
 
 class Shot(NamedTuple):
@@ -21,12 +22,13 @@ class Shot(NamedTuple):
     answer: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Group:
     """The items of a cell that kept the same shots, as the built-in methods see them."""
 
     scorer: "LabelScorer"
-    items: Sequence["Encoded"]
+    logprobs: np.ndarray
+    """Filled in once the methods have said which other prompts they need."""
     inputs: Sequence[str]
     fields: Sequence[Mapping[str, str]]
     shots: tuple[Item, ...]
@@ -40,10 +42,6 @@ class Group:
     @property
     def labels(self) -> list[str]:
         return self.scorer.prompter.labels
-
-    @property
-    def logprobs(self) -> np.ndarray:
-        return self.scorer.score(self.items)
 
     def encode(self, items: Sequence[Item]) -> list["Encoded"]:
         return self.scorer.encode_beside(items, self.shots)
@@ -67,7 +65,8 @@ class Evidence:
     """
 
     def __init__(self, group: Group, may_use_labels: bool) -> None:
-        self.logprobs, self.inputs, self.labels = group.logprobs, list(group.inputs), group.labels
+        self.logprobs, self.inputs = group.logprobs.copy(), list(group.inputs)
+        self.labels = group.labels
         self.seed, self.prior = group.seed, group.prior
         self._group, self._may_use_labels = group, may_use_labels
         prompter = group.scorer.prompter

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from data.buckets import is_remote
+from data.drafts import replacing
 from experiments.errors import RunError
 
 FORMAT_VERSION = 1
@@ -16,33 +17,30 @@ def digest(*facts: Any) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    encoded = content.encode() if isinstance(content, str) else content
+def write_atomically(path: Path, content: str | bytes | Iterable[bytes]) -> None:
+    encoded = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    parts = [encoded] if isinstance(encoded, bytes) else encoded
     if is_remote(path):
-        path.write_bytes(encoded)  # a bucket shows an object only once it is whole
+        path.write_bytes(b"".join(parts))  # a bucket shows an object only once it is whole
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        with draft.open("wb") as file:
-            file.write(encoded)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.writelines(parts)
+
+
+def versioned(content: dict[str, Any], indent: int | None = None) -> str:
+    whole = {"format_version": FORMAT_VERSION, **content}
+    return json.dumps(whole, ensure_ascii=False, allow_nan=False, indent=indent) + "\n"
 
 
 def write_versioned(path: Path, content: dict[str, Any]) -> None:
-    versioned = {"format_version": FORMAT_VERSION, **content}
-    write_atomically(path, json.dumps(versioned, ensure_ascii=False, allow_nan=False) + "\n")
+    write_atomically(path, versioned(content))
 
 
 def read_versioned(path: Path) -> dict[str, Any] | None:
     """The file's content without its version, or None if it is damaged."""
     try:
         content = json.loads(path.read_bytes())
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
         return None

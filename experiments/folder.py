@@ -1,7 +1,7 @@
 """Writes a run folder; `docs/run-folder.md` describes what is in it."""
 
 import contextlib
-import json
+import errno
 import logging
 import re
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any, Self
 import filelock
 
 from data.buckets import is_remote
+from data.drafts import DRAFTS
 from experiments.aggregates import aggregates
 from experiments.errors import RunError
 from experiments.files import digest, read_versioned, write_atomically, write_versioned
@@ -22,6 +23,7 @@ from experiments.results import (
     identity,
     read_cell,
     read_studies,
+    records_digest,
 )
 
 _log = logging.getLogger("tare")
@@ -30,8 +32,9 @@ _log = logging.getLogger("tare")
 class RunFolder:
     """Holds the folder's lock while open, and brings `results.json` up to date on closing."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, shown: str = "") -> None:
+        """`shown` is what the user asked to write, where that is not the folder."""
+        self.path, self._shown = path, shown or path
         self._held = contextlib.ExitStack()
         self._cells: dict[str, CellResult] = {}
 
@@ -47,11 +50,15 @@ class RunFolder:
                 self._held.enter_context(filelock.FileLock(self.path / ".lock", timeout=0))
         except filelock.Timeout:
             raise RunError(
-                f"Another run is writing to {self.path}. Wait for it, or choose another --out."
+                f"Another run is writing to {self._shown}. Wait for it, or choose another --out."
             ) from None
         except OSError as error:
+            if error.errno == errno.ENOSPC:
+                raise
             raise RunError(f"Cannot write to --out {self.path}: {error.strerror}.") from None
         try:
+            for draft in () if is_remote(self.path) else self._own_files(DRAFTS):
+                draft.unlink()
             self._read_cells()
         except BaseException:
             self._held.close()
@@ -85,26 +92,35 @@ class RunFolder:
         current = self._cells.get(name)
         if current is cell:
             return cell
+        stem = f"{name}-{cell.info['fingerprint'][:8]}"
+        records = f"cells/{stem}-{records_digest(cell)}.jsonl"
+        write_atomically(self.path / records, cell.lines())
         if current is not None and current.info["fingerprint"] != cell.info["fingerprint"]:
             kept_at = self._superseded_path(current.info)
-            write_versioned(kept_at, current.info)
+            _write_entry(kept_at, current.info)
             _log.warning(
                 "%s: the folder's result had other settings (%s). It is kept as %s.",
                 *(describe(cell.info), differing_settings(current.info, cell.info), kept_at),
             )
-        info: dict[str, Any] = cell.info | {
-            "records": f"cells/{name}-{cell.info['fingerprint'][:8]}.jsonl",
-            "position": len(self._cells) if current is None else current.info["position"],
-        }
-        lines = (json.dumps(record, allow_nan=False) + "\n" for record in cell.records)
-        write_atomically(self.path / info["records"], "".join(lines))
-        write_versioned(self.path / "cells" / f"{name}.json", info)
-        self._cells[name] = CellResult(info, cell.records)
-        return self._cells[name]
+        position = len(self._cells) if current is None else current.info["position"]
+        cell = cell.with_info(cell.info | {"records": records, "position": position})
+        _write_entry(self.path / "cells" / f"{name}.json", cell.info)
+        self._cells[name] = cell
+        # Only now, so that at every moment an entry on disk has its records.
+        if current and stem not in current.info["records"]:
+            self._superseded_path(cell.info).unlink(missing_ok=True)
+        elif current and current.info["records"] != records:
+            (self.path / current.info["records"]).unlink(missing_ok=True)
+        return cell
 
     def note_study(self, name: str, facts: dict[str, Any]) -> None:
         earlier = read_studies(self.path).get(name, {})
         write_versioned(self.path / "studies" / f"{name}.json", {"facts": earlier | facts})
+
+    def _own_files(self, pattern: str) -> list[Path]:
+        folders = ("cells", "scores/*", "superseded", "studies", "report", "report/*")
+        patterns = [pattern.replace("*", "results.json.*"), *(f"{f}/{pattern}" for f in folders)]
+        return [path for own in patterns for path in self.path.glob(own)]
 
     def _read_cells(self) -> None:
         for path in self.path.glob("cells/*.json"):
@@ -115,6 +131,10 @@ class RunFolder:
 
     def _superseded_path(self, info: dict[str, Any]) -> Path:
         return self.path / "superseded" / f"{_name(info)}-{info['fingerprint'][:8]}.json"
+
+
+def _write_entry(path: Path, info: dict[str, Any]) -> None:
+    write_versioned(path, info | {"checksum": digest(info)})
 
 
 def _name(info: dict[str, Any]) -> str:

@@ -6,6 +6,7 @@ import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from experiments.files import digest
 from experiments.glm_window import answer_ids, as_text, window_for
 from experiments.methods import FirstToken, Recipe
 from experiments.outcome import Items, Outcome, cut_note
-from experiments.scorer import PROMPTS_PER_WRITE
+from experiments.scorer import PROMPTS_AT_ONCE
 from experiments.store import Store
 from gpt import beams, generation
 from gpt.layouts import Context
@@ -52,7 +53,8 @@ def generate_answers(
     generator = _Generator(lm, store, cell.layout, rules)
     window = window_for(prompter, lm, cell.layout, generator.encode)
     items = Items(cell, window, settings.overflow)
-    outcome = items.outcome()
+    records = list(items.records())
+    outcome = items.outcome(records)
     methods = {recipe.name: recipe.first_token for recipe in recipes if recipe.first_token}
     grades: dict[str, list[dict[str, float]]] = {name: [] for name in methods}
     ending = "" if cell.layout == "infill" else prompter.ending  # a blank has it already
@@ -66,7 +68,7 @@ def generate_answers(
             choices.append(_Choice(name, rule, tuple(fitted[text].encoded for text in texts)))
         contexts = [items.fitted[place].encoded for place in places]
         for place, by_method in zip(places, generator.answers(contexts, choices), strict=True):
-            record = outcome.records[place]
+            record = records[place]
             accepted = _accepted(lm, task, cell.dataset.test[record["index"]])
             record.update(first_token={}, credit={})
             for name, candidates in by_method.items():
@@ -173,18 +175,17 @@ class _Generator:
 
         rules = [functools.partial(choose, choice) for choice in choices]
         greedy = generation.Decoding(self._task.max_tokens, finished, rules)
-        for start in range(0, len(contexts), PROMPTS_PER_WRITE):
-            chunk = contexts[start : start + PROMPTS_PER_WRITE]
-            if self._task.beams:
-                pools = beams.search(self._lm.engine, chunk, search_rules(self._lm, self._task))
-                made = [[[beam.tokens for beam in pool]] for pool in pools]
-            else:
-                by_context = generation.generate(self._lm.engine, chunk, greedy)
-                made = [[[tokens] for tokens in by_rule] for by_rule in by_context]
-            self._store.add(
-                {
-                    keys[context][choice.name]: candidates
-                    for context, by_rule in zip(chunk, made, strict=True)
-                    for choice, candidates in zip(choices, by_rule, strict=True)
-                }
-            )
+
+        def keep(start: int, number: int, made: Sequence[Any]) -> None:
+            """`made` is a search's beams, or each rule's one answer."""
+            by_rule = [[beam.tokens for beam in made]] if self._task.beams else [[m] for m in made]
+            for choice, candidates in zip(choices, by_rule, strict=True):
+                self._store.add(keys[contexts[start + number]][choice.name], candidates)
+
+        for start in range(0, len(contexts), PROMPTS_AT_ONCE):
+            chunk, done = contexts[start : start + PROMPTS_AT_ONCE], functools.partial(keep, start)
+            with self._store.writing():
+                if self._task.beams:
+                    beams.search(self._lm.engine, chunk, search_rules(self._lm, self._task), done)
+                else:
+                    generation.generate(self._lm.engine, chunk, greedy, done)

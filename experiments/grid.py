@@ -2,14 +2,16 @@
 
 import itertools
 import logging
+import math
 import numbers
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 import data
 from data.dataset import Dataset
+from data.own import OwnData
 from data.sampling import most_shots
 from experiments.cell import Cell, draw_cell
 from experiments.errors import RunError
@@ -20,6 +22,8 @@ Counts = int | Iterable[int]
 Limit = int | Literal["all"]
 
 MOST_CELLS = 100_000
+MOST_ITEMS = 100_000_000
+"""Over all cells."""
 _MOST_COUNT = 2**32 - 1  # the largest seed of NumPy's legacy generator
 _log = logging.getLogger("tare")
 T = TypeVar("T")
@@ -29,13 +33,15 @@ def listed(value: T | Iterable[T], flag: str) -> list[T]:
     """One value or several, without repeats."""
     several = isinstance(value, Iterable) and not isinstance(value, str)
     given: Any = value if several else [value]
-    values = list(dict.fromkeys(given))
+    values = list(itertools.islice(given, MOST_CELLS + 1))
+    check_size(len(values))
+    values = list(dict.fromkeys(values))
     if not values:
         raise RunError(f"{flag} is empty; give at least one value.")
     return values
 
 
-def _counts(value: Counts, flag: str) -> list[int]:
+def whole_numbers(value: Counts, flag: str) -> list[int]:
     values: list[int] = listed(value, flag)
     for count in values:
         if not isinstance(count, numbers.Integral) or not 0 <= count <= _MOST_COUNT:
@@ -47,24 +53,26 @@ def _counts(value: Counts, flag: str) -> list[int]:
 class Grid:
     """None stands for each task's own default."""
 
-    task: Names
+    task: Names | None
     shots: Counts | None = None
     seeds: Counts | None = None
     limit: Limit | None = None
     format: str | Sequence[str] | None = None
     attention: str | Sequence[str] | None = None
     data_dir: PathLike | None = None
+    own: OwnData = field(default_factory=OwnData)
 
     def cells(self) -> list[Cell]:
         is_count = isinstance(self.limit, numbers.Integral) and int(self.limit) > 0
         if not is_count and self.limit not in (None, "all"):
             raise RunError(f"--limit takes a positive whole number or all, not {self.limit!r}.")
         layouts: list[Any] = listed(self.attention, "--attention")
-        given_shots = None if self.shots is None else _counts(self.shots, "--shots")
-        given_seeds = None if self.seeds is None else _counts(self.seeds, "--seeds")
-        names: list[PathLike] = listed(self.task, "--task")
+        given_shots = None if self.shots is None else whole_numbers(self.shots, "--shots")
+        given_seeds = None if self.seeds is None else whole_numbers(self.seeds, "--seeds")
+        names: list[PathLike] = [] if self.task is None else listed(self.task, "--task")
         cells: list[Cell] = []
-        datasets = data.load_datasets(names, self.data_dir)
+        datasets, items = data.load_datasets(names, self.data_dir, own=self.own), 0
+        warn_of(datasets)
         for dataset in datasets:
             defaults, takes_shots = dataset.task.defaults, dataset.task.takes_shots
             limit = self.limit or defaults.limit
@@ -72,10 +80,14 @@ class Grid:
             axes: list[list[Any]] = [
                 list(dataset.task.formats) if formats == ["all"] else formats,
                 layouts,
-                _possible(given_shots or _counts(defaults.shots, "shots"), dataset, datasets),
-                (given_seeds or _counts(defaults.seeds, "seeds"))[: None if takes_shots else 1],
+                _possible(given_shots or whole_numbers(defaults.shots, "shots"), dataset, datasets),
+                (given_seeds or whole_numbers(defaults.seeds, "seeds"))[
+                    : None if takes_shots else 1
+                ],
             ]
-            check_size(len(cells) + len(axes[0]) * len(axes[1]) * len(axes[2]) * len(axes[3]))
+            count, rows = math.prod(map(len, axes)), len(dataset.test)
+            items += count * (rows if limit == "all" else min(int(limit), rows))
+            check_size(len(cells) + count, items)
             cells += [
                 draw_cell(
                     dataset,
@@ -109,6 +121,16 @@ def _possible(counts: list[int], dataset: Dataset, every: Sequence[Dataset]) -> 
     return [count for count in counts if count <= most]
 
 
-def check_size(cells: int) -> None:
+def warn_of(datasets: Iterable[Dataset]) -> None:
+    """What reading the files showed, before any time is spent on a model."""
+    for dataset in datasets:
+        group = f"{dataset.task.name}: " * bool(dataset.task.group)
+        for note in dataset.notes:
+            _log.warning("%s%s", group, note)
+
+
+def check_size(cells: int, items: int = 0) -> None:
     if cells > MOST_CELLS:
         raise RunError(f"That is over {MOST_CELLS:,} cells. Give fewer tasks, shots or seeds.")
+    if items > MOST_ITEMS:
+        raise RunError(f"That is over {MOST_ITEMS:,} prompts. Give --limit, or fewer seeds.")

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import gpt
 from experiments.errors import RunError
-from experiments.scorer import PROMPTS_PER_WRITE
+from experiments.scorer import PROMPTS_AT_ONCE
 from experiments.series import grouped
 from gpt.documents import batches, stream_tokens, usual_windows
 from gpt.layouts import Context
@@ -40,8 +40,8 @@ class HarnessModel:
         """The harness sends an item's options one by one; sorted, they share their context."""
         pairs = sorted({request.args[:2] for request in requests if request.args[1]})
         results: dict[tuple[str, ...], tuple[float, bool]] = {}
-        for start in range(0, len(pairs), 4 * PROMPTS_PER_WRITE):
-            chunk = pairs[start : start + 4 * PROMPTS_PER_WRITE]
+        for start in range(0, len(pairs), 4 * PROMPTS_AT_ONCE):
+            chunk = pairs[start : start + 4 * PROMPTS_AT_ONCE]
             logprobs, greedy = self._lm.judge_requests([self._request(*pair) for pair in chunk])
             scores = zip(logprobs.tolist(), greedy.tolist(), strict=True)
             results.update(zip(chunk, scores, strict=True))

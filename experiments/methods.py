@@ -71,6 +71,9 @@ class Recipe:
     on_options: Callable[[ByItem, Callable[[], ByItem]], ByItem] | None = None
     """From the options' scores, and a function that gives them after the answer cue alone."""
     is_users: bool = False
+    is_diagonal: bool = True
+    """It only weights the classes, so that its fit can be saved as one number a class."""
+    reads_answers: bool = False
 
     def unsuited(self, task: Task) -> str | None:
         """Why the method cannot apply to such a task, if it cannot."""

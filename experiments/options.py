@@ -16,7 +16,7 @@ from experiments.cell import Cell, Settings
 from experiments.glm_window import window_for
 from experiments.methods import Recipe
 from experiments.outcome import Items, Outcome
-from experiments.scorer import Encoded, answer_lengths, keyed, stored_scores
+from experiments.scorer import Encoded, Scorer
 from experiments.store import Store
 from gpt.layouts import Context
 from gpt.prompts import Text
@@ -26,35 +26,38 @@ from gpt.scoring import Request
 def rank_options(
     cell: Cell, recipes: Sequence[Recipe], settings: Settings, lm: gpt.LanguageModel, store: Store
 ) -> Outcome:
-    items, task = _items(cell, settings, lm), cell.dataset.task
+    scorer, task = Scorer(lm, store), cell.dataset.task
+    items = _items(cell, settings, lm, scorer)
     prompts = [fit.encoded for fit in items.fitted]
-    outcome = items.outcome()
+    records = list(items.records())
+    outcome = items.outcome(records)
 
     def scores(encoded: Sequence[Encoded]) -> list[np.ndarray]:
-        lengths = [answer_lengths(prompt) if task.length_normalised else 1 for prompt in encoded]
-        return list(map(np.divide, stored_scores(lm, store, encoded), lengths))
+        lengths = [prompt.answer_lengths if task.length_normalised else 1 for prompt in encoded]
+        return list(map(np.divide, scorer.scores(encoded), lengths))
 
     @functools.cache
     def after_cue() -> list[np.ndarray]:
         cue = _as_the_task_has_it(lm.context(items.window.cue(), cell.layout), cell, lm)
-        return scores([keyed([Request(cue, r.answer) for r in own]) for _, own in prompts])
+        every = map(scorer.requests, prompts)
+        return scores([scorer.keep([Request(cue, r.answer) for r in own]) for own in every])
 
-    raw = stored_scores(lm, store, prompts)
+    raw = scorer.scores(prompts)
     examples = [cell.dataset.test[row] for row in cell.test_indices]
-    for record, fit, own in zip(outcome.records, items.fitted, raw, strict=True):
+    for record, fit, own in zip(records, items.fitted, raw, strict=True):
         record.update(options=list(fit.item.options), logprobs=own, confidence={}, credit={})
         if task.length_normalised:
-            record["tokens"] = answer_lengths(fit.encoded)
+            record["tokens"] = fit.encoded.answer_lengths
     for recipe in recipes:
         assert recipe.on_options is not None
         ranked = [calib.normalise(row) for row in recipe.on_options(scores(prompts), after_cue)]
-        for record, example, row in zip(outcome.records, examples, ranked, strict=True):
+        for record, example, row in zip(records, examples, ranked, strict=True):
             best = int(calib.predict(row))
             record["predictions"][recipe.name] = record["options"][best]
             record["confidence"][recipe.name] = float(np.exp(row[best]))
             record["credit"][recipe.name] = example.credits[best]
         outcome.metrics[recipe.name] = {
-            "accuracy": fmean(record["credit"][recipe.name] for record in outcome.records),
+            "accuracy": fmean(record["credit"][recipe.name] for record in records),
             "ties": sum(map(count_ties, ranked)),
         }
     return outcome
@@ -64,10 +67,12 @@ def match_greedily(
     cell: Cell, recipes: Sequence[Recipe], settings: Settings, lm: gpt.LanguageModel, store: Store
 ) -> Outcome:
     """An item is right if each token of its answer is the likeliest. Nothing is generated."""
-    items = _items(cell, settings, lm)
-    outcome = items.outcome()
-    scores = stored_scores(lm, store, [fit.encoded for fit in items.fitted], with_greedy=True)
-    for record, (logprob, greedy) in zip(outcome.records, scores, strict=True):
+    scorer = Scorer(lm, store)
+    items = _items(cell, settings, lm, scorer)
+    records = list(items.records())
+    outcome = items.outcome(records)
+    scores = list(scorer.scores([fit.encoded for fit in items.fitted], with_greedy=True))
+    for record, (logprob, greedy) in zip(records, scores, strict=True):
         prediction = record["answer"] if greedy else None
         record.update(logprobs=[logprob], greedy=bool(greedy), predictions={"none": prediction})
     logprob, accuracy = np.mean(scores, axis=0).tolist()
@@ -75,13 +80,13 @@ def match_greedily(
     return outcome
 
 
-def _items(cell: Cell, settings: Settings, lm: gpt.LanguageModel) -> Items[Encoded]:
+def _items(cell: Cell, settings: Settings, lm: gpt.LanguageModel, scorer: Scorer) -> Items[Encoded]:
     def encode(prompt: gpt.Prompt, options: Sequence[Text]) -> tuple[Encoded, int]:
         requests = [
             Request(_as_the_task_has_it(request.context, cell, lm), request.answer)
             for request in lm.requests(prompt, options, cell.layout)
         ]
-        return keyed(requests), max(request.length for request in requests)
+        return scorer.keep(requests), max(request.length for request in requests)
 
     window = window_for(Prompter(cell.dataset, cell.format), lm, cell.layout, encode)
     return Items(cell, window, settings.overflow)

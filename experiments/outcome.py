@@ -1,12 +1,14 @@
 """What evaluating a cell yields, and the parts that classification and generation share."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
+from data.dataset import Dataset
 from data.prompts import Item
 from data.sampling import spare_shot
+from data.values import listing
 from experiments.cell import Cell
-from experiments.reporting.table import listing
 from experiments.window import Encoded, Shots, Window
 
 
@@ -14,13 +16,19 @@ from experiments.window import Encoded, Shots, Window
 class Outcome:
     """One record an item, and the cell's other entries for `results.json`."""
 
-    records: list[dict[str, Any]]
+    records: Iterable[dict[str, Any]]
     facts: dict[str, Any]
     metrics: dict[str, dict[str, float]] = field(default_factory=dict)
     not_applicable: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     shortfall: str = ""
     """How much of an item was left out."""
+
+    def add_normalised_scores(self, dataset: Dataset) -> None:
+        """As BIG-bench reports them: 0 at chance and 100 at best, and under its metric's name."""
+        for values in self.metrics.values():
+            values[dataset.task.metric] = accuracy = values["accuracy"]
+            values["normalised_score"] = 100 * (accuracy - dataset.chance) / (1 - dataset.chance)
 
 
 class Items(Generic[Encoded]):
@@ -34,8 +42,6 @@ class Items(Generic[Encoded]):
             window.fit_item(cell.dataset.test[row], self._shots_for(row), rule, row)
             for row in cell.test_indices
         ]
-        self.answers = [fit.item.answer for fit in self.fitted]
-        self.inputs = [fit.item.input for fit in self.fitted]
 
     def groups(self) -> dict[Shots, list[int]]:
         """The places of the items that kept the same shots; the largest group comes first."""
@@ -44,15 +50,17 @@ class Items(Generic[Encoded]):
             places.setdefault(fit.shots, []).append(place)
         return dict(sorted(places.items(), key=lambda group: -len(group[1])))
 
-    def outcome(self) -> Outcome:
-        """An outcome that has no predictions yet."""
-        records = [
+    def records(self) -> Iterator[dict[str, Any]]:
+        """With no scores or predictions yet."""
+        return (
             {"index": row, "answer": fit.item.answer, "logprobs": None, "predictions": {}}
             | {"shots_kept": len(fit.shots)}
             | ({f"{self.window.unit}_cut": fit.cut} if fit.cut else {})
             | ({"spare_shot": self._spare()} if self._is_own_shot(row) else {})
             for row, fit in zip(self._cell.test_indices, self.fitted, strict=True)
-        ]
+        )
+
+    def outcome(self, records: Iterable[dict[str, Any]]) -> Outcome:
         dropped = sum(len(fit.shots) < len(self.shots) for fit in self.fitted)
         facts = {
             "labels": self.window.prompter.labels or None,
@@ -82,8 +90,9 @@ class Items(Generic[Encoded]):
             if any(_question(fit.item) == _question(shot) for shot in self._shots_for(row))
         ]
         fewest = min(len(fit.shots) for fit in self.fitted)
-        cut = sum(fit.cut > 0 for fit in self.fitted)
-        in_train = sorted(self._cell.dataset.repeated_rows.intersection(self._cell.test_indices))
+        dataset, rows = self._cell.dataset, self._cell.test_indices
+        cut = [row for row, fit in zip(rows, self.fitted, strict=True) if fit.cut]
+        in_train = sorted(dataset.repeated_rows.intersection(rows))
         notes = []
         if dropped:
             notes.append(
@@ -91,11 +100,16 @@ class Items(Generic[Encoded]):
                 f"from the front (the fewest kept is {fewest}). They have probes of their own."
             )
         if cut:
-            notes.append(f"{cut} of the inputs had to be cut from the left to fit the window.")
-        if in_train:
-            notes.append(f"These test rows also stand in the training file: {listing(in_train)}.")
-        if repeated:
-            notes.append(f"These test rows have the same input as a shot: {listing(repeated)}.")
+            notes.append(
+                f"{len(cut)} of the inputs had to be cut from the left to fit the window"
+                f"{dataset.place(cut)}."
+            )
+        for found, what in [
+            (in_train, "also stand in the training file"),
+            (repeated, "have the same input as a shot"),
+        ]:
+            if found:
+                notes.append(f"These test rows {what}: {listing(found)}{dataset.place(found)}.")
         return notes
 
 

@@ -18,9 +18,9 @@ _DECIDING_FILES = ("cells/*", "superseded/*", "scores/*/*", "studies/*")
 
 
 @contextlib.contextmanager
-def open_folder(path: Path) -> Iterator[RunFolder]:
+def open_folder(path: Path, shown: str = "") -> Iterator[RunFolder]:
     if hosts.is_first():
-        with RunFolder(path) as folder:
+        with RunFolder(path, shown) as folder:
             if hosts.are_several():
                 hosts.from_first(_packed(path))
             yield folder

@@ -17,7 +17,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 import gpt
-from gpt.scoring import Request, Scores
+from gpt.scoring import Done, Request, Scores
 
 T = TypeVar("T")
 Clock = Callable[[], float]
@@ -30,11 +30,12 @@ _MOST_THREADS = 1024
 
 def pooled(lm: gpt.LanguageModel, works: Iterable[Work[T]]) -> Iterator[T]:
     """The result of each piece of work, in order."""
-    if lm.engine.lanes == 1:
-        for work in works:
-            yield work(lm, _clock_from_now(lm))
-        return
     unstarted, turns = iter(works), collections.deque[_Turn[T]]()
+    # Work whose scores are all stored never loads the model.
+    while not lm.is_loaded or lm.engine.lanes == 1:
+        if (work := next(unstarted, None)) is None:
+            return
+        yield work(lm, _clock_from_now(lm))
     try:
         while True:
             while turns and turns[0].result.done():
@@ -53,14 +54,21 @@ def pooled(lm: gpt.LanguageModel, works: Iterable[Work[T]]) -> Iterator[T]:
 
 
 def _clock_from_now(lm: gpt.LanguageModel) -> Clock:
-    before = lm.engine.seconds
-    return lambda: lm.engine.seconds - before
+    before = lm.seconds
+    return lambda: lm.seconds - before
 
 
 def _score(lm: gpt.LanguageModel, turns: Sequence["_Turn[T]"]) -> None:
     """The time is shared out by the length of the requests."""
     clock = _clock_from_now(lm)
-    scores = lm.judge_requests([request for turn in turns for request in turn.requests])
+    owners = [(turn, number) for turn in turns for number in range(len(turn.requests))]
+
+    def done(place: int, logprob: float, is_greedy: bool) -> None:
+        turn, number = owners[place]
+        if turn.done:
+            turn.done(number, logprob, is_greedy)
+
+    scores = lm.judge_requests([turn.requests[number] for turn, number in owners], done)
     lengths = np.array([sum(request.length for request in turn.requests) for turn in turns])
     shares = clock() * lengths / max(lengths.sum(), 1)
     ends = list(itertools.accumulate(len(turn.requests) for turn in turns))
@@ -77,6 +85,7 @@ class _Turn(Generic[T]):
     def __init__(self, lm: gpt.LanguageModel, work: Work[T]) -> None:
         self.result: Future[T] = Future()
         self.requests: Sequence[Request] = ()
+        self.done: Done | None = None
         self.contexts, self.seconds = 0, 0.0
         self._lm, self._running = lm, _clock_from_now(lm)
         self._replies: queue.SimpleQueue[Scores | CancelledError | None] = queue.SimpleQueue()
@@ -103,7 +112,8 @@ class _Turn(Generic[T]):
             self.result.set_exception(error)
         self._paused.release()
 
-    def _ask(self, requests: Sequence[Request]) -> Scores:
+    def _ask(self, requests: Sequence[Request], done: Done | None = None) -> Scores:
+        self.done = done
         self.requests, self.contexts = requests, len({id(request.context) for request in requests})
         self._paused.release()
         if not isinstance(reply := self._replies.get(), Scores):

@@ -17,7 +17,7 @@ from experiments.results import SETTINGS
 _ROOT = Path(__file__).parent.parent
 _SHAPES_THE_PROMPT = {
     *("replace", "probe_replaces", "generation", "documents", "glm"),
-    *("lettered", "length_normalised", "greedy_match", "size"),
+    *("lettered", "length_normalised", "greedy_match", "size", "shots_from", "shot_pool"),
 }
 
 
@@ -31,7 +31,6 @@ def cell_header(
         task.format(cell.format).model_dump(),
     )
     windows = windows_of(cell, settings, lm) if task.documents else None
-    devices = lm.engine.mesh.devices
     header = {
         "model": os.fspath(model),
         "task": task.name,
@@ -68,11 +67,18 @@ def cell_header(
         "rows_digest": cell.dataset.digest,
         "data_digest": digest(cell.dataset.digest, prompt_rules),
         "methods_version": METHODS_VERSION,
-        "devices": f"{devices.size} x {devices.flat[0].device_kind}",
-        **_software(),
+        "standing_notes": _standing_notes(cell, lm),
     }
     deciding = [header[key] for key in (*SETTINGS, "data_digest", "demo_indices")]
     return header | {"fingerprint": digest(deciding, cell.test_indices, settings.probes)}
+
+
+def machine(lm: gpt.LanguageModel, earlier: dict[str, Any]) -> dict[str, Any]:
+    """A model that was never loaded computed nothing, so the `earlier` devices stand."""
+    if not lm.is_loaded:
+        return {"devices": earlier.get("devices", "stored scores"), **software()}
+    devices = lm.engine.mesh.devices
+    return {"devices": f"{devices.size} x {devices.flat[0].device_kind}", **software()}
 
 
 def coverage(cell: Cell, shortfall: str) -> dict[str, Any]:
@@ -83,7 +89,7 @@ def coverage(cell: Cell, shortfall: str) -> dict[str, Any]:
     return {"partial": bool(reasons), "partial_because": reasons}
 
 
-def standing_notes(cell: Cell, lm: gpt.LanguageModel) -> list[str]:
+def _standing_notes(cell: Cell, lm: gpt.LanguageModel) -> list[str]:
     """What a reader must know of this data and model, whatever the scores."""
     dataset, task = cell.dataset, cell.dataset.task
     notes = [*dataset.notes]
@@ -100,7 +106,7 @@ def standing_notes(cell: Cell, lm: gpt.LanguageModel) -> list[str]:
 
 
 @functools.cache
-def _software() -> dict[str, Any]:
+def software() -> dict[str, Any]:
     return {
         "versions": {name: _version(name) for name in ("tare-lm", "jax", "flax", "tokenizers")},
         "commit": _commit(),

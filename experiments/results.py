@@ -1,20 +1,31 @@
 """Finished cells, read from one run folder or merged from several."""
 
+import dataclasses
 import functools
+import gzip
+import hashlib
+import io
 import json
 import math
 import os
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from einops import rearrange
 
 from calib.metrics import perplexity
 from data.buckets import as_path
 from experiments.errors import RunError
-from experiments.files import read_versioned
+from experiments.files import digest, read_versioned
+
+if TYPE_CHECKING:
+    from experiments.series import Series
+
+Record = dict[str, Any]
 
 IDENTITY = ("model", "task", "format", "attention", "shots", "seed", "variant")
 """A folder holds one current cell for each combination of these."""
@@ -32,28 +43,64 @@ class CellResult:
     """`info` is the cell's entry in `results.json`; `records` has one dictionary an item."""
 
     info: dict[str, Any]
-    records: list[dict[str, Any]] = field(repr=False)
+    _packed: bytes = field(repr=False)
+    """The records' lines, compressed: as dictionaries they take twenty times the memory."""
+
+    @classmethod
+    def of(cls, info: dict[str, Any], records: Iterable[Record]) -> Self:
+        lines = (json.dumps(record, allow_nan=False).encode() + b"\n" for record in records)
+        return cls(info, _pack(lines))
+
+    @functools.cached_property
+    def records(self) -> list[Record]:
+        return list(self.stream())
 
     @property
     def logprobs(self) -> np.ndarray:
         """Whole-vocabulary log-probabilities [items, classes]."""
         self._require_classes()
-        return np.array([record["logprobs"] for record in self.records])
+        return np.array([record["logprobs"] for record in self.stream()])
 
     @property
     def answers(self) -> np.ndarray:
         """Class numbers [items]."""
         self._require_classes()
-        return np.array([self.info["labels"].index(record["answer"]) for record in self.records])
+        return np.array([self.info["labels"].index(record["answer"]) for record in self.stream()])
 
     def correct(self, method: str) -> np.ndarray:
         """Whether the method got each item right; where answers can be half right, how far."""
         if "accuracy" not in self.info["metrics"].get(method, ()):
             raise RunError(f"{describe(self.info)} has no result for the method {method!r}.")
-        if "credit" in self.records[0]:
-            credits = np.array([record["credit"][method] for record in self.records])
-            return credits.astype(bool) if np.isin(credits, (0, 1)).all() else credits
-        return np.array([r["predictions"][method] == r["answer"] for r in self.records])
+        credits = self._graded[:, 1 + list(self.info["metrics"]).index(method)]
+        return credits.astype(bool) if np.isin(credits, (0, 1)).all() else credits.copy()
+
+    @property
+    def rows(self) -> np.ndarray:
+        """Each record's `index`."""
+        return self._graded[:, 0].astype(int)
+
+    def stream(self) -> Iterator[Record]:
+        """The records, without keeping them."""
+        return map(json.loads, self.lines())
+
+    def lines(self) -> Iterator[bytes]:
+        return iter(gzip.GzipFile(fileobj=io.BytesIO(self._packed)))
+
+    def with_info(self, info: dict[str, Any]) -> Self:
+        return self if info == self.info else dataclasses.replace(self, info=info)
+
+    @functools.cached_property
+    def _graded(self) -> np.ndarray:
+        """[items, 1 + methods]: the index, then each method's credit."""
+
+        def values(record: Record) -> Iterator[float]:
+            yield record["index"]
+            for method in self.info["metrics"]:
+                is_right = record["predictions"].get(method) == record["answer"]
+                yield record["credit"][method] if "credit" in record else is_right
+
+        flat = np.fromiter((value for r in self.stream() for value in values(r)), float)
+        return rearrange(flat, "(i v) -> i v", v=1 + len(self.info["metrics"]))
 
     def _require_classes(self) -> None:
         if self.info["labels"] is None:
@@ -68,11 +115,20 @@ class Results:
 
     cells: list[CellResult]
     studies: dict[str, dict[str, Any]] = field(default_factory=dict)
+    preview: str = ""
+    """What a dry run shows, in place of cells."""
+
+    @functools.cached_property
+    def series(self) -> list["Series"]:
+        """Kept, since each remembers its intervals."""
+        from experiments.series import series_of  # that and the report build on this module
+
+        return series_of(self.cells)
 
     def __repr__(self) -> str:
-        from experiments.reporting.sections import terminal_text  # the report builds on this module
+        from experiments.reporting.sections import terminal_text
 
-        return terminal_text(self)
+        return self.preview or terminal_text(self)
 
 
 def document_totals(records: Iterable[dict[str, Any]]) -> dict[str, float]:
@@ -131,35 +187,33 @@ def combine(old: CellResult, new: CellResult) -> CellResult:
         info[key] = {name: info[key][name] for name in order if name in info[key]}
     info["notes"] = list(dict.fromkeys(old.info["notes"] + new.info["notes"]))
     info["score_seconds"] = old.info["score_seconds"] + new.info["score_seconds"]
-    pairs = zip(old.records, new.records, strict=True)
-    return CellResult(info, [union(*pair, _RECORD_BY_METHOD) for pair in pairs])
+    pairs = zip(old.stream(), new.stream(), strict=True)
+    return CellResult.of(info, (union(*pair, _RECORD_BY_METHOD) for pair in pairs))
 
 
 def read_cell(folder: Path, path: Path) -> CellResult | None:
     """The cell whose entry is at `path`, or None if either of its files is damaged."""
     info = read_versioned(path)
-    if info is None:
+    if info is None or info.pop("checksum", None) != digest(info):
         return None
     try:
-        lines = (folder / info["records"]).read_bytes().splitlines()
-        records = [json.loads(line) for line in lines]
-        return CellResult(_completed(info), records) if len(records) == info["size"] else None
-    except (FileNotFoundError, KeyError, ValueError):
+        with (folder / info["records"]).open("rb") as file:
+            cell = CellResult(info, _pack(file))
+    except FileNotFoundError:
         return None
+    return cell if info["records"].endswith(f"-{records_digest(cell)}.jsonl") else None
 
 
-def _completed(info: dict[str, Any]) -> dict[str, Any]:
-    """With the keys that an entry of this format version may lack."""
-    labels = info["labels"]
-    usual: dict[str, Any] = dict.fromkeys(["window", "stride", "category", "released"])
-    usual |= dict.fromkeys(["benchmark", "not_zero_shot", "partial"], False)
-    usual["trained_for_attention"] = info["attention"] == "causal"
-    usual |= {
-        "kind": "classes" if labels else "generation",
-        "chance": 1 / len(labels) if labels else 0,
-    }
-    usual |= {"average": "members", "category_size": 1, "metric": "accuracy", "partial_because": []}
-    return info | {key: value for key, value in usual.items() if key not in info}
+def records_digest(cell: CellResult) -> str:
+    content = hashlib.sha256()
+    for line in cell.lines():
+        content.update(line.rstrip())  # git may have changed the line ends
+    return content.hexdigest()[:12]
+
+
+def _pack(lines: Iterable[bytes]) -> bytes:
+    packer = zlib.compressobj(1, wbits=31)
+    return b"".join([*filter(None, map(packer.compress, lines)), packer.flush()])
 
 
 def load(*folders: str | os.PathLike[str]) -> Results:
@@ -199,7 +253,7 @@ def _merge(
             f"{conflict}: they differ in {differing_settings(old.info, new.info)}. {remedy}"
         )
     for method in old.info["metrics"].keys() & new.info["metrics"].keys():
-        pairs = zip(old.records, new.records, strict=True)
+        pairs = zip(old.stream(), new.stream(), strict=True)
         if any(a["predictions"].get(method) != b["predictions"].get(method) for a, b in pairs):
             raise RunError(f"{conflict}: their predictions for {method} differ. {remedy}")
     return place, combine(old, new)

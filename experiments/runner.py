@@ -22,12 +22,11 @@ from experiments.grid import PathLike
 from experiments.methods import Recipe
 from experiments.options import match_greedily, rank_options
 from experiments.pooling import Clock, Work, pooled
-from experiments.provenance import cell_header, coverage, standing_notes
+from experiments.provenance import cell_header, coverage, machine
 from experiments.results import CellResult, combine, describe, identity
 from experiments.store import Store
-from gpt import hosts, meshes
+from gpt import hosts, loading, meshes
 from gpt.layouts import check_layout, check_name
-from gpt.loading import check_dtype, find_checkpoint
 
 Job = tuple[Cell, Sequence[Recipe]]
 
@@ -38,33 +37,36 @@ _EVALUATORS = {
     "greedy_match": match_greedily,
     "documents": score_documents,
 }
-_LABELS = (
-    *("group", "group_size", "category", "category_size", "average"),
-    *("description", "benchmark", "released", "not_zero_shot"),
-)
 _SHOWN_METHODS = 3
 _log = logging.getLogger("tare")
 
 
 def check_models(models: Sequence[PathLike], jobs: Sequence[Job], settings: Settings) -> None:
     """So that a fault in the last model does not wait for the first model's hours."""
-    check_dtype(settings.dtype)
+    loading.check_dtype(settings.dtype)
     meshes.requested(settings.mesh)
     hosts.check_same("number of cells", [len(models), len(jobs)])
     layouts = {cell.attention for cell, _ in jobs if cell.attention is not None}
     for attention in layouts:
         check_name(attention)
     for model in models:
-        config = find_checkpoint(model).config
+        config = loading.find_checkpoint(model).config
         for attention in layouts:
             check_layout(config, attention)
+
+
+def open_model(model: PathLike, settings: Settings) -> gpt.LanguageModel:
+    """The weights load at the first prompt that is not stored; on several hosts, at once."""
+    _log.info("Model: %s", os.fspath(model))
+    opener = gpt.load if hosts.are_several() else loading.open_model
+    return opener(model, dtype=settings.dtype, mesh=settings.mesh)
 
 
 def run_jobs(
     models: Sequence[PathLike], jobs: Sequence[Job], settings: Settings, folder: RunFolder
 ) -> list[CellResult]:
     results: dict[tuple[Any, ...], CellResult] = {}
-    said: set[tuple[str, str]] = set()
+    said = {(cell.dataset.task.name, note) for cell, _ in jobs for note in cell.dataset.notes}
     console = Console(stderr=True)
     columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
     live = console.is_terminal or console.is_jupyter
@@ -72,8 +74,7 @@ def run_jobs(
         total = len(models) * len(jobs)
         bar = progress.add_task("Cells", total=total)
         for model in models:
-            _log.info("Loading %s", os.fspath(model))
-            lm = gpt.load(model, dtype=settings.dtype, mesh=settings.mesh)
+            lm = open_model(model, settings)
             for cell, seconds in pooled(lm, _works(model, jobs, settings, lm, folder)):
                 if settings.contamination:
                     cell = settings.contamination.marked(cell)
@@ -97,15 +98,15 @@ def _works(
 ) -> Iterator[Work[tuple[CellResult, float]]]:
     store = Store(folder.path, lm.digest)
     for drawn, recipes in jobs:
-        cell = _on_model(drawn, lm)
+        cell = on_model(drawn, lm)
         header = cell_header(cell, settings, model, lm)
         deciding = [identity(header)[1:], header["fingerprint"], [r.name for r in recipes]]
         hosts.check_same(f"data or flags for {header['task']}", deciding)
-        earlier = folder.earlier(header)
+        earlier = _refreshed(found, header) if (found := folder.earlier(header)) else None
         yield functools.partial(_finish, (cell, recipes), header, earlier, settings, store)
 
 
-def _on_model(cell: Cell, lm: gpt.LanguageModel) -> Cell:
+def on_model(cell: Cell, lm: gpt.LanguageModel) -> Cell:
     """With its layout settled: the run's, else the task's if the model knows it, else its own."""
     wish = cell.dataset.task.defaults.attention
     usual = wish if wish and lm.config.is_trained_for(wish) else None
@@ -127,34 +128,33 @@ def _finish(
     # A user's function may have changed under the same name, so it always runs.
     wanted = [recipe for recipe in recipes if recipe.is_users or recipe.name not in done]
     if earlier and not wanted:
-        return _relabelled(earlier, header), 0.0
+        return earlier, 0.0
     task = cell.dataset.task
     unsuited = {recipe.name: why for recipe in wanted if (why := recipe.unsuited(task))}
     suited = [recipe for recipe in wanted if recipe.name not in unsuited]
     outcome = _EVALUATORS[task.kind](cell, suited, settings, lm, store)
-    for values in outcome.metrics.values() if task.average == "normalised" else ():
-        chance = cell.dataset.chance
-        values[task.metric] = values["accuracy"]
-        values["normalised_score"] = 100 * (values["accuracy"] - chance) / (1 - chance)
+    if task.average == "normalised":
+        outcome.add_normalised_scores(cell.dataset)
     inputs = item_texts(cell.dataset, cell.test_indices)
     info = {
         **header,
+        **machine(lm, earlier.info if earlier else {}),
         **outcome.facts,
         **coverage(cell, outcome.shortfall),
         "metrics": outcome.metrics,
         "consumes": {recipe.name: recipe.consumes for recipe in wanted},
         "not_applicable": unsuited | outcome.not_applicable,
-        "notes": [*standing_notes(cell, lm), *outcome.notes, *seen_text.notes(inputs, lm)],
+        "notes": [*header["standing_notes"], *outcome.notes, *seen_text.notes(inputs, lm)],
         "score_seconds": round(clock(), 3),
     }
-    result = CellResult(info, outcome.records)
+    result = CellResult.of(info, outcome.records)
     return combine(earlier, result) if earlier else result, clock()
 
 
-def _relabelled(cell: CellResult, header: dict[str, Any]) -> CellResult:
-    """With what the task file says now of the cell's group and kind, which changes no score."""
-    labels = {key: header[key] for key in _LABELS if header[key] != cell.info.get(key)}
-    return CellResult(cell.info | labels, cell.records) if labels else cell
+def _refreshed(cell: CellResult, header: dict[str, Any]) -> CellResult:
+    """With what the task and its files say now, as far as that changes no score."""
+    own = [note for note in cell.info["notes"] if note not in cell.info["standing_notes"]]
+    return cell.with_info(cell.info | header | {"notes": [*header["standing_notes"], *own]})
 
 
 def _line(cell: CellResult, seconds: float) -> str:

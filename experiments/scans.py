@@ -56,14 +56,14 @@ class Scan:
         facts: dict[str, Any] = {"corpus": self.corpus, "crawl_date": self.crawl_date}
         facts["after_crawl"] = found["after_crawl"]
         if not self.corpus:
-            records = [{k: r[k] for k in r if k != "contaminated"} for r in cell.records]
-            return CellResult(cell.info | {"contamination": facts}, records)
+            records = [{k: r[k] for k in r if k != "contaminated"} for r in cell.stream()]
+            return CellResult.of(cell.info | {"contamination": facts}, records)
         states = dict.fromkeys(found["too_short"]) | dict.fromkeys(found["contaminated"], True)
-        records = [r | {"contaminated": states.get(r["index"], False)} for r in cell.records]
+        records = [r | {"contaminated": states.get(r["index"], False)} for r in cell.stream()]
         for name, state in [("clean", False), ("contaminated", True), ("too_short", None)]:
             own = [record for record in records if record["contaminated"] is state]
-            facts[name] = _scores(CellResult(cell.info, own))
-        return CellResult(cell.info | {"contamination": facts}, records)
+            facts[name] = _scores(CellResult.of(cell.info, own))
+        return CellResult.of(cell.info | {"contamination": facts}, records)
 
     def __repr__(self) -> str:
         rows: list[list[Value]] = []

@@ -2,7 +2,7 @@
 
 import collections
 import json
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -109,7 +109,8 @@ class Series:
 
     def score(self, method: str, normalised: bool = False) -> Interval:
         """The accuracy; `normalised`, each member's is first scaled to be 0 at chance."""
-        parts = [_by_seed(member, self.seeds(method), method) for member in self.members]
+        seeds = self.seeds(method)
+        parts = [_by_seed(own, seeds, method, _items(own, seeds)) for own in self.members]
         if has_one_prompt(self):
             parts = [part.mean(0, keepdims=True) for part in parts]
         chances = np.array([info["chance"] * normalised for info in self._infos])
@@ -134,10 +135,10 @@ class Series:
             self._gains[method] = difference(self, "none", self, method)
         return self._gains.get(method)
 
-    def records(self, method: str) -> list[dict[str, Any]]:
+    def records(self, method: str) -> Iterator[dict[str, Any]]:
         """The items of all seeds and members that have a prediction of the method."""
         seeds = self.seeds(method)
-        return [record for m in self.members for seed in seeds for record in m[seed].records]
+        return (record for m in self.members for seed in seeds for record in m[seed].stream())
 
     def why_not(self, method: str) -> str:
         reasons = (cell.info["not_applicable"].get(method) for cell in self.cells)
@@ -185,11 +186,8 @@ def difference(first: Series, method: str, second: Series, other_method: str) ->
         return None
     parts = []
     for ours, theirs in zip(first.members, second.members, strict=True):
-        rows = [
-            (_by_row(ours[seed], method), _by_row(theirs[seed], other_method)) for seed in seeds
-        ]
-        items = sorted({row for before, _ in rows for row in before})
-        part = np.array([[b.get(i, np.nan) - a.get(i, np.nan) for i in items] for a, b in rows])
+        items = _items(ours, seeds)
+        part = _by_seed(theirs, seeds, other_method, items) - _by_seed(ours, seeds, method, items)
         if np.isnan(part).all(1).any():
             return None
         parts.append(part)
@@ -222,13 +220,16 @@ def _unit(info: dict[str, Any]) -> str:
     )
 
 
-def _by_seed(member: dict[int, CellResult], seeds: Sequence[int], method: str) -> np.ndarray:
+def _items(member: dict[int, CellResult], seeds: Sequence[int]) -> np.ndarray:
+    return np.unique(np.concatenate([member[seed].rows for seed in seeds]))
+
+
+def _by_seed(
+    member: dict[int, CellResult], seeds: Sequence[int], method: str, items: np.ndarray
+) -> np.ndarray:
     """Credits [seeds, items]; NaN where an item was a shot."""
-    rows = [_by_row(member[seed], method) for seed in seeds]
-    items = sorted({item for row in rows for item in row})
-    return np.array([[row.get(item, np.nan) for item in items] for row in rows])
-
-
-def _by_row(cell: CellResult, method: str) -> dict[int, float]:
-    rows = (record["index"] for record in cell.records)
-    return dict(zip(rows, cell.correct(method).astype(float).tolist(), strict=True))
+    table = np.full((len(seeds), len(items)), np.nan)
+    for row, seed in zip(table, seeds, strict=True):
+        _, places, own = np.intersect1d(items, member[seed].rows, True, return_indices=True)
+        row[places] = member[seed].correct(method)[own]
+    return table

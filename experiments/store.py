@@ -4,33 +4,71 @@ Each model digest has a folder of files that never change. A file is named after
 damage shows, and the stores of two runs are merged by copying.
 """
 
+import contextlib
+import json
 import logging
+import sqlite3
+import time
+import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from experiments.files import digest, read_versioned, write_versioned
 
+SECONDS_PER_WRITE = 20.0
+"""With one step of the model, the most work that a kill loses."""
 _log = logging.getLogger("tare")
 
 
 class Store:
     def __init__(self, run_folder: Path, model_digest: str) -> None:
         self._folder = run_folder / "scores" / model_digest[:24]
-        self._entries: dict[str, Any] = {}
+        self._unwritten: dict[str, Any] = {}
+        self._written_at = time.monotonic()
+        # A third of a dictionary's memory. Pooled cells use it from their threads, one at a time.
+        self._index = sqlite3.connect(":memory:", check_same_thread=False)
+        weakref.finalize(self, self._index.close)
+        self._index.execute("CREATE TABLE entries (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID")
         for path in sorted(self._folder.glob("*.json")):
             entries = (read_versioned(path) or {}).get("entries", {})
             if digest(entries) == path.stem:
-                self._entries.update(entries)
+                self._remember(entries)
             else:
                 _log.warning("%s is damaged; its scores will be computed again.", path)
                 path.unlink()
 
     def __contains__(self, key: str) -> bool:
-        return key in self._entries
+        return self._find(key) is not None
 
     def __getitem__(self, key: str) -> Any:
-        return self._entries[key]
+        return json.loads(self._find(key)[0])
 
-    def add(self, entries: dict[str, Any]) -> None:
-        write_versioned(self._folder / f"{digest(entries)}.json", {"entries": entries})
-        self._entries.update(entries)
+    def add(self, key: str, value: Any) -> None:
+        """Inside `writing`, after which it can be read."""
+        self._unwritten[key] = value
+        if time.monotonic() - self._written_at > SECONDS_PER_WRITE:
+            self._write()
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """What was added is written at the end, even after Ctrl-C or an error."""
+        self._written_at = time.monotonic()
+        try:
+            yield
+        finally:
+            self._write()
+
+    def _write(self) -> None:
+        if entries := self._unwritten:
+            write_versioned(self._folder / f"{digest(entries)}.json", {"entries": entries})
+            self._remember(entries)
+        self._unwritten, self._written_at = {}, time.monotonic()
+
+    def _find(self, key: str) -> Any:
+        return self._index.execute("SELECT value FROM entries WHERE key = ?", [key]).fetchone()
+
+    def _remember(self, entries: dict[str, Any]) -> None:
+        pairs = ((key, json.dumps(value)) for key, value in entries.items())
+        with self._index:
+            self._index.executemany("REPLACE INTO entries VALUES (?, ?)", pairs)

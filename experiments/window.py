@@ -18,7 +18,7 @@ Encode = Callable[[gpt.Prompt, Sequence[Text]], tuple[Encoded, int]]
 """From a prompt and its own options: its tokens, and how many it needs with its longest answer."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Fitted(Generic[Encoded]):
     """`item` is what is left after `cut` of its input's characters, or tokens, are gone."""
 
@@ -69,16 +69,17 @@ class Window(Generic[Encoded]):
         """Drops whole shots from the front and then cuts the input, as far as `overflow` allows."""
         item = self.item(example)
         for dropped in range(1 if overflow == "error" else len(shots) + 1):
-            if (encoded := self._try(item, shots[dropped:])) is not None:
+            encoded, length = self._sized(item, shots[dropped:])
+            if length <= self._size:
                 return Fitted(encoded, item, shots[dropped:])
         if overflow == "truncate":
             return self.fit_beside(item, ())
         kept = shots if overflow == "error" else ()
         remedy = "Use fewer shots or --overflow drop-shots" if kept else "Use --overflow truncate"
         raise RunError(
-            f"Test row {row} (from 0) of {self.prompter.task.name} needs "
-            f"{self._sized(item, kept)[1]} tokens with {len(kept)} shots, but the model's window "
-            f"is {self._size}. {remedy}."
+            f"Test row {row} (from 0) of {self.prompter.task.name}"
+            f"{self.prompter.dataset.place([row])} needs {self._sized(item, kept)[1]} tokens with "
+            f"{len(kept)} shots, but the model's window is {self._size}. {remedy}."
         )
 
     def fit_beside(self, item: Item, shots: Shots) -> Fitted[Encoded]:
@@ -116,6 +117,7 @@ class Window(Generic[Encoded]):
         return self._encode(self.prompt(item, shots), options)
 
     def _try(self, item: Item, shots: Shots) -> Encoded | None:
+        """Methods ask for their prompts twice: to have them scored, and for the scores."""
         if (item, shots) not in self._tried:
             encoded, length = self._sized(item, shots)
             self._tried[item, shots] = encoded if length <= self._size else None

@@ -11,7 +11,8 @@ from families import save_glm130b
 from tiny import Tiny
 
 import gpt
-from gpt.engine import Shapes
+from gpt import loading
+from gpt.shapes import Shapes
 
 FEW_SHAPES = Shapes(rows=(32, 256), slots=(256, 2048), reads=(32,))
 """These tests spend most of their time compiling."""
@@ -45,8 +46,10 @@ def glm_model(tmp_path_factory):
 
 def runner_for(folder, lm, run, monkeypatch):
     """`run` on a model that is loaded already; the model is its attribute `lm`."""
-    others = gpt.load
-    monkeypatch.setattr(gpt, "load", lambda m, **k: lm if str(m) == str(folder) else others(m, **k))
+    others = loading.open_model
+    monkeypatch.setattr(
+        loading, "open_model", lambda m, **k: lm if str(m) == str(folder) else others(m, **k)
+    )
     call = functools.partial(run, model=folder)
     call.lm = lm
     return call

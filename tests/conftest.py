@@ -14,6 +14,7 @@ from tiny import Tiny
 
 import gpt
 from experiments.cli.main import main
+from gpt import loading
 
 jax.config.update("jax_num_cpu_devices", 8)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
@@ -74,7 +75,7 @@ def loaded_models():
 @pytest.fixture
 def load_once(loaded_models, tiny_folder, monkeypatch):
     """Runs reuse the models that never change, with their compiled programs."""
-    load = gpt.load
+    load = loading.open_model
 
     def cached(model, **options):
         if str(model) not in ("gpt2", str(tiny_folder)):
@@ -84,7 +85,7 @@ def load_once(loaded_models, tiny_folder, monkeypatch):
             loaded_models[key] = load(model, **options)
         return loaded_models[key]
 
-    monkeypatch.setattr(gpt, "load", cached)
+    monkeypatch.setattr(loading, "open_model", cached)
     return partial(cached, dtype="float32")
 
 
@@ -163,3 +164,33 @@ def server(tmp_path):
     yield httpd
     httpd.shutdown()
     httpd.server_close()
+
+
+@pytest.fixture(scope="session")
+def prepared_moods(tmp_path_factory):
+    """Really prepares `tfds:moods:train`, and gives each of its texts' label."""
+    import tensorflow_datasets
+
+    folder, patch = tmp_path_factory.mktemp("tfds"), pytest.MonkeyPatch()
+    patch.setattr(tensorflow_datasets.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    patch.setenv("TFDS_DATA_DIR", str(folder))
+    texts = ['naïve "text", one', "第二\nline"]
+    kinds = tensorflow_datasets.features
+
+    class Moods(tensorflow_datasets.core.GeneratorBasedBuilder):
+        VERSION = "1.0.0"
+        pkg_dir_path = folder
+
+        def _info(self):
+            features = {"text": kinds.Text(), "label": kinds.ClassLabel(names=["sad", "glad"])}
+            return self.dataset_info_from_configs(features=kinds.FeaturesDict(features))
+
+        def _split_generators(self, downloads):
+            return {"train": self._generate_examples()}
+
+        def _generate_examples(self):
+            return ((n, {"text": text, "label": n}) for n, text in enumerate(texts))
+
+    Moods(data_dir=folder, file_format="array_record").download_and_prepare()
+    yield dict(zip(texts, ["sad", "glad"], strict=True))
+    patch.undo()

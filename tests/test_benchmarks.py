@@ -58,7 +58,7 @@ def test_the_published_files_are_read_whole(shared):
     clue = {d.task.name[5:]: d for d in data.load_datasets(["clue"], shared / "data")}
     sizes = {"c3": 272, "cmrc2018": 213, "drcd": 165, "chid": 7, "cmnli": 491}
     assert {name: len(clue[name].test) for name in sizes} == sizes
-    assert "9 rows have the label -" in clue["cmnli"].notes[0]
+    assert "9 rows with the label -" in clue["cmnli"].notes[0]
     assert Prompter(clue["chid"]).shot(clue["chid"].test[0]).answer == "因噎废食"
     assert "【他们】排在" in clue["cluewsc2020"].test[0].fields["marked"]
 

@@ -152,7 +152,7 @@ def test_dates_compare_as_far_as_both_go(make_task, tmp_path, crawl, newer):
     task = make_task(released="2021-06")
     scan = experiments.contamination(task=task, crawl_date=crawl, out=tmp_path / "scan.json")
     assert scan.tasks["moods"]["after_crawl"] is newer
-    marked = scan.marked(experiments.CellResult({"task": "moods"}, [{"index": 0}]))
+    marked = scan.marked(experiments.CellResult.of({"task": "moods"}, [{"index": 0}]))
     assert marked.records == [{"index": 0}] and "too_short" not in marked.info["contamination"]
 
 

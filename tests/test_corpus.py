@@ -82,31 +82,10 @@ def test_a_missing_file_is_an_error_before_any_is_read(tmp_path):
         corpus.documents([__file__, tmp_path / "absent.txt"])
 
 
-def test_tensorflow_datasets(tmp_path, monkeypatch):
-    import tensorflow_datasets
-
-    monkeypatch.setattr(tensorflow_datasets.core.utils.gcs_utils, "_is_gcs_disabled", True)
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
-    kinds = tensorflow_datasets.features
-
-    class Moods(tensorflow_datasets.core.GeneratorBasedBuilder):
-        VERSION = "1.0.0"
-        pkg_dir_path = tmp_path
-
-        def _info(self):
-            features = {"text": kinds.Text(), "label": kinds.ClassLabel(names=["sad", "glad"])}
-            return self.dataset_info_from_configs(features=kinds.FeaturesDict(features))
-
-        def _split_generators(self, downloads):
-            return {"train": self._generate_examples()}
-
-        def _generate_examples(self):
-            return ((n, {"text": text, "label": n}) for n, text in enumerate(TEXTS))
-
-    Moods(data_dir=tmp_path, file_format="array_record").download_and_prepare()
-    assert sorted(corpus.documents(["tfds:moods:train"])) == TEXTS
+def test_tensorflow_datasets(prepared_moods):
+    assert sorted(corpus.documents(["tfds:moods:train"])) == sorted(prepared_moods)
     labels = {row["text"]: row["label"] for row in tfds.rows("tfds:moods:1.0.0:train")}
-    assert labels == dict(zip(TEXTS, ["sad", "glad"], strict=True))
+    assert labels == prepared_moods
     assert len(list(corpus.documents(["tfds:moods:train[:1]"]))) == 1
     assert "tensorflow" not in sys.modules
     for source, message in [

@@ -124,7 +124,9 @@ def page():
 
 def test_the_page_in_a_browser(run, make_task, tmp_path, page):
     hostile = "\n</pre><script>document.title='x'</script> $a^$ &amp;"
-    task = make_task(classes=["<i>$\\no$", "=1+1"], test_rows=[(hostile, "=1+1"), ("b", "=1+1")])
+    task = make_task(
+        verbatim=True, classes=["<i>$\\no$", "=1+1"], test_rows=[(hostile, "=1+1"), ("b", "=1+1")]
+    )
     (cell,) = run(task, shots=0, seeds=0, report=True).cells
     report = tmp_path / "run/report"
     alone = shutil.copy(report / "index.html", tmp_path / "alone.html")

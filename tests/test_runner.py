@@ -159,11 +159,12 @@ def test_going_back_to_earlier_settings_restores_their_methods(run):
     assert list(run(limit=5, methods="none").cells[0].info["metrics"]) == ["none", "batch"]
 
 
+@pytest.mark.parametrize("still_json", [False, True])
 @pytest.mark.parametrize("pattern", ["cells/*.json", "cells/*.jsonl", "scores/*/*.json"])
-def test_damaged_files_are_redone(run, tmp_path, pattern, caplog):
+def test_damaged_files_are_redone(run, tmp_path, pattern, still_json, caplog):
     before = run(methods="contextual")
     for path in (tmp_path / "run").glob(pattern):
-        path.write_text(path.read_text().replace("[-", "[-1") if "scores" in pattern else "{")
+        path.write_text(path.read_text().replace("[-", "[-1") if still_json else "{")
     after = run(methods=["contextual", "batch"])
     assert "damaged" in caplog.text
     np.testing.assert_array_equal(after.cells[0].logprobs, before.cells[0].logprobs)
@@ -238,8 +239,8 @@ def test_an_item_is_never_its_own_shot(run, make_task):
 
 def test_duplicates_across_files_are_reported(run, make_task, caplog):
     run(make_task(train_rows=[("a", "sad")], test_rows=[("b", "sad"), ("a", "sad")]), shots=1)
-    assert "also stand in the training file: 1." in caplog.text
-    assert "same input as a shot: 1." in caplog.text
+    assert "also stand in the training file: 1 (moods-test.jsonl, line 2)." in caplog.text
+    assert "same input as a shot: 1 (moods-test.jsonl, line 2)." in caplog.text
 
 
 def test_a_label_that_starts_another_draws_a_warning(run, make_task, caplog):
@@ -296,15 +297,6 @@ def test_members_of_a_group_weigh_the_same(run, make_task, tmp_path):
     assert (group["members"], group["partial"]) == (["moods/short", "moods/long"], False)
     mean = (short.correct("none").mean() + long.correct("none").mean()) / 2
     assert group["metrics"]["none"]["accuracy"] == pytest.approx(mean)
-
-
-def test_entries_without_the_benchmarks_keys_are_read(run, tmp_path):
-    table = str(run(seeds=0))
-    (path,) = (tmp_path / "run/cells").glob("*.json")
-    entry = json.loads(path.read_text())
-    later = {"kind", "window", "stride", "chance", "average", "benchmark", "partial_because"}
-    path.write_text(json.dumps({key: entry[key] for key in entry.keys() - later}))
-    assert str(experiments.load(tmp_path / "run")) == table
 
 
 def test_a_finished_cell_takes_its_task_s_new_labels(run, make_task, tmp_path):

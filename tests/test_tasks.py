@@ -46,6 +46,7 @@ def shown(dataset):
         ROWS,
         codecs.BOM_UTF8 + ROWS.encode(),
         ROWS.encode("utf-16"),
+        ROWS.encode("cp1252"),
         ROWS.replace("\n", "\r\n"),
         ROWS.replace(",", ";").replace("a; ", "a, "),
         ROWS.replace(",", "\t").replace("a\t ", "a, "),
@@ -61,6 +62,33 @@ def test_quotation_marks_in_tab_separated_files_swallow_nothing(tmp_path):
     rows = 'text\tlabel\n"Open\tno\nshut"\tyes\n"Alien" is\tno\n"a ""b"""\tNA\n'
     inputs = [input for input, _ in shown(load(write(tmp_path, rows=rows, name="rows.tsv")))]
     assert inputs == ['"Open', 'shut"', '"Alien" is', 'a "b"']
+
+
+def test_rows_without_text_or_label_are_counted_and_named(tmp_path):
+    dataset = load(write(tmp_path, rows=ROWS + "z,\n,no\nz\n"))
+    assert shown(dataset) == EXAMPLES
+    assert dataset.notes == (
+        "rows.csv: 2 rows with no label, left out (lines 8, 10).",
+        "rows.csv: 1 row with no text, left out (line 9).",
+    )
+
+
+def test_aliases_and_merged_keys_are_written_out(tmp_path):
+    task = TASK.replace("default: {", "default: &usual {separator: '|', ")
+    task += "  same: *usual\n  other: {<<: *usual, separator: '/'}\n"
+    formats = load(write(tmp_path, task)).task.formats
+    assert formats["same"] == formats["default"]
+    assert (formats["other"].template, formats["other"].separator) == (
+        "Q: {input}\nA: {answer}",
+        "/",
+    )
+
+
+def test_a_task_file_runs_no_code(tmp_path):
+    call = f"!!python/object/apply:os.mkdir ['{tmp_path}/made']"
+    with pytest.raises(data.DataError, match="description"):
+        load(write(tmp_path, f"{TASK}description: {call}\n"))
+    assert not (tmp_path / "made").exists()
 
 
 def test_a_long_cell_is_read_whole(tmp_path):
@@ -79,12 +107,9 @@ def test_json_numbers_and_odd_line_breaks_stay_text(tmp_path):
     ("rows", "message"),
     [
         (ROWS + "z,maybe\n", "rows.csv, line 8: the label 'maybe' is not one of"),
-        (ROWS + "z,\n", "line 8: the input or answer is empty"),
-        (ROWS + ",no\n", "line 8: the input or answer is empty"),
-        (ROWS + "z\n", "line 8: no text under 'label'"),
         (ROWS + "a,b,no\n", "line 8: 3 cells under 2"),
         (ROWS + '"open,no\nz,no\n', "line 8: .*quotes"),
-        (ROWS.encode("cp1252"), "line 3: not UTF-8"),
+        ((ROWS + "ü,no\n").encode() + b"\xff,no\n", "line 9: not UTF-8"),
         ("words,label\n", "0 columns called 'text'"),
         ("text,label\n", "has no examples"),
     ],
@@ -100,7 +125,9 @@ def test_a_bad_row_is_named(tmp_path, rows, message):
         (TASK.replace("test:", "tset:"), "tset: unknown key"),
         (TASK + "test: other.csv\n", "line 6: the key test stands twice"),
         (TASK + "format_version: 2\n", "format version 2"),
-        (TASK + "a: &a [x]\nb: *a\n", "aliases"),
+        (TASK + "a: *b\n", "undefined alias"),
+        (TASK.replace("None, NA, 007, yes, no", "0, 1"), "classes are numbers"),
+        (TASK.replace("test: rows.csv\n", "").replace("train: rows.csv\n", ""), "no test file"),
         (TASK + "defaults: {limit: 0}\n", "defaults.limit"),
         (TASK + "probe_replaces: title\n", "probe_replaces must be"),
         (TASK + "defaults: {seeds: 0-4}\n", "must list whole numbers"),

@@ -6,6 +6,7 @@ glm_130b_mix: AG News
 train: few-shot-learning/agnews/train.csv
 test: few-shot-learning/agnews/test.csv
 answer: Class Index
+verbatim: true
 classes: [1, 2, 3, 4]
 replace: [[" #39;s", "'s"], [" quot;", '"'], ['\', " "], [" #39;ll", "'ll"]]
 defaults: {shots: 4, seeds: [0, 1, 2, 3, 4], limit: 300}

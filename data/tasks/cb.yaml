@@ -5,6 +5,7 @@ released: 2019-05
 glm_130b_mix: SuperGLUE
 train: few-shot-learning/cb/train.jsonl
 test: few-shot-learning/cb/val.jsonl
+verbatim: true
 classes: [contradiction, neutral, entailment]
 strip: [premise]
 defaults: {shots: 4, seeds: [0, 1, 2, 3, 4], limit: 300}

@@ -7,6 +7,7 @@ size: 70000
 train: few-shot-learning/dbpedia/train_subset.csv
 test: few-shot-learning/dbpedia/test.csv
 answer: Class
+verbatim: true
 classes: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14]
 replace: [['""', '"']]
 defaults: {shots: 4, seeds: [0, 1, 2, 3, 4], limit: 300}

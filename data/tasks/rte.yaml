@@ -5,6 +5,7 @@ released: 2009
 glm_130b_mix: SuperGLUE
 train: few-shot-learning/rte/train.jsonl
 test: few-shot-learning/rte/val.jsonl
+verbatim: true
 classes: [not_entailment, entailment]
 defaults: {shots: 4, seeds: [0, 1, 2, 3, 4], limit: 300}
 formats:

@@ -1,27 +1,20 @@
-"""The commands. Results go to standard output; progress and warnings to standard error."""
+"""The commands. Results go to standard output; progress and warnings to standard error.
 
+Each imports what it needs when it runs, so that `--help` is quick.
+"""
+
+from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-import data
-from experiments import api, studies
+import experiments
 from experiments.cli import cluster, flags
-from experiments.errors import RunError
-from experiments.reporting.comparisons import comparison_tables
-from experiments.reporting.table import Table, Value
-from experiments.reporting.writing import write_report
-from experiments.results import load
-from experiments.series import series_of
+from experiments.cli.flags import Text
 
-_ANSWERS = {
-    "options": "options",
-    "generation": "free",
-    "greedy_match": "given",
-    "documents": "none",
-}
+STUDIES = "paper, order, format, bias, content-free, oracle, attention"
 
 app = typer.Typer(
     help="Few-shot results of language models, calibrated and with honest intervals.",
@@ -32,23 +25,22 @@ app = typer.Typer(
 )
 
 
+def call(function: str, context: typer.Context, single: Collection[str] = ()) -> None:
+    """Prints what the function of `experiments` returns for the command's flags."""
+    from experiments.cli.arguments import arguments
+
+    with cluster.joined(arguments(context.params, single)) as given:
+        print(str(getattr(experiments, function)(**given)).rstrip("\n"))
+
+
 @app.command()
+@flags.including(flags.OwnData, flags.Grid, flags.Scoring, flags.Devices)
 def run(
     context: typer.Context,
-    model: flags.Model,
-    task: flags.Task,
-    out: flags.Out = "runs/default",
-    shots: flags.Shots = None,
-    seeds: flags.Seeds = None,
-    limit: flags.Items = None,
-    methods: flags.Methods = None,
-    format: flags.Format = None,
-    attention: flags.Attention = None,
-    data_dir: flags.DataDir = None,
-    dtype: flags.Dtype = "float32",
-    overflow: flags.Overflow = None,
-    probes: flags.Probe = None,
-    prior: flags.Prior = None,
+    model: flags.Models = "gpt2",
+    task: flags.Tasks = None,
+    out: Annotated[str, Option(help="The run folder. Running again resumes it.")] = "runs/default",
+    dry_run: flags.DryRun = False,
     window: Annotated[
         int | None, Option(help="For documents: tokens a window (the model's, at most 2048).")
     ] = None,
@@ -58,54 +50,58 @@ def run(
     contamination: Annotated[
         Path | None, Option(help="From `tare contamination`: score clean items apart.")
     ] = None,
-    report: flags.Report = True,
-    mesh: flags.Mesh = None,
-    coordinator: cluster.Coordinator = None,
-    hosts: cluster.Hosts = None,
-    rank: cluster.Rank = None,
-    detect: cluster.Detect = False,
+    **_: Any,
 ) -> None:
-    """Evaluate models on tasks, with and without calibration.
+    """Evaluate models on tasks or your own data, with and without calibration.
 
     Shots, seeds and limit default to the task's own; methods to none, contextual and auto.
     """
-    with cluster.joined(flags.arguments(context.params)) as arguments:
-        print(api.run(**arguments))
+    call("run", context)
 
 
 @app.command()
+@flags.including(flags.OwnData, flags.Scoring, flags.Devices)
+def predict(
+    context: typer.Context,
+    out: Annotated[Text, Option(help="The .csv, .tsv, .xlsx, .jsonl, .json or .parquet.")] = None,
+    model: Annotated[Text, Option(help="A hub id or a folder. Default: gpt2.")] = None,
+    task: Annotated[Text, Option(help="A task whose prompt and shots to use.")] = None,
+    dry_run: flags.DryRun = False,
+    shots: Annotated[int | None, Option(help="Labelled rows to show. Default: 4.")] = None,
+    seed: Annotated[int | None, Option("--seed", "--seeds", help="Draws the shots.")] = None,
+    method: Annotated[
+        Text, Option("--method", "--methods", help="Default: auto; under 10 rows, contextual.")
+    ] = None,
+    save_calibration: Annotated[Text, Option(help="A .json file to keep the fit in.")] = None,
+    calibration: Annotated[Text, Option(help="Such a file, in place of --train.")] = None,
+    format: Annotated[Text, Option(help="A named prompt format of the task.")] = None,
+    attention: Annotated[Text, Option(help="A layout; by default the model's own.")] = None,
+    **_: Any,
+) -> None:
+    """Label every row of your table, with calibrated probabilities."""
+    if out is None and not dry_run:
+        raise experiments.RunError("--out is missing. Name the file to write, such as out.csv.")
+    call("predict", context, single=["model", "task", "shots", "format", "attention"])
+
+
+@app.command()
+@flags.including(flags.OwnData, flags.Grid, flags.Scoring, flags.Devices)
 def study(
     context: typer.Context,
-    name: Annotated[str, Argument(help=", ".join(studies.STUDIES))],
-    model: flags.Model,
-    task: flags.Task = None,
-    out: flags.Out = None,
-    shots: flags.Shots = None,
-    seeds: flags.Seeds = None,
-    limit: flags.Items = None,
-    methods: flags.Methods = None,
-    format: flags.Format = None,
-    attention: flags.Attention = None,
-    data_dir: flags.DataDir = None,
-    dtype: flags.Dtype = "float32",
-    overflow: flags.Overflow = None,
-    probes: flags.Probe = None,
-    prior: flags.Prior = None,
+    name: Annotated[str, Argument(help=STUDIES)],
+    model: flags.Models = "gpt2",
+    task: flags.Tasks = None,
+    out: Annotated[Text, Option(help="The run folder. Default: runs/NAME.")] = None,
+    dry_run: flags.DryRun = False,
     orders: Annotated[int | None, Option(help="For order: the most orders a set (24).")] = None,
-    corpus: Annotated[str | None, Option(help="For bias: text files to count words in.")] = None,
-    report: flags.Report = True,
-    mesh: flags.Mesh = None,
-    coordinator: cluster.Coordinator = None,
-    hosts: cluster.Hosts = None,
-    rank: cluster.Rank = None,
-    detect: cluster.Detect = False,
+    corpus: Annotated[Text, Option(help="For bias: text files to count words in.")] = None,
+    **_: Any,
 ) -> None:
     """Redo a table or figure of Calibrate Before Use, or compare attention layouts.
 
-    Flags left out take the study's defaults; --out is runs/NAME.
+    Flags left out take the study's defaults.
     """
-    with cluster.joined(flags.arguments(context.params)) as arguments:
-        print(api.study(**arguments))
+    call("study", context)
 
 
 @app.command()
@@ -113,49 +109,45 @@ def contamination(
     context: typer.Context,
     task: Annotated[str, Option(help="Names from `tare tasks` or task files, comma-separated.")],
     corpus: Annotated[
-        str | None,
-        Option(help="Text, JSON-lines or CSV files, or tfds:NAME:SPLIT, comma-separated."),
+        Text, Option(help="Text, JSON-lines or CSV files, or tfds:NAME:SPLIT, comma-separated.")
     ] = None,
     crawl_date: Annotated[
-        str | None, Option(help="Such as 2021-06: marks the tasks released after it.")
+        Text, Option(help="Such as 2021-06: marks the tasks released after it.")
     ] = None,
     out: Annotated[Path, Option(help="The file to write.")] = Path("runs/contamination.json"),
     data_dir: flags.DataDir = None,
 ) -> None:
     """Find the test items that share 13 words in a row with a corpus."""
-    print(api.contamination(**flags.arguments(context.params)))
+    call("contamination", context)
 
 
 @app.command()
 def report(
     runs: Annotated[list[str], Argument(help="Run folders.")],
-    out: Annotated[str | None, Option(help="Where to write; for one run, RUN/report.")] = None,
+    out: Annotated[Text, Option(help="Where to write; for one run, RUN/report.")] = None,
     compare: Annotated[
-        list[str] | None,
-        Option(help="Two models, layouts, formats or methods, as A,B; repeatable."),
+        flags.Texts, Option(help="Two models, layouts, formats or methods, as A,B; repeatable.")
     ] = None,
 ) -> None:
     """Merge run folders into one page, with tables and figures as files."""
-    lists = [flags.names(pair, "--compare") for pair in compare or ()]
-    if any(len(names) != 2 for names in lists):
-        raise RunError("--compare takes two names, such as contextual,batch.")
+    from experiments.api import report_folder
+    from experiments.cli.arguments import names
+    from experiments.reporting.comparisons import comparison_tables
+    from experiments.reporting.writing import write_report
+
+    lists = [names(pair, "--compare") for pair in compare or ()]
+    if any(len(pair) != 2 for pair in lists):
+        raise experiments.RunError("--compare takes two names, such as contextual,batch.")
     pairs = [(first, second) for first, second in lists]
-    folder, results = api.report_folder(runs, out), load(*runs)
+    folder, results = report_folder(runs, out), experiments.load(*runs)
     page = write_report(results, folder, pairs)
-    compared = [table.text() for table in comparison_tables(series_of(results.cells), pairs)]
+    compared = [table.text() for table in comparison_tables(results.series, pairs)]
     print(results, *compared, f"Report: {page}", sep="\n\n")
 
 
 @app.command()
 def tasks() -> None:
     """List the built-in tasks."""
-    rows: list[list[Value]] = []
-    for name in data.task_names():
-        members = data.find_tasks(name)
-        task, formats = members[0], max(len(member.formats) for member in members)
-        kinds = {f"{len(t.classes)} classes" if t.classes else _ANSWERS[t.kind] for t in members}
-        answers = kinds.pop() if len(kinds) == 1 and task.reader != "bigbench" else "mixed"
-        rows.append([name, answers, formats, task.group_description or task.description])
-    print(
-        Table("Built-in tasks", ["name", "answers", "formats", "description"], rows).text(), end=""
-    )
+    from experiments.reporting.catalogue import task_table
+
+    print(task_table().text(), end="")

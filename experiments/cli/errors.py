@@ -1,15 +1,22 @@
 """Which errors are told in one line, and with what exit status."""
 
-from data import DataError
+import errno
+
 from experiments.errors import RunError
 
+RESUMES = "The same command resumes."
 
-def exit_status(error: Exception) -> int | None:
-    """2 for bad input, 1 for a fault of the system, and None for a bug of ours."""
-    if isinstance(error, RunError | DataError | PermissionError | NotADirectoryError):
-        return 2
-    if isinstance(error, OSError):
-        return 1
-    from gpt import ModelError  # loads JAX, which the errors above need not wait for
 
-    return 2 if isinstance(error, ModelError) else None
+def explained(error: Exception) -> tuple[str, int] | None:
+    """The line, with 2 for bad input or 1 for a fault of the system; None for a bug of ours."""
+    from data import DataError  # only now, so that `--help` is quick
+    from gpt import ModelError
+
+    if isinstance(error, RunError | DataError | ModelError | PermissionError | NotADirectoryError):
+        return f"Error: {error}", 2
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        place = error.filename or "a temporary file"
+        return f"Error: cannot write {place}: {error.strerror}. Make room. {RESUMES}", 1
+    if isinstance(error, MemoryError):
+        return f"Error: out of memory. Use fewer rows or a smaller model. {RESUMES}", 1
+    return (f"Error: {error}", 1) if isinstance(error, OSError) else None

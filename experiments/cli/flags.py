@@ -1,91 +1,85 @@
-"""The flags that commands share, and the reading of their lists."""
+"""The flags that commands share. Nothing heavy is imported here, so that `--help` is quick."""
 
-import re
-from typing import Annotated, Any
+import inspect
+from collections.abc import Callable
+from typing import Annotated, NamedTuple
 
 from typer import Option
 
-from experiments.errors import RunError
-from experiments.grid import Limit, check_size
+Command = Callable[..., None]
+Text = str | None
+Texts = list[str] | None
 
-Model = Annotated[str, Option(help="Hub ids (or gpt2, distilgpt2) or folders, comma-separated.")]
-Task = Annotated[str | None, Option(help="Names from `tare tasks` or task files, comma-separated.")]
-Out = Annotated[str | None, Option(help="The run folder. Running again resumes it.")]
-Shots = Annotated[str | None, Option(help="Numbers of shots, such as 0,1,4,8.")]
-Seeds = Annotated[str | None, Option(help="Seeds that draw the shots, such as 0-4.")]
-Items = Annotated[str | None, Option("--limit", help="How many test items to draw, or all.")]
-Methods = Annotated[str | None, Option(help="Calibration methods, or all. none is always run.")]
-Format = Annotated[str | None, Option(help="Named prompt formats of the task, or all.")]
-Attention = Annotated[str | None, Option(help="Layouts: causal, prefix, block, infill, gmask.")]
+Models = Annotated[str, Option(help="Hub ids (or gpt2, distilgpt2) or folders, comma-separated.")]
+Tasks = Annotated[Text, Option(help="Names from `tare tasks` or task files, comma-separated.")]
 DataDir = Annotated[
-    str | None,
-    Option(help="Where the data files are; also TARE_DATA_DIR. Otherwise they download."),
-]
-Mesh = Annotated[
-    str | None, Option(help="Such as data=2,model=4; also TARE_MESH. By default, all devices.")
+    Text, Option(help="Where the data files are; also TARE_DATA_DIR. Otherwise they download.")
 ]
 Dtype = Annotated[str, Option(help="float32 or bfloat16.")]
-Overflow = Annotated[
-    str | None,
-    Option(help="For prompts that are too long: drop-shots, truncate, error. Default: the task's."),
+DryRun = Annotated[
+    bool, Option("--dry-run", help="Show the prompt, its label tokens and the work; score nothing.")
 ]
-Probe = Annotated[
-    list[str] | None,
-    Option("--probe", help="A content-free input, in place of the paper's; repeatable."),
-]
-Prior = Annotated[str | None, Option(help="For auto: the classes' known shares, such as 0.8,0.2.")]
-Report = Annotated[bool, Option(help="Write the HTML report at the end.")]
 
 
-def names(text: str, flag: str) -> list[str]:
-    parts = [part.strip() for part in text.split(",")]
-    if not all(parts):
-        raise RunError(f"{flag} {text!r} has an empty entry. Separate names with single commas.")
-    return parts
+class OwnData(NamedTuple):
+    train: Annotated[Text, Option(help="Your labelled table, or tfds:NAME:SPLIT.")] = None
+    test: Annotated[Text, Option(help="Your table to evaluate or label; default: --train.")] = None
+    text_column: Annotated[Texts, Option(help="Its text; two for a pair. Default: inferred.")] = (
+        None
+    )
+    label_column: Annotated[Text, Option(help="Its labels. Default: inferred.")] = None
+    labels: Annotated[Texts, Option(help="Words for the labels, as 0=bad,1=good|great.")] = None
+    instruction: Annotated[Text, Option(help="Text before the shots.")] = None
+    template: Annotated[Text, Option(help=r"Such as 'Review: {input}\nMood: {answer}'.")] = None
+    encoding: Annotated[Text, Option(help="Of files that are not Unicode, as cp1250.")] = None
+    balanced: Annotated[bool, Option("--balanced", help="Draw equal shots of each class.")] = False
 
 
-def counts(text: str, flag: str) -> list[int]:
-    values: list[int] = []
-    for part in names(text, flag):
-        match = re.fullmatch(r"([0-9]{1,10})(?:-([0-9]{1,10}))?", part)
-        if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
-            raise RunError(
-                f"{flag} takes numbers and rising ranges, such as 0,4 or 0-4, not {part!r}."
-            )
-        check_size(len(values) + len(span))
-        values += span
-    return values
+class Grid(NamedTuple):
+    shots: Annotated[Text, Option(help="Numbers of shots, such as 0,1,4,8.")] = None
+    seeds: Annotated[Text, Option(help="Seeds that draw the shots, such as 0-4.")] = None
+    limit: Annotated[Text, Option(help="How many test items to draw, or all.")] = None
+    methods: Annotated[Text, Option(help="Calibration methods, or all. none always runs.")] = None
+    format: Annotated[Text, Option(help="Named prompt formats of the task, or all.")] = None
+    attention: Annotated[Text, Option(help="Layouts: causal, prefix, block, infill, gmask.")] = None
+    report: Annotated[bool, Option(help="Write the HTML report at the end.")] = True
 
 
-def limit(text: str, flag: str) -> Limit:
-    if text == "all":
-        return "all"
-    if not re.fullmatch(r"[0-9]{1,18}", text):
-        raise RunError(f"{flag} takes a positive whole number or all, not {text!r}.")
-    return int(text)
+class Scoring(NamedTuple):
+    data_dir: DataDir = None
+    dtype: Annotated[Text, Option(help="float32 (the default) or bfloat16.")] = None
+    overflow: Annotated[
+        Text, Option(help="For prompts that are too long: drop-shots, truncate or error.")
+    ] = None
+    probes: Annotated[
+        Texts, Option("--probe", help="A content-free input, in place of the paper's; repeatable.")
+    ] = None
+    prior: Annotated[Text, Option(help="For auto: the classes' known shares, as 0.8,0.2.")] = None
 
 
-def shares(text: str, flag: str) -> list[float]:
-    parts = names(text, flag)
-    try:
-        return [float(part) for part in parts]
-    except ValueError:
-        raise RunError(f"{flag} takes numbers, such as 0.8,0.2, not {text!r}.") from None
+class Devices(NamedTuple):
+    mesh: Annotated[
+        Text, Option(help="Such as data=2,model=4; also TARE_MESH. By default, all devices.")
+    ] = None
+    coordinator: Annotated[Text, Option(help="With several hosts: the first's HOST:PORT.")] = None
+    hosts: Annotated[int | None, Option(help="How many hosts run this command.")] = None
+    rank: Annotated[int | None, Option(help="This host's number, from 0.")] = None
+    detect: Annotated[
+        bool,
+        Option("--detect-cluster", help="Learn those three from a TPU pod, Slurm or Open MPI."),
+    ] = False
 
 
-_READERS = {
-    **dict.fromkeys(["model", "task", "methods", "format", "attention", "corpus"], names),
-    "shots": counts,
-    "seeds": counts,
-    "limit": limit,
-    "prior": shares,
-}
+def including(*groups: Callable[..., object]) -> Callable[[Command], Command]:
+    """Gives a command the groups' flags. They arrive in its `**` parameter."""
 
+    def extended(command: Command) -> Command:
+        signatures = [inspect.signature(each) for each in (command, *groups)]
+        parameters = [
+            p for s in signatures for p in s.parameters.values() if p.kind != p.VAR_KEYWORD
+        ]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in parameters}
+        return command
 
-def arguments(given: dict[str, Any]) -> dict[str, Any]:
-    """The keyword arguments of `experiments.run` or `study` for the flags that were given."""
-    return {
-        name: _READERS[name](value, f"--{name}") if name in _READERS else value
-        for name, value in given.items()
-        if value not in (None, (), [])
-    }
+    return extended

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from experiments.cli import model_commands
 from experiments.cli.commands import app
-from experiments.cli.errors import exit_status
+from experiments.cli.errors import explained
 
 app.add_typer(model_commands.app)
 
@@ -28,8 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     try:
         app(arguments, prog_name="tare")
-    except (ValueError, OSError) as error:
-        if (status := exit_status(error)) is None:
+    except (ValueError, OSError, MemoryError) as error:
+        if (told := explained(error)) is None:
             raise
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(status)
+        print(told[0], file=sys.stderr)
+        sys.exit(told[1])

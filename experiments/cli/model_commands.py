@@ -1,13 +1,13 @@
 """The commands about models themselves: `convert`, `adapt` and `plan`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from experiments import adaptation, planning
-from experiments.cli import cluster, flags
+from experiments.cli import flags
+from experiments.cli.commands import call
 
 app = typer.Typer()
 
@@ -25,12 +25,13 @@ def convert(
 
     `tare run` does this by itself, into a cache.
     """
-    import gpt  # loads JAX
+    import gpt
 
     print(gpt.convert(source, out, num_heads=num_heads, tokenizer=tokenizer))
 
 
 @app.command()
+@flags.including(flags.Devices)
 def adapt(
     context: typer.Context,
     model: Annotated[str, Option(help="A hub id (or gpt2, distilgpt2) or a folder.")],
@@ -50,16 +51,10 @@ def adapt(
     accumulate: Annotated[int, Option(help="Compute a step in this many parts.")] = 1,
     rematerialise: Annotated[bool, Option(help="Recompute layers to save memory.")] = False,
     save_every: Annotated[int, Option(help="Steps between saved states.")] = 50,
-    mesh: flags.Mesh = None,
-    coordinator: cluster.Coordinator = None,
-    hosts: cluster.Hosts = None,
-    rank: cluster.Rank = None,
-    detect: cluster.Detect = False,
+    **_: Any,
 ) -> None:
     """Train a model on, for another attention layout."""
-    lists = {name: flags.names(context.params[name], f"--{name}") for name in ("attention", "text")}
-    with cluster.joined(context.params | lists) as arguments:
-        print(adaptation.adapt(**arguments))
+    call("adapt", context, single=["model"])
 
 
 @app.command()
@@ -74,4 +69,4 @@ def plan(
     mesh: Annotated[str | None, Option(help="One mesh to show, in place of all.")] = None,
 ) -> None:
     """Say whether a model fits some hardware, and on which mesh. Needs no weights or devices."""
-    print(planning.plan(**context.params), end="")
+    call("plan", context, single=["model"])

@@ -6,10 +6,11 @@ import numpy as np
 
 from calib.content_free import PROBES
 from calib.intervals import Interval
+from data.values import listing
 from experiments.methods import EVALUATED_LABELS
-from experiments.reporting.table import Number, Table, Value, listing, percent, points
-from experiments.results import CellResult, describe, qualifiers, shots_text
-from experiments.series import Series, grouped, has_one_prompt, series_of, setting
+from experiments.reporting.table import Number, Table, Value, percent, points
+from experiments.results import describe, qualifiers, shots_text
+from experiments.series import Series, grouped, has_one_prompt, setting
 
 LEGEND = (
     "Accuracy in %: mean, population standard deviation and worst over seeds. The gain over none "
@@ -97,9 +98,9 @@ def method_notes(block: Sequence[Series]) -> list[str]:
     return notes
 
 
-def harm_warnings(cells: Iterable[CellResult]) -> list[str]:
+def harm_warnings(every: Sequence[Series]) -> list[str]:
     warnings = []
-    for series in headline_series(series_of(cells)):
+    for series in headline_series(every):
         for method in series.consumes:
             interval = series.gain(method)
             if interval is not None and "hurt" in verdict(interval).lower():

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from calib.intervals import ratio_interval
+from data.values import listing
 from experiments.aggregates import Prompts, prompt_sets
 from experiments.reporting.accuracy import INTERVAL_COLUMNS, method_notes
-from experiments.reporting.table import Number, Table, Value, listing, percent
+from experiments.reporting.table import Number, Table, Value, percent
 from experiments.results import CellResult, qualifiers
 from experiments.series import Series, grouped
 

@@ -146,8 +146,7 @@ def confusion_plot(series: Series) -> Plot:
         side = max(2.6, 1.3 + 0.27 * len(labels))
         grid = panels(figure, len(methods), 3, (side + 0.2, side))
         for axes, method in zip(grid, methods, strict=True):
-            pairs = [(r["answer"], r["predictions"][method]) for r in series.records(method)]
-            answers, predictions = np.array([[labels.index(w) for w in pair] for pair in pairs]).T
+            answers, predictions, _ = _choices(series, method)
             counts = confusion(answers, predictions, len(labels))
             shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
             axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
@@ -168,11 +167,8 @@ def reliability_plot(series: Series) -> Plot:
         (axes,) = panels(figure, 1, size=(5.5, 3.6))
         axes.plot([0, 1], [0, 1], color="#cccccc", linewidth=1)
         for method in plotted_methods([series]):
-            records = series.records(method)
-            counts, confidence, accuracy = reliability(
-                np.array([record["confidence"][method] for record in records]),
-                np.array([record["predictions"][method] == record["answer"] for record in records]),
-            )
+            answers, predictions, sure = _choices(series, method)
+            counts, confidence, accuracy = reliability(sure, answers == predictions)
             axes.plot(confidence, accuracy, color=colour(method), label=method, linewidth=1)
             axes.scatter(confidence, accuracy, 4 + 150 * counts / counts.sum(), colour(method))
         axes.set(xlabel="Confidence", ylabel="Accuracy")
@@ -180,3 +176,14 @@ def reliability_plot(series: Series) -> Plot:
 
     name = f"{title(series)}, {shots_text(series.info['shots'])}: reliability"
     return Plot(name, "Ten bins of confidence, over all seeds; a dot's area is its share.", draw)
+
+
+def _choices(series: Series, method: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Every item's class, predicted class and confidence."""
+    number = {label: place for place, label in enumerate(series.info["labels"])}
+    rows = (
+        (number[r["answer"]], number[r["predictions"][method]], r["confidence"][method])
+        for r in series.records(method)
+    )
+    answers, predictions, confidence = np.fromiter(rows, np.dtype((float, 3))).T
+    return answers.astype(int), predictions.astype(int), np.asarray(confidence)

@@ -9,7 +9,7 @@ from experiments.reporting.comparisons import comparison_tables
 from experiments.reporting.section import Section
 from experiments.reporting.table import Number, Table, Value, percent
 from experiments.results import IDENTITY, CellResult, Results, describe, shots_text
-from experiments.series import Series, grouped, series_of
+from experiments.series import Series, grouped
 
 _OTHER_METRICS = ("f1", "normalised_score", "perplexity", "bits_per_byte")
 _MOST_DRAWN_LABELS = 30
@@ -17,7 +17,7 @@ _MOST_DRAWN_LABELS = 30
 
 def terminal_text(results: Results) -> str:
     """The studies' own tables if there are any, otherwise the accuracy tables."""
-    series = series_of(results.cells)
+    series = results.series
     if found := _study_sections(results, series):
         return "\n".join(
             part
@@ -42,7 +42,7 @@ def terminal_text(results: Results) -> str:
 
 
 def report_sections(results: Results, compare: Sequence[tuple[str, str]]) -> list[Section]:
-    series = series_of(results.cells)
+    series = results.series
     sections = _study_sections(results, series)
     if tables := comparison_tables(series, compare):
         sections.append(Section("Paired differences", tables=tables))

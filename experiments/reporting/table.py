@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from data.values import inert
+
 
 @dataclass(frozen=True)
 class Number:
@@ -39,11 +41,6 @@ def points(difference: float) -> Number:
     return Number(100 * difference, "+z.1f")
 
 
-def listing(values: Sequence[object], most: int = 8) -> str:
-    more = f" and {len(values) - most} more" if len(values) > most else ""
-    return ", ".join(map(str, values[:most])) + more
-
-
 @dataclass(frozen=True)
 class Table:
     title: str
@@ -65,7 +62,7 @@ class Table:
         def show(value: Value) -> str:
             if isinstance(value, Number):
                 return format(value.value, value.spec)
-            return "" if value is None else escape(_one_line(str(value)))
+            return "" if value is None else escape(spelt_out(str(value)))
 
         return [[show(value) for value in row] for row in (self.columns, *self.rows)]
 
@@ -77,7 +74,7 @@ class Table:
             "  ".join(pad(c, w) for c, w, pad in zip(row, widths, sides, strict=True)).rstrip()
             for row in (header, ["-" * width for width in widths], *rows)
         ]
-        return "\n".join([_one_line(self.title), "", *lines, *map(_one_line, self.notes)]) + "\n"
+        return "\n".join([spelt_out(self.title), "", *lines, *map(spelt_out, self.notes)]) + "\n"
 
     def markdown(self) -> str:
         header, *rows = self.shown(_markdown)
@@ -102,22 +99,22 @@ class Table:
         return buffer.getvalue()
 
 
-def _one_line(text: str) -> str:
-    """Control characters are spelt out, so that none breaks a row or steers a terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+def spelt_out(text: str, keep: str = "") -> str:
+    """With escapes for control characters, so that none breaks a row or steers a terminal."""
+    return re.sub(
+        r"[\x00-\x1f\x7f-\x9f]", lambda m: m[0] if m[0] in keep else repr(m[0])[1:-1], text
+    )
 
 
 def _markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", _one_line(text))
+    return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", spelt_out(text))
 
 
 def _latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in _one_line(text))
+    return "".join(_LATEX.get(character, character) for character in spelt_out(text))
 
 
 def _spreadsheet(value: Value) -> str | int | float | None:
     if isinstance(value, Number):
         return round(value.value, 6)
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return "'" + value  # or a spreadsheet would run it as a formula
-    return value
+    return inert(value) if isinstance(value, str) else value

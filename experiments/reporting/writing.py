@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from experiments.errors import RunError
-from experiments.files import read_versioned, write_atomically, write_versioned
+from experiments.files import digest, read_versioned, write_atomically, write_versioned
+from experiments.provenance import software
 from experiments.reporting.section import Plot
 from experiments.reporting.sections import cell_table, report_sections
 from experiments.reporting.table import Table
@@ -36,8 +35,18 @@ def check_report_folder(folder: Path) -> None:
         raise RunError(f"{folder} holds something that is not a report. Choose another --out.")
 
 
+def update_report(results: Results, folder: Path) -> Path:
+    """As `write_report`, unless the folder has the whole report of these very results."""
+    listed = _listed(folder)
+    is_whole = all((folder / name).exists() for name in listed.get("files", ()))
+    is_current = is_whole and listed.get("of") == _subject(results, ())
+    return folder / _PAGE if is_current else write_report(results, folder)
+
+
 def write_report(results: Results, folder: Path, compare: Sequence[tuple[str, str]] = ()) -> Path:
     """Replaces the files of an earlier report in `folder`, and no others."""
+    import jinja2  # a run that finds its report current need not wait for it
+
     sections = report_sections(results, compare)
     check_report_folder(folder)
     files = _Files()
@@ -51,14 +60,22 @@ def write_report(results: Results, folder: Path, compare: Sequence[tuple[str, st
         add_table=files.add_table,
         add_plot=files.add_plot,
     )
-    earlier = (read_versioned(folder / _LIST) or {}) if (folder / _LIST).exists() else {}
     written = {path.relative_to(folder).as_posix(): path for path in folder.glob("*/*")}
-    for name in written.keys() & set(earlier.get("files", ())) - files.contents.keys():
+    for name in written.keys() & set(_listed(folder).get("files", ())) - files.contents.keys():
         written[name].unlink()
     write_versioned(folder / _LIST, {"files": list(files.contents)})
     for name, content in files.contents.items():
         write_atomically(folder / name, content)
+    write_versioned(folder / _LIST, {"files": [*files.contents], "of": _subject(results, compare)})
     return folder / _PAGE
+
+
+def _listed(folder: Path) -> dict[str, Any]:
+    return (read_versioned(folder / _LIST) or {}) if (folder / _LIST).exists() else {}
+
+
+def _subject(results: Results, compare: Sequence[tuple[str, str]]) -> str:
+    return digest([cell.info for cell in results.cells], results.studies, compare, software())
 
 
 class _Files:

@@ -1,0 +1,77 @@
+"""Time and peak memory of `tare run` and `tare predict` on 10,000 and 100,000 rows.
+
+    python benchmarks/rows.py               about five minutes
+    python benchmarks/rows.py --seeds 0-4   `run` with its default seeds: three times as long
+
+The model is tiny and random, and the rows are a CSV file of made-up sentences. Exits with status 1
+if the larger file takes more than 12 times the time or 1.5 times the memory.
+"""
+
+import argparse
+import csv
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from tiny import WORDS, Tiny  # type: ignore[import-not-found]
+
+MOST_TIME, MOST_MEMORY = 12, 1.5
+
+
+def write_rows(path: Path, count: int) -> None:
+    random = np.random.default_rng(count)
+    words = [word.replace("Ġ", " ") for word in WORDS]
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["id", "text", "label"])
+        for number in range(count):
+            text = "".join(random.choice(words, 14)).strip()
+            writer.writerow([number, text, ["sad", "glad"][number % 2]])
+
+
+def measure(folder: Path, command: list[str], count: int) -> tuple[float, float]:
+    """Seconds and megabytes."""
+    write_rows(folder / f"{count}.csv", count)
+    out = f"out-{command[0]}-{count}" + ".csv" * (command[0] == "predict")
+    flags = ["--model", "model", "--train", "train.csv", "--test", f"{count}.csv", "--out", out]
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, "-c", "from experiments.cli.main import main; main()", *command, *flags],
+        cwd=folder,
+        env=os.environ | {"TARE_CACHE_DIR": str(folder / "cache")},
+        stdout=subprocess.DEVNULL,
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"tare {command[0]} failed.")
+    return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", default="0")
+    seeds, is_met = parser.parse_args().seeds, True
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        Tiny(layers=1).save(folder / "model")
+        write_rows(folder / "train.csv", 20)
+        for command in (["run", "--seeds", seeds], ["predict"]):
+            measure(folder, command, 1000)  # converts and compiles, which would flatter the ratios
+            small, large = (measure(folder, command, count) for count in (10_000, 100_000))
+            times, memory = np.divide(large, small)
+            is_met &= times <= MOST_TIME and memory <= MOST_MEMORY
+            print(
+                f"{' '.join(command)}: {small[0]:.1f} s and {large[0]:.1f} s, ratio {times:.1f}; "
+                f"{small[1]:.0f} MB and {large[1]:.0f} MB, ratio {memory:.2f}"
+            )
+    sys.exit(not is_met)
+
+
+if __name__ == "__main__":
+    main()

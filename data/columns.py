@@ -1,0 +1,112 @@
+"""Which of a table's columns hold the text and the label."""
+
+import re
+from collections.abc import Collection, Sequence
+from statistics import fmean
+
+from data import labels
+from data.errors import DataError
+from data.tables.header import KNOWN_NAMES, LABEL_NAMES, PAIR_NAMES, TEXT_NAMES
+from data.tables.table import Table
+from data.text import UNSPACED
+from data.values import folded, listing
+
+_SAMPLE_ROWS = 5000
+_MOST_LABELS = 100
+_LONGEST_LABEL = 60
+_PROSE = re.compile(rf"[^\W\d]\W* \W*\w|[{UNSPACED}]{{2}}")
+
+
+def named(table: Table, name: str, remedy: str) -> int:
+    found = table.find(name)
+    if len(found) != 1:
+        raise DataError(
+            f"{table.source} has {len(found)} columns called {name!r}, among "
+            f"{_listed(table, range(len(table.names)))}. {remedy}."
+        )
+    return found[0]
+
+
+def label_by_name(table: Table, taken: Collection[int] = ()) -> list[int]:
+    """A column called `label`, or else all that have a usual name for one."""
+    usual = [n for n in _with_name(table, LABEL_NAMES) if n not in taken and table.texts(n)]
+    return [n for n in usual if folded(table.names[n]) == "label"] or usual
+
+
+def infer_label(table: Table, text: Collection[int]) -> int:
+    free = [n for n in range(len(table.names)) if n not in text and table.texts(n)]
+    found = label_by_name(table, text)
+    if not found and not _with_name(table, {"label"}):
+        found = [n for n in free if _is_categorical(table.texts(n))]
+        found = found or free * (len(table.names) == len(text) + 1)
+    if not found:
+        raise DataError(
+            f"{table.source}: no column holds labels, among "
+            f"{_listed(table, range(len(table.names)))}. Give --label-column, or to label this "
+            "file, pass it as --test to `tare predict`."
+        )
+    place = _only(table, found, "label", "--label-column")
+    if not _with_name(table, KNOWN_NAMES) and labels.key(table.names[place]) in labels.spellings(
+        table.texts(place)
+    ):
+        raise DataError(
+            f"{table.source} seems to start with data ({_listed(table, [*text, place])}). Add a "
+            "first row that names the columns, such as text,label."
+        )
+    return place
+
+
+def infer_text(table: Table, taken: Collection[int]) -> list[int]:
+    """One column, or a pair that has a pair's usual names."""
+    for pair in PAIR_NAMES:
+        if all(len(table.find(name)) == 1 for name in pair):
+            return [table.find(name)[0] for name in pair]
+    samples = {n: table.texts(n, _SAMPLE_ROWS) for n in range(len(table.names)) if n not in taken}
+    usual = [n for n in _with_name(table, TEXT_NAMES) if n in samples]
+    if len(plain := [n for n in usual if folded(table.names[n]) == "text"]) == 1:
+        return plain
+    found = [n for n, texts in samples.items() if texts and (n in usual or _is_prose(texts))]
+    found = found or [n for n, texts in samples.items() if _has_varied_words(texts)]
+    if not found:
+        raise DataError(
+            f"{table.source}: no column holds text, among "
+            f"{_listed(table, range(len(table.names)))}. Give --text-column."
+        )
+    if usual == [max(found, key=lambda n: fmean(map(len, samples[n])))]:
+        return usual
+    return [_only(table, found, "text", "--text-column (several, for a pair)")]
+
+
+def has_usual_names(table: Table, columns: Sequence[int]) -> bool:
+    return set(columns) <= set(_with_name(table, KNOWN_NAMES))
+
+
+def _with_name(table: Table, names: Collection[str]) -> list[int]:
+    return [place for place, name in enumerate(table.names) if folded(name) in names]
+
+
+def _only(table: Table, found: Sequence[int], role: str, flag: str) -> int:
+    if len(found) > 1:
+        raise DataError(
+            f"{table.source}: the {role} could be in {_listed(table, found)}. Choose with {flag}."
+        )
+    return found[0]
+
+
+def _is_categorical(texts: Sequence[str]) -> bool:
+    count = len(labels.spellings(texts))
+    is_short = max(map(len, texts)) <= _LONGEST_LABEL
+    return is_short and 2 <= count <= min(_MOST_LABELS, len(texts) - 1)
+
+
+def _has_varied_words(texts: Sequence[str]) -> bool:
+    worded = {text for text in texts if re.search(r"[^\W\d]{2}", text)}
+    return len(worded) > len(texts) / 2
+
+
+def _is_prose(texts: Sequence[str]) -> bool:
+    return len({text for text in texts if _PROSE.search(text)}) > len(texts) / 2
+
+
+def _listed(table: Table, columns: Sequence[int]) -> str:
+    return listing([repr(table.names[n][:40]) for n in columns], 15)

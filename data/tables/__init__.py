@@ -1,0 +1,1 @@
+"""Users' tables: `reading.read_table` and `writing.write_table`, and a module for each format."""

@@ -1,0 +1,115 @@
+"""CSV and its kin, with commas, tabs, semicolons or bars."""
+
+import contextlib
+import csv
+import itertools
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from data import limits
+from data.compression import plain_suffix
+from data.errors import DataError
+from data.tables.header import SAMPLE_ROWS, familiar, find_header, title_notes
+from data.tables.table import Table, collect
+from data.text import decode, lines
+from data.values import is_blank
+
+_NO_DELIMITER = "\x1f"
+_SAMPLE_CHARACTERS = 200_000
+
+Records = Iterator[tuple[int, list[str]]]
+
+
+def read(path: Path, wanted: Collection[str], encoding: str | None) -> Table:
+    text, used, notes = decode(path, encoding)
+    source, suffix, is_legacy = str(path), plain_suffix(path), used != "utf-8"
+    delimiter, header_line, names = _layout(text[:_SAMPLE_CHARACTERS], suffix, wanted)
+    if suffix == ".txt" and not names and delimiter != "\t":
+        plain = ((n, [line.removesuffix("\n")]) for n, line in enumerate(lines(text, path), 1))
+        return collect(source, ["text"], plain, "line", notes=notes, from_spreadsheet=is_legacy)
+    above = itertools.islice(enumerate(lines(text, path), start=1), header_line - 1)
+    notes += title_notes(path.name, [(n, line.split(delimiter)) for n, line in above], "line")
+    rows = records(text, path, delimiter, header_line)
+    _, header = next(rows, (0, []))
+    fitted = _fitted(rows, len(header), path)
+    return collect(source, header, fitted, "line", notes=notes, from_spreadsheet=is_legacy)
+
+
+def records(text: str, path: Path, delimiter: str, first_line: int = 1) -> Records:
+    def rest() -> Iterator[str]:
+        return itertools.islice(lines(text, path), first_line - 1, None)
+
+    if delimiter == "\t" and len({line.count("\t") for line in rest() if line.strip()}) == 1:
+        # Such files are often unquoted, and a quotation mark must not swallow the rows after it.
+        for number, line in enumerate(rest(), start=first_line):
+            yield number, _split(line, delimiter, spanning=False)
+        return
+    last = [""]
+    opening = next(rest(), "")
+    is_spaced = 0 < opening.count(delimiter) == opening.count(delimiter + " ")
+    csv.field_size_limit(max(csv.field_size_limit(), limits.FIELD_CHARACTERS))
+    remembered = (last.__setitem__(0, line) or line for line in rest())
+    reader = csv.reader(remembered, delimiter=delimiter, strict=True, skipinitialspace=is_spaced)
+    stray = re.compile(rf'(^|{re.escape(delimiter)}) +"')
+    while True:
+        start, cells = reader.line_num, None
+        try:
+            if (cells := next(reader, None)) is None:
+                return
+        except csv.Error as error:
+            place = f"{path}, line {first_line + start}"
+            limits.check_field(place, (limits.FIELD_CHARACTERS + 1) * ("limit" in str(error)))
+            if reader.line_num > start + 1 or "expected after" not in str(error):
+                raise DataError(f"{place}: {error}. Check its double quotes.") from None
+        is_one_line = reader.line_num == start + 1
+        if cells is None or (is_one_line and not is_spaced and stray.search(last[0])):
+            cells = _split(last[0], delimiter, spanning=True)
+        yield first_line + start, cells
+
+
+def _split(line: str, delimiter: str, spanning: bool) -> list[str]:
+    """Undoes a spreadsheet's quoting, even among stray spaces, and leaves other quotation marks.
+
+    Only with `spanning` may quotes hold the delimiter.
+    """
+    line, mark = line.removesuffix("\n"), re.escape(delimiter)
+    if '"' not in line:
+        return line.split(delimiter)
+    inner = '[^"]' if spanning else f'[^"{mark}]'
+    cell = rf'(?: *"((?:{inner}|"")*+)" *|([^{mark}]*)){mark}'
+    return [raw or quoted.replace('""', '"') for quoted, raw in re.findall(cell, line + delimiter)]
+
+
+def _fitted(rows: Records, width: int, path: Path) -> Records:
+    """A blank line is no row, except in a file of one column, where it is an empty cell."""
+    for number, cells in rows:
+        if not all(map(is_blank, cells[width:])):
+            raise DataError(
+                f"{path}, line {number}: {len(cells)} cells under {width} column names. "
+                "Put text that holds the delimiter in double quotes."
+            )
+        if width == 1 or len(cells) > 1 or not all(map(is_blank, cells)):
+            yield number, cells[:width]
+
+
+def _layout(sample: str, suffix: str, wanted: Collection[str]) -> tuple[str, int, int]:
+    """The delimiter under which the file looks most like a table.
+
+    With it come the header's line, and how familiar its names are.
+    """
+    readings = []
+    for delimiter in "\t,;|" if suffix != ".csv" else ",\t;|":
+        reader = csv.reader(sample.split("\n"), delimiter=delimiter, skipinitialspace=True)
+        rows, starts = [], [1]
+        with contextlib.suppress(csv.Error):  # the real reading names the fault
+            for row in itertools.islice(reader, SAMPLE_ROWS):
+                rows.append(row)
+                starts.append(reader.line_num + 1)
+        if (place := find_header(rows, wanted)) is not None:
+            names, width = familiar(rows[place], wanted), len(rows[place])
+            agreeing = sum(len(row) == width for row in rows[place:]) / len(rows)
+            is_table = width > 1 and (bool(names) or agreeing > 0.3)
+            found = (delimiter if is_table else _NO_DELIMITER, starts[place], names)
+            readings.append(((names, is_table, agreeing), found))
+    return max(readings, key=lambda reading: reading[0])[1] if readings else (",", 1, 0)

@@ -1,0 +1,74 @@
+"""A table as it stands in its file, whatever the format."""
+
+import functools
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from data import limits
+from data.values import as_text, folded, is_blank, tidy
+
+Numbered = Iterable[tuple[int, Sequence[Any]]]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Table:
+    """Every row is as long as the header. Empty rows between others are kept."""
+
+    source: str
+    header: Sequence[str]
+    rows: list[tuple[Any, ...]]
+    numbers: Sequence[int]
+    unit: str
+    """What `numbers` count in the file: lines, rows or records, from 1."""
+    notes: tuple[str, ...] = ()
+    from_spreadsheet: bool = False
+    """Such a program wants a byte-order mark, and takes any digits that are typed for a number."""
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By column, where the format records them."""
+    arrow: Any = None
+    """An open Parquet file, whose types a copy should keep."""
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """The header, tidied. A column without a name is called like `column 3`."""
+        return [tidy(name) or f"column {n}" for n, name in enumerate(self.header, start=1)]
+
+    def find(self, name: str) -> list[int]:
+        """The columns of that name; failing that, those that differ from it in case or spaces."""
+        exact = [place for place, own in enumerate(self.names) if own == name]
+        return exact or [n for n, own in enumerate(self.names) if folded(own) == folded(name)]
+
+    def text(self, value: Any) -> Any:
+        text = as_text(value)
+        return str(text) if self.from_spreadsheet and text is not None else text
+
+    def texts(self, column: int, most_rows: int | None = None) -> list[str]:
+        """The cells of a column that hold text."""
+        cells = (self.text(row[column]) for row in self.rows[:most_rows])
+        return [tidy(cell) for cell in cells if isinstance(cell, str) and not is_blank(cell)]
+
+
+def collect(
+    source: str, header: Sequence[str], numbered: Numbered, unit: str, **facts: Any
+) -> Table:
+    """Holds the rows to the limits. `header` may still grow while they are read."""
+    rows: list[tuple[Any, ...]] = []
+    numbers, characters = array("q"), 0
+    for number, cells in numbered:
+        lengths = [len(cell) for cell in cells if isinstance(cell, str | bytes)]
+        characters += (size := sum(lengths))
+        if size > limits.FIELD_CHARACTERS:
+            limits.check_field(f"{source}, {unit} {number}", max(lengths))
+        if size > 1000 or len(cells) > 100 or len(rows) % 100 == 0:
+            limits.check_unpacked(source, characters)
+            limits.check_rows(source, len(rows), len(header))
+        rows.append(tuple(cells))
+        numbers.append(number)
+    limits.check_rows(source, len(rows), len(header))
+    while rows and unit != "record" and all(map(is_blank, rows[-1])):
+        del rows[-1], numbers[-1]
+    for place, row in enumerate(rows):
+        rows[place] = row + (None,) * (len(header) - len(row))
+    return Table(source=source, header=header, rows=rows, numbers=numbers, unit=unit, **facts)

@@ -1,0 +1,159 @@
+"""Excel workbooks."""
+
+import datetime
+import functools
+import io
+import itertools
+import re
+import warnings
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import openpyxl
+from openpyxl.cell import WriteOnlyCell
+from openpyxl.utils.escape import unescape
+
+from data import limits
+from data.compression import read_whole
+from data.errors import DataError
+from data.tables.header import SAMPLE_ROWS, familiar, find_header, title_notes
+from data.tables.table import Table, collect
+from data.values import as_text, is_blank, listing
+
+MOST_ROWS = 1_048_575
+_MOST_CHARACTERS = 32_767
+_UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+
+SheetRows = Iterator[tuple[int, list[Any]]]
+
+
+def read(path: Path, sheet: str | None, wanted: Collection[str]) -> Table:
+    content = bytes(read_whole(path))
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            limits.check_unpacked(path, sum(entry.file_size for entry in archive.infolist()))
+        with warnings.catch_warnings(action="ignore"):  # about styles and other unread parts
+            return _table(_Book(content), path, sheet, wanted)
+    except (DataError, MemoryError):
+        raise
+    except Exception as error:  # openpyxl passes on whatever a damaged part raises
+        cause = str(error).partition("\n")[0][:120]
+        raise DataError(
+            f"{path} is not readable as a workbook ({cause}). Save it as .xlsx, with no password."
+        ) from None
+
+
+def write(file: IO[bytes], rows: Iterable[Sequence[Any]]) -> None:
+    """Text is stored as text, so none of it is ever a formula."""
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = WriteOnlyCell(sheet, _escaped(value))
+        text.data_type = "s"
+        return text
+
+    for row in rows:
+        sheet.append([cell(value) for value in row])
+    book.save(file)
+
+
+def has_room(text: str) -> bool:
+    """openpyxl would cut a longer text without a word."""
+    return len(_escaped(text)) <= _MOST_CHARACTERS
+
+
+def _escaped(text: str) -> str:
+    return _UNWRITABLE.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
+
+
+def can_hold(value: Any) -> bool:
+    """Whether a value that is not text keeps its meaning in a cell."""
+    if isinstance(value, int | float):
+        return abs(value) < 1e15
+    return isinstance(value, datetime.date | datetime.time) and not getattr(value, "tzinfo", None)
+
+
+class _Book:
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+        self._typed = openpyxl.load_workbook(io.BytesIO(content), read_only=True)
+        self.sheets = {s.title: s.sheet_state == "visible" for s in self._typed.worksheets}
+
+    @functools.cached_property
+    def _computed(self) -> Any:
+        return openpyxl.load_workbook(io.BytesIO(self._content), read_only=True, data_only=True)
+
+    def rows(self, title: str) -> SheetRows:
+        """A formula gives its saved result, or without one its own text."""
+        computed: Iterator[Any] | None = None
+        for number, cells in enumerate(self._cells(self._typed, title), start=1):
+            if computed is None and any(cell.data_type == "f" for cell in cells):
+                computed = itertools.islice(self._cells(self._computed, title), number - 1, None)
+            results = cells if computed is None else next(computed)
+            values = [
+                _shown(cell if result.value is None else result)
+                for cell, result in zip(cells, results, strict=True)
+            ]
+            while values and values[-1] is None:
+                values.pop()
+            yield number, values
+
+    @staticmethod
+    def _cells(book: Any, title: str) -> Iterator[Any]:
+        book[title].reset_dimensions()  # some programs record too small a size
+        return iter(book[title].iter_rows())
+
+
+def _shown(cell: Any) -> Any:
+    value = getattr(cell.value, "text", cell.value)
+    if isinstance(value, str):
+        return unescape(value).replace("\r\n", "\n").replace("\r", "\n")
+    if type(value) is int and re.fullmatch("00+", cell.number_format):
+        return str(value).zfill(len(cell.number_format))
+    return value
+
+
+def _table(book: _Book, path: Path, sheet: str | None, wanted: Collection[str]) -> Table:
+    title = _choose(book, path, sheet, wanted)
+    suffix = f"#{title}" * (len(book.sheets) > 1)
+    rows = itertools.dropwhile(lambda row: not row[1], book.rows(title))
+    sample = list(itertools.islice(rows, SAMPLE_ROWS))
+    place = find_header([cells for _, cells in sample], wanted) or 0
+    header = [as_text(cell) or "" for _, cells in sample[place : place + 1] for cell in cells]
+
+    def body() -> SheetRows:
+        for number, cells in itertools.chain(sample[place + 1 :], rows):
+            header.extend([""] * (len(cells) - len(header)))
+            yield number, cells
+
+    notes = title_notes(path.name + suffix, sample[:place], "row")
+    return collect(f"{path}{suffix}", header, body(), "row", notes=notes, from_spreadsheet=True)
+
+
+def _choose(book: _Book, path: Path, sheet: str | None, wanted: Collection[str]) -> str:
+    """The visible sheet that looks most like data."""
+    if sheet is not None:
+        if found := [title for title in book.sheets if title.casefold() == sheet.casefold()]:
+            return found[0]
+        raise DataError(f"{path} has no sheet {sheet!r}; choose from {listing([*book.sheets])}.")
+
+    def likeness(title: str) -> tuple[bool, ...]:
+        rows = [cells for _, cells in itertools.islice(book.rows(title), SAMPLE_ROWS)]
+        if (place := find_header(rows, wanted)) is None:
+            return ()
+        names, width = familiar(rows[place], wanted), sum(not is_blank(c) for c in rows[place])
+        return (book.sheets[title], any(rows[place + 1 :]), names > 1, names > 0, width > 1)
+
+    scores = {title: likeness(title) for title in book.sheets}
+    best = [title for title, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1 and scores[best[0]]:
+        raise DataError(
+            f"{path} has several sheets with tables: {listing(best)}. Name one, as in "
+            f"'{path.name}#{best[0]}'."
+        )
+    return best[0]

@@ -1,0 +1,125 @@
+"""Writes a table again, with columns added. Its text stays text in every format."""
+
+import csv
+import io
+import itertools
+import json
+import logging
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from data.dataset import check_encodable
+from data.errors import DataError
+from data.tables.table import Table
+from data.values import Numeral, as_text, folded, inert
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".xlsx")
+_log = logging.getLogger("tare")
+
+
+def check_suffix(path: Path) -> None:
+    if path.suffix.lower() not in SUFFIXES:
+        raise DataError(f"Cannot write a table as {path}. End its name in {', '.join(SUFFIXES)}.")
+
+
+def check_fits(table: Table, path: Path) -> None:
+    """Before any work, that the format of `path` can hold all of the table."""
+    is_workbook = path.suffix.lower() == ".xlsx"
+    for number, row in zip(table.numbers, table.rows, strict=True):
+        texts = [_cell_text(value) for value in row]
+        check_encodable(texts, f"{table.source}, {table.unit} {number}")
+        if is_workbook:
+            from data.tables import workbook
+
+            if len(table.rows) > workbook.MOST_ROWS or not all(map(workbook.has_room, texts)):
+                raise DataError(
+                    f"{table.source}, {table.unit} {number} does not fit a workbook, which holds "
+                    "1,048,576 rows and 32,767 characters a cell. Write a .csv file."
+                )
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    """`taken` holds folded names."""
+    numbered = (f"{name}_{number}" for number in itertools.count(2))
+    return next(each for each in itertools.chain([name], numbered) if folded(each) not in taken)
+
+
+def write_table(file: IO[bytes], suffix: str, table: Table, added: Mapping[str, list[Any]]) -> None:
+    by_row = zip(table.rows, zip(*added.values(), strict=True), strict=True)
+    rows = (own + new for own, new in by_row)
+    header = [*table.header, *added]
+    match suffix.lower():
+        case ".csv" | ".tsv" as kind:
+            _delimited(file, itertools.chain([header], rows), kind, table.from_spreadsheet)
+        case ".jsonl":
+            file.writelines(line + b"\n" for line in _objects(_keys(header), rows))
+        case ".json":
+            for number, line in enumerate(_objects(_keys(header), rows)):
+                file.write((b",\n" if number else b"[\n") + line)
+            file.write(b"\n]\n")
+        case ".xlsx":
+            from data.tables import workbook
+
+            def cell(value: Any) -> Any:
+                value = _number(value)
+                return value if value is None or workbook.can_hold(value) else _cell_text(value)
+
+            workbook.write(file, ([*map(cell, row)] for row in itertools.chain([header], rows)))
+        case _:
+            from data.tables import parquet
+
+            own = [[_number(row[n]) for row in table.rows] for n in range(len(table.header))]
+            parquet.write(file, _keys(header), [*own, *added.values()], table.arrow)
+
+
+def _delimited(file: IO[bytes], rows: Iterable[Sequence[Any]], kind: str, marked: bool) -> None:
+    text = io.TextIOWrapper(file, "utf-8-sig" if marked else "utf-8", newline="")
+    writer, changed = csv.writer(text, delimiter="," if kind == ".csv" else "\t"), 0
+    for row in rows:
+        cells = [_cell_text(value) for value in row]
+        writer.writerow(safe := [inert(cell) for cell in cells])
+        changed += sum(map(str.__ne__, cells, safe))
+    text.detach()
+    if changed:
+        _log.warning(
+            "Cells that begin with =, +, - or @ got an apostrophe in front, so that a spreadsheet "
+            "does not run them: %d. The other formats, such as .xlsx, keep them as they are.",
+            changed,
+        )
+
+
+def _keys(header: Sequence[str]) -> list[str]:
+    """A sheet may repeat a name or leave it out; an object may not."""
+    keys: dict[str, None] = {}
+    for number, name in enumerate(header, start=1):
+        is_free = name and name not in keys
+        taken = () if is_free else {folded(each) for each in (*header, *keys)}
+        keys[unused_name(name or f"column {number}", taken)] = None
+    return list(keys)
+
+
+def _objects(keys: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[bytes]:
+    return (_json(dict(zip(keys, row, strict=True))).encode() for row in rows)
+
+
+def _json(value: Any) -> str:
+    """Numbers keep their digits."""
+    if isinstance(value, Numeral):
+        return value
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_json(k)}: {_json(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_json, value)) + "]"
+    is_nan = isinstance(value, float) and math.isnan(value)
+    return json.dumps(None if is_nan else value, ensure_ascii=False, default=as_text)
+
+
+def _cell_text(value: Any) -> str:
+    return _json(value) if isinstance(value, dict | list) else as_text(value) or ""
+
+
+def _number(value: Any) -> Any:
+    """A JSON number as Python's, where that loses no digit."""
+    return json.loads(value) if isinstance(value, Numeral) and len(value) <= 15 else value

@@ -1,0 +1,201 @@
+"""`tare predict`: labels for the rows of a user's table."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+import calib
+from data.buckets import as_path
+from data.dataset import Dataset
+from data.loading import load_for_prediction
+from data.own import OwnData, OwnFlags, file_of, own_data
+from data.sources import cache_folder
+from data.splits import load_unlabelled
+from data.tables import writing
+from data.tables.table import Table as Sheet
+from experiments import pods, runner
+from experiments.builtin_methods import MethodLike, resolve
+from experiments.cell import USUAL_MODEL, Cell, draw_cell, settings_of
+from experiments.classification import Scored
+from experiments.errors import NotApplicable, RunError
+from experiments.files import digest, versioned
+from experiments.grid import PathLike, warn_of, whole_numbers
+from experiments.methods import Recipe
+from experiments.prediction_files import check_target, replace_and_keep, write_predictions
+from experiments.preview import preview
+from experiments.reporting.table import Number, Table, Value, percent
+from experiments.saved_calibration import SavedCalibration, fitted
+from experiments.store import Store
+from gpt import hosts
+from gpt.meshes import MeshLike
+
+_FEWEST_FOR_AUTO = 10
+_log = logging.getLogger("tare")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictions:
+    """Printing it shows how many rows each class got.
+
+    Attributes:
+        labels: one for each row of the file; None where it has no text.
+        probabilities: [rows, classes]; NaN where it has no text.
+    """
+
+    classes: list[str]
+    labels: list[str | None]
+    probabilities: np.ndarray
+    _summary: str
+
+    def __repr__(self) -> str:
+        return self._summary
+
+
+def predict(
+    *,
+    out: PathLike | None = None,
+    model: PathLike | None = None,
+    task: PathLike | None = None,
+    shots: int | None = None,
+    seed: int | None = None,
+    method: MethodLike | None = None,
+    format: str | None = None,
+    attention: str | None = None,
+    data_dir: PathLike | None = None,
+    dtype: str | None = None,
+    overflow: str | None = None,
+    probes: str | Sequence[str] | None = None,
+    prior: Sequence[float] | None = None,
+    calibration: PathLike | None = None,
+    save_calibration: PathLike | None = None,
+    dry_run: bool = False,
+    mesh: MeshLike = None,
+    **flags: Unpack[OwnFlags],
+) -> Predictions:
+    """Labels every row of `test`. The arguments are `tare predict`'s flags; `out` may be None."""
+    own = own_data(flags)
+    if not (own.test or own.train):
+        raise RunError("There is nothing to label. Give the file as --test.")
+    target, keep_at = (None if name is None else as_path(name) for name in (out, save_calibration))
+    _check_targets(target, keep_at, own, [task, calibration])
+    saved, notes = None, list[str]()
+    if calibration is None:
+        dataset, sheet = load_for_prediction(task, format, data_dir, own)
+        count = max(dataset.task.defaults.shots) if shots is None else shots
+        recipe = _recipe(method, dataset, is_saved=keep_at is not None)
+    else:
+        fixed = {"task": task, "shots": shots, "seed": seed, "method": method, "format": format}
+        _check_unused(
+            own, **fixed, attention=attention, probe=probes, prior=prior, save_calibration=keep_at
+        )
+        saved = SavedCalibration.read(as_path(calibration))
+        dataset, sheet = load_unlabelled(saved.as_task(Path()), None, own, saved.examples)
+        dataset = dataclasses.replace(dataset, spellings=saved.spellings)
+        model, dtype = model or saved.model, dtype or saved.dtype
+        overflow, probes, attention = overflow or saved.overflow, saved.probes, saved.attention
+        count, recipe = 0, saved.recipe(notes)
+    settings = settings_of(dtype or "float32", overflow, probes, prior, mesh)
+    settings.check_prior(dataset.task)
+    (count,), (seed,) = whole_numbers(count, "--shots"), whole_numbers(seed or 0, "--seed")
+    cell = draw_cell(dataset, shots=count, seed=seed, limit=None, attention=attention)
+    if saved:
+        cell = dataclasses.replace(cell, demo_indices=tuple(range(len(saved.shots))))
+    warn_of([dataset])
+    if target:
+        writing.check_fits(sheet, target)
+    model = model or USUAL_MODEL
+    runner.check_models([model], [(cell, [recipe])], settings)
+    if dry_run:
+        shown = preview([model], [cell], settings)
+        return Predictions([*dataset.spellings], [], np.zeros((0, len(dataset.spellings))), shown)
+
+    lm = runner.open_model(model, settings)
+    if saved and calibration:
+        saved.check_model(lm, as_path(calibration))
+    cell = runner.on_model(cell, lm)
+    hosts.check_same("data or flags", [dataset.digest, repr(cell.demo_indices), repr(settings)])
+    name = os.fspath(target or sheet.source)
+    with pods.open_folder(work_folder(name), name) as folder:
+        scored = Scored(cell, [recipe], settings, lm, Store(folder.path, lm.digest))
+        try:
+            calibrated = scored.calibrated(recipe, np.zeros(len(dataset.test), int), notes)
+        except NotApplicable as reason:
+            raise RunError(f"--method {recipe.name} does not apply: {reason}.") from None
+        for note in [*scored.items.outcome(()).notes, *notes, *scored.notes()]:
+            _log.warning("%s", note)
+        if keep_at and hosts.is_first():
+            fit = fitted(os.fspath(model), lm, cell, settings, recipe.name, scored, calibrated)
+            replace_and_keep(keep_at, versioned(fit.model_dump(mode="json"), indent=1).encode())
+        del scored
+        return _finish(cell, sheet, recipe, calibrated, target)
+
+
+def _recipe(method: MethodLike | None, dataset: Dataset, is_saved: bool) -> Recipe:
+    """`auto` learns from the rows themselves, which takes more than a few."""
+    usual = "auto" if len(dataset.test) >= _FEWEST_FOR_AUTO else "contextual"
+    *others, recipe = resolve([method or usual])
+    if len(others) > 1 or recipe.reads_answers:
+        raise RunError(
+            "--method takes one method that needs no labels of these rows, such as auto."
+        )
+    if is_saved and not recipe.is_diagonal:
+        raise RunError(
+            f"--save-calibration keeps a weight for each class, and {recipe.name} needs more. "
+            "Choose a --method such as auto, contextual or batch."
+        )
+    return recipe
+
+
+def _check_unused(own: OwnData, **others: object) -> None:
+    given = [flag for flag in own.flags if flag not in ("--test", "--text-column", "--encoding")]
+    given += [f"--{name}".replace("_", "-") for name, value in others.items() if value is not None]
+    if given:
+        raise RunError(f"--calibration holds the prompt and its weights. Leave out {given[0]}.")
+
+
+def _check_targets(
+    out: Path | None, keep_at: Path | None, own: OwnData, others: Sequence[PathLike | None]
+) -> None:
+    inputs = [path for name in (own.train, own.test) if name and (path := file_of(name))]
+    inputs += [as_path(name) for name in others if name]
+    if out:
+        check_target(out, "--out", inputs)
+        writing.check_suffix(out)
+    if keep_at:
+        check_target(keep_at, "--save-calibration", [*inputs, *filter(None, [out])])
+
+
+def work_folder(out: PathLike) -> Path:
+    """Holds the scores, so that the same command resumes, and the lock on `out`."""
+    return cache_folder() / "predictions" / digest(os.path.realpath(out))
+
+
+def _finish(
+    cell: Cell, sheet: Sheet, recipe: Recipe, calibrated: np.ndarray, out: Path | None
+) -> Predictions:
+    classes, best = list(cell.dataset.spellings), calib.predict(calibrated)
+    places = np.searchsorted(sheet.numbers, [example.line for example in cell.dataset.test])
+    chosen = np.full(len(sheet.rows), -1)
+    probabilities = np.full((len(sheet.rows), len(classes)), np.nan)
+    chosen[places], probabilities[places] = best, np.exp(calibrated)
+    if out and hosts.is_first():
+        write_predictions(out, sheet, classes, chosen, probabilities)
+    rows: list[list[Value]] = []
+    for number, name in enumerate(classes):
+        sure = probabilities[chosen == number, number]
+        mean = Number(sure.mean(), ".2f") if len(sure) else None
+        rows.append([name, len(sure), percent(len(sure) / len(best)), mean])
+    shown = {cell.dataset.train[row].answer for row in cell.demo_indices}
+    notes = [f"Calibration: {recipe.name}. Shots: {len(cell.demo_indices)}."]
+    if shown and len(shown) < len(classes):
+        notes[0] += f" They show {len(shown)} of the {len(classes)} classes; see --balanced."
+    notes += [f"Wrote {len(sheet.rows):,} rows to {out}."] * bool(out)
+    table = Table("Predictions", ["class", "rows", "%", "confidence"], rows, notes)
+    labels = [classes[number] if number >= 0 else None for number in chosen]
+    return Predictions(classes, labels, probabilities, table.text().rstrip())

@@ -1,0 +1,103 @@
+"""`--dry-run`: the exact prompt, its label tokens and the work ahead. No weights are loaded."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import gpt
+from data.prompts import Prompter
+from experiments import runner
+from experiments.cell import Cell, Settings
+from experiments.glm_window import as_text, window_for
+from experiments.grid import PathLike
+from experiments.outcome import Items
+from experiments.reporting.table import Table, Value, spelt_out
+from experiments.results import shots_text
+from experiments.series import grouped
+from gpt.layouts import Tokens
+from gpt.prompts import Text
+from gpt.tokenizer import common_length
+
+_RULE = "-" * 60
+
+
+class _Size(NamedTuple):
+    whole: int
+    own: int
+    """The tokens that it does not share with the prompt before it."""
+
+
+def preview(models: Sequence[PathLike], cells: Sequence[Cell], settings: Settings) -> str:
+    """Each setting's first seed stands for the others. One prompt is shown for each task."""
+    parts: dict[tuple[str, str], str] = {}
+    rows: list[list[Value]] = []
+    notes = []
+    for model in models:
+        lm = runner.open_model(model, settings)
+        alike = grouped(cells, lambda c: (c.dataset, c.format, c.attention, len(c.demo_indices)))
+        for same in sorted(alike.values(), key=lambda same: -len(same[0].demo_indices)):
+            cell, task = runner.on_model(same[0], lm), same[0].dataset.task
+            row: list[Value] = [os.fspath(model), task.name, len(cell.demo_indices), len(same)]
+            row.append(sum(len(each.test_indices) for each in same))
+            if task.documents:
+                rows.append([*row, None, None])
+                notes.append(f"{task.name} holds {cell.dataset.bytes:,} bytes of documents.")
+                continue
+            items = _measured(cell, settings, lm)
+            totals = map(sum, zip(*(fit.encoded for fit in items.fitted), strict=True))
+            rows.append([*row, *(len(same) * total for total in totals)])
+            notes += [f"{task.name}: {note}" for note in items.outcome(()).notes]
+            if (key := (os.fspath(model), task.group or task.name)) not in parts:
+                parts[key] = _shown(items, cell, lm)
+    notes += [
+        "Tokens are counted on each first seed. Calibration adds some 25 prompts a cell, and what "
+        "is stored is not scored again. Nothing was scored or written."
+    ]
+    columns = ["model", "task", "shots", "cells", "prompts", "tokens", "to compute"]
+    work = Table("The work ahead", columns, rows, list(dict.fromkeys(notes)))
+    return "\n".join([*parts.values(), work.text()]).rstrip()
+
+
+def _measured(cell: Cell, settings: Settings, lm: gpt.LanguageModel) -> Items[_Size]:
+    prompter, task = Prompter(cell.dataset, cell.format), cell.dataset.task
+    words = _label_words(prompter)
+    previous: Tokens = ()
+
+    def encode(prompt: gpt.Prompt, options: Sequence[Text]) -> tuple[_Size, int]:
+        nonlocal previous
+        if task.generation:
+            tokens, answers = lm.context(prompt, cell.layout).tokens, [task.generation.max_tokens]
+        else:
+            requests = lm.requests(prompt, words or options, cell.layout)
+            tokens, answers = requests[0].context.tokens, [len(r.answer) for r in requests]
+        shared = common_length(previous, tokens) if cell.layout in ("causal", "block") else 0
+        previous, whole = tokens, len(tokens) + sum(answers) - len(answers)
+        return _Size(whole, whole - shared), len(tokens) + max(answers) - 1
+
+    return Items(cell, window_for(prompter, lm, cell.layout, encode), settings.overflow)
+
+
+def _label_words(prompter: Prompter) -> list[str]:
+    return [prompter.gap + word for words in prompter.format.labels or () for word in words]
+
+
+def _shown(items: Items[_Size], cell: Cell, lm: gpt.LanguageModel) -> str:
+    first, prompter, task = items.fitted[0], items.window.prompter, cell.dataset.task
+    prompt = items.window.prompt(first.item, first.shots)
+    title = f"The first prompt of {task.name}, {shots_text(len(first.shots))}, seed {cell.seed}:"
+    text = "\n".join([title, _RULE, spelt_out(str(prompt), keep="\n\t"), _RULE, ""])
+    if not task.classes:
+        return text
+    words = _label_words(prompter)
+    owners = zip(task.classes, prompter.format.labels or (), strict=True)
+    names = [name for name, synonyms in owners for _ in synonyms]
+    answers = [request.answer for request in lm.requests(prompt, words, cell.layout)]
+    rows: list[list[Value]] = [
+        [name, repr(word), " ".join(repr(as_text(lm, [id])) for id in ids), " ".join(map(str, ids))]
+        for name, word, ids in zip(names, words, answers, strict=True)
+    ]
+    note = "Each word is scored whole, so a word of more tokens starts at a disadvantage."
+    notes = [note] * (len(set(map(len, answers))) > 1)
+    return (
+        f"{text}\n{Table('Label tokens', ['label', 'word', 'tokens', 'ids'], rows, notes).text()}"
+    )
