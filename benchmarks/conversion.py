@@ -7,13 +7,13 @@ It needs 8 GB of temporary disk space. The target is under 1.5 GB of memory.
 
 import importlib
 import math
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
+
+from benchmarks.speed.processes import cost_of
 
 RANKS, HEADS = 8, 16
 SIZES = {"vocab_size": 150_528, "width": 1536, "inner": 4096, "layers": 63}
@@ -36,16 +36,12 @@ def main() -> None:
         source, out = Path(scratch, "source"), Path(scratch, "out")
         write_ranks(source)
         size = sum(path.stat().st_size for path in source.iterdir())
-        tare = [sys.executable, "-c", "from experiments.cli.main import main; main()"]
-        process = subprocess.Popen([*tare, "convert", source, "--out", out, f"--num-heads={HEADS}"])
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit("The conversion failed.")
+        cost = cost_of("convert", source, "--out", out, "--num-heads", HEADS)
         largest = 2 * SIZES["vocab_size"] * SIZES["width"]
         print(
             f"{size / 1e9:.2f} GB in {RANKS} ranks, largest tensor {largest / 1e9:.2f} GB: "
-            f"peak memory {usage.ru_maxrss * 1024 / 1e9:.2f} GB, "
-            f"{usage.ru_utime + usage.ru_stime:.0f} s of processor time"
+            f"peak memory {cost.gigabytes:.2f} GB, "
+            f"{cost.processor_seconds:.0f} s of processor time"
         )
 
 

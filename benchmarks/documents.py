@@ -8,13 +8,14 @@ status 1 if the larger takes more than 1.5 times the memory of the smaller.
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import zstandard
+
+from benchmarks.speed.processes import cost_of
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from tiny import WORDS, Tiny  # type: ignore[import-not-found]
@@ -30,21 +31,16 @@ def peak_megabytes(folder: Path, megabytes: float) -> float:
     (data / "pile").mkdir(parents=True)
     line = json.dumps({"text": text}).encode()
     (data / "pile/test.jsonl.zst").write_bytes(zstandard.compress(line))
-    command = [sys.executable, "-c", "from experiments.cli.main import main; main()", "run"]
     flags = ["--model", folder / "model", "--task", "pile", "--data-dir", data, "--no-report"]
-    process = subprocess.Popen(
-        [*command, *map(str, flags), "--out", str(data / "run")],
-        env=os.environ | {"TARE_CACHE_DIR": str(folder / "cache")},
-        stdout=subprocess.DEVNULL,
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status or json.loads((data / "run/results.json").read_text())["cells"][0]["bytes"] != size:
+    cost = cost_of("run", *flags, "--out", data / "run")
+    if json.loads((data / "run/results.json").read_text())["cells"][0]["bytes"] != size:
         sys.exit("The run did not score the whole document.")
-    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return 1000 * cost.gigabytes
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
+        os.environ["TARE_CACHE_DIR"] = str(Path(name, "cache"))
         Tiny(layers=1).save(Path(name, "model"))
         peak_megabytes(Path(name), 0.2)  # converts and compiles, which would blur the comparison
         small, large = (peak_megabytes(Path(name), size) for size in (1, 10))

@@ -13,7 +13,6 @@ import hashlib
 import json
 import shutil
 import tempfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +30,6 @@ PART_BYTES = 64 << 20
 MANIFEST = "tare.json"
 UNFINISHED = "training"
 """The folder in which `tare adapt` keeps its state until the model is written."""
-_BLOCK_BYTES = 8 << 20
 _AGAIN = "Convert the model again."
 
 Weights = dict[str, Any]
@@ -121,7 +119,7 @@ def write(contents: Contents, folder: Path, adaptations: Sequence[dict[str, Any]
             "parts": parts,
             "files": {name: paths.size_of(file) for name, file in files.items()},
             # A bucket checks what it stores by itself.
-            "checksums": {n: _checksum(f) for n, f in files.items() if not paths.is_remote(f)},
+            "checksums": {n: paths.checksum(f) for n, f in files.items() if not paths.is_remote(f)},
         }
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
@@ -168,16 +166,8 @@ def inspect(folder: Path) -> Checkpoint:
 
 
 def _verify(file: Path, checksum: int) -> None:
-    if _checksum(file) != checksum:
+    if paths.checksum(file) != checksum:
         raise ModelError(f"{file} is damaged: its content has changed. {_AGAIN}")
-
-
-def _checksum(file: Path) -> int:
-    checksum = 0
-    with file.open("rb") as stream:
-        while block := stream.read(_BLOCK_BYTES):
-            checksum = zlib.crc32(block, checksum)
-    return checksum
 
 
 @contextlib.contextmanager

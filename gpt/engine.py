@@ -40,7 +40,7 @@ class Step(NamedTuple):
 
 
 class Engine:
-    """`seconds` is the time spent computing, without compilation.
+    """`seconds` is the time spent computing, and `compile_seconds` that spent getting programs.
 
     `tokens` counts what was fed, and `places` the same with the padding.
     """
@@ -49,7 +49,7 @@ class Engine:
         self.decoder, self.config, self.mesh = decoder, decoder.ends.config, mesh
         self.shapes = shapes or device_shapes(mesh.devices.flat[0].platform)
         self.lanes = lane_count(mesh)
-        self.seconds = 0.0
+        self.seconds = self.compile_seconds = 0.0
         self.tokens = self.places = 0
         self.programs: dict[tuple[Any, ...], jax.stages.Compiled] = {}
         self._ends = jax.tree.flatten(decoder.ends)
@@ -75,7 +75,7 @@ class Engine:
     ) -> tuple[States, Cache]:
         """Starts on one row a lane: the states of its tokens `reads`, and all keys and values."""
         width = bucket(max(len(row.tokens) for row in rows), self.shapes.rows)
-        slots = bucket(max(row.sees_cache.shape[1] for row in rows), self.shapes.slots)
+        slots = self.shapes.slots_for(width, max(row.sees_cache.shape[1] for row in rows))
         tokens = np.zeros((self.lanes, width), np.int32)
         positions = np.zeros((self.lanes, width, 2), np.int32)
         visible = np.zeros((self.lanes, width, slots + width), bool)
@@ -87,7 +87,7 @@ class Engine:
             self.tokens += size
         self.places += tokens.size
         few = None
-        if max(map(len, reads)) <= self.shapes.reads[0] < width:
+        if width >= self.shapes.rows[-1] and max(map(len, reads)) <= self.shapes.reads[0]:
             few = self._by_lane(self._padded(reads, self.shapes.reads[0]))
             reads = [np.arange(len(own)) for own in reads]
         x, fresh = self._decode(tokens, positions, visible, cache, few)
@@ -212,15 +212,12 @@ class Engine:
         weights = module[:1] if module else ()
         key = (function.__name__, *(leaf.shape for leaf in jax.tree.leaves(args)))
         if key not in self.programs:
-
-            @functools.wraps(function, assigned=["__name__"], updated=[])
-            def with_module(arrays: list[jax.Array], *rest: Any) -> Any:
-                assert module is not None
-                return function(jax.tree.unflatten(module[1], arrays), *rest)
-
+            with self._timed():
+                jax.block_until_ready(args)  # or the device's work would pass for compilation
+            started = time.perf_counter()
             with jax.set_mesh(self.mesh):
-                jitted = jax.jit(with_module) if module else jax.jit(function, donate_argnums=0)
-                self.programs[key] = jitted.lower(*weights, *args).compile()
+                self.programs[key] = _jitted(function, module).lower(*weights, *args).compile()
+            self.compile_seconds += time.perf_counter() - started
         with self._timed():
             return self.programs[key](*weights, *args)
 
@@ -236,3 +233,15 @@ class Engine:
         started = time.perf_counter()
         yield
         self.seconds += time.perf_counter() - started
+
+
+def _jitted(function: Callable[..., Any], module: Flat | None) -> Any:
+    if module is None:
+        return jax.jit(function, donate_argnums=0)
+    _, structure = module
+
+    def method(arrays: list[jax.Array], *args: Any) -> Any:
+        return function(jax.tree.unflatten(structure, arrays), *args)
+
+    method.__name__ = function.__name__  # as profiles and the compilation cache show it
+    return jax.jit(method)

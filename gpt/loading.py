@@ -7,13 +7,11 @@ import os
 import shutil
 import subprocess
 import sys
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import filelock
-import platformdirs
 
 from gpt import checkpoint, converters, hosts, hub, memory, meshes, paths
 from gpt.config import ModelConfig
@@ -100,10 +98,10 @@ def open_model(
     def start_engine() -> "Engine":
         with ThreadPoolExecutor(1) as pool:  # the files are read while JAX is imported
             verifying = pool.submit(found.verify)
-            from gpt import weights
+            from gpt import compilation_cache, weights
             from gpt.engine import Engine
         whole = verified(found) if verifying.exception() else found
-        enable_compilation_cache()
+        compilation_cache.enable()
         devices, fsdp = meshes.choose(
             mesh, lambda shape: sum(memory.footprint(config, dtype, shape.model))
         )
@@ -138,10 +136,6 @@ def check_dtype(dtype: str) -> None:
         raise ModelError(f"Unknown dtype {dtype!r}; choose from {', '.join(DTYPES)}.")
 
 
-def _cache_folder() -> Path:
-    return Path(os.environ.get("TARE_CACHE_DIR") or platformdirs.user_cache_dir("tare"))
-
-
 def _converted_copy(
     model: str | os.PathLike[str], source: Path, num_heads: int | None
 ) -> checkpoint.Checkpoint:
@@ -156,7 +150,7 @@ def _converted_copy(
         status = path.stat()
         facts = (path.name, path.resolve(), status.st_size, status.st_ctime_ns)
         signature.update(repr(facts).encode())
-    target = _cache_folder() / "models" / signature.hexdigest()[:24]
+    target = paths.cache_folder() / "models" / signature.hexdigest()[:24]
     return _convert_once(model, source, target, num_heads, verify=False)
 
 
@@ -194,14 +188,3 @@ def _convert_apart(
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2] or "the process was killed"
         raise ModelError(f"Converting {folder} failed: {cause}")
-
-
-def enable_compilation_cache() -> None:
-    import jax
-
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(_cache_folder() / "compiled"))
-        # By default, programs that compile in under a second are not kept.
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        # JAX compiles the program again, so the user has nothing to do.
-        warnings.filterwarnings("ignore", "Error reading persistent compilation cache entry")

@@ -1,16 +1,24 @@
-"""Checkpoint folders, on a disk or in a bucket."""
+"""Checkpoint folders and the cache, on a disk or in a bucket."""
 
 import contextlib
 import importlib.util
 import os
 import shutil
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
 import filelock
+import platformdirs
 
 from gpt.errors import ModelError
+
+_BLOCK_BYTES = 8 << 20
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("TARE_CACHE_DIR") or platformdirs.user_cache_dir("tare"))
 
 
 def is_remote(name: str | os.PathLike[str]) -> bool:
@@ -35,6 +43,14 @@ def files_below(folder: Path) -> Iterator[Path]:
 
 def size_of(file: Path) -> int:
     return int(cast(Any, file).stat().length) if is_remote(file) else file.stat().st_size
+
+
+def checksum(file: Path) -> int:
+    crc = 0
+    with file.open("rb") as stream:
+        while block := stream.read(_BLOCK_BYTES):
+            crc = zlib.crc32(block, crc)
+    return crc
 
 
 def remove_tree(folder: Path) -> None:

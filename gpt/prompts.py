@@ -89,7 +89,7 @@ class Encoder:
                 and any(own != head for own, _ in pairs.values())
             ):
                 spaces = last[len(last.rstrip(" ")) :]
-                pairs = {text: (head, self._encode(spaces + text)) for text in texts}
+                pairs = {text: (head, self.tokenizer.encode(spaces + text)) for text in texts}
             pairs.update((a, (head, self._encode(a))) for a in given if a not in pairs)
         if not all(tail for _, tail in pairs.values()):
             raise ModelError("An option is empty; each needs at least one token.")
@@ -147,7 +147,7 @@ class Encoder:
         """A blank takes the spaces on its left, since its answer begins with its own."""
         if not isinstance(run, str):
             return run
-        return self.tokenizer.encode(run.rstrip(" ") if before_blank else run)
+        return self.tokenizer.encode_context(run.rstrip(" ") if before_blank else run)
 
 
 def token_ids(tokens: ArrayLike) -> Tokens:

@@ -16,7 +16,7 @@ from gpt.packing import Tree, shared_length
 if TYPE_CHECKING:
     from gpt.engine import Engine
 
-_PATIENCE = 8
+_PATIENCE = 4
 """The most steps for which a state waits for others to fill the head."""
 
 Done = Callable[[int, float, bool], None]

@@ -9,16 +9,20 @@ from dataclasses import dataclass
 class Shapes:
     """The sizes to which work is padded. Past the last one, sizes double."""
 
-    rows: tuple[int, ...] = (128, 512)
+    rows: tuple[int, ...] = (32, 128, 256)
     """Tokens in one lane of a step."""
-    slots: tuple[int, ...] = (128, 256, 384, 512, 768, 1024)
+    slots: tuple[int, ...] = (128, 256, 320, 384, 512, 640, 768, 1024)
     """Cached tokens that a step looks at."""
-    reads: tuple[int, ...] = (32, 128)
+    reads: tuple[int, ...] = (32,)
     """Positions in one lane at which the output head runs; the first also serves the last layer."""
     targets: int = 2048
     """Scores that one run of the head picks."""
     generation_slots: int = 2048
     """Cached tokens of one batch of generations."""
+
+    def slots_for(self, width: int, used: int) -> int:
+        """Short rows are few, and so get by with fewer programs."""
+        return bucket(used, self.slots if width >= self.rows[-1] else [self.slots[-1] // 4])
 
     def capacity(self, slots: int) -> int:
         """Room for `slots` tokens, and as much again, since whole rows are written."""
@@ -26,9 +30,9 @@ class Shapes:
         return room + max(room, self.rows[-1])
 
 
-CPU = Shapes(rows=(32, 128), slots=(64, 128, 192, 256, 320, 384, 448, 512, 640, 768, 896, 1024))
-"""Products are at full speed from 128 tokens on, and a longer row only attends to more."""
-ACCELERATOR = Shapes()
+CPU = Shapes()
+"""Its products gain nothing from longer rows, and its head is fastest while the logits are few."""
+ACCELERATOR = Shapes(rows=(128, 512), slots=(128, 256, 384, 512, 768, 1024), reads=(32, 128))
 """A row must pay for reading the weights, which takes as long as a few hundred tokens do."""
 
 

@@ -31,6 +31,8 @@ class Tokenizer(abc.ABC):
         """As a checkpoint stores it."""
         self.digest = hashlib.sha256(content).hexdigest()
         self._content, self._origin = content, origin
+        self.encode_context = functools.lru_cache(maxsize=8)(self.encode)
+        """Remembers the last few texts: an item's context and its shots are asked for again."""
 
     @functools.cached_property
     def start(self) -> Tokens:
@@ -56,7 +58,7 @@ class Tokenizer(abc.ABC):
         context also has alone, so a token that spans the join is the answer's.
         """
         stem = context.rstrip(" ")
-        alone = self.encode(stem)
+        alone = self.encode_context(stem)
         tail = stem[-_TAIL_CHARACTERS:]
         tail_alone = self.encode(tail)
         anchored = len(tail_alone) > 2 * _ANCHOR_TOKENS and (

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -14,6 +15,8 @@ from gpt.errors import ModelError
 from gpt.layers import Layer
 from gpt.model import Decoder, Ends
 from gpt.sharding import abstract_mesh, fetch, spread
+
+_READERS = 3
 
 Groups = dict[str, Weights]
 """As a checkpoint has them: the shared weights and then each layer's, by dotted name."""
@@ -55,7 +58,11 @@ def read(
             "the settings that change their sizes."
         )
     padded = _shapes(wanted) != whole
-    return {group: checkpoint.read(group, like, padded) for group, like in wanted.items()}
+    with ThreadPoolExecutor(_READERS) as pool:
+        groups = pool.map(
+            functools.partial(checkpoint.read, padded=padded), wanted, wanted.values()
+        )
+        return dict(zip(wanted, groups, strict=True))
 
 
 def assemble(

@@ -23,12 +23,14 @@ def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-def flip_a_bit(folder):
-    largest = max((folder / "weights").rglob("d/*"), key=lambda path: path.stat().st_size)
-    content = bytearray(largest.read_bytes())
+def largest_file(folder):
+    return max((folder / "weights").rglob("d/*"), key=lambda path: path.stat().st_size)
+
+
+def flip_a_bit(file):
+    content = bytearray(file.read_bytes())
     content[len(content) // 2] ^= 1
-    largest.write_bytes(content)
-    return largest
+    file.write_bytes(content)
 
 
 def test_a_converted_folder_stands_alone(tmp_path):
@@ -103,7 +105,7 @@ def test_a_source_is_converted_once_and_again_if_the_cache_is_damaged(
     assert manifest.stat().st_mtime_ns == written
     shutil.rmtree(manifest.parent / "weights" / "layer_001")
     assert_computes(gpt.load(tiny_folder), tiny)
-    flip_a_bit(manifest.parent)
+    flip_a_bit(largest_file(manifest.parent))
     assert_computes(gpt.load(tiny_folder), tiny)
     assert caplog.text.count("is damaged; converting again") == 2
 
@@ -148,7 +150,7 @@ def test_convert_overwrites_nothing(tiny_folder, tmp_path):
 
 def test_a_damaged_or_newer_checkpoint_is_refused(tiny_folder, tmp_path):
     gpt.convert(tiny_folder, tmp_path)
-    largest = flip_a_bit(tmp_path)
+    flip_a_bit(largest := largest_file(tmp_path))
     with pytest.raises(gpt.ModelError, match="damaged"):
         gpt.load(tmp_path)
     largest.write_bytes(largest.read_bytes()[:-9])
@@ -159,7 +161,7 @@ def test_a_damaged_or_newer_checkpoint_is_refused(tiny_folder, tmp_path):
         gpt.load(tmp_path)
 
 
-def test_a_second_process_compiles_nothing(tiny_folder, tmp_path):
+def test_a_second_process_compiles_only_what_is_damaged(tiny_folder, tmp_path):
     code = f"import gpt; gpt.load({str(tiny_folder)!r}).score(['a'], [['b']])"
 
     def compiled():
@@ -168,5 +170,9 @@ def test_a_second_process_compiles_nothing(tiny_folder, tmp_path):
         return {p.name: p.stat().st_mtime_ns for p in Path(tmp_path, "compiled").glob("*-cache")}
 
     first = compiled()
-    assert any("attend" in name for name in first)
-    assert compiled() == first
+    (damaged,) = tmp_path.glob("compiled/*attend*-cache")
+    flip_a_bit(damaged)
+    flipped = damaged.stat().st_mtime_ns
+    second = compiled()
+    assert second.pop(damaged.name) not in (first.pop(damaged.name), flipped)
+    assert second == first

@@ -1,5 +1,6 @@
 """Packing, scoring and generation against one prompt at a time in NumPy."""
 
+import itertools
 import re
 from copy import deepcopy
 
@@ -145,6 +146,22 @@ def test_programs_and_their_memory_do_not_grow_with_the_work(converted):
     vocabulary = converted.config.vocab_size
     logit_rows = re.findall(rf"f32\[{vocabulary},1,(\d+)\]", "".join(p.as_text() for p in many))
     assert set(logit_rows) == {"4"}
+
+
+def test_programs_do_not_grow_with_tasks_shots_or_seeds(engine):
+    def programs_after(labels, shots, seeds):
+        for options, count, seed in itertools.product(labels, shots, seeds):
+            random = np.random.default_rng(seed)
+            texts = [random.integers(0, 250, random.integers(1, 7)).tolist() for _ in range(12)]
+            contexts = [Context(tuple(itertools.chain(*texts[:count], t))) for t in texts[8:]]
+            answers = [(option,) * (1 + option % 2) for option in range(options)]
+            scoring.score(engine, [scoring.Request(c, a) for c in contexts for a in answers])
+        return set(engine.programs)
+
+    engine = Engine(engine.decoder, engine.mesh, SMALL)
+    few = programs_after([4], [1], [0])
+    assert few == programs_after([2, 6], [0, 4, 8], [1, 2, 3])
+    assert len(few) == 7  # embedding, cache, head, and each half of a layer for all tokens or few
 
 
 def test_float32_products_ask_for_full_precision(engine):

@@ -17,11 +17,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from gpt import array_files, checkpoint, hosts, memory, meshes, paths, weights
+from gpt import array_files, checkpoint, compilation_cache, hosts, memory, meshes, paths, weights
 from gpt.checkpoint import Checkpoint
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
-from gpt.loading import check_dtype, enable_compilation_cache, verified
+from gpt.loading import check_dtype, verified
 from gpt.model import Decoder
 from gpt.tokenizer import Tokenizer, open_tokenizer
 from gpt.training import objectives, text
@@ -91,7 +91,7 @@ class _Run:
         recipe, order = self.recipe, self.rows.order(self.recipe)
         passes = order.size / len(self.rows.training)
         _log.info("%d tokens, %.2g passes over the text.", order.size * recipe.length, passes)
-        enable_compilation_cache()
+        compilation_cache.enable()
         with jax.set_mesh(self.mesh):
             state = self._first_state(base, work)
             for step in range(len(self.losses["loss"]), recipe.steps):

@@ -1,0 +1,77 @@
+"""Times tare and its peers on the same prompts, and prints each figure against its target.
+
+    python -m benchmarks.speed --peers PYTHON       half an hour on two idle cores
+    python -m benchmarks.speed random               on an accelerator; needs no network or data
+
+PYTHON is that of an environment with `pip install lm-eval transformers torch accelerate`.
+Exit status: 0 if every target is met, 1 if one is missed, 2 if a peer's results are not ours.
+"""
+
+import argparse
+import os
+import shutil
+import sys
+
+import data
+import gpt
+from benchmarks.speed import processes, works
+from benchmarks.speed.figures import DisagreementError, machine
+
+WORKS = {
+    # First, since a child's peak memory starts from its parent's.
+    "process": processes.measure,
+    "sst2": works.sst2,
+    "bfloat16": works.bfloat16,
+    "mmlu": works.mmlu,
+    "lambada": works.lambada,
+    "generation": works.generation,
+    "smollm2": works.smollm2,
+    "compilations": works.compilations,
+    "random": works.random_weights,
+}
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.speed",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("works", nargs="*", help=f"of {', '.join(WORKS)}; default: all but the last")
+    add("--peers", metavar="PYTHON", help="without it, the peers' rows are not measured")
+    add("--peer-share", type=float, default=1.0, help="time slow peers on this share of the items")
+    add("--rounds", type=int, default=3, help="the best of this many counts for tare")
+    add("--items", type=int, help="fewer than the targets are set for, to try the command")
+    add("--layers", type=int, default=48, help="of the model with random weights")
+    add("--data-dir")
+    flags = parser.parse_args()
+    if unknown := [work for work in flags.works if work not in WORKS]:
+        parser.error(f"unknown work {unknown[0]!r}; choose from {', '.join(WORKS)}")
+    if flags.peers and not shutil.which(flags.peers):
+        parser.error(f"--peers {flags.peers} is no program; give the environment's bin/python")
+    counts = (flags.rounds, flags.layers, 1 if flags.items is None else flags.items)
+    if not 0 < flags.peer_share <= 1 or min(counts) < 1:
+        parser.error("--peer-share must be above 0 and at most 1, and the counts at least 1")
+    return flags
+
+
+def main() -> None:
+    flags, missed = parse(), False
+    if flags.data_dir:
+        os.environ["TARE_DATA_DIR"] = flags.data_dir
+    print(machine() + (f"; only {flags.items} items" if flags.items else ""))
+    try:
+        for name in (name for name in WORKS if name in (flags.works or list(WORKS)[:-1])):
+            print(f"\n{name}", flush=True)
+            for line in WORKS[name](flags):
+                print(f"  {line}", flush=True)
+                missed |= not isinstance(line, str) and line.is_missed
+    except (DisagreementError, gpt.ModelError, data.DataError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""Runs a peer in its own environment, and compares first its results and then its time."""
+
+import json
+import subprocess
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import gpt
+from benchmarks.speed.figures import DisagreementError, Figure, Lines
+from benchmarks.speed.ours import Timing, token_counts
+from benchmarks.speed.prompts import Cell
+from gpt import hub
+
+_TOLERANCE = 1e-3
+_NEAR_TIES = 0.01
+"""The share of generated answers that may differ, since rounding decides a near tie."""
+
+
+class Peer(NamedTuple):
+    title: str
+    function: str
+    """Its name in `in_torch.py`."""
+    batches: tuple[int, ...]
+    sample: int
+    """The items on which the best of `batches` is found."""
+    is_slow: bool = True
+    """It shares nothing between items, so its time scales with their tokens."""
+
+
+HARNESS = Peer("the harness", "harness", (1, 4, 8, 16), 16)
+PREFIX_CACHE = Peer("a hand-written prefix cache", "prefix_cache", (8, 16, 32), 96, is_slow=False)
+GENERATE = Peer("transformers' generate", "generate", (4, 8, 16), 16)
+
+
+def against(
+    peer: Peer,
+    least: float,
+    lm: gpt.LanguageModel,
+    cell: Cell,
+    ours: Timing,
+    flags: Namespace,
+    **job: Any,
+) -> Lines:
+    """The target is `least` times r, JAX's matmul rate over PyTorch's."""
+    name = f"against {peer.title}"
+    if not flags.peers:
+        yield Figure(name, None, ">=", least, "{:.1f} r")
+        return
+    count = len(cell.contexts)
+    size = max(round(count * flags.peer_share), 2) if peer.is_slow else count
+    numbers = np.unique(np.linspace(0, count - 1, size).round().astype(int)).tolist()
+    items = [(cell.contexts[number], cell.options[number]) for number in numbers]
+    job |= {"peer": peer.function, "batches": peer.batches, "sample": peer.sample, "items": items}
+    theirs = _run(flags.peers, job | {"model": str(hub.locate("gpt2"))})
+    yield f"{peer.title} ({theirs['versions']})"
+    yield "  " + agreement([ours.result[number] for number in numbers], theirs["results"])
+    tokens = np.array(token_counts(lm, cell))
+    seconds = theirs["seconds"] * tokens.sum() / tokens[numbers].sum()
+    scaled = f", scaled by tokens from {len(items)} of {count} items" * (len(items) < count)
+    ratio, r = seconds / min(ours.seconds), ours.rates.best / theirs["rate"]
+    yield f"  {seconds:.1f} s at batch {theirs['batch']}{scaled}; tare is {ratio:.2f} times as fast"
+    yield f"  PyTorch's products: {theirs['rate'] / 1e9:.0f} GFLOP/s at best, so r = {r:.2f}"
+    yield Figure(name, ratio / r, ">=", least, "{:.1f} r")
+
+
+def agreement(ours: Sequence[Any], theirs: Sequence[Any]) -> str:
+    if isinstance(ours[0], str):
+        equal = sum(a == b for a, b in zip(ours, theirs, strict=True))
+        finding, agrees = (
+            f"{equal} of {len(ours)} answers are equal",
+            equal >= (1 - _NEAR_TIES) * len(ours),
+        )
+    else:
+        difference = np.abs(np.subtract(ours, theirs)).max()
+        finding, agrees = f"scores differ by {difference:.1e} at most", difference <= _TOLERANCE
+    if not agrees:
+        raise DisagreementError(f"A peer does not compute what tare does: {finding}.")
+    return finding
+
+
+def _run(python: str, job: dict[str, Any]) -> dict[str, Any]:
+    script = Path(__file__).with_name("in_torch.py")
+    done = subprocess.run([python, script], input=json.dumps(job), capture_output=True, text=True)
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2]
+        raise DisagreementError(f"The peer failed ({cause}). See --help for what it needs.")
+    return dict(json.loads(done.stdout.splitlines()[-1]))

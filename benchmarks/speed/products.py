@@ -1,0 +1,47 @@
+"""The rate of a dense product. The peers' environment imports this too, so it needs only NumPy."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+ON_A_CPU = [(3072, 768, 256), (512, 768, 3072), (768, 3072, 1024), (1024, 3072, 768), (2048,) * 3]
+ON_AN_ACCELERATOR = [(6400, 1600, 4096), (4096,) * 3, (8192,) * 3]
+_REPEATS = 10
+
+
+class Rates:
+    """Operations a second. `place` moves a NumPy array, and `multiply` waits for its result."""
+
+    def __init__(
+        self,
+        sizes: Sequence[tuple[int, ...]],
+        place: Callable[[np.ndarray], Any],
+        multiply: Callable[[Any, Any], Any],
+    ) -> None:
+        random, self._multiply = np.random.default_rng(0), multiply
+        self._pairs = {
+            size: [place(random.standard_normal(s, np.float32)) for s in (size[:2], size[1:])]
+            for size in sizes
+        }
+        self._samples: dict[tuple[int, ...], list[float]] = {size: [] for size in sizes}
+
+    def sample(self) -> None:
+        for size, pair in self._pairs.items():
+            self._multiply(*pair)  # compiles, and warms the caches
+            for _ in range(_REPEATS):
+                started = time.perf_counter()
+                self._multiply(*pair)
+                self._samples[size].append(2 * np.prod(size) / (time.perf_counter() - started))
+
+    @property
+    def best(self) -> float:
+        """That of the one fastest product, which is what the floor is made of."""
+        return max(map(max, self._samples.values()))
+
+    @property
+    def usual(self) -> float:
+        """The median of the best size. On a shared host it lies well below `best`."""
+        return max(map(statistics.median, self._samples.values()))

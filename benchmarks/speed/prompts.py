@@ -1,0 +1,49 @@
+"""The prompts that tare and its peers are timed on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+import data
+from calib.content_free import PROBES
+from data.prompts import Prompter
+from data.sampling import draw_items, draw_shots
+from gpt.layouts import Tokens
+from gpt.prompts import Text
+from gpt.tokenizer import common_length
+
+
+class Cell(NamedTuple):
+    """Prompts that share their shots, each with the answers to score."""
+
+    contexts: list[Text]
+    options: list[list[Text]]
+
+
+def cell(task: str, shots: int, limit: int | None, seed: int = 0, probes: bool = False) -> Cell:
+    dataset = data.load_dataset(data.find_tasks(task)[0], None)
+    prompter = Prompter(dataset)
+    rows = draw_shots(dataset, shots, seed) if shots else []
+    opening = prompter.opening([prompter.shot(dataset.train[row]) for row in rows])
+    items = [prompter.shot(dataset.test[row]) for row in draw_items(dataset, limit)]
+    items += [prompter.probe(text) for text in PROBES if probes]
+    return Cell(
+        [opening + prompter.query(item.input) for item in items],
+        [[prompter.gap + word for word in prompter.labels or [item.answer]] for item in items],
+    )
+
+
+def random_cell(items: int, vocab_size: int) -> Cell:
+    """Token ids in the shape of the 8-shot SST-2 cell."""
+    random = np.random.default_rng(0)
+    shots, *inputs = (
+        random.integers(0, vocab_size, size).tolist()
+        for size in [280, *random.integers(10, 45, items)]
+    )
+    return Cell([shots + own for own in inputs], [[[0], [1]]] * items)
+
+
+def distinct_tokens(contexts: list[Tokens]) -> int:
+    """The prefix that all share, once, plus every remainder."""
+    shared = common_length(min(contexts), max(contexts))
+    return sum(map(len, contexts)) - (len(contexts) - 1) * shared

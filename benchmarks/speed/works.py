@@ -1,0 +1,99 @@
+"""The works that are timed in this process, each with its targets."""
+
+import dataclasses
+import itertools
+from argparse import Namespace
+
+from benchmarks.speed import ours, peers, prompts
+from benchmarks.speed.figures import Figure, Lines, processor_has_bfloat16
+from gpt.loading import open_model
+from gpt.planning import PRESETS
+
+_SUBJECTS = ("abstract_algebra", "anatomy", "astronomy")
+_GENRE_TOKENS = 5
+_MOST_PROGRAMS = 32
+"""All that a CPU's shapes allow for causal scoring in a window of 1,024 tokens."""
+
+
+def sst2(flags: Namespace) -> Lines:
+    lm, cell = ours.load("gpt2"), _sst2(flags)
+    timing = ours.score(lm, [cell], flags.rounds)
+    yield from ours.efficiency(lm, [cell], timing, 0.75)
+    yield from peers.against(peers.PREFIX_CACHE, 0.9, lm, cell, timing, flags)
+    yield from peers.against(peers.HARNESS, 12.5, lm, cell, timing, flags)
+
+
+def bfloat16(flags: Namespace) -> Lines:
+    cell = _sst2(flags)
+    full = ours.score(ours.load("gpt2"), [cell], flags.rounds)
+    half = ours.score(ours.load("gpt2", "bfloat16"), [cell], flags.rounds)
+    changed = full.result.argmax(-1) != half.result.argmax(-1)
+    gain = min(full.seconds) / min(half.seconds)
+    yield from (f"float32, {full}", f"bfloat16, {half}")
+    yield f"{changed.sum()} of {len(changed)} predictions change ({changed.mean():.1%})"
+    is_native = ours.device().platform != "cpu" or processor_has_bfloat16()
+    if not is_native:
+        yield f"this processor shows no bfloat16 instructions; it is {gain:.2f} times as fast"
+    yield Figure("against float32", gain if is_native else None, ">=", 1.7, "{:.2f} x")
+
+
+def mmlu(flags: Namespace) -> Lines:
+    lm, cells = ours.load("gpt2"), [prompts.cell(f"mmlu/{s}", 5, flags.items) for s in _SUBJECTS]
+    yield ", ".join(_SUBJECTS)
+    yield from ours.efficiency(lm, cells, ours.score(lm, cells, flags.rounds), 0.6)
+
+
+def lambada(flags: Namespace) -> Lines:
+    lm, cell = ours.load("gpt2"), prompts.cell("lambada", 0, flags.items or 500)
+    timing = ours.score(lm, [cell], flags.rounds)
+    yield from ours.efficiency(lm, [cell], timing, 0.65)
+    yield from peers.against(peers.HARNESS._replace(sample=32), 1, lm, cell, timing, flags)
+
+
+def generation(flags: Namespace) -> Lines:
+    lm, cell = ours.load("gpt2"), prompts.cell("mit-genre", 8, flags.items or 300)
+    timing = ours.timed(
+        lm, lambda: lm.generate(cell.contexts, max_tokens=_GENRE_TOKENS, stop="\n"), flags.rounds
+    )
+    yield str(timing)
+    yield from peers.against(peers.GENERATE, 5, lm, cell, timing, flags, max_tokens=_GENRE_TOKENS)
+
+
+def smollm2(flags: Namespace) -> Lines:
+    lm, cell = ours.load("HuggingFaceTB/SmolLM2-135M"), _sst2(flags)
+    yield from ours.efficiency(lm, [cell], ours.score(lm, [cell], flags.rounds), 0.6)
+
+
+def compilations(flags: Namespace) -> Lines:
+    """Real prompts on a narrow model, since the number of programs depends only on their sizes."""
+    real = open_model("gpt2")
+    narrow = dataclasses.replace(real.config, hidden_size=8, num_heads=1, mlp_size=8, num_layers=2)
+    lm = ours.with_random_weights(narrow, "float32", real.tokenizer)
+    cells = 0
+    for tasks, shots, seeds in [
+        (["sst2"], [8], [0]),
+        (["sst2", "trec", "agnews"], [0, 1, 4, 8], [0, 1, 2]),
+        (["sst2", "trec", "agnews", "dbpedia", "rte"], [0, 2, 3, 6], [3, 4, 5]),
+    ]:
+        for task, count, seed in itertools.product(tasks, shots, seeds):
+            cell = prompts.cell(task, count, flags.items or 50, seed)
+            requests = (lm.requests(*pair, "causal") for pair in zip(*cell, strict=True))
+            lm.score_requests([r for own in requests for r in own if r.length <= narrow.window])
+            cells += 1
+        yield f"{len(lm.engine.programs)} programs after {cells} cell{'s' * (cells > 1)}"
+    yield Figure("programs", len(lm.engine.programs), "<=", _MOST_PROGRAMS, "{:.0f}")
+
+
+def random_weights(flags: Namespace) -> Lines:
+    config = dataclasses.replace(PRESETS["gpt2-xl"], num_layers=flags.layers)
+    lm = ours.with_random_weights(config, "bfloat16")
+    cell = prompts.random_cell(flags.items or 1000, config.vocab_size)
+    yield (
+        f"{flags.layers} layers of GPT-2 XL in bfloat16 on one {ours.device().device_kind}, "
+        f"in rows of {lm.engine.shapes.rows[-1]} tokens"
+    )
+    yield from ours.efficiency(lm, [cell], ours.score(lm, [cell], flags.rounds), 0.5)
+
+
+def _sst2(flags: Namespace) -> prompts.Cell:
+    return prompts.cell("sst2", 8, flags.items or 300, probes=True)
