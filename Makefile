@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# uv takes a fraction of pip's time. Where it fails, as behind a mirror that only pip knows, pip takes over.
+install = $(BIN)/uv pip install --quiet --python .venv --compile-bytecode --editable $(1) || $(BIN)/pip install --quiet --editable $(1)
 
 .PHONY: demo test lint
 
@@ -17,9 +19,11 @@ lint: .venv/installed-dev
 .venv/installed: setup.py
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tare needs Python 3.11 or newer: make PYTHON=python3.12 ...")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet uv
+	$(call install,.)
+	$(BIN)/python -m compileall -q gpt calib data experiments
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(call install,'.[dev]')
 	touch $@

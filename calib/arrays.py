@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import log_softmax, logsumexp
 
 _TIE = 1e-9  # wider than float64 rounding, narrower than a float32 step
 
@@ -32,12 +31,14 @@ def as_answers(answers: ArrayLike, scores: np.ndarray) -> np.ndarray:
 
 def normalise(logprobs: ArrayLike) -> np.ndarray:
     """Log-probabilities that sum to one over the classes: the method `none`."""
-    return log_softmax(np.asarray(logprobs, np.float64), axis=-1)
+    scores = np.asarray(logprobs, np.float64)
+    scores = scores - scores.max(-1, keepdims=True)
+    return scores - np.log(np.exp(scores).sum(-1, keepdims=True))
 
 
 def log_mean(logprobs: np.ndarray) -> np.ndarray:
     """The log of the rows' mean probability."""
-    return logsumexp(logprobs, axis=0) - np.log(len(logprobs))
+    return np.logaddexp.reduce(logprobs, axis=0) - np.log(len(logprobs))
 
 
 def predict(scores: ArrayLike) -> np.ndarray:

@@ -7,7 +7,6 @@ limits the harm that one bad estimate does. The constants were chosen once, on t
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import softmax
 
 from calib.arrays import as_answers, as_scores, log_mean, normalise
 from calib.content_free import contextual
@@ -68,7 +67,7 @@ def _estimate_shares(
 ) -> np.ndarray:
     """The voters' mean, shrunk toward the shots' own shares as far as all estimates disagree."""
     classes = scores.shape[1]
-    votes = softmax(np.array([*voters, witness]) / (_VOTE_TEMPERATURE * spread), axis=-1).mean(1)
+    votes = np.exp(normalise(np.array([*voters, witness]) / (_VOTE_TEMPERATURE * spread))).mean(1)
     voted = votes[:-1].mean(0)
     disagreement = np.abs(votes - voted).sum(-1).mean() / 2
     trust = _HALF_TRUST / (_HALF_TRUST + disagreement)

@@ -99,14 +99,9 @@ class Prompter:
         In a field that is written without spaces, the words are characters.
         """
         random = np.random.RandomState(seed)
-        pools = {name: _pool([row[name] for row in rows]) for name in self.columns}
-
-        def nonsense(pool: list[str], space: str, stop: str) -> str:
-            places = random.choice(len(pool), math.ceil(len(pool) / len(rows)))
-            return space.join([*(pool[place] for place in places), stop])
-
+        pools = {name: _Pool([row[name] for row in rows]) for name in self.columns}
         return [
-            self.unanswered({name: nonsense(*pool) for name, pool in pools.items()})
+            self.unanswered({name: pool.nonsense(random) for name, pool in pools.items()})
             for _ in range(count)
         ]
 
@@ -134,9 +129,24 @@ class Prompter:
         return text
 
 
-def _pool(texts: Sequence[str]) -> tuple[list[str], str, str]:
-    """The words of `texts`, what stands between words, and a full stop."""
-    words = [word for text in texts for word in text.split()]
-    joined = "".join(words)
-    is_unspaced = len(_UNSPACED.findall(joined)) > len(words)
-    return (list(joined), "", "。") if is_unspaced else (words, " ", ".")
+class _Pool:
+    """The words of some texts, by number. Listing them would take many times the texts' memory."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        counts = [len(text.split()) for text in texts]
+        self._texts = texts
+        self._is_unspaced = sum(len(_UNSPACED.findall(text)) for text in texts) > sum(counts)
+        if self._is_unspaced:
+            counts = [len(self._words(text)) for text in texts]
+        self._starts = np.cumsum([0, *counts])
+
+    def nonsense(self, random: np.random.RandomState) -> str:
+        total = int(self._starts[-1])
+        places = random.choice(total, math.ceil(total / len(self._texts)))
+        owners = np.searchsorted(self._starts, places, "right") - 1
+        pairs = zip(owners, places - self._starts[owners], strict=True)
+        words = [self._words(self._texts[owner])[place] for owner, place in pairs]
+        return "".join([*words, "。"]) if self._is_unspaced else " ".join([*words, "."])
+
+    def _words(self, text: str) -> Sequence[str]:
+        return "".join(text.split()) if self._is_unspaced else text.split()

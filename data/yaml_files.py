@@ -3,6 +3,7 @@
 Tags mean nothing here, so a file cannot build objects or run code.
 """
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,15 @@ from data import limits
 from data.errors import DataError
 from data.text import read_text
 
+_log = logging.getLogger("tare")
+
 
 def read_yaml(path: Path) -> Any:
     text = read_text(path)
     _check_size(path, 0, len(text))
+    if "\xa0" in text:
+        line = text.count("\n", 0, text.index("\xa0")) + 1
+        _log.warning("%s, line %d has a no-break space, which is kept as it is.", path, line)
     try:
         _check_limits(text, path)
         return yaml.load(text, _TextLoader)

@@ -103,6 +103,7 @@ def classify(
         for group, places in scored.groups.items()
     }
     answers = np.array([cell.dataset.test[row].answer for row in cell.test_indices])
+    outcome.facts["majority"] = float(np.bincount(answers).max() / len(answers))
     for recipe in recipes:
         try:
             calibrated = scored.calibrated(recipe, answers, outcome.notes)

@@ -1,5 +1,7 @@
 import ast
+import importlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +9,8 @@ from pathlib import Path
 import pytest
 
 import experiments
+from experiments import studies
+from experiments.cli import commands
 
 ROOT = Path(__file__).parents[1]
 
@@ -116,6 +120,18 @@ def test_the_lower_packages_import_no_other_of_ours(package):
     assert not imported & {"torch", "transformers", "tensorflow"}
 
 
-def test_the_command_starts_without_jax():
-    code = "import sys, experiments.cli.main; print({'jax', 'matplotlib'} & set(sys.modules))"
+def test_the_command_starts_without_any_large_library():
+    large = {"jax", "matplotlib", "numpy", "pydantic"}
+    code = f"import sys, experiments.cli.main; print({large} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_the_help_names_the_studies_that_there_are():
+    assert commands.STUDIES.split(", ") == list(studies.STUDIES)
+
+
+@pytest.mark.parametrize("package", ["gpt", "calib", "data", "experiments"])
+def test_every_public_name_is_there_and_documented(package):
+    module, manual = importlib.import_module(package), (ROOT / "docs/python.md").read_text()
+    for name in module.__all__:
+        assert getattr(module, name) and re.search(rf"[`.]{name}\b", manual), name

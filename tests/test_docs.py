@@ -1,9 +1,12 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
+from table_files import read_back
 
 import experiments
 
@@ -25,6 +28,24 @@ def test_the_python_page_runs_as_a_notebook(tmp_path, monkeypatch, load_once, ca
     assert "[0 1 0] {'accuracy': 1.0" in capsys.readouterr().out
     ((france, peru),) = names["lm"].score(["Paris is in"], [[" France", " Peru"]])
     assert france > peru
+
+
+def test_the_tutorial_runs(tare, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    outputs = []
+    for block in blocks("docs/tutorial.md", "sh"):
+        before, *commands = re.split(r"^tare ", block.replace("\\\n", ""), flags=re.MULTILINE)
+        subprocess.run(["bash", "-ec", before], check=True)
+        outputs += [tare(*shlex.split(command)) for command in commands]
+    assert [status for status, _, _ in outputs] == [0] * 4
+    assert "text in 'message', labels in 'topic'" in outputs[0][2]
+    assert (tmp_path / "runs/mine/report/index.html").exists()
+    header, *rows = read_back(tmp_path / "labelled-now.csv")
+    assert header == ["id", "message", "prediction", "confidence", "p_billing", "p_delivery"]
+    assert len(read_back(tmp_path / "later.xlsx")) == 2
+    names = {}
+    exec(*blocks("docs/tutorial.md", "python"), names)
+    assert names["result"].labels == [row[2] for row in rows]
 
 
 def test_the_example_task_file_runs(run, tmp_path):

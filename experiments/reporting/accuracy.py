@@ -142,6 +142,8 @@ def _extent(block: Sequence[Series]) -> list[str]:
     elif block[0].info["labels"]:
         masses = (f"{100 * _mean_of(series, 'label_mass'):.3g}%" for series in block)
         notes[0] += f" Probability on the label words: {', '.join(masses)}."
+        majority = 100 * _mean_of(block[0], "majority")
+        notes[0] += f" Always giving the commonest label would score {majority:.1f}."
     if reasons := block[0].partial_because:
         notes.append(f"Partial: {'; '.join(reasons)}.")
     if any(cell.info["not_zero_shot"] for cell in block[0].cells):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import expit
 
 import calib
 from calib.sweeps import count_right, sweep
@@ -29,7 +28,7 @@ def _plot(cell: CellResult) -> Plot:
             (0 * best, "default", "-"),
             (best, "best on these labels", ":"),
         ]:
-            threshold = expit(offsets[0] - offsets[1])
+            threshold = np.exp(calib.normalise(offsets)[0])
             accuracy = count_right(scores + offsets, answers) / len(answers)
             label = f"{name}: {threshold:.2f}, {accuracy:.0%} right"
             axes.axvline(threshold, color="black", linestyle=style, linewidth=1, label=label)
