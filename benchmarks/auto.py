@@ -38,7 +38,7 @@ MAJORITY = 0.8
 def training_cells(data_dir: str | None) -> list[Cell]:
     cells = []
     for name, limit in DEVELOPMENT_LIMITS.items():
-        dataset = data.load_dataset(data.find_tasks(name)[0], data_dir)
+        dataset = data.load_datasets([name], data_dir)[0]
         dataset = dataclasses.replace(dataset, test=dataset.train, digest=f"{dataset.digest} train")
         for shots in SHOTS:
             seeds = range(10, 14) if shots else [0]

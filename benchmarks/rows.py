@@ -1,7 +1,7 @@
 """Time and peak memory of `tare run` and `tare predict` on 10,000 and 100,000 rows.
 
-    python benchmarks/rows.py               about five minutes
-    python benchmarks/rows.py --seeds 0-4   `run` with its default seeds: three times as long
+    python -m benchmarks.rows               about five minutes
+    python -m benchmarks.rows --seeds 0-4   `run` with its default seeds: three times as long
 
 The model is tiny and random, and the rows are a CSV file of made-up sentences. Exits with status 1
 if the larger file takes more than 12 times the time or 1.5 times the memory.
@@ -10,13 +10,13 @@ if the larger file takes more than 12 times the time or 1.5 times the memory.
 import argparse
 import csv
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+
+from benchmarks.speed.processes import cost_of
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from tiny import WORDS, Tiny  # type: ignore[import-not-found]
@@ -39,18 +39,9 @@ def measure(folder: Path, command: list[str], count: int) -> tuple[float, float]
     """Seconds and megabytes."""
     write_rows(folder / f"{count}.csv", count)
     out = f"out-{command[0]}-{count}" + ".csv" * (command[0] == "predict")
-    flags = ["--model", "model", "--train", "train.csv", "--test", f"{count}.csv", "--out", out]
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-c", "from experiments.cli.main import main; main()", *command, *flags],
-        cwd=folder,
-        env=os.environ | {"TARE_CACHE_DIR": str(folder / "cache")},
-        stdout=subprocess.DEVNULL,
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"tare {command[0]} failed.")
-    return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    files = {"--model": "model", "--train": "train.csv", "--test": f"{count}.csv", "--out": out}
+    cost = cost_of(*command, *(f"{flag}={folder / name}" for flag, name in files.items()))
+    return cost.seconds, 1000 * cost.gigabytes
 
 
 def main() -> None:
@@ -59,6 +50,7 @@ def main() -> None:
     seeds, is_met = parser.parse_args().seeds, True
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        os.environ["TARE_CACHE_DIR"] = str(folder / "cache")
         Tiny(layers=1).save(folder / "model")
         write_rows(folder / "train.csv", 20)
         for command in (["run", "--seeds", seeds], ["predict"]):

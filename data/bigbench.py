@@ -18,8 +18,8 @@ from data.dataset import (
 )
 from data.errors import DataError
 from data.json_files import json_file
+from data.locating import locate_files
 from data.sources import DataDir
-from data.splits import locate_files
 from data.task import Task, first_fault, validate
 from data.task_parts import Words
 

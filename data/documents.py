@@ -12,8 +12,8 @@ from data import compression
 from data.dataset import Dataset, Example, Ids, check_encodable, fewer_than_published
 from data.errors import DataError
 from data.json_files import json_object
+from data.locating import locate_files
 from data.sources import DataDir
-from data.splits import locate_files
 from data.task import Task
 
 _PIECE_CHARACTERS = 1 << 16

@@ -3,30 +3,20 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from data import columns, readers, sources, tfds
+from data import columns, readers
 from data.dataset import Dataset, Example, digest_of, fewer_than_published
-from data.errors import DataError, MissingFilesError
+from data.errors import DataError
 from data.examples import Source, Split, read_examples
+from data.locating import is_same_file, is_table, locate_files, locate_split
 from data.own import OwnData, file_of
 from data.sources import DataDir
-from data.tables.reading import format_of, split_sheet
+from data.tables.reading import split_sheet
 from data.tables.table import Table
 from data.task import Task
 from data.values import is_blank, listing
 
-_PLAIN_LINES = ("label-first", "mit-slots", "atis-slots")
 _log = logging.getLogger("tare")
-
-
-class Located(NamedTuple):
-    """Every file that each split takes."""
-
-    train: list[str]
-    test: list[str]
-    shortfall: str
-    """What to say if the test file is the fallback."""
 
 
 def load_dataset(task: Task, data_dir: DataDir = None, own: OwnData | None = None) -> Dataset:
@@ -35,7 +25,7 @@ def load_dataset(task: Task, data_dir: DataDir = None, own: OwnData | None = Non
     files = locate_files(task, data_dir)
     source = _open(task, files.test, own)
     test = read_examples(task, source)
-    is_one_file = _is_same(files.train[0], files.test[0])
+    is_one_file = is_same_file(files.train[0], files.test[0])
     train = test if is_one_file else read_examples(task, _open(task, files.train, own))
     shortfall = files.shortfall or fewer_than_published(len(test.examples), task.size)
     return _dataset(task, train, test, source, shortfall)
@@ -49,68 +39,15 @@ def load_unlabelled(
     assert name is not None
     train = Split(shots or [])
     if shots is None and task.train:
-        train = read_examples(task, _open(task, _locate(task, task.train, data_dir), own))
+        train = read_examples(task, _open(task, locate_split(task, task.train, data_dir), own))
     table = own.table(name, [*(own.text_column or task.columns)])
     source = _table_source(task, table, own, is_labelled=False)
     return _dataset(task, train, read_examples(task, source), source), table
 
 
-def locate_files(task: Task, data_dir: DataDir) -> Located:
-    test = task.test or task.train
-    if test is None:
-        raise DataError(f"{task.path} names no test file. Add the key test, or give --test.")
-
-    def locate(test: str, shortfall: str = "") -> Located:
-        names = [task.train or test, test]
-        paths = _paths([name for own in names for name in _files_of(task, own)], task, data_dir)
-        first, second = ([paths[name] for name in _files_of(task, own)] for own in names)
-        return Located(first, second, shortfall)
-
-    try:
-        return locate(test)
-    except MissingFilesError as error:
-        if task.fallback is None:
-            raise
-        try:
-            return locate(task.fallback, f"{test} is missing, so {task.fallback} was read instead")
-        except MissingFilesError:
-            raise error from None
-
-
-def _locate(task: Task, name: str, data_dir: DataDir) -> list[str]:
-    return list(_paths(_files_of(task, name), task, data_dir).values())
-
-
-def _paths(names: Sequence[str], task: Task, data_dir: DataDir) -> dict[str, str]:
-    """A sheet's name stays behind its file's."""
-    files = {name: split_sheet(name)[0] for name in names if not name.startswith(tfds.PREFIX)}
-    found = sources.locate([*dict.fromkeys(files.values())], task.path.parent, data_dir)
-    return {n: str(found[files[n]]) + n[len(files[n]) :] if n in files else n for n in names}
-
-
-def _files_of(task: Task, name: str) -> list[str]:
-    return [name] if _is_table(task, name) else readers.files_of(task, name)
-
-
-def _is_table(task: Task, name: str) -> bool:
-    """A table may replace a file that has a layout of its own, unless that looks like a table."""
-    format = format_of(name)
-    if task.reader in (None, "csv", "jsonl") or format in ("xlsx", "parquet", "tfds"):
-        return True
-    is_users = Path(name).is_absolute() and not name.lower().endswith((".txt", ".query.csv"))
-    return task.reader in _PLAIN_LINES and is_users and format is not None
-
-
-def _is_same(first: str, second: str) -> bool:
-    one, other = file_of(first), file_of(second)
-    if one is None or other is None:
-        return first == second
-    return one.samefile(other) and split_sheet(first)[1] == split_sheet(second)[1]
-
-
 def _open(task: Task, files: Sequence[str], own: OwnData) -> Source:
     name = files[0]
-    if len(files) == 1 and _is_table(task, name):
+    if len(files) == 1 and is_table(task, name):
         wanted = [*(own.text_column or task.columns), own.label_column or task.answer]
         return _table_source(task, own.table(name, wanted, task.reader), own, is_labelled=True)
     unit = "question" if task.reader in ("c3", "squad") else "line"

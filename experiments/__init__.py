@@ -8,10 +8,11 @@ if TYPE_CHECKING:
     from experiments.api import contamination, report, run, study
     from experiments.errors import NotApplicable, RunError
     from experiments.evidence import Evidence
+    from experiments.merging import load
     from experiments.methods import Method
     from experiments.planning import plan
-    from experiments.prediction import predict
-    from experiments.results import CellResult, Results, load
+    from experiments.predicting.prediction import predict
+    from experiments.results import CellResult, Results
 
 __all__ = [
     "CellResult",
@@ -29,13 +30,17 @@ __all__ = [
     "run",
     "study",
 ]
-_MODULES = ("errors", "results", "methods", "api", "prediction", "adaptation", "planning")
+_MODULES = (
+    *("errors", "results", "merging", "methods", "evidence", "api"),
+    *("predicting.prediction", "adaptation", "planning"),
+)
 
 
 def __getattr__(name: str) -> Any:
     """The names load at first use, since `tare --help` passes through this file."""
     for module in _MODULES if name in __all__ else ():
-        if found := getattr(importlib.import_module(f"experiments.{module}"), name, None):
+        found = getattr(importlib.import_module(f"experiments.{module}"), name, None)
+        if getattr(found, "__module__", None) == f"experiments.{module}":
             return found
     raise AttributeError(f"module 'experiments' has no attribute {name!r}")
 

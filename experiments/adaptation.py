@@ -10,11 +10,13 @@ import numpy as np
 from data import corpus
 from experiments.grid import Names, PathLike, listed
 from experiments.reporting.table import Number, Table, Value
+from gpt import hosts, paths
+from gpt.loading import find_checkpoint
+from gpt.meshes import MeshLike
+from gpt.training.recipe import Pacing, Recipe
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from gpt.meshes import MeshLike
 
 
 def adapt(
@@ -36,7 +38,7 @@ def adapt(
     accumulate: int = 1,
     rematerialise: bool = False,
     save_every: int = 50,
-    mesh: "MeshLike" = None,
+    mesh: MeshLike = None,
 ) -> Path:
     """Trains `model` on under a layout, into the folder `out`, which then loads as a model.
 
@@ -44,11 +46,6 @@ def adapt(
     """
     names: list[PathLike] = listed(text, "--text")
     sources = {os.fspath(name): corpus.documents([name]) for name in names}
-
-    from gpt import hosts, paths  # JAX loads only once the files are known to exist
-    from gpt.loading import find_checkpoint
-    from gpt.training import loop
-    from gpt.training.recipe import Pacing, Recipe
 
     recipe = Recipe(
         attention=tuple(listed(attention, "--attention")),
@@ -66,6 +63,9 @@ def adapt(
     pacing = Pacing(
         accumulate=accumulate, rematerialise=rematerialise, save_every=save_every, mesh=mesh
     )
+
+    from gpt.training import loop  # loads JAX, so only once the flags have passed their checks
+
     folder = paths.as_path(out)
     record = loop.adapt(find_checkpoint(model), sources, recipe, pacing, folder)
     if hosts.is_first():

@@ -13,11 +13,12 @@ from experiments.builtin_methods import MethodLike, resolve
 from experiments.cell import USUAL_MODEL, Cell, Settings, settings_of
 from experiments.errors import RunError
 from experiments.grid import Counts, Grid, Limit, Names, PathLike, check_size, listed
+from experiments.merging import load
 from experiments.methods import Recipe
 from experiments.preview import preview
 from experiments.reporting.accuracy import harm_warnings
 from experiments.reporting.writing import check_report_folder, update_report, write_report
-from experiments.results import Results, load
+from experiments.results import Results
 from experiments.scans import Scan, scan
 from experiments.studies.study import Request
 from gpt import hosts

@@ -5,7 +5,6 @@ import difflib
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from einops import rearrange
@@ -16,6 +15,7 @@ from calib.content_free import PROBES
 from calib.supervised import Form
 from data.prompts import Item
 from experiments.errors import NotApplicable, RunError
+from experiments.evaluators.scorer import Encoded
 from experiments.evidence import Evidence, Group
 from experiments.methods import (
     EVALUATED_LABELS,
@@ -27,14 +27,11 @@ from experiments.methods import (
     Recipe,
 )
 
-if TYPE_CHECKING:
-    from experiments.scorer import Encoded
-
 METHODS_VERSION = 1
 """A change to what a built-in method predicts raises it, so that finished cells are redone."""
 
 MethodLike = str | Method | Callable[[Evidence], ArrayLike]
-Prompts = Callable[[Group], list["Encoded"]]
+Prompts = Callable[[Group], list[Encoded]]
 
 _DOMAIN_PROBES = 20
 _LINEAR_ROWS = 100
@@ -42,16 +39,16 @@ _FOLDS = 5
 _PRIDE_SHARE = 0.05
 
 
-def _scrambled(group: Group) -> list["Encoded"]:
+def _scrambled(group: Group) -> list[Encoded]:
     prompter = group.scorer.prompter
     return group.encode(prompter.scrambled(group.cell_fields, _DOMAIN_PROBES, group.seed))
 
 
-def _cue(group: Group) -> list["Encoded"]:
+def _cue(group: Group) -> list[Encoded]:
     return group.scorer.encode_whole([group.scorer.window.cue()])
 
 
-def _shots_left_out(group: Group) -> list["Encoded"]:
+def _shots_left_out(group: Group) -> list[Encoded]:
     shots = group.shots
     return [
         group.scorer.encode_beside([shot], shots[:place] + shots[place + 1 :])[0]
@@ -59,7 +56,7 @@ def _shots_left_out(group: Group) -> list["Encoded"]:
     ]
 
 
-def _labelled_rows(group: Group) -> list["Encoded"]:
+def _labelled_rows(group: Group) -> list[Encoded]:
     return group.encode(group.training_rows(_LINEAR_ROWS))
 
 
@@ -72,7 +69,7 @@ def _rotated_rows(group: Group) -> list[int]:
     )
 
 
-def _rotations(group: Group) -> list["Encoded"]:
+def _rotations(group: Group) -> list[Encoded]:
     """Some items, each with its options' texts in every cyclic order."""
     prompter = group.scorer.prompter
     columns = prompter.task.lettered or ()

@@ -3,16 +3,14 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from data.prompts import Item
 from experiments.errors import RunError
-
-if TYPE_CHECKING:
-    from experiments.label_scorer import LabelScorer
-    from experiments.scorer import Encoded
+from experiments.evaluators.label_scorer import LabelScorer
+from experiments.evaluators.scorer import Encoded
 
 
 class Shot(NamedTuple):
@@ -26,7 +24,7 @@ class Shot(NamedTuple):
 class Group:
     """The items of a cell that kept the same shots, as the built-in methods see them."""
 
-    scorer: "LabelScorer"
+    scorer: LabelScorer
     logprobs: np.ndarray
     """Filled in once the methods have said which other prompts they need."""
     inputs: Sequence[str]
@@ -43,10 +41,10 @@ class Group:
     def labels(self) -> list[str]:
         return self.scorer.prompter.labels
 
-    def encode(self, items: Sequence[Item]) -> list["Encoded"]:
+    def encode(self, items: Sequence[Item]) -> list[Encoded]:
         return self.scorer.encode_beside(items, self.shots)
 
-    def encode_probes(self, texts: Sequence[str] = ()) -> list["Encoded"]:
+    def encode_probes(self, texts: Sequence[str] = ()) -> list[Encoded]:
         """By default the run's."""
         return self.encode([self.scorer.prompter.probe(text) for text in texts or self.probes])
 

@@ -15,16 +15,8 @@ from data.drafts import DRAFTS
 from experiments.aggregates import aggregates
 from experiments.errors import RunError
 from experiments.files import digest, read_versioned, write_atomically, write_versioned
-from experiments.results import (
-    CellResult,
-    Results,
-    describe,
-    differing_settings,
-    identity,
-    read_cell,
-    read_studies,
-    records_digest,
-)
+from experiments.merging import differing_settings, read_cell, read_studies
+from experiments.results import CellResult, Results, describe, identity
 
 _log = logging.getLogger("tare")
 
@@ -93,7 +85,7 @@ class RunFolder:
         if current is cell:
             return cell
         stem = f"{name}-{cell.info['fingerprint'][:8]}"
-        records = f"cells/{stem}-{records_digest(cell)}.jsonl"
+        records = f"cells/{stem}-{cell.digest}.jsonl"
         write_atomically(self.path / records, cell.lines())
         if current is not None and current.info["fingerprint"] != cell.info["fingerprint"]:
             kept_at = self._superseded_path(current.info)

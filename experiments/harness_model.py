@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import gpt
 from experiments.errors import RunError
-from experiments.scorer import PROMPTS_AT_ONCE
+from experiments.evaluators.scorer import PROMPTS_AT_ONCE
 from experiments.series import grouped
 from gpt.documents import batches, stream_tokens, usual_windows
 from gpt.layouts import Context

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,10 +9,8 @@ from numpy.typing import ArrayLike
 from data.task import Task
 from data.task_parts import Generation
 from experiments.errors import RunError
+from experiments.evaluators.scorer import Encoded
 from experiments.evidence import Evidence, Group
-
-if TYPE_CHECKING:
-    from experiments.scorer import Encoded
 
 NOTHING = "nothing"
 UNLABELLED = "unlabelled inputs"
@@ -65,7 +62,7 @@ class Recipe:
     classify: Callable[[Group, np.ndarray], ArrayLike]
     """The second argument holds the test labels, which only the oracles read."""
     _: KW_ONLY
-    prompts: Callable[[Group], list["Encoded"]] = lambda group: []
+    prompts: Callable[[Group], list[Encoded]] = lambda group: []
     """What `classify` will ask for, so that it is scored with the items, sharing their prefix."""
     first_token: FirstToken | None = None
     on_options: Callable[[ByItem, Callable[[], ByItem]], ByItem] | None = None

@@ -2,6 +2,8 @@
 
 from experiments.errors import RunError
 from experiments.reporting.table import Number, Table, Value
+from gpt import memory, meshes, planning
+from gpt.loading import check_dtype
 
 
 def plan(
@@ -13,9 +15,6 @@ def plan(
     mesh: str | None = None,
 ) -> str:
     """The text that `tare plan` prints; the arguments are its flags."""
-    from gpt import memory, meshes, planning  # loads JAX, though it uses no device
-    from gpt.loading import check_dtype
-
     check_dtype(dtype)
     chips, capacity = planning.topology(topology)
     config = planning.model_config(model)

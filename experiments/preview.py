@@ -8,9 +8,9 @@ import gpt
 from data.prompts import Prompter
 from experiments import runner
 from experiments.cell import Cell, Settings
-from experiments.glm_window import as_text, window_for
+from experiments.evaluators.glm_window import as_text, window_for
+from experiments.evaluators.outcome import Items
 from experiments.grid import PathLike
-from experiments.outcome import Items
 from experiments.reporting.table import Table, Value, spelt_out
 from experiments.results import shots_text
 from experiments.series import grouped

@@ -10,7 +10,7 @@ from typing import Any
 import gpt
 from experiments.builtin_methods import METHODS_VERSION
 from experiments.cell import Cell, Settings
-from experiments.documents import windows_of
+from experiments.evaluators.documents import windows_of
 from experiments.files import digest
 from experiments.results import SETTINGS
 
@@ -46,6 +46,7 @@ def cell_header(
         "category_size": task.category_size,
         "average": "files" if task.glm else task.average,
         "description": task.description,
+        "credit": task.credit,
         "kind": task.kind,
         "benchmark": task.benchmark,
         "metric": task.metric,

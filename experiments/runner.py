@@ -14,16 +14,17 @@ import gpt
 from data.contamination import item_texts
 from experiments import seen_text
 from experiments.cell import Cell, Settings
-from experiments.classification import classify
-from experiments.documents import score_documents
+from experiments.evaluators.classification import classify
+from experiments.evaluators.documents import score_documents
+from experiments.evaluators.free_answers import generate_answers
+from experiments.evaluators.options import match_greedily, rank_options
 from experiments.folder import RunFolder
-from experiments.free_answers import generate_answers
 from experiments.grid import PathLike
+from experiments.merging import combine
 from experiments.methods import Recipe
-from experiments.options import match_greedily, rank_options
 from experiments.pooling import Clock, Work, pooled
 from experiments.provenance import cell_header, coverage, machine
-from experiments.results import CellResult, combine, describe, identity
+from experiments.results import CellResult, describe, identity
 from experiments.store import Store
 from gpt import hosts, loading, meshes
 from gpt.layouts import check_layout, check_name

@@ -18,6 +18,7 @@ import gpt
 from calib.intervals import score_interval
 from data import origins, templates
 from data.answers import before_ending
+from data.catalog import find_tasks
 from data.prompts import Prompter
 from experiments.grid import Grid
 
@@ -88,7 +89,7 @@ def test_mmlu_is_averaged_over_items(run, mmlu, tmp_path):
         {"mmlu": (stem + other) / 11, "mmlu/stem": stem / 6, "mmlu/other": other / 5}
     )
     assert results.cells[0].info["demo_indices"] == [0] and "mmlu/stem (2 of 19)" in str(results)
-    assert len(data.find_tasks("mmlu/humanities")) == 13
+    assert len(find_tasks("mmlu/humanities")) == 13
 
 
 def test_glm_130bs_mmlu_prompt_keeps_the_answer_out_of_the_item(run_glm, mmlu, tmp_path):
@@ -270,10 +271,10 @@ def test_generation_starts_before_trailing_spaces_and_drops_the_ending(run, lm, 
 
 
 def test_only_reading_comprehension_is_cut_by_default():
-    tasks = [task for name in BENCHMARKS for task in data.find_tasks(name)]
+    tasks = [task for name in BENCHMARKS for task in find_tasks(name)]
     cut = {t.name.partition("/")[2] for t in tasks if t.defaults.overflow == "truncate"}
     assert cut == {"c3", "chid", "cmrc2018", "drcd", "parsinlu_reading_comprehension"}
-    assert data.find_tasks("clue/c3")[0].defaults.format == "all"
+    assert find_tasks("clue/c3")[0].defaults.format == "all"
 
 
 def test_a_long_passage_is_cut_on_both_sides_of_its_blank(run_glm, cloze, tmp_path):

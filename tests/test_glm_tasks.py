@@ -8,9 +8,10 @@ from test_golden_glm import layout, open_golden
 
 import data
 from data.answers import extract
+from data.catalog import find_tasks
 from data.task_parts import Generation
 from experiments import RunError
-from experiments.free_answers import search_rules
+from experiments.evaluators.free_answers import search_rules
 from gpt import beams
 from gpt.documents import Windows
 
@@ -173,7 +174,7 @@ def test_sets_in_the_training_mix_are_marked(run_glm, run, make_task):
     assert [c.info["not_zero_shot"] for c in results.cells] == [True, True]
     assert ["favours zero-shot" in str(c.info["notes"]) for c in results.cells] == [False, True]
     assert "zero-shot" not in str(run(task, shots=1, seeds=0, methods="none"))
-    marked = {name for name in data.task_names() if data.find_tasks(name)[0].glm_130b_mix}
+    marked = {name for name in data.task_names() if find_tasks(name)[0].glm_130b_mix}
     assert marked == {"agnews", "cb", "dbpedia", "rte", "sst2", "trec"}
 
 

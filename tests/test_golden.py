@@ -54,7 +54,7 @@ def run_cell(shared, golden, run, items, model="gpt2"):
 @pytest.mark.parametrize("name", CLASSIFICATION + GENERATION)
 def test_rows_and_answers(shared, name):
     golden = read(shared, name)
-    dataset = data.load_dataset(data.find_tasks(golden["task"])[0], shared / "data")
+    dataset = data.load_datasets([golden["task"]], shared / "data")[0]
     rows = draw_items(dataset, golden["limit"])
     assert (len(dataset.train), len(dataset.test)) == (golden["train_size"], golden["test_size"])
     assert rows == golden["test_indices"]

@@ -16,8 +16,9 @@ from tiny import Tiny
 
 import experiments
 import gpt
-from experiments import prediction, store
+from experiments import store
 from experiments.folder import RunFolder
+from experiments.predicting import prediction
 
 COMMAND = [sys.executable, "-c", "from experiments.cli.main import main; main()"]
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import data
 from data import sources, templates
+from data.catalog import find_tasks
 from data.prompts import Prompter
 from data.sampling import draw_items, draw_shots
 
@@ -25,8 +26,8 @@ EXAMPLES = [("null", "None"), ("a, é", "NA"), ("1.50", "007"), ("x\ny", "yes"),
 
 
 def load(name, data_dir=None):
-    (task,) = data.find_tasks(name)
-    return data.load_dataset(task, data_dir)
+    (dataset,) = data.load_datasets([name], data_dir)
+    return dataset
 
 
 def write(folder, task=TASK, rows=ROWS, name="rows.csv"):
@@ -186,10 +187,10 @@ def test_draws_depend_on_their_seed_alone():
 
 
 def test_the_built_in_tasks_are_complete():
-    assert len(data.find_tasks("lama")) == 41
-    assert len(data.find_tasks("sst2")[0].formats) == 16
-    assert [len(data.find_tasks(f"lama/P{n}")[0].formats) for n in (19, 20, 159)] == [15] * 3
-    assert "model-written and model-labelled" in data.find_tasks("demo")[0].description
+    assert len(find_tasks("lama")) == 41
+    assert len(find_tasks("sst2")[0].formats) == 16
+    assert [len(find_tasks(f"lama/P{n}")[0].formats) for n in (19, 20, 159)] == [15] * 3
+    assert "model-written and model-labelled" in find_tasks("demo")[0].description
 
 
 @pytest.fixture

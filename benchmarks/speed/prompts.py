@@ -21,7 +21,7 @@ class Cell(NamedTuple):
 
 
 def cell(task: str, shots: int, limit: int | None, seed: int = 0, probes: bool = False) -> Cell:
-    dataset = data.load_dataset(data.find_tasks(task)[0], None)
+    dataset = data.load_datasets([task], None)[0]
     prompter = Prompter(dataset)
     rows = draw_shots(dataset, shots, seed) if shots else []
     opening = prompter.opening([prompter.shot(dataset.train[row]) for row in rows])

@@ -65,6 +65,7 @@ def accuracy_table(block: Sequence[Series]) -> Table:
     columns = ["shots", "method", "uses", "mean", "sd", "worst", "gain", *INTERVAL_COLUMNS, ""]
     about = [f"{text.rstrip('.')}." for text in [block[0].info["description"]] if text]
     about *= len({cell.info["description"] for cell in block[0].cells}) == 1
+    about += [f"Data: {credit}." for credit in [block[0].info["credit"]] if credit]
     return Table(title(block[0]), columns, rows, [*about, *_extent(block), *method_notes(block)])
 
 

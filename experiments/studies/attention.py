@@ -14,6 +14,9 @@ from experiments.reporting.table import Number, Table, Value, percent, points
 from experiments.series import Series, difference, grouped, methods_of, setting
 from experiments.studies.bias import patterns
 from experiments.studies.study import Facts, Plan, Request, Study, applicable, plain
+from gpt.config import LAYOUTS
+from gpt.layouts import can_run
+from gpt.loading import find_checkpoint
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,10 +41,6 @@ def plan(request: Request) -> Plan:
 
 def _layouts_of(model: PathLike) -> list[str]:
     """All that the model can run, its default first."""
-    from gpt.config import LAYOUTS  # loads JAX
-    from gpt.layouts import can_run
-    from gpt.loading import find_checkpoint
-
     config = find_checkpoint(model).config
     others = (layout for layout in LAYOUTS if can_run(config, layout))
     return list(dict.fromkeys([config.trained_attention, *others]))

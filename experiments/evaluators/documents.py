@@ -9,11 +9,11 @@ from data import documents
 from data.dataset import Dataset
 from experiments.cell import Cell, Settings
 from experiments.errors import RunError
-from experiments.glm_window import reads_ids
+from experiments.evaluators.glm_window import reads_ids
+from experiments.evaluators.outcome import Outcome
+from experiments.evaluators.scorer import Scorer
 from experiments.methods import Recipe
-from experiments.outcome import Outcome
 from experiments.results import document_totals
-from experiments.scorer import Scorer
 from experiments.series import grouped
 from experiments.store import Store
 from gpt.documents import Windows, batches, stream_tokens, usual_windows

@@ -9,9 +9,9 @@ from einops import rearrange
 import gpt
 from data.prompts import Item, Prompter
 from experiments.errors import RunError
-from experiments.scorer import Encoded, Scorer
+from experiments.evaluators.scorer import Encoded, Scorer
+from experiments.evaluators.window import Shots, Window
 from experiments.store import Store
-from experiments.window import Shots, Window
 from gpt.prompts import Text
 
 

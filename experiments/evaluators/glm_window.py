@@ -6,7 +6,7 @@ import gpt
 from data.dataset import Example, Ids
 from data.prompts import Item, Prompter
 from experiments.errors import RunError
-from experiments.window import Encode, Encoded, Fitted, Shots, Window
+from experiments.evaluators.window import Encode, Encoded, Fitted, Shots, Window
 
 _MASK_AND_SOP = 2
 

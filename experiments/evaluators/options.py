@@ -13,10 +13,10 @@ from calib.arrays import count_ties
 from calib.metrics import perplexity
 from data.prompts import Prompter
 from experiments.cell import Cell, Settings
-from experiments.glm_window import window_for
+from experiments.evaluators.glm_window import window_for
+from experiments.evaluators.outcome import Items, Outcome
+from experiments.evaluators.scorer import Encoded, Scorer
 from experiments.methods import Recipe
-from experiments.outcome import Items, Outcome
-from experiments.scorer import Encoded, Scorer
 from experiments.store import Store
 from gpt.layouts import Context
 from gpt.prompts import Text

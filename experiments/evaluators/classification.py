@@ -11,10 +11,10 @@ import gpt
 from data.prompts import Item, Prompter
 from experiments.cell import Cell, Settings
 from experiments.errors import NotApplicable, RunError
+from experiments.evaluators.label_scorer import LabelScorer
+from experiments.evaluators.outcome import Items, Outcome, cut_note
 from experiments.evidence import Group
-from experiments.label_scorer import LabelScorer
 from experiments.methods import Recipe
-from experiments.outcome import Items, Outcome, cut_note
 from experiments.store import Store
 
 

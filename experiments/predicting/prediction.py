@@ -22,15 +22,15 @@ from data.tables.table import Table as Sheet
 from experiments import pods, runner
 from experiments.builtin_methods import MethodLike, resolve
 from experiments.cell import USUAL_MODEL, Cell, draw_cell, settings_of
-from experiments.classification import Scored
 from experiments.errors import NotApplicable, RunError
+from experiments.evaluators.classification import Scored
 from experiments.files import digest, versioned
 from experiments.grid import PathLike, warn_of, whole_numbers
 from experiments.methods import Recipe
-from experiments.prediction_files import check_target, replace_and_keep, write_predictions
+from experiments.predicting.outputs import check_target, replace_and_keep, write_predictions
+from experiments.predicting.saved_calibration import SavedCalibration, fitted
 from experiments.preview import preview
 from experiments.reporting.table import Number, Table, Value, percent
-from experiments.saved_calibration import SavedCalibration, fitted
 from experiments.store import Store
 from gpt import hosts
 from gpt.meshes import MeshLike

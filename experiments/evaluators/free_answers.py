@@ -18,11 +18,11 @@ from data.task import Task
 from data.task_parts import Generation
 from experiments.builtin_methods import METHODS_VERSION
 from experiments.cell import Cell, Settings
+from experiments.evaluators.glm_window import answer_ids, as_text, window_for
+from experiments.evaluators.outcome import Items, Outcome, cut_note
+from experiments.evaluators.scorer import PROMPTS_AT_ONCE
 from experiments.files import digest
-from experiments.glm_window import answer_ids, as_text, window_for
 from experiments.methods import FirstToken, Recipe
-from experiments.outcome import Items, Outcome, cut_note
-from experiments.scorer import PROMPTS_AT_ONCE
 from experiments.store import Store
 from gpt import beams, generation
 from gpt.layouts import Context

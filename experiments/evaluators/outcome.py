@@ -9,7 +9,7 @@ from data.prompts import Item
 from data.sampling import spare_shot
 from data.values import listing
 from experiments.cell import Cell
-from experiments.window import Encoded, Shots, Window
+from experiments.evaluators.window import Encoded, Shots, Window
 
 
 @dataclass

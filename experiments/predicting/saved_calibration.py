@@ -13,8 +13,8 @@ from data.task import Task, first_fault
 from data.task_parts import Strict
 from experiments.builtin_methods import BUILT_IN
 from experiments.cell import Cell, Settings
-from experiments.classification import Scored
 from experiments.errors import RunError
+from experiments.evaluators.classification import Scored
 from experiments.evidence import Group
 from experiments.files import read_versioned
 from experiments.methods import NOTHING, Recipe

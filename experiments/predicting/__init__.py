@@ -1,0 +1,1 @@
+"""`tare predict`: the command, its files, and saved calibrations."""
