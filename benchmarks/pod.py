@@ -21,7 +21,7 @@ import numpy as np
 
 import experiments
 import gpt
-from gpt import hub
+from gpt import hub, loading
 
 DEVICES, CELLS = 64, 40
 LEAST_FILL, MOST_GROWTH = 0.8, 12
@@ -38,7 +38,8 @@ def tiny_model(folder: Path) -> Path:
 
 def measured_run(lm: gpt.LanguageModel, **options: Any) -> float:
     started = time.process_time()
-    with tempfile.TemporaryDirectory() as out, mock.patch.object(gpt, "load", return_value=lm):
+    loaded = mock.patch.object(loading, "open_model", return_value=lm)
+    with tempfile.TemporaryDirectory() as out, loaded:
         str(experiments.run(out=out, methods="contextual", report=False, **options))
     return time.process_time() - started
 

@@ -30,7 +30,8 @@ def save(path: Path, arrays: Any) -> None:
     chunks = jax.tree.map(lambda _: ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES), arrays)
     with ocp.Checkpointer(handler, multiprocessing_options=_this_host()) as checkpointer:
         checkpointer.save(path, args=ocp.args.PyTreeSave(arrays, save_args=chunks))
-    gc.collect()  # Orbax leaves the arrays in reference cycles
+    if sum(array.nbytes for array in jax.tree.leaves(arrays)) > _CHUNK_BYTES:
+        gc.collect()  # Orbax leaves the arrays in reference cycles
 
 
 def restore(path: Path, like: Any, padded: bool) -> Any:

@@ -95,7 +95,11 @@ class LanguageModel:
         def first_stop(text: str) -> int | None:
             return min((text.index(stop) for stop in stops if stop in text), default=None)
 
-        layout = self.layout(attention)
+        def finished(tokens: Sequence[int]) -> bool:
+            has_ended = tokens[-1] in self.config.end_tokens
+            return has_ended or first_stop(self.decode(tokens)) is not None
+
+        layout, decoding = self.layout(attention), generation.Decoding(max_tokens, finished)
         unfilled = dict(enumerate(self.context(context, layout) for context in contexts))
         later = [
             layouts.later_blanks(self.config, context) if layout == "infill" else []
@@ -106,9 +110,7 @@ class LanguageModel:
             self._check_fits(number, len(context.tokens) + room)
         fills: list[list[str]] = [[] for _ in contexts]
         while unfilled:
-            answers = self.continue_contexts(
-                list(unfilled.values()), max_tokens, lambda text: first_stop(text) is not None
-            )
+            answers = generation.generate(self.engine, list(unfilled.values()), decoding)
             for number, (tokens,) in zip(list(unfilled), answers, strict=True):
                 text, context = self.decode(tokens), unfilled.pop(number)
                 fills[number].append(text[: first_stop(text)])
@@ -177,21 +179,6 @@ class LanguageModel:
 
     def next_logprobs(self, contexts: Sequence[Context]) -> np.ndarray:
         return generation.next_logprobs(self.engine, contexts)
-
-    def continue_contexts(
-        self,
-        contexts: Sequence[Context],
-        max_tokens: int,
-        is_complete: Callable[[str], bool],
-        rules: Sequence[generation.FirstTokenRule] = (generation.likeliest,),
-    ) -> list[list[list[int]]]:
-        """Tokens by context and rule. An answer ends at an end token or when its text is whole."""
-
-        def finished(tokens: Sequence[int]) -> bool:
-            return tokens[-1] in self.config.end_tokens or is_complete(self.decode(tokens))
-
-        decoding = generation.Decoding(max_tokens, finished, rules)
-        return generation.generate(self.engine, contexts, decoding)
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.decode(self._without_end(tokens))

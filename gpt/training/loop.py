@@ -20,8 +20,9 @@ import numpy as np
 from gpt import array_files, checkpoint, compilation_cache, hosts, memory, meshes, paths, weights
 from gpt.checkpoint import Checkpoint
 from gpt.config import ModelConfig
+from gpt.conversion import verified
 from gpt.errors import ModelError
-from gpt.loading import check_dtype, verified
+from gpt.loading import check_dtype
 from gpt.model import Decoder
 from gpt.tokenizer import Tokenizer, open_tokenizer
 from gpt.training import objectives, text
