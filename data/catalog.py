@@ -21,6 +21,8 @@ _LOADER_KEYS = {
     "group_size",
     "category_size",
     "glm",
+    "is_inferred",
+    "known_as",
     "metric",
 }
 

@@ -33,12 +33,13 @@ def label_by_name(table: Table, taken: Collection[int] = ()) -> list[int]:
     return [n for n in usual if folded(table.names[n]) == "label"] or usual
 
 
-def infer_label(table: Table, text: Collection[int]) -> int:
+def infer_label(table: Table, text: Collection[int], by_content: bool = True) -> int:
     free = [n for n in range(len(table.names)) if n not in text and table.texts(n)]
     found = label_by_name(table, text)
-    if not found and not _with_name(table, {"label"}):
+    if not found and by_content and not set(_with_name(table, LABEL_NAMES)) - set(text):
         found = [n for n in free if _is_categorical(table.texts(n))]
-        found = found or free * (len(table.names) == len(text) + 1)
+        if not found and len(table.names) == len(text) + 1:  # perhaps one row of each class
+            found = [n for n in free if _may_be_distinct_labels(table.texts(n))]
     if not found:
         raise DataError(
             f"{table.source}: no column holds labels, among "
@@ -65,7 +66,9 @@ def infer_text(table: Table, taken: Collection[int]) -> list[int]:
     usual = [n for n in _with_name(table, TEXT_NAMES) if n in samples]
     if len(plain := [n for n in usual if folded(table.names[n]) == "text"]) == 1:
         return plain
-    found = [n for n, texts in samples.items() if texts and (n in usual or _is_prose(texts))]
+    found = [
+        n for n, texts in samples.items() if _is_prose(texts) or (n in usual and _varies(texts))
+    ]
     found = found or [n for n, texts in samples.items() if _has_varied_words(texts)]
     if not found:
         raise DataError(
@@ -75,6 +78,23 @@ def infer_text(table: Table, taken: Collection[int]) -> list[int]:
     if usual == [max(found, key=lambda n: fmean(map(len, samples[n])))]:
         return usual
     return [_only(table, found, "text", "--text-column (several, for a pair)")]
+
+
+def paired(table: Table, fields: Sequence[str], found: Sequence[int]) -> dict[str, int]:
+    """Each field's column: the one of its name, or else the next, in a pair's usual order."""
+    chosen = {field: n for field in fields for n in table.find(field) if n in found}
+    rest = [field for field in fields if field not in chosen]
+    rest = next(([*pair] for pair in PAIR_NAMES if {*pair} == {*rest}), rest)
+    return chosen | dict(zip(rest, (n for n in found if n not in chosen.values()), strict=False))
+
+
+def check_is_named(table: Table, column: int) -> None:
+    """For a lone column, whose first text would otherwise pass for its name."""
+    if not has_usual_names(table, [column]):
+        raise DataError(
+            f"{table.source} starts with {_listed(table, [column])}. If that is its column's name, "
+            "give it as --text-column; if not, add a first line that says text."
+        )
 
 
 def has_usual_names(table: Table, columns: Sequence[int]) -> bool:
@@ -97,6 +117,16 @@ def _is_categorical(texts: Sequence[str]) -> bool:
     count = len(labels.spellings(texts))
     is_short = max(map(len, texts)) <= _LONGEST_LABEL
     return is_short and 2 <= count <= min(_MOST_LABELS, len(texts) - 1)
+
+
+def _may_be_distinct_labels(texts: Sequence[str]) -> bool:
+    """Unlike ids, such labels are few, and free of digits unless they are 0 and 1."""
+    has_digits = any(re.search(r"\d", text) for text in texts)
+    return len(set(texts)) == 1 or (len(texts) <= 20 and not has_digits) or {*texts} == {"0", "1"}
+
+
+def _varies(texts: Sequence[str]) -> bool:
+    return len(set(texts)) > 1 or len(texts) == 1
 
 
 def _has_varied_words(texts: Sequence[str]) -> bool:

@@ -50,8 +50,6 @@ class Dataset:
     """Of all the documents."""
     test_file: tuple[str, str] | None = None
     """Its name, and what the examples' `line` counts."""
-    spellings: tuple[str, ...] = ()
-    """Each class as the training file writes it."""
 
     def place(self, rows: Sequence[int]) -> str:
         """Where some test rows stand, as a phrase in brackets; empty if that is unknown."""

@@ -8,7 +8,7 @@ from data import labels, templates
 from data.dataset import Example, check_encodable, only
 from data.errors import DataError
 from data.task import Task
-from data.values import Numeral, Rows, is_blank, listing, places, tidy
+from data.values import Numeral, Rows, counted, is_blank, listing, places, single, tidy
 
 
 class Source(NamedTuple):
@@ -24,6 +24,8 @@ class Source(NamedTuple):
 
 @dataclass
 class Split:
+    name: str = ""
+    unit: str = ""
     examples: list[Example] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     spellings: dict[int, collections.Counter[str]] = field(default_factory=dict)
@@ -31,7 +33,7 @@ class Split:
 
 
 def read_examples(task: Task, source: Source) -> Split:
-    split, reader = Split(), _RowReader(task, source)
+    split, reader = Split(source.name, source.unit), _RowReader(task, source)
     gaps: dict[str, list[int]] = collections.defaultdict(list)
     for number, row in source.rows:
         place = f"{source.path}, {source.unit} {number}"
@@ -48,7 +50,7 @@ def read_examples(task: Task, source: Source) -> Split:
             raise DataError(f"{place}: the input or answer is empty. Fill it in or remove the row.")
     fate = "left out" if source.is_labelled else "kept without a prediction"
     split.notes = [
-        f"{source.name}: {len(numbers):,} row{'s' * (len(numbers) > 1)} with {gap}, {fate} "
+        f"{source.name}: {counted(len(numbers), 'row')} with {gap}, {fate} "
         f"({places(source.unit, numbers)})."
         for gap, numbers in gaps.items()
     ]
@@ -71,7 +73,7 @@ class _RowReader:
         self._task, self._source, self._columns = task, source, task.columns
         self.input_columns = [*templates.fields(default.input), *templates.fields(default.after)]
         self._tidies = source.is_table and not task.keeps_spaces
-        self._class_of = labels.Matcher(task.classes or (), default.labels or ())
+        self._class_of = labels.Matcher(task.classes or (), default.labels or (), task.known_as)
         self.spellings: dict[int, collections.Counter[str]] = collections.defaultdict(
             collections.Counter
         )
@@ -87,7 +89,11 @@ class _RowReader:
         if not self._source.is_labelled:
             return []
         given = row.get(self._task.answer)
-        values = given if self._task.generation and isinstance(given, list) and given else [given]
+        values = (
+            given
+            if self._task.generation and isinstance(given, list) and given
+            else [single(given)]
+        )
         texts = [self._text(value, self._task.answer, place) for value in values]
         return [text for text in texts if not is_blank(text)]
 

@@ -55,6 +55,8 @@ def worded(classes: Sequence[str], given: Sequence[Wording]) -> dict[str, tuple[
     }
     if len({key(name) for name in result}) < len(given):
         raise DataError("--labels names a label twice. Give each once, with | between synonyms.")
+    if len({words[0] for words in result.values()}) < len(result):
+        raise DataError("--labels gives two labels one word. To merge them, change the file.")
     if missing := [name for own, name in known.items() if own not in map(key, result)]:
         raise DataError(
             f"--labels leaves out {listing([*map(repr, missing)])}. Name every label, as in "
@@ -68,12 +70,12 @@ def example_wording(classes: Sequence[str]) -> str:
 
 
 class Matcher:
-    """Finds a label's class: by its value, or else by one of its words."""
+    """Finds a label's class: by its value, or else by one of its words; later ones win."""
 
-    def __init__(self, classes: Sequence[str], words: Sequence[Sequence[str]]) -> None:
+    def __init__(self, classes: Sequence[str], *words: Sequence[Sequence[str]]) -> None:
         self._exact = {name: number for number, name in enumerate(classes)}
         self._by_key: dict[str, int | None] = {}
-        for names in (words, [[name] for name in classes]):
+        for names in (*words, [[name] for name in classes]):
             owners = collections.defaultdict(set)
             for number, own in enumerate(names):
                 for name in own:

@@ -12,8 +12,7 @@ from data.errors import DataError, MissingFilesError
 from data.own import OwnData
 from data.own_task import inferred_task, overlaid_task
 from data.sources import DataDir, missing_files
-from data.splits import load_dataset, load_unlabelled
-from data.tables.table import Table
+from data.splits import Unlabelled, load_dataset, load_unlabelled
 from data.task import Task
 
 _log = logging.getLogger("tare")
@@ -55,7 +54,7 @@ def load_datasets(
 
 def load_for_prediction(
     name: str | os.PathLike[str] | None, format: str | None, data_dir: DataDir, own: OwnData
-) -> tuple[Dataset, Table]:
+) -> Unlabelled:
     """The task has one format, `default`. Its labelled rows, wherever they are, are for shots."""
     if name is None:
         task = inferred_task(own, labelled_test=False)
@@ -67,7 +66,8 @@ def load_for_prediction(
         format or (task.defaults.format if task.defaults.format in task.formats else "default")
     )
     shots_from = task.train or task.test if name or own.train else None
-    changes = {"formats": {"default": chosen}, "train": shots_from}
+    known_as = task.known_as or task.formats["default"].labels
+    changes = {"formats": {"default": chosen}, "train": shots_from, "known_as": known_as}
     return load_unlabelled(task.model_copy(update=changes), data_dir, own)
 
 

@@ -34,9 +34,11 @@ def inferred_task(own: OwnData, labelled_test: bool = True) -> Task:
         label = columns.infer_label(table, text)
     if label in text:
         raise DataError(f"{table.names[label]!r} cannot be both the text and the label column.")
+    if not given and label is None and len(table.names) == 1:
+        columns.check_is_named(table, text[0])
     words = _words(table, label, own.labels)
     usable = sum(
-        not is_blank(row[label]) and not all(is_blank(row[place]) for place in text)
+        not is_blank(table.text(row[label])) and not all(is_blank(row[place]) for place in text)
         for row in table.rows
         if label is not None
     ) - (labelled_test and own.test in (None, source))
@@ -44,6 +46,7 @@ def inferred_task(own: OwnData, labelled_test: bool = True) -> Task:
     content = {
         "name": _name(own.test or source),
         "path": file_of(source) or Path.cwd() / "tfds",
+        "is_inferred": True,
         "train": source,
         "test": own.test or source,
         "answer": "label" if label is None else folded(table.names[label]),
@@ -103,13 +106,18 @@ def _words(
 
 
 def _relabelled(task: Task, given: Sequence[labels.Wording]) -> dict[str, Any]:
-    """Classes that the task lacks take the place of its own, for a file with other labels."""
-    classes = task.classes or ()
-    known = {labels.key(name) for name in classes}
-    is_foreign = all(label and labels.key(label) not in known for label, _ in given)
+    """A label may be named by the task's word for it. Unknown ones replace the task's classes."""
+    classes, usual = task.classes or (), task.formats["default"].labels or ()
+    class_of = labels.Matcher(classes, usual)
+    numbers = [class_of(words[0] if label is None else label) for label, words in given]
+    known_as: list[Sequence[str]] = []
+    if known := [number for number in numbers if number is not None] * (None not in numbers):
+        given = [(classes[n], words) for n, (_, words) in zip(known, given, strict=True)]
+        known_as = [usual[number] for number in known]
+    is_foreign = not known and all(label for label, _ in given)
     words = labels.worded(() if is_foreign else classes, given)
     formats = {n: f.model_dump() | {"labels": [*words.values()]} for n, f in task.formats.items()}
-    return {"classes": list(words), "formats": formats}
+    return {"classes": list(words), "formats": formats, "known_as": known_as}
 
 
 def _usual_format(fields: Sequence[str]) -> dict[str, Any]:

@@ -1,8 +1,11 @@
 """Loads a task whose files hold one example a row."""
 
+import collections
+import functools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from data import columns, readers
 from data.dataset import Dataset, Example, digest_of, fewer_than_published
@@ -14,35 +17,50 @@ from data.sources import DataDir
 from data.tables.reading import split_sheet
 from data.tables.table import Table
 from data.task import Task
-from data.values import is_blank, listing
+from data.values import counted, is_blank, is_number, listing, places
 
 _log = logging.getLogger("tare")
+
+
+class Unlabelled(NamedTuple):
+    dataset: Dataset
+    table: Table
+    spellings: tuple[str, ...]
+    """Each class as the training file writes it."""
+    train_files: list[Path]
 
 
 def load_dataset(task: Task, data_dir: DataDir = None, own: OwnData | None = None) -> Dataset:
     """For tasks whose files hold one example a row; `load_datasets` takes any task."""
     own = own or OwnData()
     files = locate_files(task, data_dir)
-    source = _open(task, files.test, own)
-    test = read_examples(task, source)
+    test = read_examples(task, _open(task, files.test, own))
     is_one_file = is_same_file(files.train[0], files.test[0])
     train = test if is_one_file else read_examples(task, _open(task, files.train, own))
     shortfall = files.shortfall or fewer_than_published(len(test.examples), task.size)
-    return _dataset(task, train, test, source, shortfall)
+    _show_classes(task, train, own)
+    return _dataset(task, train, test, shortfall)
 
 
 def load_unlabelled(
     task: Task, data_dir: DataDir, own: OwnData, shots: list[Example] | None = None
-) -> tuple[Dataset, Table]:
+) -> Unlabelled:
     """The test rows need no labels, and come with their table. `shots` stand for a train file."""
     name = own.test or own.train
     assert name is not None
-    train = Split(shots or [])
-    if shots is None and task.train:
-        train = read_examples(task, _open(task, locate_split(task, task.train, data_dir), own))
+    train = Split(examples=shots or [])
+    files = locate_split(task, task.train, data_dir) if task.train else []
+    if files:
+        train = read_examples(task, _open(task, files, own))
+        _show_classes(task, train, own)
     table = own.table(name, [*(own.text_column or task.columns)])
-    source = _table_source(task, table, own, is_labelled=False)
-    return _dataset(task, train, read_examples(task, source), source), table
+    test = read_examples(task, _table_source(task, table, own, is_labelled=False))
+    usual = {number: counts.most_common(1)[0][0] for number, counts in train.spellings.items()}
+    spellings = [usual.get(number, name) for number, name in enumerate(task.classes or ())]
+    if not own.train and all(map(is_number, spellings)):  # a built-in task's numbers tell nothing
+        spellings = [words[0] for words in task.formats["default"].labels or ()]
+    paths = [path for source in files if (path := file_of(source))]
+    return Unlabelled(_dataset(task, train, test), table, tuple(spellings), paths)
 
 
 def _open(task: Task, files: Sequence[str], own: OwnData) -> Source:
@@ -58,15 +76,23 @@ def _table_source(task: Task, table: Table, own: OwnData, is_labelled: bool) -> 
     name = table.source if file_of(table.source) is None else Path(table.source).name
     chosen = _columns(task, table, own, is_labelled)
     if _is_given(table, own):
-        shown = [repr(table.names[chosen[field]]) for field in task.columns]
+        shown = " and ".join(repr(table.names[chosen[field]]) for field in task.columns)
         label = f", labels in {table.names[chosen[task.answer]]!r}" if is_labelled else ""
-        _log.info("%s: %d rows, text in %s%s", name, len(table.rows), " and ".join(shown), label)
+        _log.info("%s: %s, text in %s%s", name, counted(len(table.rows), "row"), shown, label)
+    numbered = functools.partial(zip, table.numbers, table.rows, strict=True)
+    headers = [number for number, row in numbered() if is_labelled and table.is_header(row)]
+    notes = [f"{name}: left out the column names in {places(table.unit, headers)}."] * bool(headers)
+
+    def is_example(row: Sequence[Any]) -> bool:
+        is_gap = table.unit != "record" and all(map(is_blank, row))
+        return not (is_labelled and (is_gap or table.is_header(row)))
+
     rows = (
         (number, {field: table.text(row[place]) for field, place in chosen.items()})
-        for number, row in zip(table.numbers, table.rows, strict=True)
-        if not (is_labelled and table.unit != "record" and all(map(is_blank, row)))
+        for number, row in numbered()
+        if is_example(row)
     )
-    return Source(table.source, name, table.unit, rows, True, is_labelled, table.notes)
+    return Source(table.source, name, table.unit, rows, True, is_labelled, (*table.notes, *notes))
 
 
 def _is_given(table: Table, own: OwnData) -> bool:
@@ -79,33 +105,49 @@ def _is_given(table: Table, own: OwnData) -> bool:
 def _columns(task: Task, table: Table, own: OwnData, is_labelled: bool) -> dict[str, int]:
     """The column of each field. A file given by flag may have other usual names for them."""
     fields, may_infer = task.columns, _is_given(table, own)
+    # Where flags replace one of a task's files, they say nothing of its other one.
+    flags = own if may_infer or not (own.train or own.test) else OwnData()
     remedy = "Rename it, or give --text-column" if may_infer else f"Correct it or {task.path.name}"
-    names = list(own.text_column) if own.text_column and (may_infer or not own.test) else fields
-    if len(names) != len(fields):
+    if flags.text_column and len(flags.text_column) != len(fields):
         raise DataError(
-            f"--text-column names {len(names)} columns, but the prompt takes {len(fields)}: "
-            f"{listing(fields)}. Give one for each."
+            f"--text-column names {len(flags.text_column)} columns, but the prompt takes "
+            f"{len(fields)}: {listing(fields)}. Give one for each."
         )
-    text = []
-    if may_infer and not own.text_column and not all(map(table.find, names)):
+    text = [columns.named(table, name, remedy) for name in flags.text_column]
+    if may_infer and not text and not all(map(table.find, fields)):
         text = columns.infer_text(table, columns.label_by_name(table))
-        if len(text) != len(names) or not (is_labelled or columns.has_usual_names(table, text)):
+        if len(text) != len(fields) or not (is_labelled or columns.has_usual_names(table, text)):
             text = []
-    text = text or [columns.named(table, name, remedy) for name in names]
-    chosen = dict(zip(fields, text, strict=True))
+    text = text or [columns.named(table, name, remedy) for name in fields]
+    chosen = columns.paired(table, fields, text)
     for option in task.options or ():
         chosen[option] = columns.named(table, option, remedy)
-    if is_labelled:
-        label = own.label_column if own.label_column and (may_infer or not own.test) else None
-        if may_infer and not label and not table.find(task.answer):
-            chosen[task.answer] = columns.infer_label(table, text)
-        else:
-            remedy = remedy.replace("--text-column", "--label-column")
-            chosen[task.answer] = columns.named(table, label or task.answer, remedy)
+    if is_labelled and may_infer and not flags.label_column and not table.find(task.answer):
+        chosen[task.answer] = columns.infer_label(table, text, by_content=not task.is_inferred)
+    elif is_labelled:
+        remedy = remedy.replace("--text-column", "--label-column")
+        chosen[task.answer] = columns.named(table, flags.label_column or task.answer, remedy)
     return chosen
 
 
-def _dataset(task: Task, train: Split, test: Split, source: Source, shortfall: str = "") -> Dataset:
+def _show_classes(task: Task, train: Split, own: OwnData) -> None:
+    """A stray row, such as a total, would otherwise become a class unseen."""
+    classes = task.classes or ()
+    counts = [train.spellings.get(n, collections.Counter()).total() for n in range(len(classes))]
+    if not task.is_inferred or not train.examples:
+        return
+    shown = [f"{name!r} {count:,}" for name, count in zip(classes, counts, strict=True)]
+    _log.info("Classes and their labelled rows: %s", listing(shown, 30))
+    lone = [e for e in train.examples if counts[int(e.answer)] == 1]
+    if lone and max(counts) > 2 and not own.labels:
+        names = listing([repr(classes[int(example.answer)]) for example in lone])
+        train.notes.append(
+            f"{train.name}: each of these labels stands in one row only, yet makes a class: "
+            f"{names} ({places(train.unit, [example.line for example in lone])})."
+        )
+
+
+def _dataset(task: Task, train: Split, test: Split, shortfall: str = "") -> Dataset:
     for name, format in task.formats.items():
         for column in format.constants:
             if len({example.fields[column] for example in train.examples + test.examples}) > 1:
@@ -113,7 +155,6 @@ def _dataset(task: Task, train: Split, test: Split, source: Source, shortfall: s
                     f"{task.path}: the template of format {name} uses {{{column}}}, which differs "
                     "between rows. Move it into input."
                 )
-    usual = {number: counts.most_common(1)[0][0] for number, counts in train.spellings.items()}
     return Dataset(
         task,
         train.examples,
@@ -121,6 +162,5 @@ def _dataset(task: Task, train: Split, test: Split, source: Source, shortfall: s
         digest_of(train.examples, test.examples),
         shortfall,
         notes=tuple(dict.fromkeys(train.notes + test.notes)),
-        test_file=(source.name, source.unit),
-        spellings=tuple(usual.get(n, name) for n, name in enumerate(task.classes or ())),
+        test_file=(test.name, test.unit),
     )

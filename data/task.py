@@ -91,6 +91,10 @@ class Task(Strict):
     group_description: str = ""
     group_size: int = 1
     category_size: int = 1
+    is_inferred: bool = False
+    """From a user's files, with no task file."""
+    known_as: tuple[Words, ...] = ()
+    """Each class's label words before flags changed them; a file may still use them."""
     glm: GlmRules | None = None
     metric: str = "accuracy"
     """What the benchmark itself calls its score."""

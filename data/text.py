@@ -59,7 +59,8 @@ def decode(path: Path, encoding: str | None = None) -> Decoded:
         except UnicodeDecodeError as second:
             raise _undecodable(path, second, used) from None
     del content
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.removeprefix("\ufeff").replace("\r\r\n", "\n")  # as csv writes on Windows
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     if is_unicode or encoding or not (example := re.search(r"[^\0-\x7f]", text)):
         return Decoded(text, used)
     words = text[max(example.start() - 15, 0) : example.end() + 15]
@@ -118,7 +119,9 @@ def _sample(content: bytearray, fault: int) -> bytes:
 def _is_mostly_utf8(content: bytearray, fault: int) -> bool:
     """Any other encoding would then garble the rest of the file."""
     text = _sample(content, fault).decode(errors="replace")
-    return len(re.findall(r"[^\0-\x7f\ufffd]", text)) > text.count("\ufffd")
+    # A Chinese character often passes for one of U+0100 to U+07FF, but a word of them rarely does.
+    telling = re.findall(r"[\x80-\xff\u0800-\ufffc]|[\u0100-\u07ff]{4}|[a-z][\u0100-\u024f]", text)
+    return len(telling) > text.count("\ufffd")
 
 
 def _guess(content: bytearray, fault: int) -> str:

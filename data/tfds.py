@@ -21,12 +21,13 @@ def rows(source: str) -> Iterator[dict[str, Any]]:
     builder, split = _open(source)
     try:
         examples = builder.as_data_source(split=split)
+        size = len(examples)
     except (ValueError, AssertionError) as error:
         raise DataError(f"{source}: {str(error).splitlines()[0]} {_FORM}") from None
     features = builder.info.features
     return (
         {key: _plain(value, features[key]) for key, value in examples[number].items()}
-        for number in range(len(examples))
+        for number in range(size)
     )
 
 
@@ -50,7 +51,7 @@ def _open(source: str) -> tuple[Any, str]:
     # Otherwise it asks its public bucket about the data set.
     tensorflow_datasets.core.utils.gcs_utils._is_gcs_disabled = True
     builder = tensorflow_datasets.builder_from_directory(folder)
-    if re.split(r"[\[+]", split)[0] not in builder.info.splits:
+    if re.split(r"[\[+]", split)[0] not in (*builder.info.splits, "all"):
         raise DataError(f"{source}: no such split; choose from {', '.join(builder.info.splits)}.")
     if getattr(builder.info.file_format, "value", None) != "array_record":
         raise DataError(f"{source} is stored in a format that needs TensorFlow. {_remedy(name)}")

@@ -39,6 +39,11 @@ def as_text(value: Any) -> Any:
     return str(value)
 
 
+def single(value: Any) -> Any:
+    """Annotation tools write one label as a list of one, and none as an empty list."""
+    return next(iter(value), None) if isinstance(value, list) and len(value) < 2 else value
+
+
 def is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value.strip().strip(_EDGES))
 
@@ -65,6 +70,10 @@ def inert(text: str) -> str:
 def listing(values: Sequence[object], most: int = 8) -> str:
     more = f" and {len(values) - most:,} more" if len(values) > most else ""
     return ", ".join(map(str, values[:most])) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def places(unit: str, numbers: Sequence[int]) -> str:

@@ -20,8 +20,8 @@ def read_yaml(path: Path) -> Any:
     text = read_text(path)
     _check_size(path, 0, len(text))
     if "\xa0" in text:
-        line = text.count("\n", 0, text.index("\xa0")) + 1
-        _log.warning("%s, line %d has a no-break space, which is kept as it is.", path, line)
+        number = text.count("\n", 0, text.index("\xa0")) + 1
+        _log.warning("%s, line %d has a no-break space, which is kept as it is.", path, number)
     try:
         _check_limits(text, path)
         return yaml.load(text, _TextLoader)

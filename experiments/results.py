@@ -16,6 +16,7 @@ import numpy as np
 from einops import rearrange
 
 from calib.metrics import perplexity
+from data.values import counted
 from experiments.errors import RunError
 
 if TYPE_CHECKING:
@@ -167,4 +168,4 @@ def qualifiers(info: dict[str, Any], *omitted: str) -> list[str]:
 
 
 def shots_text(count: int) -> str:
-    return f"{count} shot{'s' * (count != 1)}"
+    return counted(count, "shot")

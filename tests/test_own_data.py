@@ -58,6 +58,8 @@ def test_columns_are_inferred(table, columns):
     [
         ({"a": TEXTS, "b": TEXTS, "label": MOODS}, "", "text could be in 'a', 'b'. Choose with"),
         ({"text": TEXTS, "a": MOODS, "b": MOODS}, "", "label could be in 'a', 'b'. Choose with"),
+        ({"text": TEXTS, "sentiment": [""] * 6, "lang": MOODS}, "", "no column holds labels"),
+        ({"id": [f"r{n}" for n in range(6)], "text": TEXTS}, "", "no column holds labels"),
         ({"text": TEXTS}, "", "no column holds labels"),
         ({"a fine film": TEXTS, "glad": MOODS}, "", "seems to start with data"),
         ({"text": TEXTS, "label": [0, 1] * 3}, "", "--labels '0=WORD,1=WORD'"),
@@ -66,7 +68,7 @@ def test_columns_are_inferred(table, columns):
         ({}, "--label-column text --text-column text", "both the text and the label"),
         ({}, "--labels glad=good", "leaves out 'sad'"),
         ({}, "--labels good,bad", "leaves out 'glad', 'sad'"),
-        ({}, "--labels glad=a,sad=a", "'a' stands twice"),
+        ({}, "--labels glad=a,sad=a", "gives two labels one word"),
         ({}, "--labels glad=,sad=a", "Write each as label=word"),
         ({}, "--template {input}", "needs the text and then the answer"),
         ({}, "--template {text.__class__}{answer}", "0 columns called"),
@@ -103,6 +105,41 @@ def test_pairs_by_name_flag_or_template(table):
     assert first_prompt(worded) == "Say {x}\n\n{a good film} so u? glad!\n\n{a dull film} so v?"
 
 
+def test_a_pair_s_columns_are_never_swapped(table):
+    train = table(premise=TEXTS, hypothesis=[*"uvwxyz"], label=MOODS)
+    test = table("check.csv", sentence1=TEXTS, sentence2=[*"uvwxyz"], label=MOODS)
+    template = "{hypothesis}? {premise}: {answer}"
+    for flags in ({"test": test}, {"text_column": ["premise", "hypothesis"]}):
+        prompt = first_prompt(load(train=train, template=template, **flags))
+        assert prompt == "u? a good film: glad\n\nv? a dull film:"
+
+
+def test_a_test_file_s_other_column_is_not_taken_for_its_labels(table):
+    with pytest.raises(data.DataError, match=r"check\.csv: no column holds labels"):
+        load(train=table(), test=table("check.csv", text=TEXTS, weather=MOODS))
+
+
+def test_flags_for_one_file_leave_the_task_s_other_alone(table):
+    mine = table(body=TEXTS, y=["Negative", "positive"] * 3)
+    dataset = load("demo", train=mine, text_column="body", label_column="y")
+    assert (len(dataset.train), len(dataset.test)) == (6, 48)
+
+
+@pytest.mark.parametrize(
+    ("values", "labels", "shown"),
+    [
+        (["positive", "negative"], "positive,negative", "positive"),
+        (["positive", "negative"], "negative=bad,positive=good", "good"),
+        ([1, 0], "bad,good", "good"),
+        ([2, 1], "1=bad,2=good", "good"),
+    ],
+)
+def test_a_task_s_labels_get_other_words(table, values, labels, shown):
+    mine = table(text=TEXTS, label=values * 3)
+    prompt = first_prompt(load("sst2", train=mine, test=mine, labels=labels))
+    assert prompt.startswith(f"Review: a good film\nSentiment: {shown}\n")
+
+
 def test_files_replace_those_of_a_task(table):
     mine = table("mine.xlsx", Review=TEXTS, Sentiment=["positive", 0, 1, "Negative", 1, 0])
     dataset = load("sst2", train=mine, test=mine)
@@ -116,7 +153,7 @@ def test_the_command_shows_its_choice_and_keeps_shots_apart(tare, table, tiny_fo
     flags = ["--train", table(Blurb=TEXTS, Mood=MOODS), "--out", tmp_path / "run", "--no-report"]
     status, output, errors = tare("run", "--model", tiny_folder, *flags)
     assert status == 0 and "rows.csv: 6 rows, text in 'Blurb', labels in 'Mood'" in errors
-    assert "rows on" in output
+    assert "rows on" in output and "labelled rows: 'glad' 3, 'sad' 3" in errors
     for cell in experiments.load(tmp_path / "run").cells:
         assert sorted([*cell.info["demo_indices"], *cell.rows]) == list(range(6))
 

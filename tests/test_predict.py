@@ -104,6 +104,9 @@ def test_predictions_are_spelt_as_the_training_file_s_labels(predict, tmp_path):
     numbered = save(tmp_path / "numbers.csv", "text,label\na,0\nb,1\n")
     assert predict(train=numbered, labels=["sad", "glad"]).classes == ["0", "1"]
     assert predict(train=None, labels=["sad", "glad"]).classes == ["sad", "glad"]
+    worded = save(tmp_path / "worded.csv", "text,label\na,negative\nb,positive\n")
+    options = {"task": "sst2", "format": "verb", "shots": 0}
+    assert predict(train=worded, **options).classes == ["negative", "positive"]
     assert predict(train=None, task="demo", shots=0).classes == ["Negative", "Positive"]
 
 
@@ -140,6 +143,12 @@ def test_a_saved_calibration_is_checked(predict, tmp_path):
         saved.write_text(json.dumps(content | change))
         with pytest.raises(experiments.RunError, match=message):
             predict(calibration=saved)
+
+
+def test_a_task_s_own_training_file_is_not_overwritten(predict, train, tmp_path):
+    task = save(tmp_path / "task.yaml", "train: train.csv\nclasses: [glad, sad]\n")
+    with pytest.raises(experiments.RunError, match="would overwrite"):
+        predict(train=None, task=task, out=train)
 
 
 def test_an_earlier_result_is_never_lost(predict, tmp_path, caplog):

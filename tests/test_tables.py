@@ -5,7 +5,9 @@ import csv
 import datetime
 import io
 import json
+import re
 import unicodedata
+import zipfile
 
 import openpyxl
 import pytest
@@ -45,6 +47,13 @@ def changed(change):
     return [HEADER, *([row[0], *map(change, row[1:])] for row in ROWS[1:])]
 
 
+TITLES = [
+    [],
+    [["Feedback"], []],
+    [["Survey", " May"], []],
+    [["Exported:", "2024-01-01"]],
+    [["Title", "Spring survey"], ["Date", "2024"], []],
+]
 SAVED = {
     **{f"plain{suffix}": ROWS for suffix in SUFFIXES},
     **{f"packed{suffix}.gz": ROWS for suffix in SUFFIXES},
@@ -83,6 +92,20 @@ SAVED = {
     "trailing-comma.csv": delimited([[*row, ""] for row in ROWS]),
     "index.csv": delimited([["", "text", "label"], *ROWS[1:]]),
     "other-names.csv": "Export\n" + delimited([["n", "blurb", "mood"], *ROWS[1:]]),
+    **{
+        f"unknown-names-{number}{suffix}": content
+        for number, title in enumerate(TITLES)
+        for rows in [[*title, ["Remark", "Verdict"], *EXAMPLES]]
+        for suffix, content in [(".csv", delimited(rows)), (".xlsx", workbook(Data=rows))]
+    },
+    "names-as-values.csv": delimited(
+        [["Said", "Via", "label"], *([t, "tweet", c] for t, c in EXAMPLES)]
+    ),
+    "joined.csv": delimited([*ROWS[:3], HEADER, *ROWS[3:]]),
+    "windows.csv": delimited(ROWS, lineterminator="\r\r\n"),
+    "split.json": json.dumps({"columns": HEADER, "data": ROWS[1:]}),
+    "by-row.json": json.dumps(dict(enumerate(json.loads(encoded(ROWS, ".json"))))),
+    "listed-labels.jsonl": [HEADER, *([n, text, [label]] for n, text, label in ROWS[1:])],
     "title.xlsx": workbook(Data=[["Reviews"], [], *ROWS[:3], [], *ROWS[3:]]),
     "offset.xlsx": workbook(Data=[[], *([None, *row] for row in ROWS)]),
     "sheets.xlsx": workbook(Notes=[["Made in May"], ["by hand"]], Data=ROWS, Empty=[]),
@@ -99,6 +122,7 @@ def test_a_file_as_people_save_it_gives_the_clean_one_s_examples(tmp_path, name)
     [
         ("gb18030", ["很好", "质量太差了，不推荐"]),
         ("gb18030", ["好", "no"]),
+        ("gb18030", ["一般", "为什么"]),
         ("cp1252", ["¡Qué película más aburrida, señor!", "5 € or £4"]),
         ("cp1252", ["Great naïve fun", "crème brûlée"]),
         ("cp1251", ["Очень хороший фильм", "Скучно"]),
@@ -125,6 +149,8 @@ def test_what_is_passed_over_is_said(tmp_path):
         "a.xlsx: 1 row with no text, left out (row 9).",
         "a.xlsx: 1 row with no label, left out (row 10).",
         "a.xlsx: 'no', 'No.' count as one label.",
+        "a.xlsx: each of these labels stands in one row only, yet makes a class: 'None', 'NA', "
+        "'007' (rows 4, 5, 6).",
     )
 
 
@@ -136,6 +162,35 @@ def test_a_workbook_s_cells_read_as_they_are_shown(tmp_path):
     book.save(tmp_path / "a.xlsx")
     expected = [("12", "007"), ("2024-05-01", "true"), ("=1+1", "a\tb")]
     assert examples(tmp_path / "a.xlsx") == expected
+
+
+def test_formulas_give_their_saved_results(tmp_path):
+    rows = [HEADER[1:], ["a", "=X1"], ["b", "=X2"], ["c", "#N/A"], ["d", "no"]]
+    with (
+        zipfile.ZipFile(io.BytesIO(workbook(Data=rows))) as source,
+        zipfile.ZipFile(tmp_path / "a.xlsx", "w") as saved,
+    ):
+        for name in source.namelist():
+            part = source.read(name).decode()
+            for formula, result in [("X1", "yes"), ("X2", "")]:
+                as_excel = f' t="str"><f>{formula}</f><v>{result}</v>'
+                part = re.sub(f"><f>{formula}</f><v ?(/>|></v>)", as_excel, part)
+            saved.writestr(name, part)
+    assert examples(tmp_path / "a.xlsx") == [("a", "yes"), ("d", "no")]
+    assert "2 rows with no label, left out (rows 3, 4)" in load(tmp_path / "a.xlsx").notes[0]
+
+
+def test_a_cell_that_may_have_swallowed_rows_is_named(tmp_path):
+    path = save(tmp_path / "a.tsv", 'text\tlabel\n"Great\ta\nshort\nwow"\ta\nx\tb\n')
+    assert "holds tabs and line breaks (line 2)" in load(path).notes[0]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.txt"])
+@pytest.mark.parametrize("wanted", [[], ["text"]])
+def test_a_sentence_is_never_taken_for_the_column_names(tmp_path, name, wanted):
+    texts = ["one", "They never call, text, or email", "Question, why?", "Good, but slow", "last"]
+    path = save(tmp_path / name, "\n".join(["text"] * (name == "a.csv") + texts))
+    assert read_table(str(path), wanted).rows == [(text,) for text in texts]
 
 
 def test_one_workbook_can_hold_both_files(tmp_path):

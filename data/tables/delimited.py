@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import dataclasses
 import itertools
 import re
 from collections.abc import Collection, Iterator
@@ -13,7 +14,7 @@ from data.errors import DataError
 from data.tables.header import SAMPLE_ROWS, familiar, find_header, title_notes
 from data.tables.table import Table, collect
 from data.text import decode, lines
-from data.values import is_blank
+from data.values import is_blank, places
 
 _NO_DELIMITER = "\x1f"
 _SAMPLE_CHARACTERS = 200_000
@@ -33,7 +34,8 @@ def read(path: Path, wanted: Collection[str], encoding: str | None) -> Table:
     rows = records(text, path, delimiter, header_line)
     _, header = next(rows, (0, []))
     fitted = _fitted(rows, len(header), path)
-    return collect(source, header, fitted, "line", notes=notes, from_spreadsheet=is_legacy)
+    table = collect(source, header, fitted, "line", notes=notes, from_spreadsheet=is_legacy)
+    return dataclasses.replace(table, notes=notes + _swallowed(table, path, delimiter))
 
 
 def records(text: str, path: Path, delimiter: str, first_line: int = 1) -> Records:
@@ -81,6 +83,20 @@ def _split(line: str, delimiter: str, spanning: bool) -> list[str]:
     return [raw or quoted.replace('""', '"') for quoted, raw in re.findall(cell, line + delimiter)]
 
 
+def _swallowed(table: Table, path: Path, delimiter: str) -> tuple[str, ...]:
+    """In a tab-separated file that is not quoted, a quotation mark can join rows into one cell."""
+    numbers = [
+        number
+        for number, row in zip(table.numbers, table.rows, strict=True)
+        if delimiter == "\t" and any(cell and "\t" in cell and "\n" in cell for cell in row)
+    ]
+    note = (
+        f"{path.name}: a quoted cell holds tabs and line breaks ({places('line', numbers)}). If "
+        "those are rows, give every line the same number of tabs."
+    )
+    return (note,) * bool(numbers)
+
+
 def _fitted(rows: Records, width: int, path: Path) -> Records:
     """A blank line is no row, except in a file of one column, where it is an empty cell."""
     for number, cells in rows:
@@ -98,18 +114,28 @@ def _layout(sample: str, suffix: str, wanted: Collection[str]) -> tuple[str, int
 
     With it come the header's line, and how familiar its names are.
     """
-    readings = []
+    readings, found_lines = [], sample.split("\n")
     for delimiter in "\t,;|" if suffix != ".csv" else ",\t;|":
-        reader = csv.reader(sample.split("\n"), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(found_lines, delimiter=delimiter, skipinitialspace=True)
         rows, starts = [], [1]
         with contextlib.suppress(csv.Error):  # the real reading names the fault
             for row in itertools.islice(reader, SAMPLE_ROWS):
                 rows.append(row)
                 starts.append(reader.line_num + 1)
-        if (place := find_header(rows, wanted)) is not None:
-            names, width = familiar(rows[place], wanted), len(rows[place])
-            agreeing = sum(len(row) == width for row in rows[place:]) / len(rows)
-            is_table = width > 1 and (bool(names) or agreeing > 0.3)
+        if (place := find_header(rows, wanted)) is None:
+            continue
+        names, width = familiar(rows[place], wanted), len(rows[place])
+        widths = [len(row) for row in rows[place + 1 :] if row]
+        agreeing = widths.count(width) / max(len(widths), 1)
+        # A comma in a sentence has a space behind it.
+        is_even = agreeing > 0.9 and delimiter + " " not in found_lines[starts[place] - 1]
+        is_first = not any(any(row) for row in rows[:place])
+        if suffix == ".txt":
+            is_table = width > 1 and is_even and (names > 0 or delimiter == "\t")
+        else:
+            is_table = width > 1 and ((names > 0 and is_first) or agreeing > 0.5)
+        if is_table or width == 1:
             found = (delimiter if is_table else _NO_DELIMITER, starts[place], names)
-            readings.append(((names, is_table, agreeing), found))
+            rank = (is_table and names > 1, is_table and is_even, names, is_table, agreeing)
+            readings.append((rank, found))
     return max(readings, key=lambda reading: reading[0])[1] if readings else (",", 1, 0)

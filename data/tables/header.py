@@ -1,9 +1,11 @@
 """Finds the row of column names, which may stand below a title."""
 
+import itertools
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from data.values import folded, is_blank, places
+from data.values import as_text, folded, is_blank, places
 
 TEXT_NAMES = frozenset(
     [
@@ -15,6 +17,7 @@ TEXT_NAMES = frozenset(
 PAIR_NAMES = [
     *[("premise", "hypothesis"), ("sentence1", "sentence2"), ("sentence_a", "sentence_b")],
     *[("text1", "text2"), ("text_a", "text_b"), ("question1", "question2")],
+    ("text", "text_pair"),
 ]
 LABEL_NAMES = frozenset(
     [
@@ -24,32 +27,71 @@ LABEL_NAMES = frozenset(
 )
 KNOWN_NAMES = TEXT_NAMES.union(LABEL_NAMES, *PAIR_NAMES)
 SAMPLE_ROWS = 60
+_MOST_TITLE_ROWS = 10
+_NO_NAME = re.compile(r"[-+]?\d[\d\s.,:/-]*|.*:")
+"""A number, a date, or a caption such as `Exported:`."""
 
 Cells = Sequence[Any]
 
 
 def familiar(row: Cells, wanted: Collection[str]) -> int:
     """How many cells look like column names. A `wanted` name counts twice."""
-    names = {folded(cell) for cell in row if isinstance(cell, str) and len(cell) < 200}
+    names = _names(row)
     return len(names & (KNOWN_NAMES - set(wanted))) + 2 * len(names.intersection(wanted))
 
 
 def find_header(rows: Sequence[Cells], wanted: Collection[str]) -> int | None:
-    """The header's place among a file's first rows; `wanted` are folded names."""
-    filled = [[n for n, cell in enumerate(row) if not is_blank(cell)] for row in rows]
-    used = [place for place, own in enumerate(filled) if own]
-    if not used:
+    """The header's place among a file's first rows; `wanted` are folded names.
+
+    The rows' shape gives a first answer. Names overrule it only where they could not be data.
+    """
+    cells = [{n: str(as_text(c)).strip() for n, c in enumerate(r) if not is_blank(c)} for r in rows]
+    if not any(cells):
         return None
-    width = max(map(len, filled))
-    first_full = next(place for place in used if len(filled[place]) == width)
-    left = min(own[0] for own in filled if own)
-    gap = max((place for place in range(min(first_full, 10)) if not filled[place]), default=-1)
-    # A title is one cell at the left edge, or anything narrow above an empty row.
-    shaped = next(p for p in used if p > gap and (width == 1 or filled[p] != [left]))
-    named = [p for p in used if familiar(rows[p], wanted) >= (1 if p <= shaped else 2)]
-    if familiar(rows[shaped], wanted) and len(filled[shaped]) > 1:
-        named = [p for p in named if p <= shaped or len(filled[p]) > len(filled[shaped])]
-    return max(named, key=lambda p: (familiar(rows[p], wanted), len(filled[p])), default=shaped)
+    scores = [familiar(row, wanted) for row in rows]
+    shaped = _by_shape(cells, scores)
+
+    def overrules(place: int) -> bool:
+        names = _names(rows[place])
+        if place < shaped:  # a title may well be one word such as Feedback
+            is_column = len(cells[place]) > 1 or names & {"text", *wanted}
+            is_attached = all(cells[place:shaped]) or min(scores[place], len(cells[place])) > 1
+            return bool(is_column and is_attached) or _recurs(cells, shaped)
+        is_pair = names & TEXT_NAMES and names & LABEL_NAMES
+        is_wider = scores[place] > 1 and len(cells[place]) > len(cells[shaped])
+        return is_wider or (not scores[shaped] and bool(is_pair or names.intersection(wanted)))
+
+    named = [p for p, score in enumerate(scores) if score and (p == shaped or overrules(p))]
+    return max(named, key=lambda p: (scores[p], len(cells[p])), default=shaped)
+
+
+def _names(row: Cells) -> set[str]:
+    return {folded(cell) for cell in row if isinstance(cell, str) and len(cell) < 200}
+
+
+def _by_shape(cells: Sequence[dict[int, str]], scores: Sequence[int]) -> int:
+    """The first row that is no title: neither one cell at the left edge, nor above an empty row."""
+    used = [place for place, own in enumerate(cells) if own]
+    left = min(min(cells[place]) for place in used)
+    wide = [place for place in used if [*cells[place]] != [left]] or used
+
+    def could_be_names(place: int) -> bool:
+        return not _recurs(cells, place) and not any(map(_NO_NAME.fullmatch, cells[place].values()))
+
+    best = wide[0]
+    for place, after in itertools.pairwise(wide[:_MOST_TITLE_ROWS]):
+        if scores[place] > 1 or _recurs(cells, place) or wide is used:
+            break
+        is_apart = not all(cells[place:after])
+        if could_be_names(after) and (is_apart or not could_be_names(best)):
+            best = after
+    return best
+
+
+def _recurs(cells: Sequence[dict[int, str]], place: int) -> bool:
+    """Whether the row shares a value with a later one, as labels do and names do not."""
+    others = (own for own in cells[place + 1 :] if own != cells[place])
+    return any(own.items() & cells[place].items() for own in others)
 
 
 def title_notes(name: str, above: Sequence[tuple[int, Cells]], unit: str) -> tuple[str, ...]:

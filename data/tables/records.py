@@ -1,5 +1,6 @@
 """Tables whose rows are mappings: JSON, JSON Lines and TensorFlow Datasets."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,9 +34,16 @@ def read_tfds(source: str) -> Table:
 
 
 def _rows_of(document: Any, path: Path) -> Rows:
-    """A list of objects, perhaps under a key; or an object of columns, as pandas writes it."""
+    """A list of objects, perhaps under a key; or any other shape that pandas writes."""
     rows = document
-    if isinstance(document, dict):
+    if isinstance(document, dict) and {"columns", "data"} <= document.keys():
+        with contextlib.suppress(TypeError, ValueError):
+            rows = [
+                dict(zip(map(str, document["columns"]), r, strict=True)) for r in document["data"]
+            ]
+    elif isinstance(document, dict) and document and all(map(str.isdigit, document)):
+        rows = list(document.values())
+    elif isinstance(document, dict):
         columns = list(document.values())
         lists = [c for c in columns if isinstance(c, list) and c and isinstance(c[0], dict)]
         if columns and all(isinstance(column, list) for column in columns):

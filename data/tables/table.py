@@ -7,9 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from data import limits
-from data.values import as_text, folded, is_blank, tidy
+from data.values import as_text, folded, is_blank, single, tidy
 
 Numbered = Iterable[tuple[int, Sequence[Any]]]
+
+
+class FailedFormula(str):
+    """A workbook's error, such as `#N/A`: copied as it is, but neither a text nor a label."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,12 +45,17 @@ class Table:
         return exact or [n for n, own in enumerate(self.names) if folded(own) == folded(name)]
 
     def text(self, value: Any) -> Any:
-        text = as_text(value)
+        text = None if isinstance(value, FailedFormula) else as_text(value)
         return str(text) if self.from_spreadsheet and text is not None else text
+
+    def is_header(self, row: Sequence[Any]) -> bool:
+        """As it recurs where files were joined."""
+        return len(row) > 1 and row[-1] == self.header[-1] and [*row] == [*self.header]
 
     def texts(self, column: int, most_rows: int | None = None) -> list[str]:
         """The cells of a column that hold text."""
-        cells = (self.text(row[column]) for row in self.rows[:most_rows])
+        rows = (row for row in self.rows[:most_rows] if not self.is_header(row))
+        cells = (single(self.text(row[column])) for row in rows)
         return [tidy(cell) for cell in cells if isinstance(cell, str) and not is_blank(cell)]
 
 

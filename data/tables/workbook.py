@@ -19,7 +19,7 @@ from data import limits
 from data.compression import read_whole
 from data.errors import DataError
 from data.tables.header import SAMPLE_ROWS, familiar, find_header, title_notes
-from data.tables.table import Table, collect
+from data.tables.table import FailedFormula, Table, collect
 from data.values import as_text, is_blank, listing
 
 MOST_ROWS = 1_048_575
@@ -96,7 +96,7 @@ class _Book:
                 computed = itertools.islice(self._cells(self._computed, title), number - 1, None)
             results = cells if computed is None else next(computed)
             values = [
-                _shown(cell if result.value is None else result)
+                _shown(cell if result.value is None and result.data_type == "n" else result)
                 for cell, result in zip(cells, results, strict=True)
             ]
             while values and values[-1] is None:
@@ -111,6 +111,8 @@ class _Book:
 
 def _shown(cell: Any) -> Any:
     value = getattr(cell.value, "text", cell.value)
+    if cell.data_type == "e":
+        return FailedFormula(value)
     if isinstance(value, str):
         return unescape(value).replace("\r\n", "\n").replace("\r", "\n")
     if type(value) is int and re.fullmatch("00+", cell.number_format):

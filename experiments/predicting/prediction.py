@@ -19,6 +19,7 @@ from data.sources import cache_folder
 from data.splits import load_unlabelled
 from data.tables import writing
 from data.tables.table import Table as Sheet
+from data.values import counted
 from experiments import pods, runner
 from experiments.builtin_methods import MethodLike, resolve
 from experiments.cell import USUAL_MODEL, Cell, draw_cell, settings_of
@@ -83,10 +84,12 @@ def predict(
     if not (own.test or own.train):
         raise RunError("There is nothing to label. Give the file as --test.")
     target, keep_at = (None if name is None else as_path(name) for name in (out, save_calibration))
-    _check_targets(target, keep_at, own, [task, calibration])
+    inputs = [path for name in (own.train, own.test) if name and (path := file_of(name))]
+    _check_targets(target, keep_at, [*inputs, *(as_path(n) for n in (task, calibration) if n)])
     saved, notes = None, list[str]()
     if calibration is None:
-        dataset, sheet = load_for_prediction(task, format, data_dir, own)
+        dataset, sheet, classes, inputs = load_for_prediction(task, format, data_dir, own)
+        _check_targets(target, keep_at, inputs)
         count = max(dataset.task.defaults.shots) if shots is None else shots
         recipe = _recipe(method, dataset, is_saved=keep_at is not None)
     else:
@@ -95,8 +98,8 @@ def predict(
             own, **fixed, attention=attention, probe=probes, prior=prior, save_calibration=keep_at
         )
         saved = SavedCalibration.read(as_path(calibration))
-        dataset, sheet = load_unlabelled(saved.as_task(Path()), None, own, saved.examples)
-        dataset = dataclasses.replace(dataset, spellings=saved.spellings)
+        dataset, sheet, *_ = load_unlabelled(saved.as_task(Path()), None, own, saved.examples)
+        classes = saved.spellings
         model, dtype = model or saved.model, dtype or saved.dtype
         overflow, probes, attention = overflow or saved.overflow, saved.probes, saved.attention
         count, recipe = 0, saved.recipe(notes)
@@ -113,7 +116,7 @@ def predict(
     runner.check_models([model], [(cell, [recipe])], settings)
     if dry_run:
         shown = preview([model], [cell], settings)
-        return Predictions([*dataset.spellings], [], np.zeros((0, len(dataset.spellings))), shown)
+        return Predictions([*classes], [], np.zeros((0, len(classes))), shown)
 
     lm = runner.open_model(model, settings)
     if saved and calibration:
@@ -130,10 +133,10 @@ def predict(
         for note in [*scored.items.outcome(()).notes, *notes, *scored.notes()]:
             _log.warning("%s", note)
         if keep_at and hosts.is_first():
-            fit = fitted(os.fspath(model), lm, cell, settings, recipe.name, scored, calibrated)
+            fit = fitted(model, lm, cell, settings, recipe.name, classes, scored, calibrated)
             replace_and_keep(keep_at, versioned(fit.model_dump(mode="json"), indent=1).encode())
         del scored
-        return _finish(cell, sheet, recipe, calibrated, target)
+        return _finish(cell, sheet, [*classes], recipe, calibrated, target)
 
 
 def _recipe(method: MethodLike | None, dataset: Dataset, is_saved: bool) -> Recipe:
@@ -159,11 +162,7 @@ def _check_unused(own: OwnData, **others: object) -> None:
         raise RunError(f"--calibration holds the prompt and its weights. Leave out {given[0]}.")
 
 
-def _check_targets(
-    out: Path | None, keep_at: Path | None, own: OwnData, others: Sequence[PathLike | None]
-) -> None:
-    inputs = [path for name in (own.train, own.test) if name and (path := file_of(name))]
-    inputs += [as_path(name) for name in others if name]
+def _check_targets(out: Path | None, keep_at: Path | None, inputs: Sequence[Path]) -> None:
     if out:
         check_target(out, "--out", inputs)
         writing.check_suffix(out)
@@ -177,9 +176,14 @@ def work_folder(out: PathLike) -> Path:
 
 
 def _finish(
-    cell: Cell, sheet: Sheet, recipe: Recipe, calibrated: np.ndarray, out: Path | None
+    cell: Cell,
+    sheet: Sheet,
+    classes: list[str],
+    recipe: Recipe,
+    calibrated: np.ndarray,
+    out: Path | None,
 ) -> Predictions:
-    classes, best = list(cell.dataset.spellings), calib.predict(calibrated)
+    best = calib.predict(calibrated)
     places = np.searchsorted(sheet.numbers, [example.line for example in cell.dataset.test])
     chosen = np.full(len(sheet.rows), -1)
     probabilities = np.full((len(sheet.rows), len(classes)), np.nan)
@@ -195,7 +199,7 @@ def _finish(
     notes = [f"Calibration: {recipe.name}. Shots: {len(cell.demo_indices)}."]
     if shown and len(shown) < len(classes):
         notes[0] += f" They show {len(shown)} of the {len(classes)} classes; see --balanced."
-    notes += [f"Wrote {len(sheet.rows):,} rows to {out}."] * bool(out)
+    notes += [f"Wrote {counted(len(sheet.rows), 'row')} to {out}."] * bool(out)
     table = Table("Predictions", ["class", "rows", "%", "confidence"], rows, notes)
     labels = [classes[number] if number >= 0 else None for number in chosen]
     return Predictions(classes, labels, probabilities, table.text().rstrip())

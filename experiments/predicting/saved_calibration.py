@@ -1,5 +1,6 @@
 """A fitted calibration as a file: the prompt, its shots, and a weight for each class."""
 
+import os
 from pathlib import Path
 from typing import Any, Self
 
@@ -101,11 +102,12 @@ class SavedCalibration(Strict):
 
 
 def fitted(
-    model: str,
+    model: str | os.PathLike[str],
     lm: gpt.LanguageModel,
     cell: Cell,
     settings: Settings,
     method: str,
+    spellings: tuple[str, ...],
     scored: Scored,
     calibrated: np.ndarray,
 ) -> SavedCalibration:
@@ -113,7 +115,7 @@ def fitted(
     dataset, changes = cell.dataset, calib.normalise(calibrated - scored.logprobs)
     shots = (dataset.train[row] for row in cell.demo_indices)
     return SavedCalibration(
-        model=model,
+        model=os.path.abspath(model) if os.path.isdir(model) else os.fspath(model),
         model_digest=lm.digest,
         tokenizer_digest=lm.tokenizer.digest,
         dtype=lm.dtype,
@@ -122,7 +124,7 @@ def fitted(
         probes=settings.probe_texts,
         method=method,
         task=dataset.task.model_dump(mode="json", include=_PROMPT_KEYS),
-        spellings=dataset.spellings,
+        spellings=spellings,
         shots=tuple(_Shot(fields=shot.fields, answer=int(shot.answer)) for shot in shots),
         log_weights={
             len(group.shots): tuple(changes[places].mean(0))
