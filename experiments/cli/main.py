@@ -1,5 +1,7 @@
 """The entry point. Exit status: 0 done, 2 bad input, 1 anything else."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -21,6 +23,10 @@ class _ToStandardError(logging.Handler):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:
+        # The libraries' objects live to the end, and searching them for garbage costs a second.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the locale
     log = logging.getLogger("tare")
