@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # uv takes a fraction of pip's time. Where it fails, as behind a mirror that only pip knows, pip takes over.
-install = $(BIN)/uv pip install --quiet --python .venv --compile-bytecode --editable $(1) || $(BIN)/pip install --quiet --editable $(1)
+# It leaves bytecode to the first import, unless Python is told never to write any.
+bytecode = $(if $(PYTHONDONTWRITEBYTECODE),--compile-bytecode)
+install = $(BIN)/uv pip install --quiet --python .venv $(bytecode) --editable $(1) || $(BIN)/pip install --quiet --editable $(1)
 
 .PHONY: demo test lint
 
@@ -9,7 +11,7 @@ demo: .venv/installed
 	$(BIN)/tare run --model gpt2 --task demo --out runs/demo
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

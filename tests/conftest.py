@@ -1,3 +1,4 @@
+import gc
 import http.server
 import json
 import logging
@@ -17,16 +18,25 @@ from experiments.cli.main import main
 from gpt import loading
 
 jax.config.update("jax_num_cpu_devices", 8)
+gc.set_threshold(50_000)  # as the command does
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 
 SHARED = Path(__file__).parents[2] / "shared"
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("TARE_GOLDEN_ALL"):
+        pytest.skip("slow; set TARE_GOLDEN_ALL=1")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    """One for all workers, so that a real model is converted and compiled once."""
+    own = tmp_path_factory.getbasetemp()
+    cache = (own.parent if os.environ.get("PYTEST_XDIST_WORKER") else own) / "cache"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TARE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TARE_CACHE_DIR", str(cache))
         patch.setenv("TARE_MESH", "data=1,model=1")
         patch.delenv("TARE_DATA_DIR", raising=False)
         # So that no test can reach a real data host by accident.

@@ -57,7 +57,7 @@ def test_rows_and_answers(shared, name):
     dataset = data.load_datasets([golden["task"]], shared / "data")[0]
     rows = draw_items(dataset, golden["limit"])
     assert (len(dataset.train), len(dataset.test)) == (golden["train_size"], golden["test_size"])
-    assert rows == golden["test_indices"]
+    assert list(rows) == golden["test_indices"]
     assert [dataset.test[row].answer for row in rows] == golden["answers"]
 
 
@@ -76,7 +76,7 @@ def test_classification(shared, run, name):
             assert row[cell.info["labels"].index(record["predictions"][method])] > row.max() - 1e-3
 
 
-@pytest.mark.skipif(not os.environ.get("TARE_GOLDEN_ALL"), reason="slow; set TARE_GOLDEN_ALL=1")
+@pytest.mark.slow
 @pytest.mark.parametrize("mesh", ["data=8,model=1", "data=2,model=4", "data=1,model=8"])
 def test_gpt2_on_a_mesh(shared, run, tmp_path, mesh):
     """13 items, which no lane count divides."""
@@ -115,7 +115,9 @@ def test_generation(shared, run, name):
                 assert record["predictions"][method] == golden["predictions"][method][place]
 
 
-@pytest.mark.parametrize(("seed", "overflowing"), [(1, 3), (2, 2)])
+@pytest.mark.parametrize(
+    ("seed", "overflowing"), [(1, 3), pytest.param(2, 2, marks=pytest.mark.slow)]
+)
 def test_cb_overflows_at_eight_shots(shared, run, seed, overflowing, caplog):
     options = {"shots": 8, "seeds": seed, "methods": "contextual", "data_dir": shared / "data"}
     results = run("cb", model="gpt2", **options)

@@ -20,7 +20,9 @@ from experiments import store
 from experiments.folder import RunFolder
 from experiments.predicting import prediction
 
-COMMAND = [sys.executable, "-c", "from experiments.cli.main import main; main()"]
+# A test run that was started in the background would hand down its deafness to Ctrl-C.
+HEARING = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+COMMAND = [sys.executable, "-c", f"{HEARING}; from experiments.cli.main import main; main()"]
 
 
 def stop_when(arguments, is_time, sent):

@@ -97,7 +97,14 @@ def unstacked(state):
         return state.decoder.unstacked()
 
 
-@pytest.mark.parametrize(("family", "mesh"), [case for case in CASES if case[0] != "int4"])
+@pytest.mark.parametrize(
+    ("family", "mesh"),
+    [
+        pytest.param(family, mesh, marks=() if "data=2" in mesh else pytest.mark.slow)
+        for family, mesh in CASES
+        if family != "int4"
+    ],
+)
 def test_training_does_not_depend_on_the_mesh(load, family, mesh):
     (losses, state), (expected, alone) = (trained(load(family, m)) for m in (mesh, ONE))
     assert losses == pytest.approx(expected, abs=1e-4)

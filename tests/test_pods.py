@@ -132,7 +132,7 @@ def test_two_hosts_survive_a_kill_and_give_one_host_s_result(
     assert_same_cells(experiments.load(tmp_path / "host0/run").cells, expected)
 
 
-@pytest.mark.skipif(not os.environ.get("TARE_GOLDEN_ALL"), reason="slow; set TARE_GOLDEN_ALL=1")
+@pytest.mark.slow
 def test_two_hosts_train_as_one_does(launch, tiny_folder, tmp_path):
     (tmp_path / "text.txt").write_text("Mood: very good, not bad, sad enough. " * 40)
     flags = {"model": tiny_folder, "attention": "infill", "text": tmp_path / "text.txt"}

@@ -101,6 +101,7 @@ SAVED = {
     "names-as-values.csv": delimited(
         [["Said", "Via", "label"], *([t, "tweet", c] for t, c in EXAMPLES)]
     ),
+    "few-labels.csv": delimited([["Remark", "Verdict"], *EXAMPLES, *[["no label yet"]] * 9]),
     "joined.csv": delimited([*ROWS[:3], HEADER, *ROWS[3:]]),
     "windows.csv": delimited(ROWS, lineterminator="\r\r\n"),
     "split.json": json.dumps({"columns": HEADER, "data": ROWS[1:]}),

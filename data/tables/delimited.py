@@ -127,13 +127,13 @@ def _layout(sample: str, suffix: str, wanted: Collection[str]) -> tuple[str, int
         names, width = familiar(rows[place], wanted), len(rows[place])
         widths = [len(row) for row in rows[place + 1 :] if row]
         agreeing = widths.count(width) / max(len(widths), 1)
-        # A comma in a sentence has a space behind it.
-        is_even = agreeing > 0.9 and delimiter + " " not in found_lines[starts[place] - 1]
+        is_tight = delimiter + " " not in found_lines[starts[place] - 1]  # unlike in a sentence
+        is_even = agreeing > 0.9 and is_tight
         is_first = not any(any(row) for row in rows[:place])
         if suffix == ".txt":
             is_table = width > 1 and is_even and (names > 0 or delimiter == "\t")
         else:
-            is_table = width > 1 and ((names > 0 and is_first) or agreeing > 0.5)
+            is_table = width > 1 and (agreeing > 0.5 or (is_first and (names > 0 or is_tight)))
         if is_table or width == 1:
             found = (delimiter if is_table else _NO_DELIMITER, starts[place], names)
             rank = (is_table and names > 1, is_table and is_even, names, is_table, agreeing)
