@@ -16,7 +16,7 @@ setup(
         "experiments.studies": ["*.csv"],
     },
     install_requires=[
-        "chardet>=7.7",
+        "charset-normalizer>=3.3",
         "einops>=0.8",
         "etils[epath]>=1.13",
         "filelock>=3.13",

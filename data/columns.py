@@ -69,7 +69,8 @@ def infer_text(table: Table, taken: Collection[int]) -> list[int]:
     found = [
         n for n, texts in samples.items() if _is_prose(texts) or (n in usual and _varies(texts))
     ]
-    found = found or [n for n, texts in samples.items() if _has_varied_words(texts)]
+    if not found and (worded := [n for n, texts in samples.items() if _has_words(texts)]):
+        found = [max(worded, key=lambda n: fmean(map(len, samples[n])))]
     if not found:
         raise DataError(
             f"{table.source}: no column holds text, among "
@@ -129,9 +130,9 @@ def _varies(texts: Sequence[str]) -> bool:
     return len(set(texts)) > 1 or len(texts) == 1
 
 
-def _has_varied_words(texts: Sequence[str]) -> bool:
-    worded = {text for text in texts if re.search(r"[^\W\d]{2}", text)}
-    return len(worded) > len(texts) / 2
+def _has_words(texts: Sequence[str]) -> bool:
+    worded = sum(bool(re.search(r"[^\W\d]{2}", text)) for text in texts)
+    return worded > len(texts) / 2 and _varies(texts)
 
 
 def _is_prose(texts: Sequence[str]) -> bool:

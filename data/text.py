@@ -22,11 +22,14 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
-# Given every code page, a detector takes short Western text for Polish or Baltic.
-_LEGACY = ("cp1252", "gb18030", "cp1251", "cp932", "cp949", "big5")
+# Given every code page, a detector takes short Western text for Polish or Baltic. The rarer of
+# these must fit better by their handicap.
+_LEGACY = {"cp1252": 0, "gb18030": 0, "cp1251": 0.055, "cp949": 0.055, "big5": 0.055, "cp932": 0.06}
 _SAMPLE_BYTES = 200_000
-_GB18030_IN_LATIN_TEXT = re.compile(rb"\xa8[\xa1-\xba]|\xa1[\xaa-\xb1]|\x81\x30[\x81-\x8b]\d")
-"""Its accents and curly quotes. As Windows-1252 they would be pairs that nobody types."""
+_WESTERN_ACCENT = re.compile(
+    rb"((?<![\x80-\xff])|[a-z][\xc0-\xff])[\x80-\xff](?![\x80-\xff]|\d[\x80-\xff])"
+)
+"""One alone, or two inside a word. Chinese, whose bytes come in pairs, next to never has that."""
 _log = logging.getLogger("tare")
 
 
@@ -125,14 +128,16 @@ def _is_mostly_utf8(content: bytearray, fault: int) -> bool:
 
 
 def _guess(content: bytearray, fault: int) -> str:
-    import chardet  # few files need it
+    import charset_normalizer  # few files need it
 
     sample = _sample(content, fault)
-    found = chardet.detect(sample, include_encodings=_LEGACY)["encoding"] or "cp1252"
-    name = codecs.lookup(found).name
-    if name == "cp1252" and _GB18030_IN_LATIN_TEXT.search(sample):
-        return "gb18030"
-    return name
+    names = [name for name in _LEGACY if name != "cp1252" or _WESTERN_ACCENT.search(sample)]
+    found = {
+        name: match.chaos + _LEGACY[name]
+        for name in names
+        for match in charset_normalizer.from_bytes(sample, cp_isolation=[name], threshold=1)
+    }
+    return min(found, key=found.__getitem__, default="cp1252")
 
 
 def _undecodable(path: Path, error: UnicodeDecodeError, encoding: str) -> DataError:

@@ -126,6 +126,8 @@ def test_a_file_as_people_save_it_gives_the_clean_one_s_examples(tmp_path, name)
         ("gb18030", ["一般", "为什么"]),
         ("cp1252", ["¡Qué película más aburrida, señor!", "5 € or £4"]),
         ("cp1252", ["Great naïve fun", "crème brûlée"]),
+        ("cp1252", ["größer", "coração"]),
+        ("cp932", ["とても良い映画でした", "つまらない"]),
         ("cp1251", ["Очень хороший фильм", "Скучно"]),
     ],
 )
