@@ -24,7 +24,7 @@ _MARKS = {
 }
 # Given every code page, a detector takes short Western text for Polish or Baltic. The rarer of
 # these must fit better by their handicap.
-_LEGACY = {"cp1252": 0, "gb18030": 0, "cp1251": 0.055, "cp949": 0.055, "big5": 0.055, "cp932": 0.06}
+_LEGACY = {"cp1252": 0, "gb18030": 0} | dict.fromkeys(["cp1251", "euc_kr", "big5", "cp932"], 0.055)
 _SAMPLE_BYTES = 200_000
 _WESTERN_ACCENT = re.compile(
     rb"((?<![\x80-\xff])|[a-z][\xc0-\xff])[\x80-\xff](?![\x80-\xff]|\d[\x80-\xff])"
