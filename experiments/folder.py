@@ -49,7 +49,7 @@ class RunFolder:
                 raise
             raise RunError(f"Cannot write to --out {self.path}: {error.strerror}.") from None
         try:
-            for draft in () if is_remote(self.path) else self._own_files(DRAFTS):
+            for draft in () if is_remote(self.path) else self._drafts():
                 draft.unlink()
             self._read_cells()
         except BaseException:
@@ -109,10 +109,11 @@ class RunFolder:
         earlier = read_studies(self.path).get(name, {})
         write_versioned(self.path / "studies" / f"{name}.json", {"facts": earlier | facts})
 
-    def _own_files(self, pattern: str) -> list[Path]:
+    def _drafts(self) -> list[Path]:
+        """At the top only ours: a user may have `predict` write there at this moment."""
         folders = ("cells", "scores/*", "superseded", "studies", "report", "report/*")
-        patterns = [pattern.replace("*", "results.json.*"), *(f"{f}/{pattern}" for f in folders)]
-        return [path for own in patterns for path in self.path.glob(own)]
+        patterns = [DRAFTS.replace("*", "results.json.*"), *(f"{f}/{DRAFTS}" for f in folders)]
+        return [path for pattern in patterns for path in self.path.glob(pattern)]
 
     def _read_cells(self) -> None:
         for path in self.path.glob("cells/*.json"):

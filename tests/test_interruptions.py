@@ -17,6 +17,7 @@ from tiny import Tiny
 import experiments
 import gpt
 from experiments import store
+from experiments.evaluators import scorer
 from experiments.folder import RunFolder
 from experiments.predicting import prediction
 
@@ -132,6 +133,14 @@ def test_a_slow_model_s_results_are_written_as_they_come(
     monkeypatch.setattr(store, "SECONDS_PER_WRITE", 0)
     run(make_task(test_rows=6, **keys), seeds=0, methods="none")
     assert len(list(tmp_path.glob("run/scores/*/*"))) == stored_prompts(tmp_path / "run") >= 6
+
+
+def test_a_long_cell_shows_its_progress(run, monkeypatch, caplog):
+    monkeypatch.setattr(scorer, "PROMPTS_AT_ONCE", 10)
+    monkeypatch.setattr(scorer, "SECONDS_PER_LINE", 0)
+    with caplog.at_level("INFO", "tare"):
+        run(seeds=0, methods="none")
+    assert "Scored 20 of 23 prompts" in caplog.text
 
 
 def test_scores_that_are_not_numbers_are_an_error(run, tmp_path):

@@ -3,8 +3,10 @@
 import functools
 import hashlib
 import io
+import logging
 import pickle
 import tempfile
+import time
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,7 +17,10 @@ from gpt.scoring import Request
 
 PROMPTS_AT_ONCE = 512
 """For each lane. It bounds memory."""
+SECONDS_PER_LINE = 60
+"""Of progress inside a long cell."""
 _SPOOLED_BYTES = 8 << 20
+_log = logging.getLogger("tare")
 _shared = functools.lru_cache(1024)(tuple[int, ...])
 
 
@@ -57,7 +62,11 @@ class Scorer:
         suffix = "+greedy" * with_greedy
         missing = [*{p.key: p for p in prompts if p.key + suffix not in self._store}.values()]
         count = PROMPTS_AT_ONCE * self._lm.engine.lanes if missing else 1
+        said_at = time.monotonic()
         for start in range(0, len(missing), count):
+            if time.monotonic() - said_at > SECONDS_PER_LINE:
+                _log.info("Scored %s of %s prompts", f"{start:,}", f"{len(missing):,}")
+                said_at = time.monotonic()
             self._compute(missing[start : start + count], suffix)
         return (self._store[prompt.key + suffix] for prompt in prompts)
 
