@@ -29,6 +29,7 @@ def test_cells_share_steps_and_keep_their_results(run, make_task, load_once, tin
         return evidence.logprobs - evidence.score([evidence.inputs[0] + "?"])
 
     task, engine = make_task(test_rows=37), load_once(tiny_folder, mesh=WIDE).engine
+    tokens_before, seconds_before = engine.tokens, engine.seconds  # other tests use this model too
     options = {"task": task, "seeds": range(8), "methods": ["contextual"]}
     cells = run(**options, mesh=WIDE, out=tmp_path / "wide").cells
     assert cells[0].info["devices"].startswith("8 x")
@@ -36,9 +37,9 @@ def test_cells_share_steps_and_keep_their_results(run, make_task, load_once, tin
     alone = load_once(tiny_folder).engine
     before = alone.tokens
     assert_same_cells(cells, run(**options).cells)
-    assert engine.tokens < 1.2 * (alone.tokens - before)
+    assert engine.tokens - tokens_before < 1.2 * (alone.tokens - before)
     seconds = [cell.info["score_seconds"] for cell in cells]
-    assert sum(seconds) == pytest.approx(engine.seconds, abs=0.01)
+    assert sum(seconds) == pytest.approx(engine.seconds - seconds_before, abs=0.01)
     options["methods"] = ["contextual", twice]
     wide, narrow = run(**options, mesh=WIDE, out=tmp_path / "wide").cells, run(**options).cells
     assert [c.correct("twice").tolist() for c in wide] == [
