@@ -1,0 +1,2 @@
+test: documents.jsonl
+documents: {weights: {a: 1, b: 3}}

@@ -1,0 +1,3 @@
+name: finished-prompts
+type: mul
+path: glm-data
