@@ -1,6 +1,10 @@
 """Trees of arrays on disk: the only module that calls Orbax."""
 
+import contextlib
 import gc
+import re
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,6 +12,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from gpt import paths
 from gpt.errors import ModelError
 
 _CHUNK_BYTES = 16 << 20
@@ -28,8 +33,11 @@ def save(path: Path, arrays: Any) -> None:
         multiprocessing_options=_this_host(),
     )
     chunks = jax.tree.map(lambda _: ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES), arrays)
-    with ocp.Checkpointer(handler, multiprocessing_options=_this_host()) as checkpointer:
-        checkpointer.save(path, args=ocp.args.PyTreeSave(arrays, save_args=chunks))
+    with (
+        _plainly_named(path.parent) as folder,
+        ocp.Checkpointer(handler, multiprocessing_options=_this_host()) as checkpointer,
+    ):
+        checkpointer.save(folder / path.name, args=ocp.args.PyTreeSave(arrays, save_args=chunks))
     if sum(array.nbytes for array in jax.tree.leaves(arrays)) > _CHUNK_BYTES:
         gc.collect()  # Orbax leaves the arrays in reference cycles
 
@@ -37,13 +45,17 @@ def save(path: Path, arrays: Any) -> None:
 def restore(path: Path, like: Any, padded: bool) -> Any:
     """Reads straight into the shards and dtypes of `like`, whose shapes may be `padded`."""
     handler = ocp.StandardCheckpointHandler(multiprocessing_options=_this_host())
-    with ocp.Checkpointer(handler, multiprocessing_options=_this_host()) as checkpointer:
-        return checkpointer.restore(path, args=ocp.args.StandardRestore(like, strict=not padded))
+    with (
+        _plainly_named(path.parent) as folder,
+        ocp.Checkpointer(handler, multiprocessing_options=_this_host()) as checkpointer,
+    ):
+        arrays = ocp.args.StandardRestore(like, strict=not padded)
+        return checkpointer.restore(folder / path.name, args=arrays)
 
 
 def save_state(folder: Path, step: int, state: Any, facts: dict[str, Any]) -> None:
     """All hosts save a tree of arrays with its JSON `facts`; older states are then removed."""
-    with _state_manager(folder) as manager:
+    with paths.writing_to(folder.parent), _state_manager(folder) as manager:
         arrays = ocp.args.StandardSave(jax.tree.leaves(state))
         manager.save(step, args=ocp.args.Composite(arrays=arrays, facts=ocp.args.JsonSave(facts)))
 
@@ -76,8 +88,24 @@ def _this_host() -> Any:
     return ocp.options.MultiprocessingOptions(primary_host=rank, active_processes={rank})
 
 
-def _state_manager(folder: Path) -> Any:
+@contextlib.contextmanager
+def _state_manager(folder: Path) -> Iterator[Any]:
     options = ocp.CheckpointManagerOptions(
         max_to_keep=1, cleanup_tmp_directories=True, enable_async_checkpointing=False
     )
-    return ocp.CheckpointManager(folder, options=options)
+    with _plainly_named(folder) as plain, ocp.CheckpointManager(plain, options=options) as manager:
+        yield manager
+
+
+@contextlib.contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """`folder`, or a link to it: Orbax reads a path as a glob pattern."""
+    if not re.search(r"[\[*?\\]", folder.as_posix()):
+        yield folder
+        return
+    if paths.is_remote(folder):
+        raise ModelError(f"{folder}: a model's path in a bucket cannot hold [, * or ?. Rename it.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="tare-") as scratch:
+        (link := Path(scratch, "link")).symlink_to(folder, target_is_directory=True)
+        yield link

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from gpt.config import ModelConfig
 from gpt.generation import Continuation, Lane, decode, logprob_chunks
 from gpt.layouts import Context, Tokens
 
@@ -46,7 +48,14 @@ def search(
     done: Callable[[int, list[Beam]], None] | None = None,
 ) -> list[list[Beam]]:
     """Each context's beams, best first."""
+    rules = dataclasses.replace(rules, banned=rules.banned + never_written(engine.config))
     return decode(engine, contexts, rules.beams, rules.max_tokens, lambda b: _Lane(b, rules), done)
+
+
+def never_written(config: ModelConfig) -> Tokens:
+    """GLM's [gMASK]. In glm-10b-chinese it has the embedding of `eop`, and so is just as likely."""
+    has_mask = config.family == "glm" and config.gmask_token not in config.end_tokens
+    return (config.gmask_token,) if has_mask and config.gmask_token is not None else ()
 
 
 class _Pool:

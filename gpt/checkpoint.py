@@ -7,12 +7,9 @@ weights/layer_000/ …   one a layer, unpadded; matrices are [outputs, inputs]
 weights/layer_000.1/ … where a layer is large, it goes on in further parts, as `tare.json` lists
 """
 
-import contextlib
 import dataclasses
 import hashlib
 import json
-import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +19,7 @@ import numpy as np
 
 from gpt import hosts, paths
 from gpt.config import ModelConfig
+from gpt.drafts import draft_of
 from gpt.errors import ModelError
 
 FORMAT_VERSION = 1
@@ -102,7 +100,7 @@ def write(contents: Contents, folder: Path, adaptations: Sequence[dict[str, Any]
             for _, read in tensors:
                 read()  # gathers this host's shards
         return
-    with _draft_of(folder) as draft:
+    with paths.writing_to(folder), draft_of(folder, last=MANIFEST) as draft:
         digest, parts = hashlib.sha256(), {}
         for group, tensors in contents.groups():
             if len(names := _save(draft, group, tensors, digest)) > 1:
@@ -153,6 +151,8 @@ def inspect(folder: Path) -> Checkpoint:
         sizes = dict(manifest["files"])
     except (ValueError, KeyError, TypeError) as error:
         raise ModelError(f"{folder / MANIFEST} is damaged ({error}). {_AGAIN}") from None
+    if "weights/shared/manifest.ocdbt" not in sizes:  # Orbax could not find what it had written
+        raise ModelError(f"The weights in {folder} were not written whole. {_AGAIN}")
     for name, size in sizes.items():
         if not (folder / name).is_file():
             raise ModelError(f"{folder / name} is missing. {_AGAIN}")
@@ -168,29 +168,6 @@ def inspect(folder: Path) -> Checkpoint:
 def _verify(file: Path, checksum: int) -> None:
     if paths.checksum(file) != checksum:
         raise ModelError(f"{file} is damaged: its content has changed. {_AGAIN}")
-
-
-@contextlib.contextmanager
-def _draft_of(folder: Path) -> Iterator[Path]:
-    """A folder beside `folder`, moved there on success; in a bucket, `folder` itself."""
-    if paths.is_remote(folder):
-        paths.remove_tree(folder / "weights")
-        try:
-            yield folder
-        except BaseException:
-            paths.remove_tree(folder / "weights")
-            raise
-        return
-    folder = folder.absolute()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
-        yield (draft := Path(scratch) / "checkpoint")
-        if not folder.exists():
-            draft.rename(folder)
-            return
-        paths.remove_tree(folder / "weights")
-        for entry in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST):
-            shutil.move(entry, folder / entry.name)
 
 
 def _save(

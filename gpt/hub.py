@@ -54,7 +54,7 @@ def locate(model: str | os.PathLike[str], weights: bool = True) -> Path:
             not weights or (has_tokenizer and _has_weights(folder))
         ):
             return folder
-    from huggingface_hub.errors import HFValidationError
+    from huggingface_hub.errors import GatedRepoError, HFValidationError
 
     try:
         return _download(repository, weights)
@@ -63,10 +63,18 @@ def locate(model: str | os.PathLike[str], weights: bool = True) -> Path:
     except HFValidationError:
         raise ModelError(f"Unknown model {name!r}: there is no such folder. {choices}") from None
     except Exception as error:  # the client's errors vary with its version and HTTP library
-        cause = str(error).strip().splitlines()[0][:120]
+        if isinstance(error, OSError) and error.errno in paths.WRITE_FAULTS:
+            error.filename = error.filename or constants.HF_HUB_CACHE
+            raise
+        if any(isinstance(each, GatedRepoError) for each in (error, error.__cause__)):
+            raise ModelError(
+                f"The model {name} is gated. Accept its licence at {constants.ENDPOINT}/"
+                f"{repository}, then run `hf auth login` or set HF_TOKEN."
+            ) from None
+        cause = str(error).strip().partition("\n")[0][:120]
         raise ModelError(
             f"Unknown model {name!r}: there is no such folder, and the hub did not deliver it "
-            f"({cause}). {choices}"
+            f"({cause}). {choices} A private model needs `hf auth login` or HF_TOKEN."
         ) from None
 
 

@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,7 +63,8 @@ class LanguageModel:
     ) -> list[np.ndarray]:
         """For each context, the summed natural log-probability of each of its options."""
         _check_list("contexts", contexts)
-        if len(options) != len(contexts) or any(isinstance(each, str) for each in options):
+        _check_list("options", options)
+        if len(options) != len(contexts) or not all(map(_is_list, options)):
             raise ModelError("options must hold one list of answers for each context.")
         layout = self.layout(attention)
         requests = [self.requests(*pair, layout) for pair in zip(contexts, options, strict=True)]
@@ -86,9 +87,11 @@ class LanguageModel:
         `max_tokens` tokens and in sight of the earlier answers.
         """
         _check_list("contexts", contexts)
-        stops = [stop] if isinstance(stop, str) else list(stop)
+        stops = list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else [stop]
         if not isinstance(max_tokens, int | np.integer) or max_tokens < 1:
             raise ModelError(f"max_tokens must be a whole number, at least 1, not {max_tokens!r}.")
+        if not all(isinstance(each, str) for each in stops):
+            raise ModelError(f"stop takes a string or a list of strings, not {stop!r:.60}.")
         if not all(stops):
             raise ModelError("A stop string is empty. Leave it out.")
 
@@ -122,9 +125,12 @@ class LanguageModel:
         return [own[0] if len(own) == 1 else own for own in fills]
 
     def logits(self, tokens: ArrayLike, positions: ArrayLike, attend: ArrayLike) -> np.ndarray:
-        """Logits [t, v] of tokens [t] at positions [t] or [2, t]; `attend[i, j]`: i sees j."""
+        """Logits [t, v] of tokens [t] at positions [t] or [2, t]; `attend[i, j]`: i sees j.
+
+        `attend` holds booleans, or 0 and 1. A token whose row is all false sees only itself.
+        """
         ids = np.array(self._encoder.checked(token_ids(tokens)), np.int32)
-        places, mask = np.asarray(positions), np.asarray(attend, bool)
+        places, mask = _numbers("positions", positions), _numbers("attend", attend)
         shapes = (ids.shape, (2, len(ids)))
         if not len(ids) or places.shape not in shapes or mask.shape != 2 * ids.shape:
             raise ModelError(
@@ -137,7 +143,7 @@ class LanguageModel:
             raise ModelError("This model has no block positions. Give positions of shape [T].")
         if not np.isin(places, range(count := self.config.position_count)).all():
             raise ModelError(f"Positions must be whole numbers from 0 to {count - 1}.")
-        return self.engine.logits(ids, places.T.astype(np.int32), mask)
+        return self.engine.logits(ids, places.T.astype(np.int32), _visibility(mask))
 
     @property
     def engine(self) -> Engine:
@@ -195,6 +201,30 @@ class LanguageModel:
             )
 
 
+def _is_list(value: object) -> bool:
+    return isinstance(value, Collection) and not isinstance(value, str | bytes)
+
+
 def _check_list(name: str, value: object) -> None:
-    if isinstance(value, str | Prompt):
-        raise ModelError(f"{name} must be a list; put brackets around a single one.")
+    if not _is_list(value):
+        raise ModelError(
+            f"{name} must be a list, not {type(value).__name__}; put brackets around a single one."
+        )
+
+
+def _numbers(name: str, values: ArrayLike) -> np.ndarray:
+    try:
+        return np.asarray(values, np.float64)
+    except (TypeError, ValueError):
+        raise ModelError(f"{name} must be an array of numbers, not {values!r:.60}.") from None
+
+
+def _visibility(mask: np.ndarray) -> np.ndarray:
+    """The mask as booleans, with no empty row: a softmax over nothing would spread over all."""
+    # An additive mask that hides nothing is all zeros.
+    if not np.isin(mask, (0, 1)).all() or (len(mask) > 1 and not mask.any()):
+        raise ModelError(
+            "attend must be true (or 1) where a token is visible, and false (or 0) elsewhere. "
+            "For an additive mask, pass `mask == 0`."
+        )
+    return (mask == 1) | np.diag(~mask.any(axis=1))

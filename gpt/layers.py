@@ -87,7 +87,9 @@ class Attention(nnx.Module):
             keys = jnp.concatenate([past.keys[:, :, :slots], keys], axis=2)
             values = jnp.concatenate([past.values[:, :, :slots], values], axis=2)
         scores = contract("bnth,bnsh->bnts", queries, keys, self.dtype)
-        scores += repeat(jnp.where(read.visible, 0.0, HIDDEN), "b t s -> b 1 (g t) s", g=group)
+        # Explicit sharding cannot follow one reshape that both merges axes and adds one.
+        mask = repeat(jnp.where(read.visible, 0.0, HIDDEN), "b t s -> b (g t) s", g=group)
+        scores += mask[:, None]
         weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
         # Normalising after the product divides h numbers a token and not s.
         mixed = contract("bnts,bnsh->bnth", weights, values, self.dtype)

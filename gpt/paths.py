@@ -1,8 +1,10 @@
 """Checkpoint folders and the cache, on a disk or in a bucket."""
 
 import contextlib
+import errno
 import importlib.util
 import os
+import re
 import shutil
 import zlib
 from collections.abc import Iterator
@@ -13,6 +15,10 @@ import filelock
 import platformdirs
 
 from gpt.errors import ModelError
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+WRITE_FAULTS = (*NO_ROOM, errno.EACCES, errno.EPERM, errno.EROFS)
+"""The error numbers of a disk that is full, and of a folder that may not be written."""
 
 _BLOCK_BYTES = 8 << 20
 
@@ -60,12 +66,27 @@ def remove_tree(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
+@contextlib.contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Makes a failed write an `OSError` that names `path`, and not a temporary file or nothing."""
+    try:
+        yield
+    except Exception as error:
+        # TensorStore raises ValueError, which Orbax may wrap, with the number in its text.
+        found = re.search(r"os_error_code='(\d+)'", f"{error} {error.__cause__}")
+        number = int(found[1]) if found else getattr(error, "errno", None)
+        if number not in WRITE_FAULTS:
+            raise
+        raise OSError(number, os.strerror(number), os.fspath(path)) from None
+
+
 def write_whole(path: Path, content: bytes) -> None:
     """A bucket shows an object only once it is whole; a disk needs a rename for that."""
     draft = path if is_remote(path) else path.with_suffix(".tmp")
-    draft.write_bytes(content)
-    if draft != path:
-        draft.replace(path)
+    with writing_to(path):
+        draft.write_bytes(content)
+        if draft != path:
+            draft.replace(path)
 
 
 @contextlib.contextmanager

@@ -3,6 +3,8 @@
 import abc
 import functools
 import hashlib
+import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ _TAIL_CHARACTERS = 100
 _ANCHOR_TOKENS = 4
 # tokenizers 1.0 moved encoding to a compiled object, which takes its options by the call.
 _COMPILES = hasattr(tokenizers.Tokenizer, "compile")
+_TRAINING_SETTINGS = re.compile(rb'"(truncation|padding)"\s*:\s*\{|"dropout"\s*:\s*0\.')
 
 
 class Tokenizer(abc.ABC):
@@ -44,8 +47,24 @@ class Tokenizer(abc.ABC):
     def size(self) -> int:
         """One more than the largest id."""
 
+    @functools.cached_property
+    def has_training_settings(self) -> bool:
+        """Whether the file asks for truncation, padding or BPE dropout, which tare switches off."""
+        return bool(_TRAINING_SETTINGS.search(self._content))
+
+    def encode(self, text: str) -> Tokens:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            place = text[max(error.start - 20, 0) : error.end]
+            raise ModelError(
+                f"The text {place!r} ends in half of a surrogate pair, which is no character. "
+                "Remove it, or decode the text with its own encoding."
+            ) from None
+        return self._token_ids(text)
+
     @abc.abstractmethod
-    def encode(self, text: str) -> Tokens: ...
+    def _token_ids(self, text: str) -> Tokens: ...
 
     @abc.abstractmethod
     def decode(self, tokens: Sequence[int]) -> str:
@@ -91,7 +110,7 @@ class JsonTokenizer(Tokenizer):
     def size(self) -> int:
         return int(self._backend.get_vocab_size())
 
-    def encode(self, text: str) -> Tokens:
+    def _token_ids(self, text: str) -> Tokens:
         return tuple(self._encode(text, add_special_tokens=False).ids)
 
     def decode(self, tokens: Sequence[int]) -> str:
@@ -105,14 +124,17 @@ class JsonTokenizer(Tokenizer):
     @functools.cached_property
     def _backend(self) -> Any:
         try:
-            raw: Any = tokenizers.Tokenizer.from_str(self._content.decode())
+            text = self._content.decode()
+            if self.has_training_settings:
+                content = json.loads(text) | {"truncation": None, "padding": None}
+                content["model"].pop("dropout", None)
+                text = json.dumps(content)
+            raw: Any = tokenizers.Tokenizer.from_str(text)
             if _COMPILES:
                 return raw.compile()
         except Exception as error:  # the library raises nothing narrower
             raise ModelError(f"{self._origin} is not a readable tokenizer file: {error}") from None
         raw.encode_special_tokens = True
-        raw.no_truncation()
-        raw.no_padding()
         return raw
 
     def _encode(self, text: str, add_special_tokens: bool) -> Any:
@@ -131,7 +153,7 @@ class PieceTokenizer(Tokenizer):
     def size(self) -> int:
         return self._offset + int(self._model.vocab_size())
 
-    def encode(self, text: str) -> Tokens:
+    def _token_ids(self, text: str) -> Tokens:
         return tuple(token + self._offset for token in self._model.encode(text))
 
     def decode(self, tokens: Sequence[int]) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from experiments.cli import model_commands
 from experiments.cli.commands import app
-from experiments.cli.errors import explained
+from experiments.cli.errors import explained, hide_repeated_tracebacks
 
 app.add_typer(model_commands.app)
 
@@ -27,6 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # The libraries' objects live to the end, and searching them for garbage costs a second.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
+        hide_repeated_tracebacks()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the locale
     log = logging.getLogger("tare")

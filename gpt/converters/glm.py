@@ -64,7 +64,8 @@ def read(source: Source) -> Contents:
     for table in ("position_embedding", "block_position_embedding"):
         shared[table] = tensors.take(f"transformer.{table}s.weight", config.position_count, width)
     layers = [_layer(tensors, f"transformer.layers.{n}", config) for n in range(config.num_layers)]
-    tensors.check_all_taken(ignored=r"lm_head\.weight")
+    # The released glm-2b also holds a classification head, which blank filling never uses.
+    tensors.check_all_taken(ignored=r"lm_head\.weight|(dense|out_proj)\.(weight|bias)")
     return Contents(config, shared, layers, files_of(tokenizer))
 
 

@@ -22,6 +22,9 @@ _KNOWN = (
     *("n_special", "predict_special_tokens", "num_labels"),
 )
 
+# The tied head, saved causal masks, and the heads that fine-tuning adds beside the language model's.
+_UNUSED = r"lm_head\.weight|h\.\d+\.attn\.(masked_)?bias|(multiple_choice_head|v_head)\..*"
+
 
 def read_config(source: Source) -> ModelConfig:
     return source.config(_translate, "n_head")
@@ -37,7 +40,7 @@ def read(source: Source) -> Contents:
         "final_norm": tensors.norm("ln_f", width),
     }
     layers = [_layer(tensors, f"h.{number}", config) for number in range(config.num_layers)]
-    tensors.check_all_taken(ignored=r"lm_head\.weight|h\.\d+\.attn\.(masked_)?bias")
+    tensors.check_all_taken(ignored=_UNUSED)
     return Contents(config, shared, layers, files_of(find_tokenizer(source)))
 
 

@@ -1,6 +1,7 @@
 """A folder to convert, and the reading of its `config.json`."""
 
 import json
+import logging
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -28,9 +29,16 @@ _NOT_OF_THE_FORWARD_PASS = re.compile(
     r"early_stopping|num_beam.*|temperature|top_[kp]|typical_p|num_return_sequences|torchscript|"
     r"use_bfloat16|tf_legacy_loss|remove_invalid_values|chunk_size_feed_forward|is_decoder|"
     r"gradient_checkpointing|tie_encoder_decoder|task_specific_params|problem_type|finetuning_task|"
-    r"(begin_)?suppress_tokens|bad_words_ids|prefix|unsloth_fixed"
+    r"(begin_)?suppress_tokens|bad_words_ids|prefix|unsloth_fixed|name_or_path"
+)
+# A field that tare does not know is taken to change the model if its name has one of these.
+_OF_THE_FORWARD_PASS = re.compile(
+    r"alibi|window|rope|rotary|posit|quant|bits|cap|clip|scal|multiplier|norm|bias|expert|moe|"
+    r"att(entio)?n|qk|kv|residual|activ|act_|head|layer|emb|mlp|ffn|logit|sparse|tie"
 )
 _USUAL_VALUES = {"is_encoder_decoder": False, "add_cross_attention": False, "pruned_heads": {}}
+
+_log = logging.getLogger("tare")
 
 
 @dataclass(frozen=True)
@@ -65,16 +73,22 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def check_fields(settings: Settings, known: Collection[str], only: Mapping[str, Any]) -> None:
-    """Refuses a field that is not `known`, and one of `only` that has another value."""
+    """Refuses a field of `only` with another value, and an unknown one about the architecture."""
     allowed = {**_USUAL_VALUES, **only}
     for field, value in settings.items():
         if field in allowed and value != allowed[field]:
             raise ModelError(f"{field} is {value!r}; tare implements only {allowed[field]!r}.")
-        if field not in {*known, *allowed} and not _NOT_OF_THE_FORWARD_PASS.fullmatch(field):
+        if field in {*known, *allowed} or _NOT_OF_THE_FORWARD_PASS.fullmatch(field):
+            continue
+        if _OF_THE_FORWARD_PASS.search(field.lower()):
             raise ModelError(
                 f"tare does not implement {field} (here {value!r:.60}). If it does not change "
                 "the model's output, remove it from a copy of the folder."
             )
+        _log.warning(
+            "tare does not know the config field %s (here %.60r), and runs the model without it.",
+            *(field, value),
+        )
 
 
 def required(settings: Settings, field: str) -> Any:

@@ -194,6 +194,8 @@ def _claim(work: Path, settings: Record) -> None:
 
 
 def _check_same(earlier: Record, settings: Record, out: Path) -> None:
+    # A setting that did not exist when the earlier run began was at its default.
+    earlier = {field.name: field.default for field in dataclasses.fields(Recipe)} | earlier
     if differing := [name for name, value in settings.items() if earlier.get(name) != value]:
         flags = ", ".join("--" + name.replace("_", "-") for name in differing)
         raise ModelError(
