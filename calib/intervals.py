@@ -1,6 +1,10 @@
-"""Intervals that count both kinds of luck: which shots were drawn, and which items."""
+"""Intervals that count both kinds of luck: which shots were drawn, and which items.
 
-from statistics import NormalDist
+Each is the union of two. A bootstrap over seeds and items measures the noise that the data show.
+Few or unanimous items show none, so an exact interval over items adds what they cannot rule out.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +14,8 @@ _DRAWS = 4000
 _NO_VARIANCE = 1e-20
 _CHUNK = 200  # draws at a time, to bound memory
 _MANY_ITEMS = 6000
+
+Range = tuple[float, float]
 
 
 class Interval(NamedTuple):
@@ -21,51 +27,119 @@ class Interval(NamedTuple):
 def paired_interval(
     *differences: ArrayLike, weights: ArrayLike | None = None, level: float = 0.95, seed: int = 0
 ) -> Interval:
-    """A bootstrap interval for the mean of `differences` [seeds, items]; NaN is not evaluated.
+    """An interval for the mean difference between two methods' scores on the same items.
 
-    Several arrays are parts of one benchmark, with the same seeds and, by default, equal `weights`.
-    Give seeds whose prompts are identical once. With one seed, the interval covers the items alone.
+    Args:
+        differences: [seeds, items], each from -1 to 1, and NaN where an item was not evaluated.
+            Several arrays are parts of one benchmark, with the same seeds. Give seeds whose prompts
+            are identical once. With one seed, the interval covers the choice of items alone.
+            Larger values are taken to have no fixed range, so nothing is clipped.
+        weights: each part's share of the mean; equal by default.
+        level: the probability with which the interval covers the true mean.
+        seed: for the resampling.
 
-    Seeds and items are resampled, and the two errors added. Two corrections keep the coverage near
-    `level`: five seeds tell their own spread poorly, so each seed draw is scaled as in Student's
-    t; and noise that belongs to a seed and an item together shows in both errors, so it is taken
-    out of the items'. As seeds can agree by chance, the result is never narrower than the interval
-    over items alone.
+    Returns:
+        The mean, and the interval's two ends.
     """
-    parts = [np.asarray(part, np.float64) for part in differences]
-    if not parts or any(p.ndim != 2 or not p.size or len(p) != len(parts[0]) for p in parts):
-        raise ValueError("differences must be arrays [seeds, items] with the same seeds")
-    random = np.random.default_rng(seed)
-    shares = None if weights is None else np.asarray(weights, np.float64)
-    by_seed = np.average([np.nanmean(part, axis=1) for part in parts], 0, shares)
-    alone, without_joint = np.average([_item_errors(p, random) for p in parts], 0, shares)
-    errors = [alone, without_joint + _seed_errors(by_seed, random)]
-    lows, highs = by_seed.mean() + np.quantile(errors, [(1 - level) / 2, (1 + level) / 2], axis=1)
-    return Interval(float(by_seed.mean()), float(lows.min()), float(highs.max()))
+    parts = _checked(differences, level)
+    reach = max(1.0, *(float(np.nanmax(np.abs(part))) for part in parts))
+    limits = (-1.0, 1.0) if reach == 1 else (-np.inf, np.inf)
+    return _interval(parts, weights, (-reach, reach), limits, level, seed)
+
+
+def gain_interval(
+    before: Sequence[np.ndarray], after: Sequence[np.ndarray], weights: ArrayLike | None = None
+) -> Interval:
+    """As `paired_interval` of `after` less `before`, which hold scores from 0 to 1.
+
+    A few seeds can make the bootstrap very wide, so it is cut to what the baseline leaves to lose
+    and to gain. The exact interval is not: few items leave the baseline itself in doubt.
+    """
+    parts = _checked([new - old for old, new in zip(before, after, strict=True)], 0.95)
+    baseline = float(_by_seed(before, weights).mean())
+    return _interval(parts, weights, (-1, 1), (-baseline, 1 - baseline), 0.95, 0)
 
 
 def score_interval(*scores: np.ndarray, weights: ArrayLike, level: float = 0.95) -> Interval:
-    """As `paired_interval`, for scores from 0 to 1, and never narrower than Wilson's interval.
-
-    A bootstrap alone would be certain of a score of 0 on five items.
-    """
-    mean, low, high = paired_interval(*scores, weights=weights, level=level)
-    shares = np.asarray(weights) / np.asarray(weights).sum()
-    items = 1 / np.sum(np.square(shares) / [part.shape[1] for part in scores])
-    pull = NormalDist().inv_cdf((1 + level) / 2) ** 2 / items
-    reach = np.sqrt(pull * max(mean * (1 - mean), 0) + pull**2 / 4)
-    wilson = (mean + pull / 2 + np.array([-reach, reach])) / (1 + pull)
-    return Interval(mean, float(max(min(low, wilson[0]), 0)), float(min(max(high, wilson[1]), 1)))
+    """As `paired_interval`, for scores from 0 to 1."""
+    return _interval(_checked(scores, level), weights, (0, 1), (0, 1), level, 0)
 
 
 def ratio_interval(totals: ArrayLike, sizes: ArrayLike, level: float = 0.95) -> Interval:
-    """A bootstrap interval over items for Σ totals ÷ Σ sizes, such as bits per byte."""
+    """An interval over two or more items for Σ totals ÷ Σ sizes, such as bits per byte.
+
+    It is Student's, with the jackknife's error of the ratio's logarithm. A bootstrap of two
+    documents could never reach beyond them.
+    """
+    from scipy.special import stdtrit  # slow to import, and only documents need it
+
     above, below = np.asarray(totals, np.float64), np.asarray(sizes, np.float64)
-    random = np.random.default_rng(0)
-    draws = (random.integers(len(above), size=len(above)) for _ in range(_DRAWS // 4))
-    ratios = [above[rows].sum() / below[rows].sum() for rows in draws]
-    low, high = np.quantile(ratios, [(1 - level) / 2, (1 + level) / 2])
-    return Interval(float(above.sum() / below.sum()), float(low), float(high))
+    ratio, count = float(above.sum() / below.sum()), len(above)
+    without_each = np.log((above.sum() - above) / (below.sum() - below))
+    reach = stdtrit(count - 1, (1 + level) / 2) * np.sqrt((count - 1) * without_each.var())
+    return Interval(ratio, float(ratio * np.exp(-reach)), float(ratio * np.exp(reach)))
+
+
+def _checked(arrays: Sequence[ArrayLike], level: float) -> list[np.ndarray]:
+    parts = [np.asarray(part, np.float64) for part in arrays]
+    if not parts or any(p.ndim != 2 or not p.size or len(p) != len(parts[0]) for p in parts):
+        raise ValueError("differences must be arrays [seeds, items] with the same seeds")
+    if any(np.isinf(part).any() or np.isnan(part).all(1).any() for part in parts):
+        raise ValueError("differences must be finite, with at least one item for every seed")
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}")
+    return parts
+
+
+def _by_seed(parts: Sequence[np.ndarray], weights: ArrayLike | None) -> np.ndarray:
+    shares = None if weights is None else np.asarray(weights, np.float64)
+    return np.average([np.nanmean(part, axis=1) for part in parts], 0, shares)
+
+
+def _interval(
+    parts: Sequence[np.ndarray],
+    weights: ArrayLike | None,
+    item_range: Range,
+    bootstrap_range: Range,
+    level: float,
+    seed: int,
+) -> Interval:
+    """The union of the bootstrap's interval, cut to its range, and the exact one.
+
+    The bootstrap resamples seeds and items, and adds the two errors. Five seeds tell their own
+    spread poorly, so each seed draw is scaled as in Student's t. Noise that belongs to a seed and
+    an item together shows in both errors, so it is taken out of the items'. As seeds can agree by
+    chance, the result is never narrower than the bootstrap over items alone.
+    """
+    random, tails = np.random.default_rng(seed), [(1 - level) / 2, (1 + level) / 2]
+    shares = np.ones(len(parts)) if weights is None else np.asarray(weights, np.float64)
+    by_seed = _by_seed(parts, shares)
+    alone, without_joint = np.average([_item_errors(p, random) for p in parts], 0, shares)
+    errors = [alone, without_joint + _seed_errors(by_seed, random)]
+    resampled = np.clip(by_seed.mean() + np.quantile(errors, tails, axis=1), *bootstrap_range)
+    exact = map(np.quantile, _means_with_an_unseen_item(parts, shares, item_range, random), tails)
+    ends = [*resampled.ravel(), *np.clip([*exact], *item_range)]
+    return Interval(float(by_seed.mean()), float(min(ends)), float(max(ends)))
+
+
+def _means_with_an_unseen_item(
+    parts: Sequence[np.ndarray], shares: np.ndarray, extremes: Range, random: np.random.Generator
+) -> list[np.ndarray]:
+    """Means under random Dirichlet weights, with one more item at either of the `extremes`.
+
+    Their quantiles are Gaffke's bounds on a mean; for right and wrong, Clopper and Pearson's.
+    """
+    total, mass, heaviest = np.zeros(_DRAWS), np.zeros(_DRAWS), 0.0
+    for part, share in zip(parts, shares, strict=True):
+        by_item = np.nanmean(part[:, ~np.isnan(part).all(0)], axis=0)
+        # Items of one value share one draw, and rounding bounds the number of values.
+        steps, counts = np.unique(np.round(1000 * by_item / extremes[1]), return_counts=True)
+        draws = share / len(by_item) * random.gamma(counts, size=(_DRAWS, len(counts)))
+        total += draws @ (steps * extremes[1] / 1000)
+        mass += draws.sum(1)
+        heaviest = max(heaviest, share / len(by_item))
+    unseen = heaviest * random.exponential(size=_DRAWS)
+    return [(total + unseen * extreme) / (mass + unseen) for extreme in extremes]
 
 
 def _seed_errors(by_seed: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -9,16 +9,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calib.arrays import as_answers, as_scores, log_mean, normalise
+from calib.shares import as_shares, with_shares
 
 _RESTARTS = 100
 
 
-def batch(logprobs: ArrayLike, *, probabilities: bool = False) -> np.ndarray:
+def batch(
+    logprobs: ArrayLike, *, probabilities: bool = False, prior: ArrayLike | None = None
+) -> np.ndarray:
     """Subtracts the items' mean log-probability (Zhou et al. 2024, arXiv 2309.17249).
 
-    With `probabilities`, the result is log softmax(p - mean p).
+    Args:
+        logprobs: [items, classes], normalised or not.
+        probabilities: return log softmax(p - mean p) instead.
+        prior: the classes' shares among the items. The paper takes them to be equal; with a prior,
+            the classes are weighted so that the predictions have those shares, as in `auto`.
+
+    Returns:
+        Calibrated log-probabilities [items, classes].
     """
     scores = normalise(as_scores(logprobs))
+    if prior is not None:
+        if probabilities:
+            raise ValueError("prior cannot be combined with probabilities=True")
+        return with_shares(scores, as_shares(prior, scores.shape[1]))
     if probabilities:
         scores = np.exp(scores)
     return normalise(scores - scores.mean(0))

@@ -14,19 +14,43 @@ FIRST_CLAUSE = r"[^\.\?\!\;\n]+"
 
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+_MARK_OF_A_NUMBER = re.compile(
+    r"""
+      (?<=\d) [.:/-] (?=\d)              # 7.5, 3:30, 1/2, 1-2
+    | (?<=\d) , (?=\d) (?!\d{3}(?!\d))   # 7,5, but not the comma of 1,000
+    | (?<![A-Za-z\d]) - (?=[$£€]?\.?\d)  # -7, but not the hyphen of F-16
+    | (?<![A-Za-z\d.]) \. (?=\d)         # .5
+    """,
+    re.VERBOSE,
+)
+_QUANTIFIED_GROUP = re.compile(r"(?<!\\)\((?!\?[^P])(?:[^()\\]|\\.)*\)[?*+{]")
 
 
-def extract(texts: Sequence[str], rules: Generation) -> str:
-    """The answer within the generated `texts`, which are the beams, best first, or just one."""
+def extract(texts: Sequence[str], rules: Generation, published: bool = False) -> str:
+    """The answer within the generated `texts`, which are the beams, best first, or just one.
+
+    Under a `published` benchmark's rules, which are BIG-bench's, the stop string is part of it.
+    """
     if rules.extract == "first-word":
         return _first_word(texts)
     text = texts[0].strip().partition("\n")[0] if rules.extract == "first-line" else texts[0]
     text = text.lstrip(" ")
+    while not published and rules.stop and text.startswith(rules.stop):
+        text = text.removeprefix(rules.stop)
     if _has_stopped(text, rules):
         text = text[: text.index(rules.stop) + len(rules.stop)]
-    if rules.pattern:
+    if rules.pattern:  # it sees the stop string, so that it can be anchored there
         text = next(iter(re.findall(rules.pattern, text)), "")
-    return text.strip()
+    return (text if published else text.removesuffix(rules.stop)).strip()
+
+
+def pattern_notes(rules: Generation) -> list[str]:
+    """A group that is optional or repeated was probably not meant to be the answer."""
+    note = (
+        f"The answer is what the group of the pattern {rules.pattern} matches, and that group is "
+        "optional or repeated. To take the whole match, start the group with (?: instead."
+    )
+    return [note] if _QUANTIFIED_GROUP.search(rules.pattern) else []
 
 
 def before_ending(answer: str, ending: str) -> str:
@@ -47,14 +71,22 @@ def is_complete(text: str, rules: Generation) -> bool:
     return _has_stopped(text, rules) or (clause is not None and clause.end() < len(text))
 
 
-def grade(answer: str, accepted: Sequence[str], rules: Generation) -> dict[str, float]:
-    """`accuracy` and, for the normalised matches, `f1`; each against its best accepted answer."""
+def grade(
+    answer: str, accepted: Sequence[str], rules: Generation, published: bool = False
+) -> dict[str, float]:
+    """`accuracy` and, for the normalised matches, `f1`; each against its best accepted answer.
+
+    Under a `published` benchmark's rules, `normalised` drops the punctuation of numbers too.
+    """
+    if not published:
+        accepted = [gold.removesuffix(rules.stop) for gold in accepted]
     if rules.match == "rouge-l":
         return {"accuracy": max(_rouge_l(answer, gold) for gold in accepted)}
     if rules.match in ("exact", "caseless"):
         fold = str.lower if rules.match == "caseless" else str
         return {"accuracy": float(any(fold(answer) == fold(gold.strip()) for gold in accepted))}
-    words = _squad_words if rules.match == "squad" else _normalised_words
+    normalised = _normalised_words if published else _words_and_numbers
+    words = _squad_words if rules.match == "squad" else normalised
     ours, golds = words(answer), [words(gold) for gold in accepted]
     shared = [(collections.Counter(ours) & collections.Counter(gold)).total() for gold in golds]
     scores = [_f_measure(count, ours, gold) for count, gold in zip(shared, golds, strict=True)]
@@ -83,6 +115,14 @@ def _normalised_words(text: str) -> list[str]:
     folded = unicodedata.normalize("NFKC", text)
     bare = "".join(c for c in folded if not unicodedata.category(c).startswith("P"))
     return _squad_words(" ".join(_WORD.findall(bare)))
+
+
+def _words_and_numbers(text: str) -> list[str]:
+    """As `_normalised_words`, but a number keeps its sign, its point and what parts its digits."""
+    folded = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    # Written as letters, those marks survive the removal of punctuation.
+    spelt = _MARK_OF_A_NUMBER.sub(lambda mark: f"mark{ord(mark[0])}x", folded)
+    return _normalised_words(spelt)
 
 
 def _f_measure(shared: int, ours: Sequence[str], gold: Sequence[str]) -> float:

@@ -8,11 +8,10 @@ from typing import Any
 
 from data import glm_files, limits
 from data.errors import DataError
-from data.task import FORMAT_VERSION, PLAIN_FORMAT, Task, validate
+from data.task import BUILT_IN_TASKS, FORMAT_VERSION, PLAIN_FORMAT, Task, validate
 from data.values import is_number
 from data.yaml_files import read_yaml
 
-_BUILT_IN = Path(__file__).parent / "tasks"
 _MOST_GROUP_CHARACTERS = 10 * limits.TASK_CHARACTERS
 _LOADER_KEYS = {
     "path",
@@ -28,7 +27,7 @@ _LOADER_KEYS = {
 
 
 def task_names() -> list[str]:
-    return sorted(path.stem for path in _BUILT_IN.glob("*.yaml"))
+    return sorted(path.stem for path in BUILT_IN_TASKS.glob("*.yaml"))
 
 
 def find_tasks(name: str | os.PathLike[str]) -> list[Task]:
@@ -48,7 +47,7 @@ def find_tasks(name: str | os.PathLike[str]) -> list[Task]:
         raise DataError(
             f"Unknown task {name!r}.{hint} Give a .yaml file or one of {', '.join(task_names())}."
         )
-    tasks = _read(_BUILT_IN / f"{group}.yaml")
+    tasks = _read(BUILT_IN_TASKS / f"{group}.yaml")
     chosen = [task for task in tasks if not member or name == task.name or member == task.category]
     parent = name.rpartition("/")[0]
     chosen += [
@@ -66,7 +65,7 @@ def _bigbench_file(path: Path) -> Task:
         raise DataError(f"Cannot read {path}: there is no such file. Check the path.")
     name = path.parent.name if path.stem == "task" else path.stem
     content = {"name": name, "path": path, "test": path.name, "reader": "bigbench"}
-    like = _read(_BUILT_IN / "bigbench-lite.yaml")[0]
+    like = _read(BUILT_IN_TASKS / "bigbench-lite.yaml")[0]
     shared = like.model_dump(include={"benchmark", "shots_from", "defaults", "average"})
     return validate(shared | content, path)
 
@@ -76,7 +75,7 @@ def _read(path: Path) -> list[Task]:
     if not isinstance(content, dict):
         raise DataError(f"{path} must hold keys and values; see docs/tasks.md.")
     if glm_files.is_theirs(content):
-        pile = _read(_BUILT_IN / "pile.yaml")[0].documents
+        pile = _read(BUILT_IN_TASKS / "pile.yaml")[0].documents
         return [glm_files.task(content, path, pile.weights if pile else {})]
     version = content.pop("format_version", "1")
     if version != str(FORMAT_VERSION):

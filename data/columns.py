@@ -12,14 +12,15 @@ from data.text import UNSPACED
 from data.values import folded, listing
 
 _SAMPLE_ROWS = 5000
-_MOST_LABELS = 100
-_LONGEST_LABEL = 60
+_NO_NAME = re.compile(r"(column|unnamed:) \d+")
 _PROSE = re.compile(rf"[^\W\d]\W* \W*\w|[{UNSPACED}]{{2}}")
 
 
 def named(table: Table, name: str, remedy: str) -> int:
     found = table.find(name)
     if len(found) != 1:
+        if table.header_number and not _with_name(table, KNOWN_NAMES):
+            remedy += f". That is {table.unit} {table.header_number}. {table.naming_remedy}"
         raise DataError(
             f"{table.source} has {len(found)} columns called {name!r}, among "
             f"{_listed(table, range(len(table.names)))}. {remedy}."
@@ -34,11 +35,12 @@ def label_by_name(table: Table, taken: Collection[int] = ()) -> list[int]:
 
 
 def infer_label(table: Table, text: Collection[int], by_content: bool = True) -> int:
-    free = [n for n in range(len(table.names)) if n not in text and table.texts(n)]
+    candidates = _candidates(table)
+    free = [n for n in candidates if n not in text and table.texts(n)]
     found = label_by_name(table, text)
     if not found and by_content and not set(_with_name(table, LABEL_NAMES)) - set(text):
-        found = [n for n in free if _is_categorical(table.texts(n))]
-        if not found and len(table.names) == len(text) + 1:  # perhaps one row of each class
+        found = [n for n in free if labels.is_categorical(table.texts(n))]
+        if not found and len(candidates) == len(text) + 1:  # perhaps one row of each class
             found = [n for n in free if _may_be_distinct_labels(table.texts(n))]
     if not found:
         raise DataError(
@@ -46,15 +48,7 @@ def infer_label(table: Table, text: Collection[int], by_content: bool = True) ->
             f"{_listed(table, range(len(table.names)))}. Give --label-column, or to label this "
             "file, pass it as --test to `tare predict`."
         )
-    place = _only(table, found, "label", "--label-column")
-    if not _with_name(table, KNOWN_NAMES) and labels.key(table.names[place]) in labels.spellings(
-        table.texts(place)
-    ):
-        raise DataError(
-            f"{table.source} seems to start with data ({_listed(table, [*text, place])}). Add a "
-            "first row that names the columns, such as text,label."
-        )
-    return place
+    return _only(table, found, "label", "--label-column")
 
 
 def infer_text(table: Table, taken: Collection[int]) -> list[int]:
@@ -62,7 +56,7 @@ def infer_text(table: Table, taken: Collection[int]) -> list[int]:
     for pair in PAIR_NAMES:
         if all(len(table.find(name)) == 1 for name in pair):
             return [table.find(name)[0] for name in pair]
-    samples = {n: table.texts(n, _SAMPLE_ROWS) for n in range(len(table.names)) if n not in taken}
+    samples = {n: table.texts(n, _SAMPLE_ROWS) for n in _candidates(table) if n not in taken}
     usual = [n for n in _with_name(table, TEXT_NAMES) if n in samples]
     if len(plain := [n for n in usual if folded(table.names[n]) == "text"]) == 1:
         return plain
@@ -94,12 +88,22 @@ def check_is_named(table: Table, column: int) -> None:
     if not has_usual_names(table, [column]):
         raise DataError(
             f"{table.source} starts with {_listed(table, [column])}. If that is its column's name, "
-            "give it as --text-column; if not, add a first line that says text."
+            f"give it as --text-column. {table.naming_remedy}."
         )
 
 
 def has_usual_names(table: Table, columns: Sequence[int]) -> bool:
     return set(columns) <= set(_with_name(table, KNOWN_NAMES))
+
+
+def stray(table: Table) -> list[int]:
+    """The columns that have no name and are mostly empty, as where a comma split a few texts."""
+    unnamed = (n for n, name in enumerate(table.names) if _NO_NAME.fullmatch(folded(name)))
+    return [n for n in unnamed if 2 * len(table.texts(n)) < len(table.rows)]
+
+
+def _candidates(table: Table) -> list[int]:
+    return sorted(set(range(len(table.names))) - set(stray(table)))
 
 
 def _with_name(table: Table, names: Collection[str]) -> list[int]:
@@ -112,12 +116,6 @@ def _only(table: Table, found: Sequence[int], role: str, flag: str) -> int:
             f"{table.source}: the {role} could be in {_listed(table, found)}. Choose with {flag}."
         )
     return found[0]
-
-
-def _is_categorical(texts: Sequence[str]) -> bool:
-    count = len(labels.spellings(texts))
-    is_short = max(map(len, texts)) <= _LONGEST_LABEL
-    return is_short and 2 <= count <= min(_MOST_LABELS, len(texts) - 1)
 
 
 def _may_be_distinct_labels(texts: Sequence[str]) -> bool:

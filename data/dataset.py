@@ -10,7 +10,7 @@ from statistics import fmean
 
 from data.errors import DataError
 from data.task import Task
-from data.values import places
+from data.values import folded, places
 
 Ids = tuple[int, ...]
 
@@ -64,9 +64,12 @@ class Dataset:
 
     @functools.cached_property
     def repeated_rows(self) -> frozenset[int]:
-        """The test rows whose input also stands in a separate training file."""
-        known = set() if self.shares_rows else {tuple(e.fields.values()) for e in self.train}
-        return frozenset(n for n, e in enumerate(self.test) if tuple(e.fields.values()) in known)
+        """The test rows whose input, in any case or spacing, is in a separate training file."""
+        if self.shares_rows:
+            return frozenset()
+        known = {tuple(map(folded, example.fields.values())) for example in self.train}
+        inputs = (tuple(map(folded, example.fields.values())) for example in self.test)
+        return frozenset(row for row, input in enumerate(inputs) if input in known)
 
     @functools.cached_property
     def chance(self) -> float:

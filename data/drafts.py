@@ -1,7 +1,9 @@
 """Writes a file so that a kill or a full disk leaves the old one or the new one, never a part."""
 
 import contextlib
+import glob
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -27,3 +29,11 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def remove_drafts(path: Path, idle_seconds: float = 0) -> None:
+    """Removes the drafts of `path` that nobody has written to for `idle_seconds`."""
+    for draft in path.parent.glob(f".{glob.escape(path.name[:100])}.[0-9]*.draft"):
+        with contextlib.suppress(OSError):
+            if time.time() - draft.stat().st_mtime >= idle_seconds:
+                draft.unlink()

@@ -1,5 +1,6 @@
-"""The one exception that `data` raises for a user's mistake."""
+"""How `data` tells users of their mistakes."""
 
+import logging
 from collections.abc import Sequence
 
 
@@ -13,3 +14,8 @@ class MissingFilesError(DataError):
     def __init__(self, message: str, files: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.files = files
+
+
+def warn_unused(flag: str, reason: str) -> None:
+    """Says that a flag was given in vain. It is no error: a sweep may give it to every run."""
+    logging.getLogger("tare").warning("%s has no effect: %s.", flag, reason)

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from data import labels, templates
-from data.dataset import Example, check_encodable, only
+from data.dataset import Example, check_encodable
 from data.errors import DataError
+from data.options import Readings, answered, options_of, readings_of
 from data.task import Task
-from data.values import Numeral, Rows, counted, is_blank, listing, places, single, tidy
+from data.values import Rows, counted, is_blank, listing, places, single, tidy
 
 
 class Source(NamedTuple):
@@ -57,6 +58,9 @@ def read_examples(task: Task, source: Source) -> Split:
     if not split.examples:
         causes = "".join(f" {note.partition(': ')[2]}" for note in split.notes)
         raise DataError(f"{source.path} has no examples for {task.name}.{causes} Check the file.")
+    if reader.readings:
+        split.examples, notes = answered(split.examples, reader.readings, source.name, source.unit)
+        split.notes += notes
     split.spellings = reader.spellings
     split.notes[:0] = source.notes
     split.notes += [
@@ -77,6 +81,8 @@ class _RowReader:
         self.spellings: dict[int, collections.Counter[str]] = collections.defaultdict(
             collections.Counter
         )
+        self.readings: list[Readings] = []
+        """For each row with options, since only the whole file shows how its answers are meant."""
 
     def fields(self, row: dict[str, Any], place: str) -> dict[str, str]:
         texts = {column: self._text(row.get(column), column, place) for column in self._columns}
@@ -100,13 +106,13 @@ class _RowReader:
     def example(
         self, fields: dict[str, str], answers: list[str], row: dict[str, Any], line: int, place: str
     ) -> Example:
-        task, options = self._task, _options(self._task, row, place)
+        task, options = self._task, options_of(self._task, row, place)
         check_encodable([*fields.values(), *answers, *options], place)
         if not answers:
             return Example(fields, "", line=line)
         if options:
-            answer = _option_number(task, answers[0], options, place)
-            return Example(fields, answer, options, only(answer, len(options)), line=line)
+            self.readings.append(readings_of(task, answers[0], options, place))
+            return Example(fields, "", options, line=line)
         if task.classes:
             return Example(fields, self._class_number(tidy(answers[0]), place), line=line)
         accepted = tuple(dict.fromkeys(t if task.greedy_match else t.strip() for t in answers))
@@ -129,33 +135,3 @@ class _RowReader:
             )
         self.spellings[number][label] += 1
         return number
-
-
-def _options(task: Task, row: dict[str, Any], place: str) -> tuple[str, ...]:
-    """From one column that holds a list, or from several, of which the last may be empty."""
-    if not task.options:
-        return ()
-    options = [row.get(column) for column in task.options]
-    if isinstance(options[0], list):
-        options = options[0]
-    while options and len(task.options) > 1 and not options[-1]:
-        options.pop()
-    if len(options) < 2 or not all(isinstance(text, str) and text.strip() for text in options):
-        raise DataError(
-            f"{place}: {', '.join(task.options)} must hold two or more options, none of them "
-            "empty. Fill them in or remove the row."
-        )
-    return tuple(str(text).strip() for text in options)
-
-
-def _option_number(task: Task, value: str, options: tuple[str, ...], place: str) -> int:
-    """A JSON number counts from 0; text is an option's column, the option, or else its number."""
-    numbers = tuple(map(str, range(len(options))))
-    columns = (task.options or ())[: len(options)]
-    for names in [numbers] if isinstance(value, Numeral) else [columns, options, numbers]:
-        if len(names) > 1 and value.strip() in names:
-            return names.index(value.strip())
-    raise DataError(
-        f"{place}: the answer {value[:60]!r} is none of the row's {len(options)} options. Give an "
-        "option's text, its column, or its number from 0."
-    )

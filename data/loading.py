@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from data import bigbench, documents, glm_files
 from data.catalog import find_tasks
 from data.dataset import Dataset
-from data.errors import DataError, MissingFilesError
+from data.errors import DataError, MissingFilesError, warn_unused
+from data.locating import uses_data_folder
 from data.own import OwnData
 from data.own_task import inferred_task, overlaid_task
 from data.sources import DataDir, missing_files
@@ -27,8 +28,10 @@ def load_datasets(
     """
     own = own or OwnData()
     datasets: dict[str, Dataset] = {}
+    every: list[Task] = []
     for tasks in [_own_tasks(name, own) for name in names] or [[inferred_task(own)]]:
         absent: list[MissingFilesError] = []
+        every += tasks
         for task in tasks:
             try:
                 loaded = _load(task, data_dir, own)
@@ -49,6 +52,7 @@ def load_datasets(
                 "%s: running the %d of %d members whose files are present. Missing: %s.",
                 *(tasks[0].group, len(tasks) - len(absent), len(tasks), ", ".join(files)),
             )
+    _warn_of_unused_flags(every, data_dir, own)
     return list(datasets.values())
 
 
@@ -68,7 +72,18 @@ def load_for_prediction(
     shots_from = task.train or task.test if name or own.train else None
     known_as = task.known_as or task.formats["default"].labels
     changes = {"formats": {"default": chosen}, "train": shots_from, "known_as": known_as}
-    return load_unlabelled(task.model_copy(update=changes), data_dir, own)
+    task = task.model_copy(update=changes)
+    loaded = load_unlabelled(task, data_dir, own)
+    if own.label_column and not own.train:
+        warn_unused("--label-column", "predict reads labels only from --train")
+    _warn_of_unused_flags([task.model_copy(update={"test": None})], data_dir, own)
+    return loaded
+
+
+def _warn_of_unused_flags(tasks: Iterable[Task], data_dir: DataDir, own: OwnData) -> None:
+    own.warn_of_unused_flags()
+    if data_dir and not any(map(uses_data_folder, tasks)):
+        warn_unused("--data-dir", "every file was given by a flag, or lies beside its task file")
 
 
 def _own_tasks(name: str | os.PathLike[str], own: OwnData) -> list[Task]:

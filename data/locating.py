@@ -49,6 +49,12 @@ def locate_split(task: Task, name: str, data_dir: DataDir) -> list[str]:
     return list(_paths(_files_of(task, name), task, data_dir).values())
 
 
+def uses_data_folder(task: Task) -> bool:
+    """Whether one of the task's files is looked for in `--data-dir`."""
+    paths = (file_of(name) for name in (task.train, task.test) if name)
+    return bool(task.glm) or any(path and not (task.path.parent / path).exists() for path in paths)
+
+
 def _paths(names: Sequence[str], task: Task, data_dir: DataDir) -> dict[str, str]:
     """A sheet's name stays behind its file's."""
     files = {name: split_sheet(name)[0] for name in names if not name.startswith(tfds.PREFIX)}

@@ -15,7 +15,8 @@ class Origin:
     """`name` is the download's path under a mirror. Without a hash, the address holds a commit."""
 
     name: str
-    address: str
+    addresses: tuple[str, ...]
+    """They are tried in turn."""
     sha256: str | None = None
 
     @property
@@ -46,33 +47,46 @@ _FEWCLUE = (
 _BY_PREFIX = {
     "lambada/lambada_test.jsonl": Origin(
         "lambada/lambada_test.jsonl",
-        "https://storage.googleapis.com/gpt-2/data/lambada_test.jsonl",
+        (
+            "https://openaipublic.blob.core.windows.net/gpt-2/data/lambada_test.jsonl",
+            "https://raw.githubusercontent.com/cybertronai/bflm/master/lambada_test.jsonl",
+        ),
         "4aa8d02cd17c719165fc8a7887fddd641f43fcafa4b1c806ca8abc31fabdb226",
     ),
     "lambada/lambada_test_plain_text.txt": Origin(
         "lambada-dataset.tar.gz",
-        "https://zenodo.org/record/2630551/files/lambada-dataset.tar.gz",
+        ("https://zenodo.org/record/2630551/files/lambada-dataset.tar.gz",),
         "8fbe499096ddbdcbbd0cac406861b5026fb451d15b8fe04e0e4f3d082f2ad5d7",
     ),
     "mmlu/": Origin(
         "mmlu.tar",
-        "https://people.eecs.berkeley.edu/~hendrycks/data.tar",
-        "78a804365a59028188fb19bd1adcadc5e0c260b220a9d8b2e33a5ea7d5fbe3b4",
+        (
+            "https://people.eecs.berkeley.edu/~hendrycks/data.tar",
+            "https://huggingface.co/datasets/cais/mmlu/resolve/main/data.tar",
+        ),
+        "bec563ba4bac1d6aaf04141cd7d1605d7a5ca833e38f994051e818489592989b",
     ),
     "wikitext-2-raw/": Origin(
         "wikitext-2-raw-v1.zip",
-        "https://s3.amazonaws.com/research.metamind.io/wikitext/wikitext-2-raw-v1.zip",
+        (
+            "https://huggingface.co/datasets/ggml-org/ci/resolve/"
+            "927b3642933080f1b0e811e2f916e14c292992f9/wikitext-2-raw-v1.zip",
+            "https://wikitext.smerity.com/wikitext-2-raw-v1.zip",
+        ),
         "ef7edb566e3e2b2d31b29c1fdb0c89a4cc683597484c3dc2517919c615435a11",
     ),
     "clue/ocnli/": Origin(
         "ocnli.zip",
-        "https://github.com/CLUEbenchmark/OCNLI/archive/02d55cb3c7dc984682677b8dd81db6a1e4710720.zip",
+        (
+            "https://github.com/CLUEbenchmark/OCNLI/archive/"
+            "02d55cb3c7dc984682677b8dd81db6a1e4710720.zip",
+        ),
         "93abd5dbe417101d4c7526920fae59cc67969936c1868b1559fa4802839c49d0",
     ),
     **{
         f"clue/{name}/": Origin(
             f"{name}_public.zip",
-            f"https://storage.googleapis.com/cluebenchmark/tasks/{name}_public.zip",
+            (f"https://storage.googleapis.com/cluebenchmark/tasks/{name}_public.zip",),
             sha256,
         )
         for name, sha256 in _CLUE.items()
@@ -86,7 +100,7 @@ _BY_HAND = {
 
 def of(name: str) -> Origin | None:
     if name.startswith("fewclue/"):
-        return Origin(name, _FEWCLUE + name.removeprefix("fewclue/"))
+        return Origin(name, (_FEWCLUE + name.removeprefix("fewclue/"),))
     return next((origin for prefix, origin in _BY_PREFIX.items() if name.startswith(prefix)), None)
 
 

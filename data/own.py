@@ -1,5 +1,6 @@
 """What a user says by flags, in place of a task file or on top of one."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Mapping, Sequence
@@ -9,11 +10,14 @@ from typing import Any, TypedDict
 
 from data import tfds
 from data.buckets import as_path
-from data.errors import DataError
+from data.errors import DataError, warn_unused
 from data.labels import Wording, parse_wording
 from data.sources import on_this_host
-from data.tables.reading import read_table, split_sheet
+from data.tables.reading import FILE_TYPES, FORMATS, format_of, read_table, split_sheet
 from data.tables.table import Table
+from data.values import folded, tidy
+
+Labels = str | Sequence[str | int] | Mapping[Any, str | Sequence[str]]
 
 
 class OwnFlags(TypedDict, total=False):
@@ -23,7 +27,10 @@ class OwnFlags(TypedDict, total=False):
     test: str | os.PathLike[str] | None
     text_column: str | Sequence[str] | None
     label_column: str | None
-    labels: Sequence[str] | Mapping[Any, str | Sequence[str]] | None
+    train_columns: str | Sequence[str] | None
+    test_columns: str | Sequence[str] | None
+    file_type: str | None
+    labels: Labels | None
     instruction: str | None
     template: str | None
     encoding: str | None
@@ -38,6 +45,9 @@ class OwnData:
     test: str | None = None
     text_column: tuple[str, ...] = ()
     label_column: str | None = None
+    train_columns: tuple[str, ...] = ()
+    test_columns: tuple[str, ...] = ()
+    file_type: str | None = None
     labels: tuple[Wording, ...] = ()
     instruction: str | None = None
     template: str | None = None
@@ -47,17 +57,53 @@ class OwnData:
     @property
     def flags(self) -> list[str]:
         """Those that were given."""
-        given = (name for name in OwnFlags.__annotations__ if getattr(self, name))
+        given = (f.name for f in dataclasses.fields(self) if getattr(self, f.name) != f.default)
         return ["--" + name.replace("_", "-") for name in given]
 
     def table(self, source: str, wanted: Sequence[str], fallback: str | None = None) -> Table:
         """Each file is read once, until `forget`."""
         if source not in self._tables:
-            self._tables[source] = read_table(source, wanted, self.encoding, fallback)
+            flag = {self.test: "--test-columns", self.train: "--train-columns"}.get(source)
+            file_type = (flag and self.file_type) or fallback
+            self._tables[source] = read_table(
+                source, wanted, self.encoding, file_type, self._column_names(source), flag
+            )
+            self._read.add(source)
         return self._tables[source]
+
+    def calls_a_table(self, source: str) -> bool:
+        """Whether flags say that the file is a table, whatever its name or the task's reader."""
+        has_type = self.file_type is not None and source in (self.train, self.test)
+        return has_type or bool(self._column_names(source))
+
+    def meant_for(self, table: Table, names: Sequence[str]) -> Sequence[str]:
+        """The columns that a flag `names`, unless only the user's other file has them."""
+        if all(map(table.find, names)):
+            return names
+        given = (s for s in (self.train, self.test) if s and (format_of(s) or self.file_type))
+        tables = (self.table(source, names) for source in given)
+        return () if any(all(map(other.find, names)) for other in tables) else names
 
     def forget(self) -> None:
         self._tables.clear()
+
+    def warn_of_unused_flags(self) -> None:
+        """To be called once the files are read."""
+        formats = {format_of(source) or FORMATS.get(f".{self.file_type}") for source in self._read}
+        for flag in set(self.flags) & {"--text-column", "--label-column"} if not formats else ():
+            warn_unused(flag, "no file was read as a table")
+        if self.encoding and formats.isdisjoint(["csv", "jsonl"]):
+            warn_unused("--encoding", "it applies only to tables in CSV, TSV, text or JSON files")
+        if self.file_type and all(format_of(s) for s in (self.train, self.test) if s):
+            warn_unused("--file-type", "it is for a --train or --test whose name tells no format")
+
+    def _column_names(self, source: str) -> tuple[str, ...]:
+        of_train = self.train_columns if source == self.train else ()
+        return of_train or (self.test_columns if source == self.test else ())
+
+    @functools.cached_property
+    def _read(self) -> set[str]:
+        return set()
 
     @functools.cached_property
     def _tables(self) -> dict[str, Table]:
@@ -71,17 +117,23 @@ def own_data(flags: OwnFlags) -> OwnData:
         b"text".decode(encoding := flags.get("encoding") or "utf-8", "ignore")
     except LookupError:
         raise DataError(f"Unknown --encoding {encoding!r}; try cp1252 or gb18030.") from None
+    file_type = (flags.get("file_type") or "").lower().removeprefix(".") or None
+    if file_type not in (None, *FILE_TYPES):
+        raise DataError(f"Unknown --file-type {file_type!r}; choose from {', '.join(FILE_TYPES)}.")
     columns = flags.get("text_column") or ()
     return OwnData(
         train=_source(flags.get("train"), "--train"),
         test=_source(flags.get("test"), "--test"),
         text_column=(columns,) if isinstance(columns, str) else tuple(columns),
         label_column=flags.get("label_column"),
+        train_columns=_names(flags.get("train_columns"), flags.get("train"), "--train"),
+        test_columns=_names(flags.get("test_columns"), flags.get("test"), "--test"),
+        file_type=file_type,
         labels=_wordings(flags.get("labels") or ()),
         instruction=flags.get("instruction"),
         template=flags.get("template"),
         encoding=flags.get("encoding"),
-        balanced=flags.get("balanced", False),
+        balanced=bool(flags.get("balanced")),
     )
 
 
@@ -101,9 +153,16 @@ def _source(given: str | os.PathLike[str] | None, flag: str) -> str | None:
     return str(path.absolute()) + (f"#{sheet}" if sheet else "")
 
 
-def _wordings(
-    given: Sequence[str] | Mapping[Any, str | Sequence[str]],
-) -> tuple[Wording, ...]:
+def _names(given: str | Sequence[str] | None, source: object, flag: str) -> tuple[str, ...]:
+    if given and source is None:
+        raise DataError(f"{flag}-columns names the columns of {flag}. Give that file too.")
+    names = tuple(map(tidy, given.split(",") if isinstance(given, str) else given or ()))
+    if not all(names) or len(set(map(folded, names))) < len(names):
+        raise DataError(f"{flag}-columns needs a different name for each column, as in id,text.")
+    return names
+
+
+def _wordings(given: Labels) -> tuple[Wording, ...]:
     if isinstance(given, Mapping):
         return tuple(
             (str(label), (words,) if isinstance(words, str) else tuple(words))

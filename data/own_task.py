@@ -21,11 +21,13 @@ def inferred_task(own: OwnData, labelled_test: bool = True) -> Task:
     source = own.train or own.test
     if source is None:
         raise DataError("There is nothing to run. Give --task, or your own --train and --test.")
-    given = own.text_column or _slots(own.template)
-    table = own.table(source, [*given, *filter(None, [own.label_column])])
+    wanted = [*(own.text_column or _slots(own.template)), *filter(None, [own.label_column])]
+    table = own.table(source, wanted)
     label = None
     if own.label_column and (own.train or labelled_test):
-        label = columns.named(table, own.label_column, "Correct --label-column")
+        for name in own.meant_for(table, [own.label_column]):
+            label = columns.named(table, name, "Correct --label-column")
+    given = own.meant_for(table, own.text_column) or _slots(own.template)
     text = [columns.named(table, name, "Correct --text-column or --template") for name in given]
     text = text or columns.infer_text(
         table, columns.label_by_name(table) if label is None else [label]
@@ -43,13 +45,16 @@ def inferred_task(own: OwnData, labelled_test: bool = True) -> Task:
         if label is not None
     ) - (labelled_test and own.test in (None, source))
     fields = [re.sub("[{}]", "", folded(table.names[place])) for place in text]
+    answer = "label" if label is None else folded(table.names[label])
+    if table.is_headerless:  # a column's number says nothing of the other file
+        fields, answer = ["text"] if len(fields) == 1 else fields, "label"
     content = {
         "name": _name(own.test or source),
         "path": file_of(source) or Path.cwd() / "tfds",
         "is_inferred": True,
         "train": source,
         "test": own.test or source,
-        "answer": "label" if label is None else folded(table.names[label]),
+        "answer": answer,
         "classes": list(words),
         "defaults": {"shots": max(min(_USUAL_SHOTS, usable), 0)},
         "shots_from": "balanced" if own.balanced else "random",

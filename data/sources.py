@@ -14,7 +14,7 @@ from typing import IO
 import platformdirs
 
 from data import buckets, origins
-from data.drafts import replacing
+from data.drafts import remove_drafts, replacing
 from data.errors import DataError, MissingFilesError
 
 _FOLDER = "few-shot-learning/"
@@ -109,7 +109,7 @@ def _download(names: Sequence[str]) -> dict[str, Path]:
     }
     for name, address in list(wanted.items()):
         try:
-            _fetch(address, paths[name], functools.partial(_is_pinned_file, name))
+            _fetch([address], paths[name], functools.partial(_is_pinned_file, name))
         except _DOWNLOAD_FAULTS as error:
             todo = "".join(f"\n  {source}\n    -> {paths[n]}" for n, source in wanted.items())
             raise DataError(
@@ -125,29 +125,40 @@ def _download_benchmark(name: str) -> Path:
     if path.is_file() or origin is None:
         return path
     mirror = os.environ.get("TARE_DATA_MIRROR")
-    address = f"{mirror.rstrip('/')}/{origin.name}" if mirror else origin.address
+    addresses = [f"{mirror.rstrip('/')}/{origin.name}"] if mirror else origin.addresses
     fetched = _cache() / "archives" / origin.name if origin.is_archive else path
     try:
         if not fetched.is_file():
-            _fetch(address, fetched, origin.is_intact)
+            _fetch(addresses, fetched, origin.is_intact)
         if origin.is_archive:
             with origins.unpacked(fetched, name) as member:
                 _write(member, path)
     except _DOWNLOAD_FAULTS as error:
         raise DataError(
             f"Could not download {name}: {error}. Pass --data-dir, or fetch it yourself:"
-            f"\n  {address}\n    -> {fetched}"
+            + "".join(f"\n  {address}" for address in addresses)
+            + f"\n    -> {fetched}"
         ) from None
     return path
 
 
-def _fetch(address: str, path: Path, is_intact: Callable[[Path], bool]) -> None:
-    _log.info("Downloading %s", address)
-    with urllib.request.urlopen(address, timeout=_TIMEOUT_SECONDS) as response:
-        _write(response, path, is_intact)
+def _fetch(addresses: Sequence[str], path: Path, is_intact: Callable[[Path], bool]) -> None:
+    """Downloads from the first address that delivers the right file."""
+    for address in addresses:
+        _log.info("Downloading %s", address)
+        try:
+            with urllib.request.urlopen(address, timeout=_TIMEOUT_SECONDS) as response:
+                return _write(response, path, is_intact)
+        except _DOWNLOAD_FAULTS as error:
+            if address == addresses[-1]:
+                raise
+            _log.warning("That failed (%s), so the next address is tried.", error)
+    return None
 
 
 def _write(source: IO[bytes], path: Path, is_intact: Callable[[Path], bool] = Path.is_file) -> None:
+    # Another process may be at the same download, but would have timed out by then.
+    remove_drafts(path, idle_seconds=3 * _TIMEOUT_SECONDS)
     with replacing(path) as file:
         shutil.copyfileobj(source, file)
         file.flush()

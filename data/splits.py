@@ -65,7 +65,7 @@ def load_unlabelled(
 
 def _open(task: Task, files: Sequence[str], own: OwnData) -> Source:
     name = files[0]
-    if len(files) == 1 and is_table(task, name):
+    if len(files) == 1 and (is_table(task, name) or own.calls_a_table(name)):
         wanted = [*(own.text_column or task.columns), own.label_column or task.answer]
         return _table_source(task, own.table(name, wanted, task.reader), own, is_labelled=True)
     unit = "question" if task.reader in ("c3", "squad") else "line"
@@ -73,8 +73,7 @@ def _open(task: Task, files: Sequence[str], own: OwnData) -> Source:
 
 
 def _table_source(task: Task, table: Table, own: OwnData, is_labelled: bool) -> Source:
-    name = table.source if file_of(table.source) is None else Path(table.source).name
-    chosen = _columns(task, table, own, is_labelled)
+    name, chosen = table.file_name, _columns(task, table, own, is_labelled)
     if _is_given(table, own):
         shown = " and ".join(repr(table.names[chosen[field]]) for field in task.columns)
         label = f", labels in {table.names[chosen[task.answer]]!r}" if is_labelled else ""
@@ -82,6 +81,12 @@ def _table_source(task: Task, table: Table, own: OwnData, is_labelled: bool) -> 
     numbered = functools.partial(zip, table.numbers, table.rows, strict=True)
     headers = [number for number, row in numbered() if is_labelled and table.is_header(row)]
     notes = [f"{name}: left out the column names in {places(table.unit, headers)}."] * bool(headers)
+    stray = set(columns.stray(table)) - set(chosen.values())
+    if spilt := [number for number, row in numbered() if not all(is_blank(row[n]) for n in stray)]:
+        notes.append(
+            f"{name}: prompts leave out the cells in columns that have no name and are mostly "
+            f"empty ({places(table.unit, spilt)})."
+        )
 
     def is_example(row: Sequence[Any]) -> bool:
         is_gap = table.unit != "record" and all(map(is_blank, row))
@@ -113,21 +118,25 @@ def _columns(task: Task, table: Table, own: OwnData, is_labelled: bool) -> dict[
             f"--text-column names {len(flags.text_column)} columns, but the prompt takes "
             f"{len(fields)}: {listing(fields)}. Give one for each."
         )
-    text = [columns.named(table, name, remedy) for name in flags.text_column]
+    text = [columns.named(table, name, remedy) for name in own.meant_for(table, flags.text_column)]
     if may_infer and not text and not all(map(table.find, fields)):
         text = columns.infer_text(table, columns.label_by_name(table))
-        if len(text) != len(fields) or not (is_labelled or columns.has_usual_names(table, text)):
+        is_sure = is_labelled or table.is_headerless or columns.has_usual_names(table, text)
+        if len(text) != len(fields) or not is_sure:
             text = []
     text = text or [columns.named(table, name, remedy) for name in fields]
     chosen = columns.paired(table, fields, text)
     for option in task.options or ():
         chosen[option] = columns.named(table, option, remedy)
-    if is_labelled and may_infer and not flags.label_column and not table.find(task.answer):
-        chosen[task.answer] = columns.infer_label(table, text, by_content=not task.is_inferred)
-    elif is_labelled:
-        remedy = remedy.replace("--text-column", "--label-column")
-        chosen[task.answer] = columns.named(table, flags.label_column or task.answer, remedy)
-    return chosen
+    if not is_labelled:
+        return chosen
+    given = own.meant_for(table, [flags.label_column] if flags.label_column else [])
+    if may_infer and not given and not table.find(task.answer):
+        # A test file's column of another name is rarely the training file's labels.
+        by_content = not task.is_inferred or table.is_headerless
+        return chosen | {task.answer: columns.infer_label(table, text, by_content)}
+    remedy = remedy.replace("--text-column", "--label-column")
+    return chosen | {task.answer: columns.named(table, next(iter(given), task.answer), remedy)}
 
 
 def _show_classes(task: Task, train: Split, own: OwnData) -> None:

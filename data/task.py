@@ -21,6 +21,7 @@ from data.task_parts import (
 )
 
 FORMAT_VERSION = 1
+BUILT_IN_TASKS = Path(__file__).absolute().parent / "tasks"
 PLAIN_FORMAT = {"template": "{input} {answer}"}
 
 Kind = Literal["classes", "options", "generation", "greedy_match", "documents"]
@@ -67,6 +68,8 @@ class Task(Strict):
     test: Word | None = None
     fallback: Word | None = None
     answer: Word = "label"
+    answer_gives: Literal["column", "text", "number"] | None = None
+    """What the answer column gives of the right option, where the file leaves that unclear."""
     unlabelled: Word | None = None
     classes: tuple[Word, ...] | None = None
     options: Words | None = None
@@ -151,6 +154,11 @@ class Task(Strict):
     def takes_shots(self) -> bool:
         """GLM-130B's files hold finished prompts, and a document is no answer to anything."""
         return not (self.documents or self.glm)
+
+    @property
+    def has_published_rules(self) -> bool:
+        """Whether free answers are cut and matched as a published benchmark does it."""
+        return self.reader == "bigbench" or self.path.parent == BUILT_IN_TASKS
 
     @property
     def keeps_spaces(self) -> bool:

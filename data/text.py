@@ -37,7 +37,7 @@ class Decoded(NamedTuple):
     text: str
     encoding: str
     notes: tuple[str, ...] = ()
-    """Says so if the encoding is a guess."""
+    """Says so if the encoding is a guess, or not the one that was asked for."""
 
 
 def decode(path: Path, encoding: str | None = None) -> Decoded:
@@ -64,6 +64,9 @@ def decode(path: Path, encoding: str | None = None) -> Decoded:
     del content
     text = text.removeprefix("\ufeff").replace("\r\r\n", "\n")  # as csv writes on Windows
     text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if is_unicode and encoding and not text.isascii() and "utf" not in encoding.lower():
+        note = f"{path.name} is valid Unicode, so --encoding was not applied to it."
+        return Decoded(text, used, (note,))
     if is_unicode or encoding or not (example := re.search(r"[^\0-\x7f]", text)):
         return Decoded(text, used)
     words = text[max(example.start() - 15, 0) : example.end() + 15]

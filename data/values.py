@@ -11,7 +11,8 @@ Rows = Iterator[tuple[int, dict[str, Any]]]
 """Each row's number in its file, and its values by column."""
 
 _EDGES = " \t\n\r\0\ufeff\u200b"
-_NUMBER = re.compile(r"[-+]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?%?|[-+]")
+_AMOUNT = re.compile(r"[-+]( ?[$¢-¥₠-₿]? ?\.?[0-9][0-9.,]*([eE][-+]?[0-9]+)?\s?[%$¢-¥₠-₿]?)?")
+"""A signed number, percentage or sum of money, or a sign alone."""
 
 
 class Numeral(str):
@@ -63,7 +64,7 @@ def folded(text: str) -> str:
 def inert(text: str) -> str:
     """With an apostrophe in front, if a spreadsheet would run it as a formula."""
     start = text.strip()
-    is_formula = start.startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(start)
+    is_formula = start.startswith(("=", "+", "-", "@")) and not _AMOUNT.fullmatch(start)
     return "'" + text if is_formula else text
 
 

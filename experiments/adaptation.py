@@ -2,12 +2,14 @@
 
 import io
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from data import corpus
+from experiments.argument_types import type_checked
 from experiments.grid import Names, PathLike, listed
 from experiments.reporting.table import Number, Table, Value
 from gpt import hosts, paths
@@ -19,10 +21,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@type_checked
 def adapt(
     *,
     model: PathLike,
-    attention: str | list[str],
+    attention: str | Sequence[str],
     text: Names,
     out: PathLike,
     steps: int = 1000,

@@ -78,7 +78,7 @@ def _spreads(prompts: Prompts) -> Iterator[dict[str, Any]]:
 
 def _entry(series: Sequence[Series], seed: int) -> dict[str, Any]:
     infos = {m[seed].info["task"]: m[seed].info for one in series for m in one.members}
-    return {key: series[0].info[key] for key in (*IDENTITY, "average")} | {
+    return {key: series[0].info.get(key) for key in (*IDENTITY, "average")} | {
         "task": series[0].name,
         "seed": seed,
         "members": list(infos),

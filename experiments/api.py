@@ -8,7 +8,9 @@ from typing import Any, Unpack
 
 from data.buckets import as_path
 from data.own import OwnFlags, own_data
+from data.values import counted
 from experiments import pods, runner, studies
+from experiments.argument_types import type_checked
 from experiments.builtin_methods import MethodLike, resolve
 from experiments.cell import USUAL_MODEL, Cell, Settings, settings_of
 from experiments.errors import RunError
@@ -21,6 +23,7 @@ from experiments.reporting.writing import check_report_folder, update_report, wr
 from experiments.results import Results
 from experiments.scans import Scan, scan
 from experiments.studies.study import Request
+from experiments.unused_flags import warn_of_unused_flags
 from gpt import hosts
 from gpt.meshes import MeshLike
 
@@ -29,6 +32,7 @@ _NEED_SHARED_ANSWERS = ("bias", "content-free", "oracle")
 _log = logging.getLogger("tare")
 
 
+@type_checked
 def run(
     *,
     model: Names = USUAL_MODEL,
@@ -82,6 +86,7 @@ def run(
     return results
 
 
+@type_checked
 def study(
     name: str,
     *,
@@ -149,6 +154,7 @@ def study(
     )
 
 
+@type_checked
 def contamination(
     *,
     task: Names,
@@ -163,8 +169,9 @@ def contamination(
     return scan(names, sources, crawl_date, Path(out).expanduser(), data_dir)
 
 
+@type_checked
 def report(
-    *runs: PathLike, out: PathLike | None = None, compare: Sequence[tuple[str, str]] = ()
+    *runs: PathLike, out: PathLike | None = None, compare: Sequence[Sequence[str]] = ()
 ) -> Path:
     """Writes the report of one or more run folders and returns its page.
 
@@ -173,7 +180,13 @@ def report(
         compare: pairs of models, layouts, formats or methods to give paired differences for.
     """
     folder = report_folder(runs, out)
-    return write_report(load(*runs), folder, compare)
+    return write_report(load(*runs), folder, compared_pairs(compare))
+
+
+def compared_pairs(compare: Sequence[Sequence[str]]) -> list[tuple[str, str]]:
+    if any(len(pair) != 2 for pair in compare):
+        raise RunError("--compare takes two names, such as contextual,batch.")
+    return [(first, second) for first, second in compare]
 
 
 def report_folder(runs: Sequence[PathLike], out: PathLike | None) -> Path:
@@ -207,6 +220,7 @@ def execute(
         )
     if settings.contamination:
         settings.contamination.check(datasets)
+    warn_of_unused_flags(cells, recipes, settings, methods_given=not quietly)
     jobs = [
         (c, [r for r in recipes if not (quietly and r.unsuited(c.dataset.task))]) for c in cells
     ]
@@ -217,8 +231,14 @@ def execute(
         for name, facts in (studied or {}).items():
             folder.note_study(name, facts)
         finished = Results(runner.run_jobs(models, jobs, settings, folder), studied or {})
+        every = folder.results()
+        if stale := sum("stale" in cell.info for cell in every.cells):
+            _log.warning(
+                "%s holds %s from before the data, the prompt or the weights changed. Reports mark "
+                "such cells as stale until they are run again.",
+                *(out, counted(stale, "cell")),
+            )
         if report and hosts.is_first():
-            every = folder.results()
             # The report and the terminal then share their intervals.
             is_same = (every.cells, every.studies) == (finished.cells, finished.studies)
             page = update_report(finished if is_same else every, folder.path / "report")

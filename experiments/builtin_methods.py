@@ -28,7 +28,7 @@ from experiments.methods import (
 )
 
 METHODS_VERSION = 1
-"""A change to what a built-in method predicts raises it, so that finished cells are redone."""
+"""Raising it supersedes every stored cell. To fix a method, add to `experiments.corrections`."""
 
 MethodLike = str | Method | Callable[[Evidence], ArrayLike]
 Prompts = Callable[[Group], list[Encoded]]
@@ -110,6 +110,7 @@ def _auto(group: Group, _: np.ndarray) -> np.ndarray:
         shots=_scores(group, _shots_left_out),
         shot_answers=_classes(group, group.shots),
         prior=group.prior,
+        label_lengths=group.scorer.words.lengths,
     )
 
 
@@ -137,6 +138,7 @@ def _dividing(
         lambda group, _: calib.contextual(group.logprobs, _scores(group, prompts)),
         prompts=prompts,
         first_token=first_token,
+        reads_probes=prompts is Group.encode_probes,
     )
 
 
@@ -172,7 +174,9 @@ def _oracles(form: Form) -> list[Recipe]:
         )
 
     suffix = "" if form == "diagonal" else f"-{form}"
-    recipe = functools.partial(Recipe, prompts=Group.encode_probes, reads_answers=True)
+    recipe = functools.partial(
+        Recipe, prompts=Group.encode_probes, reads_answers=True, reads_probes=True
+    )
     return [
         recipe(f"oracle{suffix}", EVALUATED_LABELS, fitted),
         recipe(f"oracle-heldout{suffix}", LABELS, held_out),
@@ -195,6 +199,7 @@ _MAIN = [
             group.logprobs, _scores(group, Group.encode_probes)
         ),
         prompts=Group.encode_probes,
+        reads_probes=True,
         first_token=FirstToken(
             lambda given, task: given or task.released_probes or PROBES,
             lambda items, content_free, task: calib.first_token_released(
@@ -208,7 +213,12 @@ _MAIN = [
     ),
     Recipe("leave-one-out", NOTHING, _leave_one_out, prompts=_shots_left_out),
     _dividing("domain", UNLABELLED, _scrambled),
-    Recipe("batch", UNLABELLED, lambda group, _: calib.batch(_enough(group, 2))),
+    Recipe(
+        "batch",
+        UNLABELLED,
+        lambda group, _: calib.batch(_enough(group, 2), prior=group.prior),
+        reads_prior=True,
+    ),
     Recipe(
         "prototypical",
         UNLABELLED,
@@ -216,7 +226,12 @@ _MAIN = [
         is_diagonal=False,
     ),
     Recipe(
-        "auto", UNLABELLED, _auto, prompts=lambda group: _scrambled(group) + _shots_left_out(group)
+        "auto",
+        UNLABELLED,
+        _auto,
+        prompts=lambda group: _scrambled(group) + _shots_left_out(group),
+        reads_probes=True,
+        reads_prior=True,
     ),
     Recipe("pride", UNLABELLED, _pride, prompts=_rotations, is_diagonal=False),
     Recipe("linear", LABELS, _linear, prompts=_labelled_rows, is_diagonal=False),
@@ -230,6 +245,7 @@ _OTHER_FORMS = [
             group.logprobs, _scores(group, Group.encode_probes), softmax=True
         ),
         prompts=Group.encode_probes,
+        reads_probes=True,
         is_diagonal=False,
     ),
     Recipe(
@@ -276,5 +292,7 @@ def _recipe(method: MethodLike | Recipe) -> Recipe:
         own.consumes,
         lambda group, _: own.function(Evidence(group, may_use_labels=own.consumes == LABELS)),
         is_users=True,
+        reads_probes=True,
+        reads_prior=True,
         is_diagonal=False,
     )

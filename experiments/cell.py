@@ -104,7 +104,7 @@ def draw_cell(
     attention: str | None = None,
 ) -> Cell:
     dataset.task.format(format)
-    demo_indices = tuple(draw_shots(dataset, shots, seed))
+    demo_indices = tuple(draw_shots(dataset, shots, seed, limit))
     return Cell(
         dataset=dataset,
         format=format,
@@ -112,18 +112,5 @@ def draw_cell(
         seed=seed,
         limit=limit,
         demo_indices=demo_indices,
-        test_indices=evaluated_rows(dataset, limit, demo_indices),
+        test_indices=draw_items(dataset, limit, demo_indices),
     )
-
-
-def evaluated_rows(
-    dataset: Dataset, limit: int | None, demo_indices: tuple[int, ...]
-) -> tuple[int, ...]:
-    """The drawn test rows, less those that are shots, unless the task gives those other shots."""
-    is_left_out = dataset.shares_rows and dataset.task.shots_from != "others"
-    shots = set(demo_indices) if is_left_out else set()
-    drawn = draw_items(dataset, limit)
-    rows = tuple(row for row in drawn if row not in shots) if shots else drawn
-    if not rows:
-        raise RunError(f"Every drawn row of {dataset.task.name} is a shot. Raise --limit.")
-    return rows

@@ -12,6 +12,7 @@ import filelock
 
 from data.buckets import is_remote
 from data.drafts import DRAFTS
+from experiments import staleness
 from experiments.aggregates import aggregates
 from experiments.errors import RunError
 from experiments.files import digest, read_versioned, write_atomically, write_versioned
@@ -29,6 +30,7 @@ class RunFolder:
         self.path, self._shown = path, shown or path
         self._held = contextlib.ExitStack()
         self._cells: dict[str, CellResult] = {}
+        self._compared_with: set[tuple[Any, ...]] = set()
 
     def __enter__(self) -> Self:
         index = self.path / "results.json"
@@ -80,6 +82,17 @@ class RunFolder:
         return read_cell(self.path, path) if path.exists() else None
 
     def put(self, cell: CellResult) -> CellResult:
+        """Stores the cell, and marks those that it shows to be stale."""
+        cell = self._store(cell)
+        if (contents := tuple(cell.info[key] for key in staleness.KEYS)) not in self._compared_with:
+            self._compared_with.add(contents)
+            for name, other in self._cells.items():
+                if (info := staleness.marked(other.info, cell.info)) != other.info:
+                    _write_entry(self.path / "cells" / f"{name}.json", info)
+                    self._cells[name] = other.with_info(info)
+        return cell
+
+    def _store(self, cell: CellResult) -> CellResult:
         name = _name(cell.info)
         current = self._cells.get(name)
         if current is cell:

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 
 import data
 from data.dataset import Dataset
+from data.errors import warn_unused
 from data.own import OwnData
 from data.sampling import most_shots
 from experiments.cell import Cell, draw_cell
@@ -99,11 +100,21 @@ class Grid:
                 )
                 for format, attention, shots, seed in itertools.product(*axes)
             ]
-        if any(given_shots or ()):
+        if any(given_shots or ()) or len(given_seeds or ()) > 1:
             plain = (d.task.group or d.task.name for d in datasets if not d.task.takes_shots)
             for name in dict.fromkeys(plain):
                 _log.warning("%s takes no shots, so it runs once, without any.", name)
+        if self.own.balanced and not any(cell.demo_indices for cell in cells):
+            warn_unused("--balanced", "there are no shots")
+        if self.limit not in (None, "all") and all(map(_is_one_document, datasets)):
+            warn_unused("--limit", "it counts documents, and the file is a single one")
         return cells
+
+
+def _is_one_document(dataset: Dataset) -> bool:
+    """WikiText is one too, but there the limit counts articles."""
+    task = dataset.task
+    return bool(task.documents) and len(dataset.test) == 1 and task.reader != "wikitext"
 
 
 def _possible(counts: list[int], dataset: Dataset, every: Sequence[Dataset]) -> list[int]:

@@ -18,7 +18,10 @@ except ModuleNotFoundError as error:
 
 @register_model("tare")
 class TareLM(HarnessModel, LM):
-    """`data` and `model` are the sizes of the mesh. The engine sets its own batch sizes."""
+    """`data` and `model` are the sizes of the mesh. The engine sets its own batch sizes.
+
+    The harness passes the last four arguments to every model. tare never runs a model's own code.
+    """
 
     def __init__(
         self,
@@ -33,12 +36,16 @@ class TareLM(HarnessModel, LM):
         batch_size: Any = None,
         max_batch_size: Any = None,
         device: Any = None,
+        trust_remote_code: bool = False,
     ) -> None:
         LM.__init__(self)
         sizes = {"data": data, "model": model}
         mesh = {axis: size for axis, size in sizes.items() if size is not None} or None
         lm = gpt.load(pretrained, dtype=dtype, mesh=mesh)
         HarnessModel.__init__(self, lm, attention, window, stride)
+
+    def remember(self, kind: str, arguments: tuple[Any, ...], result: Any) -> None:
+        self.cache_hook.add_partial(kind, arguments, result)
 
 
 if __name__ == "__main__":

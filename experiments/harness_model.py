@@ -36,6 +36,9 @@ class HarnessModel:
         self._windows = usual_windows(lm.config, self._attention, self._start, window, stride)
         self._cut = 0
 
+    def remember(self, kind: str, arguments: tuple[Any, ...], result: Any) -> None:
+        """Is told each result as soon as it is known, for the harness's `--use_cache`."""
+
     def loglikelihood(self, requests: Sequence[Asked]) -> list[tuple[float, bool]]:
         """The harness sends an item's options one by one; sorted, they share their context."""
         pairs = sorted({request.args[:2] for request in requests if request.args[1]})
@@ -44,7 +47,9 @@ class HarnessModel:
             chunk = pairs[start : start + 4 * PROMPTS_AT_ONCE]
             logprobs, greedy = self._lm.judge_requests([self._request(*pair) for pair in chunk])
             scores = zip(logprobs.tolist(), greedy.tolist(), strict=True)
-            results.update(zip(chunk, scores, strict=True))
+            for pair, result in zip(chunk, scores, strict=True):
+                results[pair] = result
+                self.remember("loglikelihood", pair, result)
         self._warn_of_cuts()
         return [results.get(request.args[:2], (0.0, True)) for request in requests]
 
@@ -60,6 +65,8 @@ class HarnessModel:
         for numbers, batch in batches(windows, self._lm.engine.lanes):
             for number, logprob in zip(numbers, self._lm.score_requests(batch), strict=True):
                 totals[number] += float(logprob)
+        for request, total in zip(requests, totals, strict=True):
+            self.remember("loglikelihood_rolling", request.args, total)
         return totals
 
     def generate_until(self, requests: Sequence[Asked]) -> list[str]:
@@ -72,7 +79,9 @@ class HarnessModel:
             made = self._lm.generate(
                 contexts, max_tokens=max_tokens, stop=stops, attention=self._attention
             )
-            answers.update(zip(numbers, made, strict=True))
+            for number, answer in zip(numbers, made, strict=True):
+                answers[number] = answer
+                self.remember("generate_until", requests[number].args, answer)
         self._warn_of_cuts()
         return [answers[number] for number in range(len(requests))]
 

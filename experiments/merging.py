@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from data.buckets import as_path
+from experiments.argument_types import type_checked
 from experiments.errors import RunError
 from experiments.files import digest, read_versioned
 from experiments.results import SETTINGS, CellResult, Results, describe, identity
 
-_BY_METHOD = ("metrics", "consumes", "not_applicable")
+_BY_METHOD = ("metrics", "consumes", "not_applicable", "corrections")
 _RECORD_BY_METHOD = ("predictions", "confidence", "first_token", "credit", "f1")
 
 
 def differing_settings(first: dict[str, Any], second: dict[str, Any]) -> str:
     keys = (*SETTINGS, "data_digest", "demo_indices")
-    names = [key.removesuffix("_digest") for key in keys if first[key] != second[key]]
+    names = [key.removesuffix("_digest") for key in keys if first.get(key) != second.get(key)]
     return ", ".join(names) or "items"
 
 
@@ -34,10 +35,11 @@ def combine(old: CellResult, new: CellResult) -> CellResult:
         return second | {key: values | second.get(key, {}) for key, values in kept.items()}
 
     info = union(old.info, new.info, _BY_METHOD)
-    for key in _BY_METHOD:
+    for key in info.keys() & _BY_METHOD:
         order = [*old.info["consumes"], *replaced]
         info[key] = {name: info[key][name] for name in order if name in info[key]}
-    info["notes"] = list(dict.fromkeys(old.info["notes"] + new.info["notes"]))
+    if old.info["consumes"].keys() - replaced.keys():
+        info["notes"] = list(dict.fromkeys(old.info["notes"] + new.info["notes"]))
     info["score_seconds"] = old.info["score_seconds"] + new.info["score_seconds"]
     pairs = zip(old.stream(), new.stream(), strict=True)
     return CellResult.of(info, (union(*pair, _RECORD_BY_METHOD) for pair in pairs))
@@ -56,6 +58,7 @@ def read_cell(folder: Path, path: Path) -> CellResult | None:
     return cell if info["records"].endswith(f"-{cell.digest}.jsonl") else None
 
 
+@type_checked
 def load(*folders: str | os.PathLike[str]) -> Results:
     """Reads run folders as one. Cells that share a name must agree on settings and predictions."""
     found: dict[tuple[Any, ...], list[tuple[Path, CellResult]]] = {}

@@ -17,6 +17,9 @@ UNLABELLED = "unlabelled inputs"
 LABELS = "labels"
 EVALUATED_LABELS = "evaluated labels"
 
+SINGLE_PROBE = "probe "
+"""Starts the name of each method that `tare study content-free` adds."""
+
 ByItem = list[np.ndarray]
 
 
@@ -71,6 +74,8 @@ class Recipe:
     is_diagonal: bool = True
     """It only weights the classes, so that its fit can be saved as one number a class."""
     reads_answers: bool = False
+    reads_probes: bool = False
+    reads_prior: bool = False
 
     def unsuited(self, task: Task) -> str | None:
         """Why the method cannot apply to such a task, if it cannot."""

@@ -1,11 +1,13 @@
 """`tare plan`: whether a model fits some hardware, and on which mesh."""
 
+from experiments.argument_types import type_checked
 from experiments.errors import RunError
 from experiments.reporting.table import Number, Table, Value
 from gpt import memory, meshes, planning
 from gpt.loading import check_dtype
 
 
+@type_checked
 def plan(
     *,
     model: str,

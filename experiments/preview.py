@@ -9,6 +9,7 @@ from data.prompts import Prompter
 from experiments import runner
 from experiments.cell import Cell, Settings
 from experiments.evaluators.glm_window import as_text, window_for
+from experiments.evaluators.label_words import LabelWords
 from experiments.evaluators.outcome import Items
 from experiments.grid import PathLike
 from experiments.reporting.table import Table, Value, spelt_out
@@ -46,7 +47,9 @@ def preview(models: Sequence[PathLike], cells: Sequence[Cell], settings: Setting
             items = _measured(cell, settings, lm)
             totals = map(sum, zip(*(fit.encoded for fit in items.fitted), strict=True))
             rows.append([*row, *(len(same) * total for total in totals)])
-            notes += [f"{task.name}: {note}" for note in items.outcome(()).notes]
+            found = items.outcome(()).notes
+            found += LabelWords(items.window.prompter, lm, cell.layout).warnings()
+            notes += [f"{task.name}: {note}" for note in found]
             if (key := (os.fspath(model), task.group or task.name)) not in parts:
                 parts[key] = _shown(items, cell, lm)
     notes += [
@@ -60,7 +63,7 @@ def preview(models: Sequence[PathLike], cells: Sequence[Cell], settings: Setting
 
 def _measured(cell: Cell, settings: Settings, lm: gpt.LanguageModel) -> Items[_Size]:
     prompter, task = Prompter(cell.dataset, cell.format), cell.dataset.task
-    words = _label_words(prompter)
+    words = LabelWords(prompter, lm, cell.layout).answers
     previous: Tokens = ()
 
     def encode(prompt: gpt.Prompt, options: Sequence[Text]) -> tuple[_Size, int]:
@@ -77,10 +80,6 @@ def _measured(cell: Cell, settings: Settings, lm: gpt.LanguageModel) -> Items[_S
     return Items(cell, window_for(prompter, lm, cell.layout, encode), settings.overflow)
 
 
-def _label_words(prompter: Prompter) -> list[str]:
-    return [prompter.gap + word for words in prompter.format.labels or () for word in words]
-
-
 def _shown(items: Items[_Size], cell: Cell, lm: gpt.LanguageModel) -> str:
     first, prompter, task = items.fitted[0], items.window.prompter, cell.dataset.task
     prompt = items.window.prompt(first.item, first.shots)
@@ -88,16 +87,17 @@ def _shown(items: Items[_Size], cell: Cell, lm: gpt.LanguageModel) -> str:
     text = "\n".join([title, _RULE, spelt_out(str(prompt), keep="\n\t"), _RULE, ""])
     if not task.classes:
         return text
-    words = _label_words(prompter)
-    owners = zip(task.classes, prompter.format.labels or (), strict=True)
-    names = [name for name, synonyms in owners for _ in synonyms]
-    answers = [request.answer for request in lm.requests(prompt, words, cell.layout)]
+    words = LabelWords(prompter, lm, cell.layout)
     rows: list[list[Value]] = [
-        [name, repr(word), " ".join(repr(as_text(lm, [id])) for id in ids), " ".join(map(str, ids))]
-        for name, word, ids in zip(names, words, answers, strict=True)
+        [
+            *(task.classes[owner], repr(word)),
+            " ".join(repr(as_text(lm, [id])) for id in ids),
+            " ".join(map(str, ids)),
+        ]
+        for owner, word, ids in zip(words.owners, words.answers, words.tokens, strict=True)
     ]
     note = "Each word is scored whole, so a word of more tokens starts at a disadvantage."
-    notes = [note] * (len(set(map(len, answers))) > 1)
+    notes = [note] * (len(set(map(len, words.tokens))) > 1)
     return (
         f"{text}\n{Table('Label tokens', ['label', 'word', 'tokens', 'ids'], rows, notes).text()}"
     )

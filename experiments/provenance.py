@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import os
+import re
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from experiments.cell import Cell, Settings
 from experiments.evaluators.documents import windows_of
 from experiments.files import digest
 from experiments.results import SETTINGS
+from experiments.stored_keys import keyed_entries, keyed_fields
 
 _ROOT = Path(__file__).parent.parent
 _SHAPES_THE_PROMPT = {
@@ -26,10 +28,7 @@ def cell_header(
 ) -> dict[str, Any]:
     """The part of a cell's entry that is known before it is evaluated."""
     task = cell.dataset.task
-    prompt_rules = (
-        task.model_dump(include=_SHAPES_THE_PROMPT),
-        task.format(cell.format).model_dump(),
-    )
+    prompt_rules = keyed_fields(task, _SHAPES_THE_PROMPT), keyed_fields(task.format(cell.format))
     windows = windows_of(cell, settings, lm) if task.documents else None
     header = {
         "model": os.fspath(model),
@@ -70,7 +69,7 @@ def cell_header(
         "methods_version": METHODS_VERSION,
         "standing_notes": _standing_notes(cell, lm),
     }
-    deciding = [header[key] for key in (*SETTINGS, "data_digest", "demo_indices")]
+    deciding = keyed_entries(header, (*SETTINGS, "data_digest", "demo_indices"))
     return header | {"fingerprint": digest(deciding, cell.test_indices, settings.probes)}
 
 
@@ -125,10 +124,12 @@ def _commit() -> str | None:
     """Only for a checkout: an installed copy may lie inside someone else's repository."""
     if not (_ROOT / ".git").exists():
         return None
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+    # Unlike `git describe --dirty`, this never writes to the checkout, even on a full disk.
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
     try:
-        return subprocess.check_output(
-            command, cwd=_ROOT, text=True, stderr=subprocess.DEVNULL
-        ).strip()
+        status = subprocess.check_output(command, cwd=_ROOT, text=True, stderr=subprocess.DEVNULL)
     except (OSError, subprocess.CalledProcessError):
         return None
+    commit = re.search(r"^# branch.oid (\w{12})", status, re.MULTILINE)
+    is_dirty = any(not line.startswith("#") for line in status.splitlines())
+    return commit[1] + "-dirty" * is_dirty if commit else None

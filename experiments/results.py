@@ -18,6 +18,7 @@ from einops import rearrange
 from calib.metrics import perplexity
 from data.values import counted
 from experiments.errors import RunError
+from experiments.stored_keys import keyed_entries
 
 if TYPE_CHECKING:
     from experiments.series import Series
@@ -30,7 +31,7 @@ SETTINGS = (
     *("model_digest", "tokenizer_digest", "dtype", "limit"),
     *("overflow", "probes", "prior", "window", "stride", "methods_version"),
 )
-"""With the data, what else decides a cell's numbers."""
+"""With the data, what else decides a cell's numbers. See `experiments.stored_keys` to add one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +152,7 @@ def document_totals(records: Iterable[dict[str, Any]]) -> dict[str, float]:
 
 
 def identity(info: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple(info[key] for key in IDENTITY)
+    return tuple(keyed_entries(info, IDENTITY))
 
 
 def describe(info: dict[str, Any], seed: bool = True) -> str:
@@ -164,7 +165,13 @@ def qualifiers(info: dict[str, Any], *omitted: str) -> list[str]:
     usual = {"format": "default", "attention": "causal", "variant": ""}
     words = {"format": "format {}", "attention": "{} attention", "variant": "{}"}
     unusual = (key for key, value in usual.items() if info[key] != value and key not in omitted)
-    return [words[key].format(info[key]) for key in unusual]
+    marks = [stale_mark(info), *info.get("told_apart_by", ())]
+    return [*(words[key].format(info[key]) for key in unusual), *filter(None, marks)]
+
+
+def stale_mark(info: dict[str, Any]) -> str:
+    """Empty unless a later run into the cell's folder had other data, prompts or weights."""
+    return f"STALE (earlier {' and '.join(info['stale'])})" if info.get("stale") else ""
 
 
 def shots_text(count: int) -> str:

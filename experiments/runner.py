@@ -12,7 +12,8 @@ from rich.progress import MofNCompleteColumn, Progress
 
 import gpt
 from data.contamination import item_texts
-from experiments import seen_text
+from experiments import corrections, seen_text
+from experiments.builtin_methods import BUILT_IN
 from experiments.cell import Cell, Settings
 from experiments.evaluators.classification import classify
 from experiments.evaluators.documents import score_documents
@@ -25,6 +26,8 @@ from experiments.methods import Recipe
 from experiments.pooling import Clock, Work, pooled
 from experiments.provenance import cell_header, coverage, machine
 from experiments.results import CellResult, describe, identity
+from experiments.series import grouped
+from experiments.staleness import marked
 from experiments.store import Store
 from gpt import hosts, loading, meshes
 from gpt.layouts import check_layout, check_name
@@ -125,9 +128,15 @@ def _finish(
 ) -> tuple[CellResult, float]:
     """The cell, and the model's seconds that it took now."""
     cell, recipes = job
-    done = earlier.info["consumes"] if earlier else {}
+    stored = earlier.info if earlier else {"consumes": {}}
+    made = {name: stored.get("corrections", {}).get(name, 0) for name in stored["consumes"]}
+    faults = corrections.outdated(made, corrections.Case(cell, settings, lm))
+    done = made.keys() - faults.keys()
+    asked = {name: BUILT_IN[name] for name in faults if name in BUILT_IN}
+    asked |= {recipe.name: recipe for recipe in recipes}
     # A user's function may have changed under the same name, so it always runs.
-    wanted = [recipe for recipe in recipes if recipe.is_users or recipe.name not in done]
+    wanted = [recipe for name, recipe in asked.items() if recipe.is_users or name not in done]
+    _warn_of_faults(header, faults, left=faults.keys() - asked.keys())
     if earlier and not wanted:
         return earlier, 0.0
     task = cell.dataset.task
@@ -144,6 +153,7 @@ def _finish(
         **coverage(cell, outcome.shortfall),
         "metrics": outcome.metrics,
         "consumes": {recipe.name: recipe.consumes for recipe in wanted},
+        "corrections": {recipe.name: len(corrections.CORRECTIONS) for recipe in wanted},
         "not_applicable": unsuited | outcome.not_applicable,
         "notes": [*header["standing_notes"], *outcome.notes, *seen_text.notes(inputs, lm)],
         "score_seconds": round(clock(), 3),
@@ -152,10 +162,20 @@ def _finish(
     return combine(earlier, result) if earlier else result, clock()
 
 
+def _warn_of_faults(header: dict[str, Any], faults: dict[str, str], left: set[str]) -> None:
+    """`left` are users' or studies' methods that this run does not have, and so cannot redo."""
+    for fault, methods in grouped(faults, faults.__getitem__).items():
+        redone = ", ".join(method for method in methods if method not in left) or "nothing"
+        _log.warning("%s: in an earlier release %s. Redoing %s.", describe(header), fault, redone)
+    if left:
+        _log.warning("%s: run %s again too.", describe(header), ", ".join(sorted(left)))
+
+
 def _refreshed(cell: CellResult, header: dict[str, Any]) -> CellResult:
     """With what the task and its files say now, as far as that changes no score."""
     own = [note for note in cell.info["notes"] if note not in cell.info["standing_notes"]]
-    return cell.with_info(cell.info | header | {"notes": [*header["standing_notes"], *own]})
+    notes = [*header["standing_notes"], *own]
+    return cell.with_info(marked(cell.info, header) | header | {"notes": notes})
 
 
 def _line(cell: CellResult, seconds: float) -> str:

@@ -1,6 +1,8 @@
 """Cells that differ only in their seed, and the statistics over them."""
 
 import collections
+import dataclasses
+import functools
 import json
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,13 +10,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-import calib
-from calib.intervals import Interval, score_interval
+from calib.intervals import Interval, gain_interval, score_interval
+from experiments.methods import EVALUATED_LABELS
 from experiments.results import IDENTITY, SETTINGS, CellResult
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 _SHARED = tuple(key for key in (*IDENTITY, *SETTINGS) if key != "seed")
+_UNSHOWN = {"limit": "limit {}", "data_digest": "data {:.6}", "model_digest": "weights {:.6}"}
 
 
 def grouped(values: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -33,6 +36,8 @@ class Series:
     members: list[dict[int, CellResult]]
     parts: tuple[int, int] = (1, 1)
     """How many of the group's members ran, and how many it has."""
+    told_apart_by: tuple[str, ...] = ()
+    """What its title must add, where another series would have the same one."""
     _gains: dict[str, Interval | None] = field(default_factory=dict, repr=False)
 
     @property
@@ -44,10 +49,13 @@ class Series:
     def cells(self) -> list[CellResult]:
         return [cell for member in self.members for cell in member.values()]
 
-    @property
+    @functools.cached_property
     def info(self) -> dict[str, Any]:
-        """The first cell's entry, under this series' name."""
-        return self.cells[0].info | {"task": self.task}
+        """The first cell's entry, under this series' name and marks."""
+        cells = self.cells
+        stale = dict.fromkeys(aspect for cell in cells for aspect in cell.info.get("stale", ()))
+        marks = {"stale": [*stale], "told_apart_by": self.told_apart_by}
+        return cells[0].info | {"task": self.task} | marks
 
     @property
     def consumes(self) -> dict[str, str]:
@@ -149,9 +157,10 @@ def series_of(cells: Iterable[CellResult]) -> list[Series]:
     """A series for each task, then one for each group of which several members ran.
 
     Cells with different settings or data never share a series. Documents have no accuracy, and
-    are in none.
+    are in none. Stale series come after the others of their kind.
     """
-    answered = (cell for cell in cells if cell.info["kind"] != "documents")
+    in_order = sorted(cells, key=lambda cell: "stale" in cell.info)
+    answered = (cell for cell in in_order if cell.info["kind"] != "documents")
     by_task = grouped(answered, lambda cell: _key(cell.info, (*_SHARED, "data_digest")))
     tasks = [
         Series(same[0].info["task"], [{cell.info["seed"]: cell for cell in same}])
@@ -164,13 +173,28 @@ def series_of(cells: Iterable[CellResult]) -> list[Series]:
         for members in by_group.values()
         if len(members) == len({series.task for series in members}) > 1
     ]
-    return tasks + [group for group in groups if group.seeds()]
+    return _told_apart(tasks + [group for group in groups if group.seeds()])
+
+
+def _told_apart(series: Sequence[Series]) -> list[Series]:
+    """Where series of one name differ in what no title shows, each gets that as a mark."""
+    names = [key for key in (*IDENTITY, "dtype", "stale") if key not in ("shots", "seed")]
+    alike = grouped(series, lambda one: _key(one.info, names))
+    differing = {
+        name: [key for key in _UNSHOWN if len({one.info[key] for one in same}) > 1]
+        for name, same in alike.items()
+    }
+
+    def marks(info: dict[str, Any]) -> tuple[str, ...]:
+        return tuple(_UNSHOWN[key].format(info[key]) for key in differing[_key(info, names)])
+
+    return [dataclasses.replace(one, told_apart_by=marks(one.info)) for one in series]
 
 
 def setting(series: Series, *varying: str) -> str:
     """Equal for series that differ in nothing but the entries `varying`."""
     data = "rows_digest" if "format" in varying else "data_digest"
-    return _key(series.info, [key for key in (*_SHARED, data) if key not in varying])
+    return _key(series.info, [key for key in (*_SHARED, data, "stale") if key not in varying])
 
 
 def methods_of(series: Sequence[Series]) -> dict[str, str]:
@@ -184,17 +208,26 @@ def difference(first: Series, method: str, second: Series, other_method: str) ->
     seeds = sorted(set(first.seeds(method)) & set(second.seeds(other_method)))
     if not seeds:
         return None
-    parts = []
+    before, after = [], []
     for ours, theirs in zip(first.members, second.members, strict=True):
         items = _items(ours, seeds)
-        part = _by_seed(theirs, seeds, other_method, items) - _by_seed(ours, seeds, method, items)
-        if np.isnan(part).all(1).any():
+        pair = np.array(
+            [_by_seed(ours, seeds, method, items), _by_seed(theirs, seeds, other_method, items)]
+        )
+        pair[:, np.isnan(pair).any(0)] = np.nan
+        if np.isnan(pair[0]).all(1).any():
             return None
-        parts.append(part)
-    if has_one_prompt(first) and has_one_prompt(second):
-        parts = [part.mean(0, keepdims=True) for part in parts]
-    mean, low, high = calib.paired_interval(*parts, weights=first.weights)
-    return Interval(mean, max(low, -1), min(high, 1))
+        if has_one_prompt(first) and has_one_prompt(second):
+            pair = pair.mean(1, keepdims=True)
+        before.append(pair[0])
+        after.append(pair[1])
+    mean, low, high = gain_interval(before, after, first.weights)
+    # An oracle starts its search from no calibration, and so is never below it.
+    if first is second and (method, second.consumes[other_method]) == ("none", EVALUATED_LABELS):
+        low = max(low, 0)
+    if first is second and (other_method, first.consumes[method]) == ("none", EVALUATED_LABELS):
+        high = min(high, 0)
+    return Interval(mean, low, high)
 
 
 def has_one_prompt(series: Series) -> bool:
@@ -206,7 +239,7 @@ def has_one_prompt(series: Series) -> bool:
 
 
 def _key(info: dict[str, Any], keys: Sequence[str]) -> str:
-    return json.dumps([info[key] for key in keys])
+    return json.dumps([info.get(key) for key in keys])
 
 
 def _group(members: list[dict[int, CellResult]], infos: Sequence[dict[str, Any]]) -> Series:

@@ -18,7 +18,7 @@ from gpt.checkpoint import Checkpoint
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
 from gpt.layouts import Context
-from gpt.prompts import ContextLike, Encoder, Prompt, Text, token_ids
+from gpt.prompts import ContextLike, Encoder, Text, token_ids
 from gpt.tokenizer import Tokenizer
 
 if TYPE_CHECKING:

@@ -322,7 +322,7 @@ def test_an_archive_is_checked_and_unpacked(server, tmp_path, monkeypatch):
     with pytest.raises(data.DataError, match=r"(?s)pinned hash.*afqmc_public\.zip"):
         data.load_datasets(["clue/afqmc"])
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
-    ours = origins.Origin("afqmc_public.zip", "", hashlib.sha256(packed.getvalue()).hexdigest())
+    ours = origins.Origin("afqmc_public.zip", (), hashlib.sha256(packed.getvalue()).hexdigest())
     monkeypatch.setitem(origins._BY_PREFIX, "clue/afqmc/", ours)
     for _ in range(2):
         assert data.load_datasets(["clue/afqmc"])[0].test[0].answer == 1

@@ -5,11 +5,10 @@ import csv
 import dataclasses
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from data import limits
-from data.compression import plain_suffix
 from data.errors import DataError
 from data.tables.header import SAMPLE_ROWS, familiar, find_header, title_notes
 from data.tables.table import Table, collect
@@ -22,20 +21,32 @@ _SAMPLE_CHARACTERS = 200_000
 Records = Iterator[tuple[int, list[str]]]
 
 
-def read(path: Path, wanted: Collection[str], encoding: str | None) -> Table:
+def read(
+    path: Path, suffix: str, wanted: Collection[str], encoding: str | None, names: Sequence[str]
+) -> Table:
+    """`suffix` stands for the file's ending. With `names`, the file has no header."""
     text, used, notes = decode(path, encoding)
-    source, suffix, is_legacy = str(path), plain_suffix(path), used != "utf-8"
-    delimiter, header_line, names = _layout(text[:_SAMPLE_CHARACTERS], suffix, wanted)
-    if suffix == ".txt" and not names and delimiter != "\t":
+    sample, source, is_legacy = text[:_SAMPLE_CHARACTERS], str(path), used != "utf-8"
+    if names:
+        delimiter, first_line, known = _delimiter_for(sample, suffix, len(names), path), 1, 0
+    else:
+        delimiter, first_line, known = _layout(sample, suffix, wanted)
+    if suffix == ".txt" and not known and delimiter != "\t" and len(names) < 2:
         plain = ((n, [line.removesuffix("\n")]) for n, line in enumerate(lines(text, path), 1))
-        return collect(source, ["text"], plain, "line", notes=notes, from_spreadsheet=is_legacy)
-    above = itertools.islice(enumerate(lines(text, path), start=1), header_line - 1)
+        header = names or ["text"]
+        return collect(source, header, plain, "line", notes=notes, from_spreadsheet=is_legacy)
+    above = itertools.islice(enumerate(lines(text, path), start=1), first_line - 1)
     notes += title_notes(path.name, [(n, line.split(delimiter)) for n, line in above], "line")
-    rows = records(text, path, delimiter, header_line)
-    _, header = next(rows, (0, []))
-    fitted = _fitted(rows, len(header), path)
-    table = collect(source, header, fitted, "line", notes=notes, from_spreadsheet=is_legacy)
-    return dataclasses.replace(table, notes=notes + _swallowed(table, path, delimiter))
+    rows = records(text, path, delimiter, first_line)
+    header_number, header = (None, names) if names else next(rows, (None, []))
+    table = collect(source, header, _fitted(rows, len(header), path), "line")
+    return dataclasses.replace(
+        table,
+        notes=notes + _swallowed(table, path, delimiter),
+        from_spreadsheet=is_legacy,
+        delimiter=None if delimiter == _NO_DELIMITER else delimiter,
+        header_number=header_number,
+    )
 
 
 def records(text: str, path: Path, delimiter: str, first_line: int = 1) -> Records:
@@ -84,15 +95,22 @@ def _split(line: str, delimiter: str, spanning: bool) -> list[str]:
 
 
 def _swallowed(table: Table, path: Path, delimiter: str) -> tuple[str, ...]:
-    """In a tab-separated file that is not quoted, a quotation mark can join rows into one cell."""
-    numbers = [
-        number
-        for number, row in zip(table.numbers, table.rows, strict=True)
-        if delimiter == "\t" and any(cell and "\t" in cell and "\n" in cell for cell in row)
-    ]
+    """In a file that is not quoted, two stray quotation marks join the rows between them."""
+
+    def looks_like_rows(row: Sequence[str | None]) -> bool:
+        if not any(cell and "\n" in cell for cell in row):
+            return False
+        joined = delimiter.join(cell or "" for cell in row)
+        counts = [line.count(delimiter) for line in joined.split("\n") if line.strip()]
+        has_tabs = any(cell and "\t" in cell and "\n" in cell for cell in row)
+        return 2 * counts.count(len(row) - 1) > len(counts) or (delimiter == "\t" and has_tabs)
+
+    numbered = zip(table.numbers, table.rows, strict=True)
+    numbers = [number for number, row in numbered if looks_like_rows(row)]
     note = (
-        f"{path.name}: a quoted cell holds tabs and line breaks ({places('line', numbers)}). If "
-        "those are rows, give every line the same number of tabs."
+        f"{path.name}: a quoted cell runs over several lines that look like rows of their own "
+        f"({places('line', numbers)}). If they are, remove the quotation mark that opens the cell, "
+        "or save the file with its quotation marks doubled."
     )
     return (note,) * bool(numbers)
 
@@ -109,19 +127,47 @@ def _fitted(rows: Records, width: int, path: Path) -> Records:
             yield number, cells[:width]
 
 
+def _sample_rows(sample: str, delimiter: str) -> tuple[list[list[str]], list[int]]:
+    """The first rows, and the line on which each starts."""
+    reader = csv.reader(sample.split("\n"), delimiter=delimiter, skipinitialspace=True)
+    rows, starts = [], [1]
+    with contextlib.suppress(csv.Error):  # the real reading names the fault
+        for row in itertools.islice(reader, SAMPLE_ROWS):
+            rows.append(row)
+            starts.append(reader.line_num + 1)
+    return rows, starts
+
+
+def _delimiters(suffix: str) -> str:
+    """The likeliest first."""
+    return ",\t;|" if suffix == ".csv" else "\t,;|"
+
+
+def _delimiter_for(sample: str, suffix: str, width: int, path: Path) -> str:
+    """The delimiter that cuts the most rows into `width` cells."""
+    if width == 1:
+        return _NO_DELIMITER
+
+    def fitting(delimiter: str) -> int:
+        rows, _ = _sample_rows(sample, delimiter)
+        return sum(len(row) >= width and all(map(is_blank, row[width:])) for row in rows)
+
+    if not fitting(best := max(_delimiters(suffix), key=fitting)):
+        raise DataError(
+            f"{path}: {width} column names were given, but its rows do not have {width} cells. "
+            "Give one name for each column."
+        )
+    return best
+
+
 def _layout(sample: str, suffix: str, wanted: Collection[str]) -> tuple[str, int, int]:
     """The delimiter under which the file looks most like a table.
 
     With it come the header's line, and how familiar its names are.
     """
     readings, found_lines = [], sample.split("\n")
-    for delimiter in "\t,;|" if suffix != ".csv" else ",\t;|":
-        reader = csv.reader(found_lines, delimiter=delimiter, skipinitialspace=True)
-        rows, starts = [], [1]
-        with contextlib.suppress(csv.Error):  # the real reading names the fault
-            for row in itertools.islice(reader, SAMPLE_ROWS):
-                rows.append(row)
-                starts.append(reader.line_num + 1)
+    for delimiter in _delimiters(suffix):
+        rows, starts = _sample_rows(sample, delimiter)
         if (place := find_header(rows, wanted)) is None:
             continue
         names, width = familiar(rows[place], wanted), len(rows[place])

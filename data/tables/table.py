@@ -4,9 +4,10 @@ import functools
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from data import limits
+from data import limits, tfds
 from data.values import as_text, folded, is_blank, single, tidy
 
 Numbered = Iterable[tuple[int, Sequence[Any]]]
@@ -33,11 +34,34 @@ class Table:
     """By column, where the format records them."""
     arrow: Any = None
     """An open Parquet file, whose types a copy should keep."""
+    delimiter: str | None = None
+    header_number: int | None = None
+    """Where the header stands, if it is a row like any other and so might be data."""
+    is_headerless: bool = False
+    """The file does not name its columns and neither did the user, so they are numbered."""
+    naming_flag: str | None = None
+    """The flag that would name this file's columns."""
 
     @functools.cached_property
     def names(self) -> list[str]:
         """The header, tidied. A column without a name is called like `column 3`."""
         return [tidy(name) or f"column {n}" for n, name in enumerate(self.header, start=1)]
+
+    @property
+    def file_name(self) -> str:
+        """The source without its folders."""
+        return self.source if self.source.startswith(tfds.PREFIX) else Path(self.source).name
+
+    @property
+    def naming_remedy(self) -> str:
+        """What to do if the row that was taken for the header is data."""
+        lengths = [len(name) for name in self.header]
+        names = [f"column{number}" for number in range(1, len(lengths) + 1)]
+        names[lengths.index(max(lengths))] = "text"
+        example = ",".join(names[:12]) + ",…" * (len(names) > 12)
+        if self.naming_flag is None:
+            return f"If it is data, add a first row that names the columns, such as {example}"
+        return f"If it is data, name the columns in their order, as in {self.naming_flag} {example}"
 
     def find(self, name: str) -> list[int]:
         """The columns of that name; failing that, those that differ from it in case or spaces."""

@@ -29,13 +29,14 @@ _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_
 SheetRows = Iterator[tuple[int, list[Any]]]
 
 
-def read(path: Path, sheet: str | None, wanted: Collection[str]) -> Table:
+def read(path: Path, sheet: str | None, wanted: Collection[str], names: Sequence[str]) -> Table:
+    """With `names`, the sheet has no header."""
     content = bytes(read_whole(path))
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             limits.check_unpacked(path, sum(entry.file_size for entry in archive.infolist()))
         with warnings.catch_warnings(action="ignore"):  # about styles and other unread parts
-            return _table(_Book(content), path, sheet, wanted)
+            return _table(_Book(content), path, sheet, wanted, names)
     except (DataError, MemoryError):
         raise
     except Exception as error:  # openpyxl passes on whatever a damaged part raises
@@ -60,6 +61,20 @@ def write(file: IO[bytes], rows: Iterable[Sequence[Any]]) -> None:
     for row in rows:
         sheet.append([cell(value) for value in row])
     book.save(file)
+
+
+def have_same_content(first: bytes, second: bytes) -> bool:
+    """Whether two workbooks differ in nothing but the time at which they were written."""
+
+    def parts(content: bytes) -> dict[str, tuple[int, int]]:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            entries = (e for e in archive.infolist() if e.filename != "docProps/core.xml")
+            return {entry.filename: (entry.file_size, entry.CRC) for entry in entries}
+
+    try:
+        return parts(first) == parts(second)
+    except zipfile.BadZipFile:
+        return False
 
 
 def has_room(text: str) -> bool:
@@ -120,21 +135,27 @@ def _shown(cell: Any) -> Any:
     return value
 
 
-def _table(book: _Book, path: Path, sheet: str | None, wanted: Collection[str]) -> Table:
+def _table(
+    book: _Book, path: Path, sheet: str | None, wanted: Collection[str], names: Sequence[str]
+) -> Table:
     title = _choose(book, path, sheet, wanted)
     suffix = f"#{title}" * (len(book.sheets) > 1)
     rows = itertools.dropwhile(lambda row: not row[1], book.rows(title))
     sample = list(itertools.islice(rows, SAMPLE_ROWS))
-    place = find_header([cells for _, cells in sample], wanted) or 0
-    header = [as_text(cell) or "" for _, cells in sample[place : place + 1] for cell in cells]
+    header, header_number, above = list(names), None, []
+    if sample and not names:
+        place = find_header([cells for _, cells in sample], wanted) or 0
+        above, (header_number, first), sample = sample[:place], sample[place], sample[place + 1 :]
+        header = [as_text(cell) or "" for cell in first]
 
     def body() -> SheetRows:
-        for number, cells in itertools.chain(sample[place + 1 :], rows):
+        for number, cells in itertools.chain(sample, rows):
             header.extend([""] * (len(cells) - len(header)))
             yield number, cells
 
-    notes = title_notes(path.name + suffix, sample[:place], "row")
-    return collect(f"{path}{suffix}", header, body(), "row", notes=notes, from_spreadsheet=True)
+    notes = title_notes(path.name + suffix, above, "row")
+    facts = {"notes": notes, "from_spreadsheet": True, "header_number": header_number}
+    return collect(f"{path}{suffix}", header, body(), "row", **facts)
 
 
 def _choose(book: _Book, path: Path, sheet: str | None, wanted: Collection[str]) -> str:

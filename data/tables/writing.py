@@ -6,6 +6,7 @@ import itertools
 import json
 import logging
 import math
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -46,13 +47,23 @@ def unused_name(name: str, taken: Collection[str]) -> str:
     return next(each for each in itertools.chain([name], numbered) if folded(each) not in taken)
 
 
-def write_table(file: IO[bytes], suffix: str, table: Table, added: Mapping[str, list[Any]]) -> None:
+def write_table(
+    file: IO[bytes],
+    suffix: str,
+    table: Table,
+    added: Mapping[str, list[Any]],
+    labels: Collection[str] = (),
+) -> None:
+    """Writes `table` and the `added` columns. `labels` are the names of the classes."""
     by_row = zip(table.rows, zip(*added.values(), strict=True), strict=True)
     rows = (own + new for own, new in by_row)
     header = [*table.header, *added]
     match suffix.lower():
         case ".csv" | ".tsv" as kind:
-            _delimited(file, itertools.chain([header], rows), kind, table.from_spreadsheet)
+            own_delimiter = table.delimiter if table.delimiter in (";", "|") else ","
+            delimiter = own_delimiter if kind == ".csv" else "\t"
+            every = itertools.chain([header], rows)
+            _delimited(file, every, delimiter, table.from_spreadsheet, labels)
         case ".jsonl":
             file.writelines(line + b"\n" for line in _objects(_keys(header), rows))
         case ".json":
@@ -74,12 +85,20 @@ def write_table(file: IO[bytes], suffix: str, table: Table, added: Mapping[str, 
             parquet.write(file, _keys(header), [*own, *added.values()], table.arrow)
 
 
-def _delimited(file: IO[bytes], rows: Iterable[Sequence[Any]], kind: str, marked: bool) -> None:
+def _delimited(
+    file: IO[bytes],
+    rows: Iterable[Sequence[Any]],
+    delimiter: str,
+    marked: bool,
+    labels: Collection[str],
+) -> None:
+    # A label such as -ve must stay as it is spelt, and one word can call nothing.
+    plain = {label for label in labels if re.fullmatch(r"[-+]+\w*", label)}
     text = io.TextIOWrapper(file, "utf-8-sig" if marked else "utf-8", newline="")
-    writer, changed = csv.writer(text, delimiter="," if kind == ".csv" else "\t"), 0
+    writer, changed = csv.writer(text, delimiter=delimiter), 0
     for row in rows:
         cells = [_cell_text(value) for value in row]
-        writer.writerow(safe := [inert(cell) for cell in cells])
+        writer.writerow(safe := [cell if cell in plain else inert(cell) for cell in cells])
         changed += sum(map(str.__ne__, cells, safe))
     text.detach()
     if changed:

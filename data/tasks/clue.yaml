@@ -58,6 +58,7 @@ members:
         template: "{input}\nThe right option is: {answer}"
   cluewsc2020:
     size: 304
+    released: 2020-03-25
     description: Whether a pronoun refers to a given noun
     classes: [false, true]
     probe_replaces: [marked, pronoun, noun]

@@ -57,7 +57,7 @@ members:
         template: "{input}\nWhich one fits the brackets? {answer}"
   cluewsc:
     size: 159
-    released: 2019-11
+    released: 2020-03-25
     description: Whether a pronoun refers to a given noun
     classes: [false, true]
     probe_replaces: [marked, pronoun, noun]

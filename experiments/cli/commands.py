@@ -33,7 +33,7 @@ def call(function: str, context: typer.Context, single: Collection[str] = ()) ->
         print(str(getattr(experiments, function)(**given)).rstrip("\n"))
 
 
-@app.command()
+@app.command(cls=flags.Watchful)
 @flags.including(flags.OwnData, flags.Grid, flags.Scoring, flags.Devices)
 def run(
     context: typer.Context,
@@ -59,7 +59,7 @@ def run(
     call("run", context)
 
 
-@app.command()
+@app.command(cls=flags.Watchful)
 @flags.including(flags.OwnData, flags.Scoring, flags.Devices)
 def predict(
     context: typer.Context,
@@ -70,7 +70,12 @@ def predict(
     shots: Annotated[int | None, Option(help="Labelled rows to show. Default: 4.")] = None,
     seed: Annotated[int | None, Option("--seed", "--seeds", help="Draws the shots.")] = None,
     method: Annotated[
-        Text, Option("--method", "--methods", help="Default: auto; under 10 rows, contextual.")
+        Text,
+        Option(
+            "--method",
+            "--methods",
+            help="Default: auto; under 10 rows and without --prior, contextual.",
+        ),
     ] = None,
     save_calibration: Annotated[Text, Option(help="A .json file to keep the fit in.")] = None,
     calibration: Annotated[Text, Option(help="Such a file, in place of --train.")] = None,
@@ -84,7 +89,7 @@ def predict(
     call("predict", context, single=["model", "task", "shots", "format", "attention"])
 
 
-@app.command()
+@app.command(cls=flags.Watchful)
 @flags.including(flags.OwnData, flags.Grid, flags.Scoring, flags.Devices)
 def study(
     context: typer.Context,
@@ -104,7 +109,7 @@ def study(
     call("study", context)
 
 
-@app.command()
+@app.command(cls=flags.Watchful)
 def contamination(
     context: typer.Context,
     task: Annotated[str, Option(help="Names from `tare tasks` or task files, comma-separated.")],
@@ -121,7 +126,7 @@ def contamination(
     call("contamination", context)
 
 
-@app.command()
+@app.command(cls=flags.Watchful)
 def report(
     runs: Annotated[list[str], Argument(help="Run folders.")],
     out: Annotated[Text, Option(help="Where to write; for one run, RUN/report.")] = None,
@@ -130,22 +135,19 @@ def report(
     ] = None,
 ) -> None:
     """Merge run folders into one page, with tables and figures as files."""
-    from experiments.api import report_folder
+    from experiments.api import compared_pairs, report_folder
     from experiments.cli.arguments import names
     from experiments.reporting.comparisons import comparison_tables
     from experiments.reporting.writing import write_report
 
-    lists = [names(pair, "--compare") for pair in compare or ()]
-    if any(len(pair) != 2 for pair in lists):
-        raise experiments.RunError("--compare takes two names, such as contextual,batch.")
-    pairs = [(first, second) for first, second in lists]
+    pairs = compared_pairs([names(pair, "--compare") for pair in compare or ()])
     folder, results = report_folder(runs, out), experiments.load(*runs)
     page = write_report(results, folder, pairs)
     compared = [table.text() for table in comparison_tables(results.series, pairs)]
     print(results, *compared, f"Report: {page}", sep="\n\n")
 
 
-@app.command()
+@app.command(cls=flags.Watchful)
 def tasks() -> None:
     """List the built-in tasks."""
     from experiments.reporting.catalogue import task_table

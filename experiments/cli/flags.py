@@ -1,10 +1,12 @@
 """The flags that commands share. Nothing heavy is imported here, so that `--help` is quick."""
 
 import inspect
+import logging
 from collections.abc import Callable
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from typer import Option
+from typer.core import TyperCommand
 
 Command = Callable[..., None]
 Text = str | None
@@ -28,6 +30,13 @@ class OwnData(NamedTuple):
         None
     )
     label_column: Annotated[Text, Option(help="Its labels. Default: inferred.")] = None
+    train_columns: Annotated[
+        Text, Option(help="If --train has no header: its columns' names, as label,text.")
+    ] = None
+    test_columns: Annotated[Text, Option(help="The same for --test.")] = None
+    file_type: Annotated[
+        Text, Option(help="If a file's name does not tell: csv, tsv, txt, json, jsonl and so on.")
+    ] = None
     labels: Annotated[Texts, Option(help="Words for the labels, as 0=bad,1=good|great.")] = None
     instruction: Annotated[Text, Option(help="Text before the shots.")] = None
     template: Annotated[Text, Option(help=r"Such as 'Review: {input}\nMood: {answer}'.")] = None
@@ -54,7 +63,9 @@ class Scoring(NamedTuple):
     probes: Annotated[
         Texts, Option("--probe", help="A content-free input, in place of the paper's; repeatable.")
     ] = None
-    prior: Annotated[Text, Option(help="For auto: the classes' known shares, as 0.8,0.2.")] = None
+    prior: Annotated[
+        Text, Option(help="For auto and batch: the classes' known shares, as 0.8,0.2.")
+    ] = None
 
 
 class Devices(NamedTuple):
@@ -83,3 +94,18 @@ def including(*groups: Callable[..., object]) -> Callable[[Command], Command]:
         return command
 
     return extended
+
+
+class Watchful(TyperCommand):
+    """A command that says when the parser drops a flag's value."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        values, _, given = self.make_parser(ctx).parse_args(list(args))
+        log = logging.getLogger("tare")
+        for option in dict.fromkeys(given):
+            flag, value = option.opts[0], values.get(str(option.name))
+            if given.count(option) > 1 and isinstance(value, str):
+                log.warning("%s is given more than once; only %r counts.", flag, value)
+            if value == "" and option.name != "instruction":
+                log.warning("%s is empty.", flag)
+        return super().parse_args(ctx, args)

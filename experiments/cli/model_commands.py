@@ -12,7 +12,7 @@ from experiments.cli.commands import call
 app = typer.Typer()
 
 
-@app.command()
+@app.command(cls=flags.Watchful)
 def convert(
     source: Annotated[str, Argument(help="A hub id or a folder.")],
     out: Annotated[str, Option(help="A new or empty folder.")],
@@ -30,7 +30,7 @@ def convert(
     print(gpt.convert(source, out, num_heads=num_heads, tokenizer=tokenizer))
 
 
-@app.command()
+@app.command(cls=flags.Watchful)
 @flags.including(flags.Devices)
 def adapt(
     context: typer.Context,
@@ -57,7 +57,7 @@ def adapt(
     call("adapt", context, single=["model"])
 
 
-@app.command()
+@app.command(cls=flags.Watchful)
 def plan(
     context: typer.Context,
     model: Annotated[

@@ -75,7 +75,7 @@ class Scored:
 
     def notes(self) -> list[str]:
         """Once the methods have run."""
-        return self.scorer.label_warnings(self.encoded[0]) + cut_note(len(self.scorer.cut_inputs))
+        return self.scorer.words.warnings() + cut_note(len(self.scorer.cut_inputs))
 
 
 def classify(
@@ -95,7 +95,7 @@ def classify(
             yield record | ({"tokens": scored.encoded[place].answer_lengths} if per_token else {})
 
     outcome = items.outcome(records())
-    outcome.facts["label_mass"] = calib.label_mass(raw)
+    outcome.facts["label_mass"] = scorer.label_mass(scored.encoded)
     outcome.facts["probe_logprobs"] = {
         _name(group, items.shots, cell.test_indices[places[0]]): (
             scorer.score(group.encode_probes(), raw=True).tolist()

@@ -24,6 +24,7 @@ from experiments.evaluators.scorer import PROMPTS_AT_ONCE
 from experiments.files import digest
 from experiments.methods import FirstToken, Recipe
 from experiments.store import Store
+from experiments.stored_keys import keyed_fields
 from gpt import beams, generation
 from gpt.layouts import Context
 from gpt.prompts import Text
@@ -49,7 +50,7 @@ def generate_answers(
     cell: Cell, recipes: Sequence[Recipe], settings: Settings, lm: gpt.LanguageModel, store: Store
 ) -> Outcome:
     prompter, task = Prompter(cell.dataset, cell.format), cell.dataset.task
-    rules = task.generation or Generation()
+    rules, published = task.generation or Generation(), task.has_published_rules
     generator = _Generator(lm, store, cell.layout, rules)
     window = window_for(prompter, lm, cell.layout, generator.encode)
     items = Items(cell, window, settings.overflow)
@@ -72,17 +73,18 @@ def generate_answers(
             accepted = _accepted(lm, task, cell.dataset.test[record["index"]])
             record.update(first_token={}, credit={})
             for name, candidates in by_method.items():
-                answer = answers.extract([as_text(lm, tokens) for tokens in candidates], rules)
+                written = [as_text(lm, tokens) for tokens in candidates]
+                answer = answers.extract(written, rules, published)
                 answer = answers.before_ending(answer, ending)
                 answer = _respelt(lm, answer) if rules.extract == "first-word" else answer
-                grades[name].append(grade := answers.grade(answer, accepted, rules))
+                grades[name].append(grade := answers.grade(answer, accepted, rules, published))
                 record["predictions"][name], record["credit"][name] = answer, grade["accuracy"]
                 record["first_token"][name] = next(iter(candidates[0]), None)
                 if "f1" in grade:
                     record.setdefault("f1", {})[name] = grade["f1"]
     for name, own in grades.items():
         outcome.metrics[name] = {metric: fmean(each[metric] for each in own) for metric in own[0]}
-    outcome.notes += cut_note(len(cut_probes))
+    outcome.notes += cut_note(len(cut_probes)) + answers.pattern_notes(rules) * (not published)
     return outcome
 
 
@@ -154,7 +156,8 @@ class _Generator:
 
     def _digest(self, choice: _Choice) -> str:
         probes = [probe.digest() for probe in choice.probes]
-        return digest(choice.name, probes, self._task.model_dump(), METHODS_VERSION)
+        banned = beams.never_written(self._lm.config) if self._task.beams else ()
+        return digest(choice.name, probes, keyed_fields(self._task), METHODS_VERSION, *banned)
 
     def _generate(
         self,

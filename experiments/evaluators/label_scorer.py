@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from einops import rearrange
 
+import calib
 import gpt
 from data.prompts import Item, Prompter
 from experiments.errors import RunError
+from experiments.evaluators.label_words import LabelWords
 from experiments.evaluators.scorer import Encoded, Scorer
 from experiments.evaluators.window import Shots, Window
 from experiments.store import Store
@@ -21,9 +23,7 @@ class LabelScorer:
     ) -> None:
         self._lm, self._scorer, self._attention = lm, Scorer(lm, store), attention
         self.prompter = prompter
-        classes = prompter.format.labels or ()
-        self._words = [word for synonyms in classes for word in synonyms]
-        self._class_starts = np.cumsum([0, *map(len, classes)])[:-1]
+        self.words = LabelWords(prompter, lm, attention)
         self.window = Window(prompter, lm, attention, self._encode)
         self.cut_inputs: set[Item] = set()
         """The inputs that methods asked for and that had to be cut."""
@@ -47,25 +47,22 @@ class LabelScorer:
 
         Unless `raw`, they are per token where the task asks for that.
         """
-        scores = itertools.chain.from_iterable(self._scorer.scores(prompts))
-        by_word = rearrange(np.fromiter(scores, float), "(p w) -> p w", w=len(self._words))
+        by_word = self._by_word(prompts)
         if prompts and self.prompter.task.length_normalised and not raw:
             by_word /= [prompt.answer_lengths for prompt in prompts]
-        return np.logaddexp.reduceat(by_word, self._class_starts, axis=1)
+        else:
+            by_word[:, self.words.included(within_class=True)] = -np.inf
+        _, class_starts = np.unique(self.words.owners, return_index=True)
+        return np.logaddexp.reduceat(by_word, class_starts, axis=1)
 
-    def label_warnings(self, prompt: Encoded) -> list[str]:
-        """One for each label word whose probability includes another's."""
-        if self.prompter.task.length_normalised:
-            return []
-        answers = zip(self._words, (r.answer for r in self._scorer.requests(prompt)), strict=True)
-        return [
-            f"The label {short!r} is the start of {long!r}, so it is always at least as likely. "
-            "Choose other words, or end every label with a full stop."
-            for (short, start), (long, whole) in itertools.permutations(answers, 2)
-            if whole[: len(start)] == start
-        ]
+    def label_mass(self, prompts: Sequence[Encoded]) -> float:
+        """The mean probability that the answer starts with any label word."""
+        return calib.label_mass(np.delete(self._by_word(prompts), self.words.included(), axis=1))
+
+    def _by_word(self, prompts: Sequence[Encoded]) -> np.ndarray:
+        scores = itertools.chain.from_iterable(self._scorer.scores(prompts))
+        return rearrange(np.fromiter(scores, float), "(p w) -> p w", w=len(self.words.words))
 
     def _encode(self, prompt: gpt.Prompt | str, _: Sequence[Text] = ()) -> tuple[Encoded, int]:
-        answers = [self.prompter.gap + word for word in self._words]
-        requests = self._lm.requests(prompt, answers, self._attention)
+        requests = self._lm.requests(prompt, self.words.answers, self._attention)
         return self._scorer.keep(requests), max(request.length for request in requests)

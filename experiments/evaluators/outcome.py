@@ -1,5 +1,6 @@
 """What evaluating a cell yields, and the parts that classification and generation share."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic
@@ -7,7 +8,7 @@ from typing import Any, Generic
 from data.dataset import Dataset
 from data.prompts import Item
 from data.sampling import spare_shot
-from data.values import listing
+from data.values import folded, listing
 from experiments.cell import Cell
 from experiments.evaluators.window import Encoded, Shots, Window
 
@@ -84,10 +85,11 @@ class Items(Generic[Encoded]):
         return tuple(self.window.prompter.shot(self._cell.dataset.train[shot]) for shot in rows)
 
     def _notes(self, dropped: int) -> list[str]:
+        questions = functools.cache(lambda shots: set(map(_question, shots)))
         repeated = [
             row
             for row, fit in zip(self._cell.test_indices, self.fitted, strict=True)
-            if any(_question(fit.item) == _question(shot) for shot in self._shots_for(row))
+            if _question(fit.item) in questions(self._shots_for(row))
         ]
         fewest = min(len(fit.shots) for fit in self.fitted)
         dataset, rows = self._cell.dataset, self._cell.test_indices
@@ -115,7 +117,7 @@ class Items(Generic[Encoded]):
 
 def _question(item: Item) -> tuple[str, ...]:
     """Without an input, as in some of BIG-bench, the options are the question."""
-    return (item.input, item.after) if item.input else item.options
+    return tuple(map(folded, (item.input, item.after) if item.input else item.options))
 
 
 def cut_note(count: int) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from data.buckets import is_remote
+from data.drafts import remove_drafts
 from data.tables.table import Table
 from data.tables.writing import unused_name, write_table
 from data.values import folded
@@ -56,20 +57,31 @@ def write_predictions(
         added[free] = values
         taken.add(folded(free))
     content = io.BytesIO()
-    write_table(content, path.suffix, table, added)
+    write_table(content, path.suffix, table, added, classes)
     replace_and_keep(path, content.getvalue())
 
 
 def replace_and_keep(path: Path, content: bytes) -> None:
     """A file with other content is first copied to the next free name, such as `out.1.csv`."""
+    if not is_remote(path):
+        remove_drafts(path)
     if path.exists():
-        if (old := path.read_bytes()) == content:
+        if _has_content(path, content):
             return
+        old = path.read_bytes()
         names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
-        kept = next(name for name in names if not name.exists() or name.read_bytes() == old)
+        kept = next(name for name in names if not name.exists() or _has_content(name, old))
         write_atomically(kept, old)
         _log.warning("%s had other content, which is kept as %s.", path, kept)
     write_atomically(path, content)
+
+
+def _has_content(path: Path, content: bytes) -> bool:
+    if path.suffix.lower() != ".xlsx":
+        return path.read_bytes() == content
+    from data.tables import workbook  # its library is slow to load
+
+    return path.read_bytes() == content or workbook.have_same_content(path.read_bytes(), content)
 
 
 def _is_same_file(first: Path, second: Path) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 import calib
 from data.buckets import as_path
 from data.dataset import Dataset
+from data.errors import warn_unused
 from data.loading import load_for_prediction
 from data.own import OwnData, OwnFlags, file_of, own_data
 from data.sources import cache_folder
@@ -21,8 +22,10 @@ from data.tables import writing
 from data.tables.table import Table as Sheet
 from data.values import counted
 from experiments import pods, runner
+from experiments.argument_types import type_checked
 from experiments.builtin_methods import MethodLike, resolve
 from experiments.cell import USUAL_MODEL, Cell, draw_cell, settings_of
+from experiments.corrections import Case
 from experiments.errors import NotApplicable, RunError
 from experiments.evaluators.classification import Scored
 from experiments.files import digest, versioned
@@ -33,10 +36,12 @@ from experiments.predicting.saved_calibration import SavedCalibration, fitted
 from experiments.preview import preview
 from experiments.reporting.table import Number, Table, Value, percent
 from experiments.store import Store
+from experiments.unused_flags import warn_of_unused_flags
 from gpt import hosts
 from gpt.meshes import MeshLike
 
 _FEWEST_FOR_AUTO = 10
+_OF_THE_TEST_FILE = ("--test", "--test-columns", "--text-column", "--file-type", "--encoding")
 _log = logging.getLogger("tare")
 
 
@@ -58,6 +63,7 @@ class Predictions:
         return self._summary
 
 
+@type_checked
 def predict(
     *,
     out: PathLike | None = None,
@@ -91,7 +97,7 @@ def predict(
         dataset, sheet, classes, inputs = load_for_prediction(task, format, data_dir, own)
         _check_targets(target, keep_at, inputs)
         count = max(dataset.task.defaults.shots) if shots is None else shots
-        recipe = _recipe(method, dataset, is_saved=keep_at is not None)
+        recipe = _recipe(method, dataset, prior is not None, is_saved=keep_at is not None)
     else:
         fixed = {"task": task, "shots": shots, "seed": seed, "method": method, "format": format}
         _check_unused(
@@ -100,6 +106,9 @@ def predict(
         saved = SavedCalibration.read(as_path(calibration))
         dataset, sheet, *_ = load_unlabelled(saved.as_task(Path()), None, own, saved.examples)
         classes = saved.spellings
+        own.warn_of_unused_flags()
+        if data_dir:
+            warn_unused("--data-dir", "--calibration holds the shots")
         model, dtype = model or saved.model, dtype or saved.dtype
         overflow, probes, attention = overflow or saved.overflow, saved.probes, saved.attention
         count, recipe = 0, saved.recipe(notes)
@@ -109,6 +118,10 @@ def predict(
     cell = draw_cell(dataset, shots=count, seed=seed, limit=None, attention=attention)
     if saved:
         cell = dataclasses.replace(cell, demo_indices=tuple(range(len(saved.shots))))
+    else:
+        warn_of_unused_flags([cell], [recipe], settings, methods_given=True)
+    if own.balanced and not count:
+        warn_unused("--balanced", "there are no shots")
     warn_of([dataset])
     if target:
         writing.check_fits(sheet, target)
@@ -119,9 +132,9 @@ def predict(
         return Predictions([*classes], [], np.zeros((0, len(classes))), shown)
 
     lm = runner.open_model(model, settings)
-    if saved and calibration:
-        saved.check_model(lm, as_path(calibration))
     cell = runner.on_model(cell, lm)
+    if saved and calibration:
+        saved.check(Case(cell, settings, lm), as_path(calibration))
     hosts.check_same("data or flags", [dataset.digest, repr(cell.demo_indices), repr(settings)])
     name = os.fspath(target or sheet.source)
     with pods.open_folder(work_folder(name), name) as folder:
@@ -139,9 +152,9 @@ def predict(
         return _finish(cell, sheet, [*classes], recipe, calibrated, target)
 
 
-def _recipe(method: MethodLike | None, dataset: Dataset, is_saved: bool) -> Recipe:
-    """`auto` learns from the rows themselves, which takes more than a few."""
-    usual = "auto" if len(dataset.test) >= _FEWEST_FOR_AUTO else "contextual"
+def _recipe(method: MethodLike | None, dataset: Dataset, has_prior: bool, is_saved: bool) -> Recipe:
+    """`auto` learns from the rows themselves, which takes more than a few, or else a prior."""
+    usual = "auto" if has_prior or len(dataset.test) >= _FEWEST_FOR_AUTO else "contextual"
     *others, recipe = resolve([method or usual])
     if len(others) > 1 or recipe.reads_answers:
         raise RunError(
@@ -156,7 +169,7 @@ def _recipe(method: MethodLike | None, dataset: Dataset, is_saved: bool) -> Reci
 
 
 def _check_unused(own: OwnData, **others: object) -> None:
-    given = [flag for flag in own.flags if flag not in ("--test", "--text-column", "--encoding")]
+    given = [flag for flag in own.flags if flag not in _OF_THE_TEST_FILE]
     given += [f"--{name}".replace("_", "-") for name, value in others.items() if value is not None]
     if given:
         raise RunError(f"--calibration holds the prompt and its weights. Leave out {given[0]}.")
@@ -198,8 +211,18 @@ def _finish(
     shown = {cell.dataset.train[row].answer for row in cell.demo_indices}
     notes = [f"Calibration: {recipe.name}. Shots: {len(cell.demo_indices)}."]
     if shown and len(shown) < len(classes):
-        notes[0] += f" They show {len(shown)} of the {len(classes)} classes; see --balanced."
+        notes[0] += f" They show {len(shown)} of the {len(classes)} classes{_more_classes(cell)}."
     notes += [f"Wrote {counted(len(sheet.rows), 'row')} to {out}."] * bool(out)
     table = Table("Predictions", ["class", "rows", "%", "confidence"], rows, notes)
     labels = [classes[number] if number >= 0 else None for number in chosen]
     return Predictions(classes, labels, probabilities, table.text().rstrip())
+
+
+def _more_classes(cell: Cell) -> str:
+    """The flags that would put every labelled class among the shots."""
+    labelled = {example.answer for example in cell.dataset.train}
+    if {cell.dataset.train[row].answer for row in cell.demo_indices} == labelled:
+        return ", as no other has a labelled row"
+    flags = [f"--shots {len(labelled)}"] * (len(cell.demo_indices) < len(labelled))
+    flags += ["--balanced"] * (cell.dataset.task.shots_from != "balanced")
+    return f"; for more, give {' '.join(flags)}" if flags else ""

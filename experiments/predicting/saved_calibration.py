@@ -1,5 +1,6 @@
 """A fitted calibration as a file: the prompt, its shots, and a weight for each class."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +15,7 @@ from data.task import Task, first_fault
 from data.task_parts import Strict
 from experiments.builtin_methods import BUILT_IN
 from experiments.cell import Cell, Settings
+from experiments.corrections import CORRECTIONS, Case, outdated
 from experiments.errors import RunError
 from experiments.evaluators.classification import Scored
 from experiments.evidence import Group
@@ -24,6 +26,8 @@ _PROMPT_KEYS = {
     *("name", "classes", "formats", "answer", "verbatim", "strip", "replace"),
     *("probe_replaces", "length_normalised"),
 }
+
+_log = logging.getLogger("tare")
 
 
 class _Shot(Strict):
@@ -47,6 +51,8 @@ class SavedCalibration(Strict):
     shots: tuple[_Shot, ...]
     log_weights: dict[NonNegativeInt, tuple[FiniteFloat, ...]]
     """By the number of shots kept."""
+    corrections: NonNegativeInt = 0
+    """How many of `CORRECTIONS` had been made when it was fitted."""
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
@@ -77,11 +83,16 @@ class SavedCalibration(Strict):
     def examples(self) -> list[Example]:
         return [Example(shot.fields, shot.answer) for shot in self.shots]
 
-    def check_model(self, lm: gpt.LanguageModel, path: Path) -> None:
-        if (lm.digest, lm.tokenizer.digest) != (self.model_digest, self.tokenizer_digest):
+    def check(self, case: Case, path: Path) -> None:
+        """Refuses another model, and warns if a fault of an earlier release touched the fit."""
+        if (case.lm.digest, case.lm.tokenizer.digest) != (self.model_digest, self.tokenizer_digest):
             raise RunError(
                 f"{path} was fitted on other weights or settings ({self.model}, {self.dtype}). "
                 "Use that model, or fit again with --train."
+            )
+        for fault in outdated({self.method: self.corrections}, case).values():
+            _log.warning(
+                "%s is from a release in which %s. Fit it again with --train.", path, fault
             )
 
     def recipe(self, notes: list[str]) -> Recipe:
@@ -123,6 +134,7 @@ def fitted(
         overflow=settings.overflow or dataset.task.defaults.overflow,
         probes=settings.probe_texts,
         method=method,
+        corrections=len(CORRECTIONS),
         task=dataset.task.model_dump(mode="json", include=_PROMPT_KEYS),
         spellings=spellings,
         shots=tuple(_Shot(fields=shot.fields, answer=int(shot.answer)) for shot in shots),

@@ -14,7 +14,7 @@ from experiments.series import Series, grouped, has_one_prompt, setting
 
 LEGEND = (
     "Accuracy in %: mean, population standard deviation and worst over seeds. The gain over none "
-    "is paired; its 95% bootstrap interval covers both the choice of shots and of items."
+    "is paired; its 95% interval covers both the choice of shots and of items."
 )
 INTERVAL_COLUMNS = ("95% low", "95% high")
 
@@ -22,7 +22,8 @@ INTERVAL_COLUMNS = ("95% low", "95% high")
 def blocks(series: Iterable[Series]) -> list[list[Series]]:
     """Series that differ only in their number of shots, which make one table."""
     alike = grouped(series, lambda one: setting(one, "shots")).values()
-    return [sorted(same, key=lambda one: one.info["shots"]) for same in alike]
+    found = [sorted(same, key=lambda one: one.info["shots"]) for same in alike]
+    return sorted(found, key=lambda block: bool(block[0].info["stale"]))
 
 
 def title(series: Series, *varying: str) -> str:

@@ -11,7 +11,7 @@ from data.values import listing
 from experiments.aggregates import Prompts, prompt_sets
 from experiments.reporting.accuracy import INTERVAL_COLUMNS, method_notes
 from experiments.reporting.table import Number, Table, Value, percent
-from experiments.results import CellResult, qualifiers
+from experiments.results import CellResult, qualifiers, stale_mark
 from experiments.series import Series, grouped
 
 _AVERAGES = {
@@ -124,6 +124,7 @@ def _spreads(sets: Sequence[Prompts]) -> Table:
 
 def _marks(cells: Sequence[CellResult], partial: bool) -> str:
     marks = {
+        "STALE": any("stale" in cell.info for cell in cells),
         "partial": partial,
         "not zero-shot": any(cell.info["not_zero_shot"] for cell in cells),
         "newer than the crawl": all(
@@ -153,7 +154,8 @@ def _partial_note(task: str, reasons: Sequence[str]) -> str:
 
 
 def document_tables(cells: Iterable[CellResult]) -> list[Table]:
-    return [_documents(cell) for cell in cells if cell.info["kind"] == "documents"]
+    in_order = sorted(cells, key=lambda cell: "stale" in cell.info)
+    return [_documents(cell) for cell in in_order if cell.info["kind"] == "documents"]
 
 
 def _documents(cell: CellResult) -> Table:
@@ -199,7 +201,12 @@ def contamination_tables(cells: Iterable[CellResult]) -> list[Table]:
     marked = [cell for cell in cells if cell.info.get("contamination", {}).get("corpus")]
     keys = ("model", "format", "attention", "shots", "variant")
     sets = grouped(
-        marked, lambda c: (c.info["group"] or c.info["task"], *(c.info[k] for k in keys))
+        marked,
+        lambda c: (
+            c.info["group"] or c.info["task"],
+            *(c.info[k] for k in keys),
+            stale_mark(c.info),
+        ),
     )
     rows: list[list[Value]] = []
     for (task, model, *_), same in sets.items():

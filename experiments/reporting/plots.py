@@ -2,8 +2,9 @@
 
 import math
 import re
+import textwrap
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from calib.metrics import confusion, reliability
 from data.text import UNSPACED
 from experiments.builtin_methods import BUILT_IN
-from experiments.methods import EVALUATED_LABELS, LABELS
+from experiments.methods import EVALUATED_LABELS, LABELS, SINGLE_PROBE
 from experiments.reporting.accuracy import title
 from experiments.reporting.section import Plot
 from experiments.results import shots_text
@@ -38,11 +39,30 @@ _COLOURS = {
 _SPARE_COLOURS = ("#882255", "#44aa99", "#117733", "#cc6677", "#6699cc", "#661100")
 _HEADLINE = ("none", "contextual", "batch", "auto", "oracle-heldout", "oracle")
 _MOST_LINES = 6
+_AXIS_LABEL_INCHES = 0.8
+_CHARACTERS_AN_INCH = 12
 METHODS_NOTE = f"Figures show at most {_MOST_LINES} methods; the tables have them all."
 
 
-def colour(method: str) -> str:
-    return _COLOURS.get(method) or _SPARE_COLOURS[zlib.crc32(method.encode()) % len(_SPARE_COLOURS)]
+def colours(methods: Iterable[str]) -> dict[str, str]:
+    """A colour for each method of one figure. A spare one goes by the name, unless it is taken."""
+    chosen: dict[str, str] = {}
+    for method in methods:
+        start = zlib.crc32(method.encode()) % len(_SPARE_COLOURS)
+        spare = _SPARE_COLOURS[start:] + _SPARE_COLOURS[:start]
+        free = (ink for ink in spare if ink not in chosen.values())
+        chosen[method] = _COLOURS.get(method) or next(free, spare[0])
+    return chosen
+
+
+def wrap_titles(figure: "Figure") -> None:
+    """Breaks each title to its panel's width. Matplotlib's own wrapping reads `$` as maths."""
+    for axes in figure.axes:
+        grid = axes.get_gridspec()
+        inches = figure.get_figwidth() / (grid.ncols if grid else 1) - _AXIS_LABEL_INCHES
+        lines = axes.get_title().split("\n")
+        width = int(inches * _CHARACTERS_AN_INCH)
+        axes.set_title("\n".join(textwrap.fill(line, width) for line in lines))
 
 
 def marked(method: str) -> str:
@@ -70,23 +90,28 @@ def shared_legend(figure: "Figure") -> None:
 
 
 def plotted_methods(series: Sequence[Series]) -> dict[str, str]:
-    """What each method to draw consumes. Of too many, users' own and the headline ones go first."""
-    uses = methods_of(series)
+    """What each method to draw consumes. Of too many, users' own and the headline ones go first.
+
+    The single probes of `tare study content-free` have a figure of their own.
+    """
+    uses = {m: use for m, use in methods_of(series).items() if not m.startswith(SINGLE_PROBE)}
     ranked = sorted(uses, key=lambda m: (m != "none", m in BUILT_IN, m not in _HEADLINE))
     return {method: use for method, use in uses.items() if method in ranked[:_MOST_LINES]}
 
 
-def draw_curve(axes: "Axes", method: str, consumes: str, by_shots: dict[int, np.ndarray]) -> None:
+def draw_curve(
+    axes: "Axes", method: str, consumes: str, by_shots: dict[int, np.ndarray], ink: str
+) -> None:
     """Mean and one standard deviation of accuracies, against the number of shots."""
     means, spreads = (100 * np.array([f(v) for v in by_shots.values()]) for f in (np.mean, np.std))
     style = {EVALUATED_LABELS: ":", LABELS: "--"}.get(consumes, "-")
     shots = list(by_shots)
-    axes.plot(shots, means, style, marker="o", markersize=3.5, color=colour(method), label=method)
+    axes.plot(shots, means, style, marker="o", markersize=3.5, color=ink, label=method)
     if len(shots) == 1:
-        axes.errorbar(shots, means, spreads, color=colour(method), capsize=3)
+        axes.errorbar(shots, means, spreads, color=ink, capsize=3)
     elif style == "-":
         band = means - spreads, means + spreads
-        axes.fill_between(shots, *band, color=colour(method), alpha=0.13, linewidth=0)
+        axes.fill_between(shots, *band, color=ink, alpha=0.13, linewidth=0)
     axes.set(xlabel="Shots", ylabel="Accuracy (%)", xticks=sorted({*shots}))
 
 
@@ -96,8 +121,8 @@ def shots_plot(blocks: Sequence[Sequence[Series]]) -> Plot:
         for axes, block in zip(panels(figure, len(blocks)), blocks, strict=True):
             for method, consumes in methods.items():
                 if curve := {s.info["shots"]: s.values(method) for s in block if s.seeds(method)}:
-                    draw_curve(axes, method, consumes, curve)
-            axes.set_title(title(block[0]), wrap=True)
+                    draw_curve(axes, method, consumes, curve, colours(methods)[method])
+            axes.set_title(title(block[0]))
             axes.set_xticks([series.info["shots"] for series in block])
         shared_legend(figure)
 
@@ -119,7 +144,9 @@ def spread_plots(series: Sequence[Series]) -> list[Plot]:
         for axes, (method, values) in zip(
             panels(figure, len(changes), 2), changes.items(), strict=True
         ):
-            axes.hist(values, np.linspace(-reach, reach, 17).tolist(), color=colour(method))
+            axes.hist(
+                values, np.linspace(-reach, reach, 17).tolist(), color=colours(changes)[method]
+            )
             axes.axvline(0, color="black", linewidth=0.8)
             axes.set(xlabel="Change in standard deviation (points)", ylabel="Settings")
             axes.set_title(
@@ -166,11 +193,11 @@ def reliability_plot(series: Series) -> Plot:
     def draw(figure: "Figure") -> None:
         (axes,) = panels(figure, 1, size=(5.5, 3.6))
         axes.plot([0, 1], [0, 1], color="#cccccc", linewidth=1)
-        for method in plotted_methods([series]):
+        for method, ink in colours(plotted_methods([series])).items():
             answers, predictions, sure = _choices(series, method)
             counts, confidence, accuracy = reliability(sure, answers == predictions)
-            axes.plot(confidence, accuracy, color=colour(method), label=method, linewidth=1)
-            axes.scatter(confidence, accuracy, 4 + 150 * counts / counts.sum(), colour(method))
+            axes.plot(confidence, accuracy, color=ink, label=method, linewidth=1)
+            axes.scatter(confidence, accuracy, 4 + 150 * counts / counts.sum(), ink)
         axes.set(xlabel="Confidence", ylabel="Accuracy")
         shared_legend(figure)
 

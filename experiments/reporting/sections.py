@@ -8,7 +8,7 @@ from experiments.reporting import accuracy, benchmarks, plots
 from experiments.reporting.comparisons import comparison_tables
 from experiments.reporting.section import Section
 from experiments.reporting.table import Number, Table, Value, percent
-from experiments.results import IDENTITY, CellResult, Results, describe, shots_text
+from experiments.results import IDENTITY, CellResult, Results, describe, shots_text, stale_mark
 from experiments.series import Series, grouped
 
 _OTHER_METRICS = ("f1", "normalised_score", "perplexity", "bits_per_byte")
@@ -65,20 +65,22 @@ def cell_table(cells: Sequence[CellResult]) -> Table:
     }
     others = [name for name in _OTHER_METRICS if name in present]
     is_partial = any(cell.info["partial"] for cell in cells)
+    is_stale = any("stale" in cell.info for cell in cells)
     rows: list[list[Value]] = [
         [
-            *(cell.info[key] for key in (*IDENTITY, "size")),
+            *(cell.info.get(key) for key in (*IDENTITY, "size")),
             method,
             cell.info["consumes"][method],
             percent(values["accuracy"]) if "accuracy" in values else None,
             *(Number(values[name], ".4f") if name in values else None for name in others),
             *["partial" * cell.info["partial"]] * is_partial,
+            *[stale_mark(cell.info)] * is_stale,
         ]
         for cell in cells
         for method, values in cell.info["metrics"].items()
     ]
     columns = [*IDENTITY, "items", "method", "uses", "accuracy", *others, *["partial"] * is_partial]
-    return Table("cells", columns, rows)
+    return Table("cells", columns + ["stale"] * is_stale, rows)
 
 
 def _says_more(block: Sequence[Series]) -> bool:
@@ -124,7 +126,8 @@ def _task_section(task: str, blocks: Sequence[list[Series]], every: Sequence[Ser
         for series in block:
             for info in _with_own_prompt(series):
                 name = f"{info['task']}, format {info['format']}, {shots_text(info['shots'])}"
-                section.prompts.setdefault(f"{name}, seed {info['seed']}", info["first_prompt"])
+                parts = filter(None, [name, f"seed {info['seed']}", stale_mark(info)])
+                section.prompts.setdefault(", ".join(parts), info["first_prompt"])
     averaged = {c for block in blocks for s in block if len(s.members) > 1 for c in s.cells}
     members = [one for one in every if len(one.members) == 1 and averaged.issuperset(one.cells)]
     own = accuracy.blocks(members)

@@ -4,17 +4,19 @@ import base64
 import io
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from experiments.errors import RunError
 from experiments.files import digest, read_versioned, write_atomically, write_versioned
 from experiments.provenance import software
+from experiments.reporting.plots import wrap_titles
 from experiments.reporting.section import Plot
 from experiments.reporting.sections import cell_table, report_sections
 from experiments.reporting.table import Table
 from experiments.results import Results
+from gpt.paths import checksum
 
 _PAGE = "index.html"
 _LIST = ".files.json"
@@ -38,8 +40,8 @@ def check_report_folder(folder: Path) -> None:
 def update_report(results: Results, folder: Path) -> Path:
     """As `write_report`, unless the folder has the whole report of these very results."""
     listed = _listed(folder)
-    is_whole = all((folder / name).exists() for name in listed.get("files", ()))
-    is_current = is_whole and listed.get("of") == _subject(results, ())
+    is_current = listed.get("of") == _subject(results, ()) and "checksums" in listed
+    is_current = is_current and listed["checksums"] == _checksums(folder, listed["files"])
     return folder / _PAGE if is_current else write_report(results, folder)
 
 
@@ -66,8 +68,13 @@ def write_report(results: Results, folder: Path, compare: Sequence[tuple[str, st
     write_versioned(folder / _LIST, {"files": list(files.contents)})
     for name, content in files.contents.items():
         write_atomically(folder / name, content)
-    write_versioned(folder / _LIST, {"files": [*files.contents], "of": _subject(results, compare)})
+    listed = {"files": [*files.contents], "checksums": _checksums(folder, files.contents)}
+    write_versioned(folder / _LIST, listed | {"of": _subject(results, compare)})
     return folder / _PAGE
+
+
+def _checksums(folder: Path, names: Iterable[str]) -> list[int | None]:
+    return [checksum(folder / name) if (folder / name).exists() else None for name in names]
 
 
 def _listed(folder: Path) -> dict[str, Any]:
@@ -106,6 +113,7 @@ class _Files:
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = Figure(layout="constrained")
             plot.draw(figure)
+            wrap_titles(figure)
             figure.savefig(png, format="png", dpi=_DOTS_PER_INCH)
             figure.set_layout_engine("none")
             figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})

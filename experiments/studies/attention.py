@@ -113,15 +113,15 @@ def _bias_table(families: Sequence[Sequence[Series]]) -> Table:
 def _plot(variants: Sequence[Series]) -> Plot:
     def draw(figure: "Figure") -> None:
         (axes,) = plots.panels(figure, 1, size=(7.5, 0.45 * len(variants) + 0.8))
-        methods = plots.plotted_methods(variants)
-        for number, method in enumerate(methods):
+        methods = plots.colours(plots.plotted_methods(variants))
+        for number, (method, ink) in enumerate(methods.items()):
             shift = 0.6 * ((number + 0.5) / len(methods) - 0.5)
             found = {
                 p + shift: one.values(method) for p, one in enumerate(variants) if one.seeds(method)
             }
             lows, means, highs = ([100 * f(v) for v in found.values()] for f in (min, np.mean, max))
-            axes.hlines(list(found), lows, highs, color=plots.colour(method), linewidth=1)
-            axes.plot(means, list(found), "o", color=plots.colour(method), label=method)
+            axes.hlines(list(found), lows, highs, color=ink, linewidth=1)
+            axes.plot(means, list(found), "o", color=ink, label=method)
         axes.set_yticks(range(len(variants)), [_name(one) for one in variants])
         axes.set(
             title=_subject(variants[0]), xlabel="Accuracy (%)", ylim=(len(variants) - 0.5, -0.5)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from calib.content_free import PROBES
 from experiments.builtin_methods import with_probes
 from experiments.grid import Grid
+from experiments.methods import SINGLE_PROBE
 from experiments.reporting import accuracy, plots
 from experiments.reporting.section import Plot, Section
 from experiments.results import shots_text
@@ -18,13 +19,12 @@ if TYPE_CHECKING:
 
 _GIBBERISH = ("qzvkwrtplo", "blorf wug snee-tarn vox")
 _SINGLE_PROBES = (*PROBES, "the", "abc", "the man.", *_GIBBERISH)
-_PREFIX = "probe "
 
 
 def plan(request: Request) -> Plan:
     """Each probe alone. `contextual` stands for the run's probes together."""
     texts = dict.fromkeys([*_SINGLE_PROBES, *request.settings.probe_texts])
-    names = {text: _PREFIX + json.dumps(text, ensure_ascii=False) for text in texts}
+    names = {text: SINGLE_PROBE + json.dumps(text, ensure_ascii=False) for text in texts}
     return Plan(request.cells, [with_probes(name, [text]) for text, name in names.items()])
 
 
@@ -32,8 +32,9 @@ def _plot(series: Sequence[Series]) -> Plot:
     def draw(figure: "Figure") -> None:
         for axes, one in zip(plots.panels(figure, len(series), 2, (5.2, 3.0)), series, strict=True):
             gains = {m: gain for m in one.consumes if (gain := one.gain(m)) is not None}
-            for place, (method, (mean, low, high)) in enumerate(gains.items()):
-                ink = plots.colour("contextual-released" if method.startswith(_PREFIX) else method)
+            like = ["contextual-released" if m.startswith(SINGLE_PROBE) else m for m in gains]
+            for place, (mean, low, high) in enumerate(gains.values()):
+                ink = plots.colours(like)[like[place]]
                 axes.plot([100 * low, 100 * high], [place, place], color=ink)
                 axes.plot(100 * mean, place, "o", color=ink)
             axes.set_yticks(range(len(gains)), [*map(plots.marked, gains)])
@@ -47,7 +48,7 @@ def _plot(series: Sequence[Series]) -> Plot:
 
 
 def section(series: Sequence[Series], facts: Facts) -> Section:
-    probed = [one for one in plain(series) if any(m.startswith(_PREFIX) for m in one.consumes)]
+    probed = [one for one in plain(series) if any(m.startswith(SINGLE_PROBE) for m in one.consumes)]
     blocks = accuracy.blocks(accuracy.headline_series(probed))
     return Section(
         "Choice of the content-free input",

@@ -91,12 +91,13 @@ def _curves(tasks: dict[str, ByShots]) -> Plot:
             plots.panels(figure, len(tasks), 2), tasks.items(), strict=True
         ):
             every = [one for formats in by_shots.values() for one in formats]
-            for method, consumes in plots.plotted_methods(every).items():
+            methods = plots.plotted_methods(every)
+            for method, consumes in methods.items():
                 curve = {
                     n: _means(f, method) for n, f in by_shots.items() if method in applicable(f)
                 }
                 if curve:
-                    plots.draw_curve(axes, method, consumes, curve)
+                    plots.draw_curve(axes, method, consumes, curve, plots.colours(methods)[method])
             axes.set_title(name)
         plots.shared_legend(figure)
 

@@ -14,7 +14,6 @@ from experiments.series import Series
 from experiments.studies.study import Facts, Plan, Request, Study, applicable, plain
 
 _CEILING = "oracle-heldout"
-_LEAST_GAP = 0.01
 
 
 def plan(request: Request) -> Plan:
@@ -31,18 +30,17 @@ def _table(block: Sequence[Series]) -> Table:
         overflowing = sum(info["items_with_dropped_shots"] for info in infos)
         share = percent(overflowing / sum(info["size"] for info in infos))
         base = series.values("none").mean()
-        gap = series.values(_CEILING).mean() - base if series.seeds(_CEILING) else 0
+        gain = series.gain(_CEILING)
+        gap = gain.mean if gain and gain.low > 0 else None
         for method, consumes in applicable([series]).items():
             values = series.values(method)
-            closed = (
-                Number(100 * (values.mean() - base) / gap, "z.0f") if gap > _LEAST_GAP else None
-            )
+            closed = Number(100 * (values.mean() - base) / gap, "z.0f") if gap else None
             spread = accuracy.spread_cells(values)
             rows.append([series.info["shots"], kept, share, method, consumes, *spread, closed])
     columns = ["shots", "kept", "% overflow", "method", "uses", "mean", "sd", "worst", "% of gap"]
     notes = [
         "Kept is the mean number of shots that fit the window. The gap runs from none to "
-        f"{_CEILING}; its share is left out where the gap is under one point.",
+        f"{_CEILING}; shares of it are shown only where its 95% interval lies above zero.",
         *accuracy.method_notes(block),
     ]
     return Table(f"Oracle: {accuracy.title(block[0])}", columns, rows, notes)

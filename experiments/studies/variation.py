@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from experiments.reporting.plots import colour
+from experiments.reporting.plots import colours
 from experiments.reporting.table import Value, percent
 
 if TYPE_CHECKING:
@@ -22,9 +22,9 @@ def draw_boxes(
     axes: "Axes", names: Sequence[str], by_method: Mapping[str, Sequence[np.ndarray]]
 ) -> None:
     """For each of `names`, one box of accuracies a method: quartiles, least and greatest."""
-    width = 0.8 / len(by_method)
+    width, inks = 0.8 / len(by_method), colours(by_method)
     for place, (method, samples) in enumerate(by_method.items()):
-        ink = {"color": colour(method)}
+        ink = {"color": inks[method]}
         axes.boxplot(
             [100 * sample for sample in samples],
             positions=np.arange(len(names)) - 0.4 + width * (place + 0.5),
@@ -32,7 +32,7 @@ def draw_boxes(
             whis=(0, 100),
             patch_artist=True,
             label=method,
-            boxprops={**ink, "facecolor": colour(method) + "55"},
+            boxprops={**ink, "facecolor": inks[method] + "55"},
             medianprops=ink,
             whiskerprops=ink,
             capprops=ink,

@@ -22,7 +22,7 @@ _KNOWN = (
     *("n_special", "predict_special_tokens", "num_labels"),
 )
 
-# The tied head, saved causal masks, and the heads that fine-tuning adds beside the language model's.
+# The tied head, saved causal masks, and heads that fine-tuning adds.
 _UNUSED = r"lm_head\.weight|h\.\d+\.attn\.(masked_)?bias|(multiple_choice_head|v_head)\..*"
 
 

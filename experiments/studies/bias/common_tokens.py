@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from data.errors import warn_unused
 from data.text import read_text
 from experiments.cell import Cell
 from experiments.errors import RunError
@@ -33,6 +34,8 @@ def frequencies(request: Request) -> Facts:
     corpus = _as_words(read_text(Path(path).expanduser()) for path in paths)
     if paths and not corpus.strip():
         raise RunError(f"--corpus {paths[0]} has no words. Give a text file.")
+    if paths and all(cell.demo_indices for cell in request.cells):
+        warn_unused("--corpus", "common tokens are studied without shots; add 0 to --shots")
     facts = {}
     for key, cell in {_key(c.dataset.task.name, c.format): c for c in request.cells}.items():
         words = corpus if paths else _as_words(_training_text(cell))
@@ -120,9 +123,9 @@ def _plot(found: Sequence[tuple[Series, Facts]]) -> Plot:
         ):
             answers = list(facts["counts"])
             logs = [math.log10(1 + count) for count in facts["counts"].values()]
-            for method in plots.plotted_methods([series]):
+            for method, ink in plots.colours(plots.plotted_methods([series])).items():
                 predicted = 100 * _shares(series, method, answers)[0]
-                axes.scatter(logs, predicted, 16, plots.colour(method), label=method, alpha=0.8)
+                axes.scatter(logs, predicted, 16, ink, label=method, alpha=0.8)
             predicted = 100 * _shares(series, "none", answers)[0]
             for place in (place for place in np.argsort(-predicted)[:3] if predicted[place]):
                 at = (logs[place], predicted[place])

@@ -125,10 +125,10 @@ def _plot(name: str, patterns: Sequence[Series]) -> Plot:
         (axes,) = plots.panels(figure, 1, size=(10, 3.4))
         methods = [m for m in plots.plotted_methods(patterns) if m in applicable(patterns)]
         width, places = 0.8 / len(methods), np.arange(len(patterns))
-        for number, method in enumerate(methods):
+        for number, (method, ink) in enumerate(plots.colours(methods).items()):
             left = places - 0.4 + width * (number + 0.5)
             shares = 100 * _shares(patterns, method)
-            axes.bar(left, shares, width, color=plots.colour(method), label=method)
+            axes.bar(left, shares, width, color=ink, label=method)
         names = ["".join(marks[int(digit)] for digit in _pattern(one)) for one in patterns]
         axes.set_xticks(places, names, rotation=90 * (len(names) > 16))
         axes.axhline(50, color="black", linewidth=0.8)

@@ -1,0 +1,79 @@
+"""Checks the arguments of the public functions against their annotations."""
+
+import functools
+import inspect
+import os
+import typing
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from experiments.errors import RunError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_STRICT = ConfigDict(strict=True, arbitrary_types_allowed=True)
+_CHECKED_ELSEWHERE = ("mesh", "method", "methods", "shots", "seed", "seeds")
+_MOST_CHECKED = 1000
+_LISTED = {float: "numbers", Sequence[str]: "pairs"}
+
+
+def type_checked(function: Callable[P, T]) -> Callable[P, T]:
+    """Makes an argument of the wrong type a `RunError` that names it. Nothing is converted."""
+
+    @functools.wraps(function)
+    def checked(*arguments: P.args, **keywords: P.kwargs) -> T:
+        signature = inspect.signature(function)
+        for name, value in signature.bind(*arguments, **keywords).arguments.items():
+            hint, kind = signature.parameters[name].annotation, signature.parameters[name].kind
+            if kind == inspect.Parameter.VAR_KEYWORD:
+                hints = typing.get_args(hint)[0].__annotations__
+                for keyword in value.keys() & hints.keys():
+                    _check(keyword, value[keyword], hints[keyword])
+            else:
+                for each in value if kind == inspect.Parameter.VAR_POSITIONAL else [value]:
+                    _check(name, each, hint)
+        return function(*arguments, **keywords)
+
+    return checked
+
+
+def _check(name: str, value: Any, hint: Any) -> None:
+    if name in _CHECKED_ELSEWHERE or hint is bool or isinstance(value, Iterator):
+        return
+    try:
+        TypeAdapter(hint, config=_STRICT).validate_python(_plain(value))
+    except ValidationError:
+        kinds = " or ".join(dict.fromkeys(_in_words(hint)))
+        raise RunError(f"{name} takes {kinds}, not {value!r:.60}.") from None
+
+
+def _plain(value: Any) -> Any:
+    """With Python's own numbers, texts and lists in place of whatever can stand for them."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {key: _plain(own) for key, own in value.items()}
+    if isinstance(value, Collection) and not isinstance(value, str | bytes):
+        return [_plain(each) for each, _ in zip(value, range(_MOST_CHECKED), strict=False)]
+    return value
+
+
+def _in_words(hint: Any) -> Iterator[str]:
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin is os.PathLike:
+        yield "a path"
+    elif origin is typing.Literal:
+        yield from map(repr, parts)
+    elif isinstance(origin, type) and issubclass(origin, Collection):
+        entries = _LISTED.get(parts[0], "strings")
+        yield "a dictionary" if issubclass(origin, Mapping) else f"a list of {entries}"
+    elif parts:
+        yield from (words for part in parts for words in _in_words(part))
+    elif hint is not type(None):
+        yield {str: "a string", int: "a whole number", float: "a number"}.get(hint, str(hint))
