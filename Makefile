@@ -5,13 +5,18 @@ BIN := .venv/bin
 bytecode = $(if $(PYTHONDONTWRITEBYTECODE),--compile-bytecode)
 install = $(BIN)/uv pip install --quiet --python .venv $(bytecode) --editable $(1) || $(BIN)/pip install --quiet --editable $(1)
 
-.PHONY: demo test lint
+pytest = OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+
+.PHONY: demo test test-all lint
 
 demo: .venv/installed
 	$(BIN)/tare run --model gpt2 --task demo --out runs/demo
 
 test: .venv/installed-dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+	$(pytest) -m 'not slow'
+
+test-all: test
+	$(pytest) -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 _DRAWS = 4000
+_RANDOM_WEIGHTS = 200_000
 _NO_VARIANCE = 1e-20
 _CHUNK = 200  # draws at a time, to bound memory
 _MANY_ITEMS = 6000
@@ -52,12 +53,14 @@ def gain_interval(
 ) -> Interval:
     """As `paired_interval` of `after` less `before`, which hold scores from 0 to 1.
 
-    A few seeds can make the bootstrap very wide, so it is cut to what the baseline leaves to lose
-    and to gain. The exact interval is not: few items leave the baseline itself in doubt.
+    It is cut to what the baseline leaves to lose and to gain. That room is never taken to be less
+    than the share of items that could have gone unseen: one right answer is not 100% accuracy.
     """
     parts = _checked([new - old for old, new in zip(before, after, strict=True)], 0.95)
     baseline = float(_by_seed(before, weights).mean())
-    return _interval(parts, weights, (-1, 1), (-baseline, 1 - baseline), 0.95, 0)
+    unseen = 1 - 0.025 ** (1 / sum(part.shape[1] for part in parts))
+    limits = -max(baseline, unseen), max(1 - baseline, unseen)
+    return _interval(parts, weights, (-1, 1), limits, 0.95, 0)
 
 
 def score_interval(*scores: np.ndarray, weights: ArrayLike, level: float = 0.95) -> Interval:
@@ -100,11 +103,11 @@ def _interval(
     parts: Sequence[np.ndarray],
     weights: ArrayLike | None,
     item_range: Range,
-    bootstrap_range: Range,
+    limits: Range,
     level: float,
     seed: int,
 ) -> Interval:
-    """The union of the bootstrap's interval, cut to its range, and the exact one.
+    """The union of the exact interval and, with several seeds, the bootstrap's, cut to `limits`.
 
     The bootstrap resamples seeds and items, and adds the two errors. Five seeds tell their own
     spread poorly, so each seed draw is scaled as in Student's t. Noise that belongs to a seed and
@@ -114,12 +117,14 @@ def _interval(
     random, tails = np.random.default_rng(seed), [(1 - level) / 2, (1 + level) / 2]
     shares = np.ones(len(parts)) if weights is None else np.asarray(weights, np.float64)
     by_seed = _by_seed(parts, shares)
-    alone, without_joint = np.average([_item_errors(p, random) for p in parts], 0, shares)
-    errors = [alone, without_joint + _seed_errors(by_seed, random)]
-    resampled = np.clip(by_seed.mean() + np.quantile(errors, tails, axis=1), *bootstrap_range)
-    exact = map(np.quantile, _means_with_an_unseen_item(parts, shares, item_range, random), tails)
-    ends = [*resampled.ravel(), *np.clip([*exact], *item_range)]
-    return Interval(float(by_seed.mean()), float(min(ends)), float(max(ends)))
+    lowest, highest = _means_with_an_unseen_item(parts, shares, item_range, random)
+    ends = [by_seed.mean(), np.quantile(lowest, tails[0]), np.quantile(highest, tails[1])]
+    if len(by_seed) > 1:
+        alone, without_joint = np.average([_item_errors(p, random) for p in parts], 0, shares)
+        errors = [alone, without_joint + _seed_errors(by_seed, random)]
+        ends += [*by_seed.mean() + np.quantile(errors, tails, axis=1).ravel()]
+    low, high = np.clip([min(ends), max(ends)], *limits).tolist()
+    return Interval(float(by_seed.mean()), low, high)
 
 
 def _means_with_an_unseen_item(
@@ -129,23 +134,22 @@ def _means_with_an_unseen_item(
 
     Their quantiles are Gaffke's bounds on a mean; for right and wrong, Clopper and Pearson's.
     """
-    total, mass, heaviest = np.zeros(_DRAWS), np.zeros(_DRAWS), 0.0
+    # Items of one value share one draw, and rounding bounds the number of values.
+    step, values, weights, counts = extremes[1] / 1000, [], [], []
     for part, share in zip(parts, shares, strict=True):
         by_item = np.nanmean(part[:, ~np.isnan(part).all(0)], axis=0)
-        # Items of one value share one draw, and rounding bounds the number of values.
-        steps, counts = np.unique(np.round(1000 * by_item / extremes[1]), return_counts=True)
-        draws = share / len(by_item) * random.gamma(counts, size=(_DRAWS, len(counts)))
-        total += draws @ (steps * extremes[1] / 1000)
-        mass += draws.sum(1)
-        heaviest = max(heaviest, share / len(by_item))
-    unseen = heaviest * random.exponential(size=_DRAWS)
-    return [(total + unseen * extreme) / (mass + unseen) for extreme in extremes]
+        distinct, own_counts = np.unique(step * np.round(by_item / step), return_counts=True)
+        values += distinct.tolist()
+        weights += [share / len(by_item)] * len(distinct)
+        counts += own_counts.tolist()
+    # Few items give wide intervals, whose ends need more draws and can afford them.
+    draws = max(_DRAWS, _RANDOM_WEIGHTS // (len(values) + 1))
+    drawn = random.gamma([*counts, 1], size=(draws, len(values) + 1)) * [*weights, max(weights)]
+    return [drawn @ [*values, extreme] / drawn.sum(1) for extreme in extremes]
 
 
 def _seed_errors(by_seed: np.ndarray, random: np.random.Generator) -> np.ndarray:
     seeds = len(by_seed)
-    if seeds == 1:
-        return np.zeros(_DRAWS)
     return _resampled_errors(by_seed, random) * np.sqrt(seeds / random.chisquare(seeds - 1, _DRAWS))
 
 
@@ -157,7 +161,7 @@ def _item_errors(part: np.ndarray, random: np.random.Generator) -> np.ndarray:
         return np.zeros((2, _DRAWS))
     centred = part - np.nanmean(part, axis=1, keepdims=True)
     by_item = np.nanmean(centred, axis=0)
-    joint = np.nansum(np.square(centred - by_item)) / (max(seeds - 1, 1) * (items - 1)) / seeds
+    joint = np.nansum(np.square(centred - by_item)) / ((seeds - 1) * (items - 1)) / seeds
     if by_item.var() > _NO_VARIANCE:
         unit_errors = _resampled_errors(by_item, random) / by_item.std()
     else:  # nothing to resample: the seeds' wins and losses cancel on every item

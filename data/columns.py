@@ -20,7 +20,7 @@ def named(table: Table, name: str, remedy: str) -> int:
     found = table.find(name)
     if len(found) != 1:
         if table.header_number and not _with_name(table, KNOWN_NAMES):
-            remedy += f". That is {table.unit} {table.header_number}. {table.naming_remedy}"
+            remedy += f". If {table.unit} {table.header_number} is data, {table.naming_remedy()}"
         raise DataError(
             f"{table.source} has {len(found)} columns called {name!r}, among "
             f"{_listed(table, range(len(table.names)))}. {remedy}."
@@ -42,6 +42,11 @@ def infer_label(table: Table, text: Collection[int], by_content: bool = True) ->
         found = [n for n in free if labels.is_categorical(table.texts(n))]
         if not found and len(candidates) == len(text) + 1:  # perhaps one row of each class
             found = [n for n in free if _may_be_distinct_labels(table.texts(n))]
+    if not found and table.is_headerless:
+        raise DataError(
+            f"{table.source} has no header, and no column that plainly holds labels. If one does, "
+            f"{table.naming_remedy(is_labelled=True)}."
+        )
     if not found:
         raise DataError(
             f"{table.source}: no column holds labels, among "
@@ -88,7 +93,7 @@ def check_is_named(table: Table, column: int) -> None:
     if not has_usual_names(table, [column]):
         raise DataError(
             f"{table.source} starts with {_listed(table, [column])}. If that is its column's name, "
-            f"give it as --text-column. {table.naming_remedy}."
+            f"give it as --text-column. If it is data, {table.naming_remedy()}."
         )
 
 

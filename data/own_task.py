@@ -159,9 +159,9 @@ def _format_of(template: str) -> dict[str, str]:
         slots = templates.fields(template)
     except ValueError as error:
         raise DataError(f"--template: {error}.") from None
-    if len(slots) < 2 or slots[-1] not in ("answer", "label"):
+    if len(slots) < 2 or slots[-1] not in {"answer", "label"} - set(slots[:-1]):
         raise DataError(
-            "--template needs the text and then the answer, as in "
+            "--template needs the text and then the answer, once, as in "
             "'Review: {input}\\nSentiment: {answer}'. Columns may stand for {input}."
         )
     question, after = templates.partition(template, slots[-1])

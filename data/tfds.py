@@ -10,6 +10,7 @@ from data.buckets import as_path
 from data.errors import DataError
 
 PREFIX = "tfds:"
+_TO_PREPARE = "tensorflow tensorflow-datasets apache-beam importlib_resources"
 _FORM = "Write tfds:NAME:SPLIT, such as tfds:ag_news_subset:train."
 
 
@@ -74,7 +75,11 @@ def _prepared_folder(name: str, source: str) -> Path:
 
 
 def _remedy(name: str) -> str:
-    return f"Run `tfds build {name} --file_format array_record`, or set TFDS_DATA_DIR."
+    return (
+        "Preparing it takes TensorFlow, which tare does not install. In another virtual "
+        f"environment, run `pip install {_TO_PREPARE}` and then `tfds build {name} --file_format "
+        "array_record`. If it is prepared elsewhere, set TFDS_DATA_DIR."
+    )
 
 
 def _plain(value: Any, feature: Any) -> Any:

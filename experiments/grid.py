@@ -5,7 +5,7 @@ import logging
 import math
 import numbers
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -32,10 +32,12 @@ T = TypeVar("T")
 
 def listed(value: T | Iterable[T], flag: str) -> list[T]:
     """One value or several, without repeats."""
-    several = isinstance(value, Iterable) and not isinstance(value, str)
+    several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
     given: Any = value if several else [value]
     values = list(itertools.islice(given, MOST_CELLS + 1))
     check_size(len(values))
+    if not all(isinstance(each, Hashable) for each in values):
+        raise RunError(f"{flag} takes one value or a flat list of them, not {value!r:.60}.")
     values = list(dict.fromkeys(values))
     if not values:
         raise RunError(f"{flag} is empty; give at least one value.")

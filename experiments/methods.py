@@ -40,6 +40,8 @@ class Method:
     consumes: str = UNLABELLED
 
     def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise RunError(f"A method is a name or a function, not {self.function!r:.60}.")
         if self.consumes not in (NOTHING, UNLABELLED, LABELS):
             raise RunError(
                 f"Method {self.name}: consumes must be {NOTHING!r}, {UNLABELLED!r} or {LABELS!r}."

@@ -36,7 +36,7 @@ def convert(
     folder = hub.locate(source)
     if (folder / checkpoint.MANIFEST).exists():
         raise ModelError(f"{folder} is converted already; use it as the model as it is.")
-    vocabulary = None if tokenizer is None else Path(tokenizer).expanduser()
+    vocabulary = None if tokenizer is None else paths.as_path(tokenizer)
     contents = converters.read(Source(folder, num_heads, vocabulary))
     _log.info("Converting %s", source)
     if hosts.are_several():

@@ -28,6 +28,8 @@ def cache_folder() -> Path:
 
 
 def is_remote(name: str | os.PathLike[str]) -> bool:
+    if not isinstance(name, str | os.PathLike):
+        raise ModelError(f"Expected a name or a path, not {name!r:.60}.")
     return os.fspath(name).startswith("gs://")
 
 

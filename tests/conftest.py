@@ -25,11 +25,6 @@ hypothesis.settings.load_profile("seeded")
 SHARED = Path(__file__).parents[2] / "shared"
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not os.environ.get("TARE_GOLDEN_ALL"):
-        pytest.skip("slow; set TARE_GOLDEN_ALL=1")
-
-
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """One for all workers, so that a real model is converted and compiled once."""

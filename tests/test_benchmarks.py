@@ -3,19 +3,18 @@
 import hashlib
 import io
 import json
+import os
 import zipfile
 
 import numpy as np
 import pytest
 from benchmark_tools import results_file, write_lines
 from scipy.special import softmax
-from scipy.stats import binomtest
 
 import calib
 import data
 import experiments
 import gpt
-from calib.intervals import score_interval
 from data import origins, templates
 from data.answers import before_ending
 from data.catalog import find_tasks
@@ -286,14 +285,6 @@ def test_a_long_passage_is_cut_on_both_sides_of_its_blank(run_glm, cloze, tmp_pa
     assert 1000 < len(before) < 1024 and abs(len(before) - len(after)) < 5
 
 
-def test_a_score_interval_is_never_narrower_than_wilsons():
-    for right, items in [(0, 5), (5, 5), (3, 20)]:
-        _, low, high = score_interval(np.array([np.arange(items) < right], float), weights=[1])
-        wilson = binomtest(right, items).proportion_ci(method="wilson")
-        assert wilson.low - 0.06 <= low <= wilson.low + 1e-9
-        assert high == pytest.approx(wilson.high)
-
-
 def test_missing_benchmark_files_are_named(tmp_path):
     for name, file in [
         ("mmlu", "anatomy_test.csv"),
@@ -327,3 +318,24 @@ def test_an_archive_is_checked_and_unpacked(server, tmp_path, monkeypatch):
     for _ in range(2):
         assert data.load_datasets(["clue/afqmc"])[0].test[0].answer == 1
     assert server.asked == ["/afqmc_public.zip"] * 2
+
+
+def test_a_second_address_serves_where_the_first_fails(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("TARE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("TARE_DATA_MIRROR")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    name, passage = "lambada/lambada_test.jsonl", b'{"text": "a last word"}'
+    (server.root / "replaced").write_bytes(passage + b" ")
+    (server.root / "right").write_bytes(passage)
+    addresses = tuple(f"{server.address}/{path}" for path in ("gone", "replaced", "right"))
+    ours = origins.Origin(name, addresses, hashlib.sha256(passage).hexdigest())
+    monkeypatch.setitem(origins._BY_PREFIX, name, ours)
+    killed = write_lines(tmp_path / "cache/data/lambada/.lambada_test.jsonl.77.draft", [])
+    os.utime(killed, (0, 0))
+    assert data.load_datasets(["lambada"])[0].test[0].answer == "word"
+    assert server.asked == ["/gone", "/replaced", "/right"] and not killed.exists()
+
+
+def test_both_winograd_sets_date_from_march_2020():
+    for name in ("clue/cluewsc2020", "fewclue/cluewsc"):
+        assert find_tasks(name)[0].released == "2020-03-25"

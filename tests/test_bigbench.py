@@ -113,11 +113,11 @@ def test_stop_strings_and_patterns(tmp_path, keys, output, answer):
         [write(tmp_path, examples, preferred_score="exact_str_match", **keys)]
     )
     rules = dataset.task.generation
-    assert answers.extract([output], rules) == answer
+    assert answers.extract([output], rules, dataset.task.has_published_rules) == answer
     starts = [
         output[:size] for size in range(len(output)) if answers.is_complete(output[:size], rules)
     ]
-    assert all(answers.extract([start], rules) == answer for start in starts)
+    assert all(answers.extract([start], rules, published=True) == answer for start in starts)
     assert bool(starts) == bool(answer) and dataset.test[0].accepted == ("a", "7")
 
 

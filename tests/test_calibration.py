@@ -190,6 +190,28 @@ def test_auto_survives_skew_and_follows_a_known_prior():
     np.testing.assert_allclose(softened_shares(told, scores, 0.75), [0.1, 0.8, 0.1], atol=1e-4)
 
 
+def test_batch_follows_a_known_prior():
+    scores, answers, _, _ = planted(signal=0.6, class_shares=(0.1, 0.8, 0.1))
+    told = calib.batch(scores, prior=[1, 8, 1])
+    np.testing.assert_allclose(softened_shares(told, scores, 0.75), [0.1, 0.8, 0.1], atol=1e-4)
+    assert accuracy(told, answers) > 0.95
+
+
+def test_a_label_s_length_does_not_decide_under_auto():
+    random, lengths = np.random.default_rng(0), np.repeat([2, 1], [3, 21])
+    answers = np.arange(480) % 24
+
+    def calibrated(cost):
+        random = np.random.default_rng(1)
+        probes = random.normal(0, 0.1, (2, 20, 24)) - cost * lengths
+        evidence = {"probes": probes[0], "domain_probes": probes[1], "label_lengths": lengths}
+        return calib.predict(calib.auto(signal - cost * lengths, **evidence))
+
+    signal = 3 * np.eye(24)[answers] + random.normal(size=(480, 24))
+    assert np.mean(calibrated(8) == calibrated(0)) > 0.98
+    assert np.mean(calibrated(8) < 3) == pytest.approx(3 / 24, abs=0.03)
+
+
 def test_auto_takes_one_item():
     scores, _, extras, _ = planted()
     expected = np.exp(calib.contextual(scores[:1], extras["domain_probes"]))

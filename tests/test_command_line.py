@@ -4,11 +4,14 @@ import os
 import re
 import subprocess
 import sys
+import unittest.mock
 from pathlib import Path
 
 import pytest
+from huggingface_hub.errors import GatedRepoError
 
 import experiments
+import gpt
 from experiments import studies
 from experiments.cli import commands
 
@@ -53,8 +56,9 @@ def assert_refused(result, message):
 def test_bad_flags_are_refused_before_anything_is_written(
     tare, tiny_folder, tmp_path, flags, message
 ):
-    usual = ["run", "--model", tiny_folder, "--task", "demo", "--out", tmp_path / "run"]
-    assert_refused(tare(*usual, *flags.split()), message)
+    usual = {"--model": tiny_folder, "--task": "demo", "--out": tmp_path / "run"}
+    others = [part for pair in usual.items() if pair[0] not in flags for part in pair]
+    assert_refused(tare("run", *others, *flags.split()), message)
     assert not (tmp_path / "run").exists()
 
 
@@ -77,6 +81,17 @@ def test_a_hub_id_that_does_not_exist(server, tmp_path):
     done = subprocess.run(command, env=os.environ | hub, capture_output=True, text=True)
     assert_refused((done.returncode, done.stdout, done.stderr), "Unknown model 'nobody/nothing'")
     assert any("nobody/nothing" in path for path in server.asked)
+
+
+def test_a_gated_model_is_not_called_unknown(monkeypatch):
+    def refuse(*_, **__):
+        raise GatedRepoError("401", response=unittest.mock.Mock(headers={}))
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
+    with pytest.raises(
+        gpt.ModelError, match=r"gated.*licence.*owner/gated.*hf auth login.*HF_TOKEN"
+    ):
+        gpt.load("owner/gated")
 
 
 def test_convert_then_run(tare, tiny_folder, make_task, tmp_path):

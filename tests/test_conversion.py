@@ -1,17 +1,24 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import filelock
+import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from tiny import MERGES, VOCABULARY, Tiny
+from tiny import MERGES, VOCABULARY, Tiny, tokenizer_json
 
 import gpt
+from gpt import array_files
+from gpt.tokenizer import JsonTokenizer
+
+PADDING = {"strategy": {"Fixed": 64}, "pad_id": 0, "pad_type_id": 0, "pad_token": "!"}
 
 
 def assert_computes(lm, model):
@@ -161,6 +168,7 @@ def test_a_damaged_or_newer_checkpoint_is_refused(tiny_folder, tmp_path):
         gpt.load(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_only_what_is_damaged(tiny_folder, tmp_path):
     code = f"import gpt; gpt.load({str(tiny_folder)!r}).score(['a'], [['b']])"
 
@@ -176,3 +184,85 @@ def test_a_second_process_compiles_only_what_is_damaged(tiny_folder, tmp_path):
     second = compiled()
     assert second.pop(damaged.name) not in (first.pop(damaged.name), flipped)
     assert second == first
+
+
+@pytest.mark.parametrize("name", ["model [v2]", "a*b?\\c"])
+def test_a_path_may_look_like_a_pattern(tiny, tiny_folder, tmp_path, monkeypatch, name):
+    assert_computes(gpt.load(gpt.convert(tiny_folder, tmp_path / name)), tiny)
+    monkeypatch.setenv("TARE_CACHE_DIR", str(tmp_path / f"{name} cache"))
+    assert_computes(gpt.load(tiny_folder), tiny)
+
+
+def test_a_training_state_s_path_may_too(tmp_path):
+    folder, state = tmp_path / "run [1]/training", [jnp.arange(3.0)]
+    array_files.save_state(folder, 2, state, {"loss": [1.0]})
+    (restored,), facts = array_files.restore_state(folder, state)
+    assert (restored.tolist(), facts) == ([0, 1, 2], {"loss": [1.0]})
+    assert array_files.latest_step(folder) == 2
+
+
+def test_a_killed_conversion_s_draft_goes_and_a_running_one_s_stays(tiny_folder, tmp_path):
+    for draft in (".killed.tare-draft", ".running.tare-draft", ".out.x1_y2z34", ".mine.x1_y2z34"):
+        (tmp_path / draft / "checkpoint/weights").mkdir(parents=True)
+    with filelock.FileLock(tmp_path / ".running.tare-draft/.lock"):
+        gpt.convert(tiny_folder, tmp_path / "out")
+        with pytest.raises(gpt.ModelError, match="Another run is writing"):
+            gpt.convert(tiny_folder, tmp_path / "running")
+    assert sorted(os.listdir(tmp_path)) == [".mine.x1_y2z34", ".running.tare-draft", "out"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "command",
+    [
+        "convert {model}",
+        "run --model {model} --task demo",
+        "adapt --model {converted} --attention prefix --text {text} --steps 2 --batch 1 "
+        "--length 16 --held-out 1 --save-every 1",
+    ],
+)
+def test_a_full_disk_is_told_in_one_line(tiny_folder, tmp_path, command):
+    (text := tmp_path / "text.txt").write_text("very good " * 99)
+    converted = gpt.convert(tiny_folder, tmp_path / "converted")
+    arguments = command.format(model=tiny_folder, converted=converted, text=text).split()
+    code = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)); "
+    code += "from experiments.cli.main import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", code, *arguments, "--out", tmp_path / "out"],
+        env=os.environ | {"TARE_CACHE_DIR": str(tmp_path / "cache")},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert f"Error: cannot write {tmp_path}" in done.stderr.splitlines()[-1]
+    assert not list(tmp_path.rglob("*.tare-draft"))
+
+
+@pytest.mark.parametrize(("in_cache", "remedy"), [(False, "--out"), (True, "TARE_CACHE_DIR")])
+def test_a_folder_that_may_not_be_written(
+    tare, tiny_folder, tmp_path, monkeypatch, in_cache, remedy
+):
+    def refuse(*_):
+        raise ValueError("PERMISSION_DENIED: Error writing [os_error_code='13']")
+
+    monkeypatch.setenv("TARE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(array_files, "save", refuse)
+    command = ["run", "--task", "demo", "--model"] if in_cache else ["convert"]
+    status, _, errors = tare(*command, tiny_folder, "--out", tmp_path / "out")
+    assert status == 2 and re.search(f"cannot use {tmp_path}.*Permission denied.*{remedy}", errors)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"truncation": {"max_length": 4, "strategy": "LongestFirst", "stride": 0}},
+        {"padding": PADDING | {"direction": "Right"}},
+        {"padding": PADDING | {"direction": "Left"}},
+        {"model": json.loads(tokenizer_json())["model"] | {"dropout": 0.9}},
+    ],
+)
+def test_a_tokenizer_saved_by_a_training_script_gives_the_same_tokens(lm, settings):
+    saved = JsonTokenizer(tokenizer_json(**settings).encode(), "tokenizer.json")
+    assert saved.start == () and not lm.tokenizer.has_training_settings
+    context, answers = "Mood: very good, not bad:", [" sad", " glad enough"]
+    assert saved.split(context, answers) == lm.tokenizer.split(context, answers)

@@ -20,7 +20,7 @@ from tiny import END_ID, VOCABULARY
 from torch_files import Call, Name, View
 
 import gpt
-from gpt import checkpoint, converters
+from gpt import beams, checkpoint, converters
 from gpt.converters.source import Source
 from gpt.converters.torch_file import read_tensors
 from gpt.prompts import Encoder
@@ -283,3 +283,31 @@ def test_a_large_layer_is_stored_in_parts_and_restored_whole(tmp_path, monkeypat
     assert split.digest == whole.digest
     weights = (weights_of(lm.engine.decoder) for lm in (split, whole))
     np.testing.assert_equal(*map(jax.device_get, weights))
+
+
+def test_what_the_released_glm_2b_has_besides_is_passed_over(tmp_path, caplog):
+    def digest(name):
+        return checkpoint.inspect(gpt.convert(source, tmp_path / name)).weights_digest
+
+    source = save_glm(tmp_path / "source")
+    plain, weights = digest("plain"), source / "pytorch_model.bin"
+    tensors = {name: stored.read() for name, stored in read_tensors(weights).items()}
+    heads = [f"{part}.{kind}" for part in ("dense", "out_proj") for kind in ("weight", "bias")]
+    torch_files.save(tensors | dict.fromkeys(heads, np.ones(3, np.float16)), weights)
+    edit_json(source / "config.json", name_or_path="glm-2b", trained_by="us")
+    assert digest("with-head") == plain
+    assert "config field trained_by" in caplog.text and "name_or_path" not in caplog.text
+
+
+def test_beams_never_write_a_mask_token_that_is_as_likely_as_eop(tmp_path):
+    source = save_glm(tmp_path, "pieces")
+    config, weights = contents(source).config, source / "pytorch_model.bin"
+    tensors = {name: stored.read().copy() for name, stored in read_tensors(weights).items()}
+    likely = 4 * tensors["transformer.final_layernorm.bias"]
+    tensors["word_embeddings.weight"][[config.eop_token, config.gmask_token]] = likely
+    torch_files.save(tensors, weights)
+    lm = gpt.load(source)
+    context = lm.context("Paris is in", "infill")
+    assert lm.next_logprobs([context])[0].argmax() in (config.eop_token, config.gmask_token)
+    (found,) = beams.search(lm.engine, [context], beams.Search(beams=4, max_tokens=2))
+    assert len(found) == 4 and not any(config.gmask_token in beam.tokens for beam in found)

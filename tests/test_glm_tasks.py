@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import yaml
 from benchmark_tools import FEW_SHAPES, results_file, runner_for, write_lines
-from test_golden_glm import layout, open_golden
+from test_golden_glm import GOLDEN, layout, open_golden
 
 import data
 from data.answers import extract
@@ -19,9 +19,9 @@ pytest_plugins = ["benchmark_tools"]
 
 
 @pytest.fixture(scope="module", params=["glm130b-tp2", "glm130b-tp2-int8", "glm130b-tp2-int4"])
-def golden(request, shared):
-    found = open_golden(shared / "golden/glm" / request.param)
-    found.folder, found.lm.engine.shapes = shared / "golden/glm" / request.param, FEW_SHAPES
+def golden(request):
+    found = open_golden(GOLDEN / request.param)
+    found.folder, found.lm.engine.shapes = GOLDEN / request.param, FEW_SHAPES
     return found
 
 

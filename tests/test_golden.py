@@ -15,6 +15,8 @@ import data
 import experiments
 from data.sampling import draw_items
 
+pytestmark = pytest.mark.slow
+
 CLASSIFICATION = [
     *(f"{task}_4shot_seed0" for task in ("agnews", "cb", "dbpedia", "rte", "trec")),
     *(f"sst2_{shots}shot_seed0" for shots in (0, 1, 8)),
@@ -27,6 +29,8 @@ GENERATION = [
     *(f"{task}_1shot_seed0" for task in ("atis-date", "mit-director")),
     "lama-P19_0shot_seed0",
 ]
+EVERY_ITEM = os.environ.get("TARE_GOLDEN_ALL")
+MESHES = ["data=2,model=4", "data=8,model=1", "data=1,model=8"]
 METHODS = ["none", "contextual", "contextual-released"]
 
 
@@ -40,7 +44,7 @@ def run_cell(shared, golden, run, items, model="gpt2"):
         model=model,
         shots=golden["shots"],
         seeds=golden["seed"],
-        limit=golden["limit"] if os.environ.get("TARE_GOLDEN_ALL") else items,
+        limit=golden["limit"] if EVERY_ITEM else items,
         attention=golden.get("attention"),
         methods=METHODS,
         data_dir=shared / "data",
@@ -76,8 +80,7 @@ def test_classification(shared, run, name):
             assert row[cell.info["labels"].index(record["predictions"][method])] > row.max() - 1e-3
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("mesh", ["data=8,model=1", "data=2,model=4", "data=1,model=8"])
+@pytest.mark.parametrize("mesh", MESHES if EVERY_ITEM else MESHES[:1])
 def test_gpt2_on_a_mesh(shared, run, tmp_path, mesh):
     """13 items, which no lane count divides."""
     cell = {"task": "sst2", "model": "gpt2", "shots": 1, "seeds": 0, "limit": 13, "methods": "none"}
@@ -115,9 +118,7 @@ def test_generation(shared, run, name):
                 assert record["predictions"][method] == golden["predictions"][method][place]
 
 
-@pytest.mark.parametrize(
-    ("seed", "overflowing"), [(1, 3), pytest.param(2, 2, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("seed", "overflowing"), [(1, 3), (2, 2)][: 2 if EVERY_ITEM else 1])
 def test_cb_overflows_at_eight_shots(shared, run, seed, overflowing, caplog):
     options = {"shots": 8, "seeds": seed, "methods": "contextual", "data_dir": shared / "data"}
     results = run("cb", model="gpt2", **options)

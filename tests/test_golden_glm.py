@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -15,6 +16,7 @@ from gpt.layouts import arrange
 from gpt.scoring import Request
 from gpt.training.objectives import fill_spans
 
+GOLDEN = Path(__file__).parent / "golden/glm"
 FOLDERS = ["hf-glm", "glm130b-tp2", "glm130b-tp2-int8", "glm130b-tp2-int4"]
 FIELDS = {"eos": "end", "[CLS]": "start", "[MASK]": "mask", "[gMASK]": "gmask"}
 FIELDS |= {"sop": "sop", "eop": "eop"}
@@ -29,8 +31,8 @@ def open_golden(folder, **overrides):
 
 
 @pytest.fixture(scope="module", params=FOLDERS)
-def golden(request, shared):
-    return open_golden(shared / "golden/glm" / request.param)
+def golden(request):
+    return open_golden(GOLDEN / request.param)
 
 
 def layout(task):
@@ -68,10 +70,10 @@ def test_logits(golden):
     assert largest_error(golden) < 1e-4
 
 
-def test_the_training_code_s_gelu_and_exact_angles(shared):
-    tanh = open_golden(shared / "golden/glm/hf-glm", activation="gelu_tanh")
+def test_the_training_code_s_gelu_and_exact_angles():
+    tanh = open_golden(GOLDEN / "hf-glm", activation="gelu_tanh")
     assert largest_error(tanh, "_tanh_gelu") < 1e-4
-    exact = open_golden(shared / "golden/glm/glm130b-tp2", positions="rotary")
+    exact = open_golden(GOLDEN / "glm130b-tp2", positions="rotary")
     assert largest_error(exact, "_exact_rope") < 5e-4
 
 

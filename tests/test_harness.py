@@ -38,3 +38,15 @@ def test_rolling_and_generation(lm, tiny):
     assert answers == [whole, whole.partition(whole[-1])[0]]
     with pytest.raises(RunError, match="greedily"):
         model.generate_until(asked(("a", {"temperature": 0.7})))
+
+
+def test_each_result_is_offered_to_the_cache_under_its_request(lm):
+    model, cache = HarnessModel(lm, window=8), []
+    model.remember = lambda *entry: cache.append(entry)
+    for kind, arguments in [
+        ("loglikelihood", ("a", "b")),
+        ("loglikelihood_rolling", ("ab",)),
+        ("generate_until", ("a", {"max_gen_toks": 1})),
+    ]:
+        (result,) = getattr(model, kind)(asked(arguments))
+        assert cache.pop() == (kind, arguments, result)

@@ -161,3 +161,16 @@ def test_nothing_in_gives_nothing_out(lm):
 def test_bad_requests_are_refused(lm, call, message):
     with pytest.raises(gpt.ModelError, match=message):
         call(lm)
+
+
+def test_a_token_whose_row_of_the_mask_is_empty_sees_only_itself(lm, tiny):
+    attend = np.tri(4, dtype=bool)
+    attend[1] = False
+    expected = tiny.logits([5, 6, 7, 8], attend=attend | np.eye(4, dtype=bool))
+    np.testing.assert_allclose(lm.logits([5, 6, 7, 8], range(4), attend), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("hidden", [-1e9, -np.inf, 0])
+def test_an_additive_mask_is_refused(lm, hidden):
+    with pytest.raises(gpt.ModelError, match="additive mask"):
+        lm.logits([5, 6], [0, 1], np.where(np.tri(2), 0.0, hidden))

@@ -1,5 +1,6 @@
 """Eight virtual devices against one, for scoring, generation and training."""
 
+import itertools
 import os
 import re
 from functools import cache, partial
@@ -11,7 +12,7 @@ import pytest
 from families import Llama, save_glm
 from hypothesis import given
 from hypothesis import strategies as st
-from test_golden_glm import open_golden
+from test_golden_glm import GOLDEN, open_golden
 from tiny import Tiny
 
 import gpt
@@ -29,18 +30,26 @@ from gpt.weights import abstract_decoder, assemble, contents_of, weights_of
 
 ONE, ROWS, BOTH, HEADS = "data=1,model=1", "data=8,model=1", "data=2,model=4", "data=1,model=8"
 FSDP = BOTH + ",fsdp"
-# Each family on each mesh takes minutes to compile, so by default they share the meshes out.
-SOME = {"gpt2": [ROWS, FSDP], "llama": [HEADS], "glm": [BOTH], "glm-130b": [], "int4": [HEADS]}
-EVERY = dict.fromkeys(SOME, (ROWS, BOTH, HEADS, FSDP))
-CHOSEN = EVERY if os.environ.get("TARE_GOLDEN_ALL") else SOME
-CASES = [(family, mesh) for family, own in CHOSEN.items() for mesh in own]
+# Each case takes seconds to compile. Every family runs by default on a mesh that splits both ways.
+QUICK = [("gpt2", FSDP), ("llama", BOTH), ("glm", BOTH), ("glm-130b", BOTH)]
+SLOW = [("gpt2", ROWS), ("llama", ROWS), ("llama", HEADS), ("llama", FSDP), ("int4", BOTH)]
+if os.environ.get("TARE_GOLDEN_ALL"):
+    every = itertools.product(dict(QUICK + SLOW), (ROWS, BOTH, HEADS, FSDP))
+    SLOW = [case for case in every if case not in QUICK]
+
+
+def cases(keep=lambda family, mesh: True):
+    slow = [pytest.param(*case, marks=pytest.mark.slow) for case in SLOW if keep(*case)]
+    return pytest.mark.parametrize(("family", "mesh"), [c for c in QUICK if keep(*c)] + slow)
+
+
 SMALL = Shapes(rows=(16,), slots=(64,), reads=(4,), targets=8, generation_slots=40)
 RECIPE = {"steps": 2, "batch": 3, "length": 16, "held_out": 1, "learning_rate": 0.01, "warmup": 0}
 RECIPE |= {"weight_decay": 0.1, "clip": 1.0, "seed": 0, "dtype": "float32"}
 
 
 @pytest.fixture(scope="module")
-def load(shared, tmp_path_factory):
+def load(tmp_path_factory):
     """None of these sizes is a multiple of 8: 3 heads, 3 groups of keys, 301 tokens, 4 heads."""
     gpt2 = Tiny(heads=3, width=24)
     gpt2.config["vocab_size"] = 301
@@ -49,7 +58,7 @@ def load(shared, tmp_path_factory):
     makers = {"gpt2": gpt2.save, "llama": llama.save, "glm": save_glm}
     loaders = {n: partial(gpt.load, make(tmp_path_factory.mktemp(n))) for n, make in makers.items()}
     for name, folder in [("glm-130b", "glm130b-tp2"), ("int4", "glm130b-tp2-int4")]:
-        golden = partial(open_golden, shared / "golden/glm" / folder)
+        golden = partial(open_golden, GOLDEN / folder)
         loaders[name] = lambda mesh, golden=golden: golden(mesh=mesh).lm
     loaded = {}
 
@@ -69,7 +78,7 @@ def results(lm):
     return lm.score(texts, [[[4, 5], [6]]] * 7), answers
 
 
-@pytest.mark.parametrize(("family", "mesh"), CASES)
+@cases()
 def test_scores_and_generations_do_not_depend_on_the_mesh(load, family, mesh):
     (scores, answers), (expected, expected_answers) = (
         results(load(family, m)) for m in (mesh, ONE)
@@ -97,14 +106,7 @@ def unstacked(state):
         return state.decoder.unstacked()
 
 
-@pytest.mark.parametrize(
-    ("family", "mesh"),
-    [
-        pytest.param(family, mesh, marks=() if "data=2" in mesh else pytest.mark.slow)
-        for family, mesh in CASES
-        if family != "int4"
-    ],
-)
+@cases(lambda family, _: family != "int4")
 def test_training_does_not_depend_on_the_mesh(load, family, mesh):
     (losses, state), (expected, alone) = (trained(load(family, m)) for m in (mesh, ONE))
     assert losses == pytest.approx(expected, abs=1e-4)
@@ -145,7 +147,7 @@ def bytes_a_device(tree):
     return sum(array.addressable_shards[0].data.nbytes for array in jax.tree.leaves(tree))
 
 
-@pytest.mark.parametrize(("family", "mesh"), [case for case in CASES if case[1] != FSDP])
+@cases(lambda _, mesh: mesh != FSDP)
 def test_the_planned_weights_and_cache_are_those_on_a_device(load, family, mesh):
     lm = load(family, mesh)
     planned = memory.footprint(lm.config, "float32", meshes.parse(mesh, 8).model)
@@ -166,6 +168,7 @@ def test_a_device_holds_its_share_of_the_matrices(load):
     assert matrices("gpt2", FSDP) == 2 * 4 * (padded_attention + mlp) / 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llama", "int4"])
 def test_model_sharding_sums_twice_a_layer_and_gathers_nothing(load, family):
     lm = load(family, HEADS)

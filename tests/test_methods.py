@@ -90,6 +90,13 @@ def test_a_known_prior_reaches_auto(run):
     assert sum(record["predictions"]["auto"] == "sad" for record in cell.records) >= 18
 
 
+def test_auto_predicts_a_long_label_that_the_model_all_but_rules_out(run, make_task):
+    cells = run(make_task(classes=["sad", "glad", "very bad"], test_rows=30), seeds=range(4)).cells
+    predictions = [record["predictions"] for cell in cells for record in cell.records]
+    assert not any(own["none"] == "very bad" for own in predictions)
+    assert sum(own["auto"] == "very bad" for own in predictions) >= 12
+
+
 def test_a_users_function_is_a_method(run):
     def mine(evidence):
         evidence.inputs.clear()

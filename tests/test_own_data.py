@@ -61,7 +61,6 @@ def test_columns_are_inferred(table, columns):
         ({"text": TEXTS, "sentiment": [""] * 6, "lang": MOODS}, "", "no column holds labels"),
         ({"id": [f"r{n}" for n in range(6)], "text": TEXTS}, "", "no column holds labels"),
         ({"text": TEXTS}, "", "no column holds labels"),
-        ({"a fine film": TEXTS, "glad": MOODS}, "", "seems to start with data"),
         ({"text": TEXTS, "label": [0, 1] * 3}, "", "--labels '0=WORD,1=WORD'"),
         ({"text": TEXTS, "label": ["a"] * 6}, "", "only the label 'a'"),
         ({}, "--text-column body", "0 columns called 'body', among 'text', 'label'"),

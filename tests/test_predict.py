@@ -2,6 +2,8 @@
 
 import datetime
 import json
+import re
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -98,6 +100,41 @@ def test_no_cell_becomes_a_formula(predict, tmp_path, caplog):
     predict(rows, out=tmp_path / "out.xlsx")
     cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active["A"][1:]
     assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in texts]
+
+
+def test_amounts_and_labels_keep_their_signs_and_semicolons_stay(predict, tmp_path):
+    signed = save(tmp_path / "signed.csv", "text,label\na,-ve\nb,+ve\n")
+    predict("text;price\na, b;-$5.00\nc;+5 €\n", train=signed)
+    lines = (tmp_path / "out.csv").read_text().splitlines()
+    assert lines[0] == "text;price;prediction;confidence;p_+ve;p_-ve"
+    assert re.match(r"a, b;-\$5.00;[-+]ve;", lines[1]) and lines[2].startswith("c;+5 €;")
+
+
+@pytest.mark.parametrize(("rows", "method"), [(12, "batch"), (5, None)])
+def test_a_prior_moves_the_predictions(predict, rows, method):
+    for prior, label in [([999, 1], "glad"), ([1, 999], "sad")]:
+        result = predict([["text"], *zip(TEXTS[:rows])], method=method, prior=prior)
+        assert result.labels.count(label) >= rows - 1
+
+
+def test_the_advice_on_shots_is_never_a_flag_already_given(predict):
+    assert "for more, give --shots 2 --balanced." in str(predict(shots=1))
+    assert "for more, give --shots 2." in str(predict(shots=1, balanced=True))
+
+
+def test_the_same_workbook_written_later_is_no_other_result(predict, tmp_path):
+    predict(out=tmp_path / "out.xlsx")
+    with zipfile.ZipFile(tmp_path / "out.xlsx") as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    parts["docProps/core.xml"] = re.sub(rb">\d{4}-", b">1999-", parts["docProps/core.xml"])
+    with zipfile.ZipFile(tmp_path / "out.xlsx", "w") as archive:
+        for name, content in parts.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    killed = save(tmp_path / ".out.xlsx.77.draft", "x")
+    predict(out=tmp_path / "out.xlsx")
+    assert not (tmp_path / "out.1.xlsx").exists() and not killed.exists()
+    predict(out=tmp_path / "out.xlsx", seed=1)
+    assert (tmp_path / "out.1.xlsx").exists()
 
 
 def test_predictions_are_spelt_as_the_training_file_s_labels(predict, tmp_path):

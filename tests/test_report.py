@@ -1,13 +1,21 @@
 import csv
+import functools
 import os
+import re
 import shutil
 
+import matplotlib
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from tiny import Tiny
 
 import experiments
 from experiments import RunError
+from experiments.reporting import plots, writing
+from experiments.reporting.comparisons import comparison_tables
 from experiments.reporting.plots import plotted_methods
 from experiments.reporting.table import Number, Table
 from experiments.series import series_of
@@ -62,6 +70,91 @@ def test_layouts_and_methods_are_paired_on_request(run, tmp_path):
     assert not (tables / "batch-minus-contextual.csv").exists()
 
 
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        ({"labels": "sad=glad,glad=sad"}, "their prompt"),
+        ({"template": "{input}! {answer}"}, "their prompt"),
+        ({"instruction": "Say"}, "their prompt"),
+        ({"balanced": True}, "their shots"),
+        ({"limit": 5}, "limit"),
+    ],
+)
+def test_runs_that_differ_in_more_than_the_model_are_not_paired(
+    run, tiny_folder, tmp_path, flags, reason
+):
+    (tmp_path / "b").symlink_to(tiny_folder)
+    run(methods="none")
+    run(model=tmp_path / "b", methods="none", out=tmp_path / "other", **flags)
+    series = experiments.load(tmp_path / "run", tmp_path / "other").series
+    for pairs in ([], [(str(tiny_folder), str(tmp_path / "b"))]):
+        (table,) = comparison_tables(series, pairs)
+        assert not table.rows and len(table.notes) == 1
+        assert table.notes[0].startswith(f"Not paired, because the runs differ in {reason}")
+
+
+@pytest.mark.parametrize(
+    ("edit", "mark"),
+    [
+        ({"test_rows": 19}, "STALE (earlier data)"),
+        ({"formats": {"default": {"template": "{input}: {answer}"}}}, "STALE (earlier prompt)"),
+    ],
+)
+def test_cells_from_before_an_edit_are_marked_and_come_last(
+    run, make_task, tmp_path, caplog, edit, mark
+):
+    def marks():
+        lines = str(experiments.load(tmp_path / "run")).splitlines()
+        return [line.partition(", ")[2] for line in lines if line.startswith("moods on")]
+
+    run(make_task(), shots=[0, 1], seeds=0, methods="none")
+    run(make_task(**edit), shots=1, seeds=0, methods="none")
+    assert marks() == ["", mark] and "holds 1 cell from before" in caplog.text
+    run(make_task(), shots=0, seeds=0, methods="none")
+    assert marks() == ["", mark]
+    assert ["stale" in c.info for c in experiments.load(tmp_path / "run").cells] == [False, True]
+    run(make_task(), shots=1, seeds=0, methods="none")
+    assert marks() == [""]
+
+
+def test_one_item_settles_nothing(run, make_task):
+    right = experiments.Method("right", lambda evidence: -evidence.logprobs)
+    for answer in ("sad", "glad"):
+        text = str(run(make_task(test_rows=[("a", answer)]), methods=right, seeds=0))
+        assert re.search(r"may (help|hurt)", text) and not re.search("helps|HURTS", text)
+
+
+@pytest.mark.slow
+def test_dollar_signs_draw_and_a_cut_off_page_is_rebuilt(run, make_task, tmp_path):
+    task = make_task(name="price_$5_to_$10")
+    run(task, probes="$_$", seeds=0, report=True)
+    whole = (page := tmp_path / "run/report/index.html").read_bytes()
+    page.write_bytes(whole[:500])
+    run(task, probes="$_$", seeds=0, report=True)
+    assert page.read_bytes() == whole
+
+
+def test_titles_stay_inside_the_figure(run):
+    (series,) = run(methods=["batch", "oracle"], seeds=0).series
+    figure = Figure(layout="constrained")
+    with matplotlib.rc_context(writing._STYLE):
+        plots.confusion_plot(series).draw(figure)
+        plots.wrap_titles(figure)
+        figure.draw_without_rendering()
+    assert all(axes.title.get_window_extent().x1 <= figure.bbox.x1 for axes in figure.axes)
+
+
+def test_single_probes_leave_the_overview_to_the_methods(run):
+    study = functools.partial(experiments.study, "content-free")
+    series = run(function=study, methods=["contextual", "batch"], shots=0, seeds=0).series
+    assert list(plotted_methods(series)) == ["none", "contextual", "batch"]
+
+
+@given(st.lists(st.text(max_size=3), max_size=6, unique=True))
+def test_the_methods_of_a_figure_differ_in_colour(methods):
+    assert len(set(plots.colours(["none", *methods]).values())) == 1 + len(methods)
+
+
 def test_conflicts_are_refused(run, tmp_path):
     def constant(first):
         return experiments.Method("mine", lambda e: np.tile([first, 0], (len(e.inputs), 1)))
@@ -82,6 +175,7 @@ def test_seeds_with_other_settings_are_not_pooled(run, tmp_path):
     run(seeds=1, limit=7)
     text = str(experiments.load(tmp_path / "run"))
     assert "5 items, 1 seed." in text and "7 items, 1 seed." in text
+    assert ", limit 5\n" in text and ", limit 7\n" in text
 
 
 def test_figures_keep_a_users_method_among_many(run):

@@ -14,6 +14,7 @@ from data.answers import extract
 from data.task_parts import Generation
 from experiments import runner
 from experiments.folder import RunFolder
+from experiments.grid import Grid
 
 GENERATIVE = {"classes": None, "generation": {"max_tokens": 3, "released_top_tokens": 5}}
 
@@ -238,14 +239,31 @@ def test_an_item_is_never_its_own_shot(run, make_task):
 
 
 def test_duplicates_across_files_are_reported(run, make_task, caplog):
-    run(make_task(train_rows=[("a", "sad")], test_rows=[("b", "sad"), ("a", "sad")]), shots=1)
+    run(make_task(train_rows=[("a b", "sad")], test_rows=[("b", "sad"), ("A  b", "sad")]), shots=1)
     assert "also stand in the training file: 1 (moods-test.jsonl, line 2)." in caplog.text
     assert "same input as a shot: 1 (moods-test.jsonl, line 2)." in caplog.text
 
 
-def test_a_label_that_starts_another_draws_a_warning(run, make_task, caplog):
-    run(make_task(classes=["good", "good enough"]))
-    assert "'good' is the start of 'good enough'" in caplog.text
+def test_a_label_that_starts_another_draws_a_warning_and_counts_once(run, make_task, tiny, lm):
+    format = {"template": "{input}\nMood: {answer}", "labels": [["C", "C!"], "C#", "D"]}
+    task = make_task(classes=[*"abc"], test_rows=[("b", "a")], formats={"default": format})
+    (cell,) = run(task, shots=0, seeds=0).cells
+    expected = reference(tiny, lm, "b\nMood:", [" C", " C#", " D"])
+    assert cell.logprobs[0] == pytest.approx(expected, abs=1e-4)
+    assert cell.info["label_mass"] == pytest.approx(np.exp(expected)[[0, 2]].sum(), rel=1e-4)
+    for text in (" ".join(cell.info["notes"]), str(run(task, dry_run=True))):
+        assert "'C' is the start of 'C#'" in text and "'C!'" not in text
+
+
+@pytest.mark.parametrize("shots_from", ["random", "balanced", "first"])
+def test_with_one_file_every_seed_has_the_same_items(make_task, shots_from):
+    task = make_task(train=None, test_rows=60, shots_from=shots_from)
+    cells = Grid(task=task, shots=16, seeds=range(6), limit=20).cells()
+    assert {cell.test_indices for cell in cells} == {cells[0].test_indices}
+    for cell in cells:
+        assert len({*cell.test_indices, *cell.demo_indices}) == 36
+    (short,) = Grid(task=task, shots=16, seeds=0, limit=50).cells()
+    assert sorted([*short.test_indices, *short.demo_indices]) == list(range(60))
 
 
 def test_a_constant_model_predicts_the_first_label_and_shows_its_ties(run, tmp_path):

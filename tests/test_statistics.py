@@ -6,6 +6,7 @@ from scipy import stats
 from sklearn.metrics import accuracy_score, f1_score
 
 import calib
+from calib.intervals import gain_interval, ratio_interval, score_interval
 
 
 @given(st.integers(0, 10**6), st.integers(1, 40))
@@ -33,29 +34,73 @@ def test_a_tie_goes_to_the_first_class_and_is_counted():
     assert (metrics["accuracy"], metrics["ties"]) == (0.5, 3)
 
 
+def simulated(random, seeds, items, seed_noise, item_noise):
+    """A method is right where gain + the seed's luck + the item's + chance is positive."""
+    luck = random.normal(0, seed_noise, (seeds, 1)) + random.normal(0, item_noise, items)
+    after = 0.3 + luck + random.normal(size=(seeds, items)) > 0
+    truth = stats.norm.cdf(0.3 / np.sqrt(1 + seed_noise**2 + item_noise**2)) - 0.5
+    return random.random((seeds, items)) < 0.5, after, truth
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("items", [5, 80])
 @pytest.mark.parametrize(
     ("seeds", "seed_noise", "item_noise"),
-    [(5, 0.3, 0.8), (5, 0.05, 1.5), (5, 0.6, 0.2), (5, 0, 0), (1, 0, 0.8)],
+    [(5, 0.3, 0.8), (5, 0.05, 1.5), (5, 0.6, 0.2), (1, 0, 0.8)],
 )
-def test_intervals_cover_the_true_gain_as_often_as_they_claim(seeds, seed_noise, item_noise):
-    """A method is right where gain + the seed's luck + the item's + chance is positive."""
-    random = np.random.default_rng(0)
-    spread = np.sqrt(1 + seed_noise**2 + item_noise**2)
-    truth = stats.norm.cdf(0.3 / spread) - 0.5
-    covered = []
+def test_intervals_cover_the_true_gain_as_often_as_they_claim(seeds, seed_noise, item_noise, items):
+    random, covered = np.random.default_rng(0), []
     for trial in range(400):
-        luck = random.normal(0, seed_noise, (seeds, 1)) + random.normal(0, item_noise, 80)
-        after = 0.3 + luck + random.normal(size=(seeds, 80)) > 0
-        before = random.random((seeds, 80)) < 0.5
+        before, after, truth = simulated(random, seeds, items, seed_noise, item_noise)
         _, low, high = calib.paired_interval(after.astype(float) - before, seed=trial)
         covered.append(low <= truth <= high)
-    assert 0.92 <= np.mean(covered) <= 0.98
+    assert 0.92 <= np.mean(covered) <= (0.99 if items > 5 else 1)
+
+
+@pytest.mark.parametrize(("right", "items"), [(0, 1), (1, 1), (0, 5), (5, 5), (3, 20), (200, 300)])
+def test_the_interval_of_a_score_is_clopper_and_pearson_s(right, items):
+    _, low, high = score_interval(np.array([np.arange(items) < right], float), weights=[1])
+    exact = stats.binomtest(right, items).proportion_ci()
+    assert (low, high) == pytest.approx(tuple(exact), abs=0.015)
+
+
+@pytest.mark.parametrize(("seeds", "items"), [(1, 1), (5, 3), (1, 18), (5, 300)])
+def test_unanimous_items_leave_room_for_one_that_differs(seeds, items):
+    unseen = 1 - 0.025 ** (1 / items)
+    wins, ties = (calib.paired_interval(np.full((seeds, items), value)) for value in (1, 0))
+    assert (1 - wins.low, wins.high) == pytest.approx((2 * unseen, 1), rel=0.08)
+    assert ties == pytest.approx((0, -unseen, unseen), rel=0.08)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 4), st.integers(1, 12), st.integers(1, 3))
+def test_an_interval_holds_its_mean_and_stays_in_range(seed, seeds, items, parts):
+    random = np.random.default_rng(seed)
+    before, after = 1.0 * (random.random((2, parts, seeds, items)) < random.random((2, 1, 1, 1)))
+    for mean, low, high in (calib.paired_interval(*after - before), gain_interval(before, after)):
+        assert (
+            low - 1e-9 <= mean <= high + 1e-9
+            and max(-low, high) <= 1
+            and high - low > 1 / (items * parts)
+        )
+    mean, low, high = score_interval(*after, weights=np.ones(parts))
+    assert 0 <= low <= mean <= high <= 1
+
+
+def test_two_seeds_cannot_gain_more_than_the_baseline_leaves():
+    before = np.tile(np.arange(40) < 10, (2, 1)).astype(float)
+    after = np.array([np.arange(40) < 14, np.arange(40) < 30], float)
+    assert gain_interval([before], [after]) == pytest.approx((0.3, -0.25, 0.75))
+
+
+def test_a_perfect_baseline_on_few_items_still_leaves_room():
+    right = np.ones((1, 18))
+    assert gain_interval([right], [right]) == pytest.approx((0, -0.185, 0.185), abs=0.015)
 
 
 def test_with_one_kind_of_noise_the_interval_is_the_textbook_one():
     random = np.random.default_rng(0)
     for values, table in [
-        (by_item := random.normal(size=300), np.tile(by_item, (5, 1))),
+        (by_item := random.integers(-1, 2, 300), np.tile(by_item, (5, 1))),
         (by_seed := random.normal(size=5), np.tile(by_seed[:, None], (1, 300))),
     ]:
         _, low, high = calib.paired_interval(table)
@@ -73,4 +118,23 @@ def test_seeds_that_agree_by_chance_do_not_close_the_interval(cancelling):
 
 def test_parts_weigh_the_same_and_missing_items_are_skipped():
     small, large = [[1, 1, np.nan], [np.nan, 1, 1]], np.zeros((2, 50))
-    assert calib.paired_interval(small, large) == (0.5, 0.5, 0.5)
+    interval = calib.paired_interval(small, large)
+    assert interval.mean == 0.5 and interval == calib.paired_interval(np.ones((2, 3)), large)
+
+
+@pytest.mark.parametrize("documents", [2, 30])
+def test_the_interval_of_bits_per_byte_covers_even_two_documents(documents):
+    random, covered = np.random.default_rng(0), []
+    for _ in range(500):
+        sizes = random.integers(500, 2000, documents)
+        _, low, high = ratio_interval(sizes * random.normal(1, 0.1, documents), sizes)
+        covered.append(0 <= low <= 1 <= high)
+    assert 0.92 <= np.mean(covered) <= 0.98
+
+
+@pytest.mark.parametrize(
+    ("differences", "level"), [([[np.nan]], 0.95), ([[np.inf]], 0.95), ([[1, 0]], 95), ([1], 0.95)]
+)
+def test_what_has_no_interval_is_refused(differences, level):
+    with pytest.raises(ValueError, match="must"):
+        calib.paired_interval(differences, level=level)

@@ -147,6 +147,16 @@ def test_oracle_shows_the_shots_really_kept(study, tmp_path):
     assert (few["kept"], few["% overflow"]) == (1, 0)
 
 
+def test_oracle_claims_no_impossible_gain_and_no_share_of_noise(study):
+    results = study("oracle", shots=2, seeds=range(2))
+    (series,) = results.series
+    assert series.gain("oracle-heldout").low < 0
+    assert 0 <= series.gain("oracle").low < series.gain("oracle").high
+    assert series.values("none").mean() + series.gain("oracle").high <= 1 + 1e-9
+    (table,) = studies.find("oracle").section(results.series, {}).tables
+    assert [row[-1] for row in table.rows] == [None] * len(table.rows)
+
+
 def test_paper_sets_the_published_values_beside_ours(study, make_task):
     results = study("paper", make_task("sst2"), shots=[0, 4])
     published = row(table(results, "The paper's"), method="GPT-2 XL, published: contextual")

@@ -183,9 +183,16 @@ def test_formulas_give_their_saved_results(tmp_path):
     assert "2 rows with no label, left out (rows 3, 4)" in load(tmp_path / "a.xlsx").notes[0]
 
 
-def test_a_cell_that_may_have_swallowed_rows_is_named(tmp_path):
-    path = save(tmp_path / "a.tsv", 'text\tlabel\n"Great\ta\nshort\nwow"\ta\nx\tb\n')
-    assert "holds tabs and line breaks (line 2)" in load(path).notes[0]
+@pytest.mark.parametrize(("suffix", "delimiter"), [("csv", ","), ("csv", ";"), ("tsv", "\t")])
+def test_a_cell_that_may_have_swallowed_rows_is_named(tmp_path, suffix, delimiter):
+    lines = 'text,label\ny,b\n"Great,a\nshort\nfine,b\nwow",a\nx,b\n'.replace(",", delimiter)
+    note = load(save(tmp_path / f"a.{suffix}", lines)).notes[0]
+    assert "look like rows of their own (line 3)" in note
+
+
+def test_an_ordinary_quoted_cell_of_several_lines_is_not(tmp_path):
+    rows = [["text", "label"], ["Dear all,\nit was good\nYours", "a"], ["x", "b"]]
+    assert load(save(tmp_path / "a.csv", rows)).notes == ()
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.txt"])
@@ -218,7 +225,7 @@ def test_one_column_is_never_cut_at_a_comma(tmp_path, name, content):
     [
         ("a.csv", "", "is empty"),
         ("a.jsonl", "\n", "is empty"),
-        ("a.xls", "x", "Save it as .csv"),
+        ("a.xls", "x", "say which with --file-type; if not, save it as"),
         ("a.xlsx", CLEAN, "not readable as a workbook"),
         ("a.parquet", CLEAN, "not readable as Parquet"),
         ("a.csv", workbook(Data=ROWS), "zero bytes"),

@@ -111,8 +111,8 @@ def test_json_numbers_and_odd_line_breaks_stay_text(tmp_path):
         (ROWS + "a,b,no\n", "line 8: 3 cells under 2"),
         (ROWS + '"open,no\nz,no\n', "line 8: .*quotes"),
         ((ROWS + "ü,no\n").encode() + b"\xff,no\n", "line 9: not UTF-8"),
-        ("words,label\n", "0 columns called 'text'"),
-        ("text,label\n", "has no examples"),
+        ("words,label\na,no\n", "0 columns called 'text'"),
+        ("text,label\n", "has a header, but no rows below it. Check the file"),
     ],
 )
 def test_a_bad_row_is_named(tmp_path, rows, message):

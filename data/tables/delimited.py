@@ -103,7 +103,7 @@ def _swallowed(table: Table, path: Path, delimiter: str) -> tuple[str, ...]:
         joined = delimiter.join(cell or "" for cell in row)
         counts = [line.count(delimiter) for line in joined.split("\n") if line.strip()]
         has_tabs = any(cell and "\t" in cell and "\n" in cell for cell in row)
-        return 2 * counts.count(len(row) - 1) > len(counts) or (delimiter == "\t" and has_tabs)
+        return counts.count(len(row) - 1) > 2 / 3 * len(counts) or (delimiter == "\t" and has_tabs)
 
     numbered = zip(table.numbers, table.rows, strict=True)
     numbers = [number for number, row in numbered if looks_like_rows(row)]

@@ -46,7 +46,7 @@ def settled(table: Table, wanted: Collection[str]) -> Table:
     has_sentence = any(_SENTENCE.search(cell) for cell in first)
     # Above a column of labels, a cell that is none of them is most likely their name.
     has_labels = any(labels.is_categorical(texts) for _, texts in columns)
-    doubt = f"{place} ({shown}) may be the columns' names or data. {table.naming_remedy}"
+    doubt = f"{place} ({shown}) may be names or data. If it is data, {table.naming_remedy()}"
     if has_sentence and not has_labels:
         raise DataError(f"{table.source}, {doubt}. If it is names, give --text-column.")
     if has_sentence or not has_labels:

@@ -9,6 +9,7 @@ from data import tfds
 from data.compression import plain_suffix
 from data.errors import DataError
 from data.tables import delimited, first_row, records
+from data.tables.header import familiar
 from data.tables.table import Table
 from data.values import folded
 
@@ -64,7 +65,8 @@ def read_table(
     if names:
         table = _checked_against(table, names)
     if not table.rows:
-        remedy = table.naming_remedy if table.header_number else "Check the file"
+        may_be_data = table.header_number and not familiar(table.header, hints)
+        remedy = f"If it is data, {table.naming_remedy()}" if may_be_data else "Check the file"
         raise DataError(f"{source} has a header, but no rows below it. {remedy}.")
     return first_row.settled(table, hints)
 

@@ -52,16 +52,16 @@ class Table:
         """The source without its folders."""
         return self.source if self.source.startswith(tfds.PREFIX) else Path(self.source).name
 
-    @property
-    def naming_remedy(self) -> str:
-        """What to do if the row that was taken for the header is data."""
-        lengths = [len(name) for name in self.header]
-        names = [f"column{number}" for number in range(1, len(lengths) + 1)]
-        names[lengths.index(max(lengths))] = "text"
-        example = ",".join(names[:12]) + ",…" * (len(names) > 12)
+    def naming_remedy(self, is_labelled: bool = False) -> str:
+        """How to name the columns of a file that has no header, with an example that fits it."""
+        width = len(self.header)
+        names = ["label"] * 2 if is_labelled and width == 2 else [f"c{n + 1}" for n in range(width)]
+        rows = self.rows[:100] or [self.header]
+        names[max(range(width), key=lambda n: sum(len(str(row[n] or "")) for row in rows))] = "text"
+        example = ",".join(names[:12]) + ",…" * (width > 12)
         if self.naming_flag is None:
-            return f"If it is data, add a first row that names the columns, such as {example}"
-        return f"If it is data, name the columns in their order, as in {self.naming_flag} {example}"
+            return f"add a first row that names the columns, such as {example}"
+        return f"name the columns in their order, as in {self.naming_flag} {example}"
 
     def find(self, name: str) -> list[int]:
         """The columns of that name; failing that, those that differ from it in case or spaces."""
