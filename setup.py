@@ -59,7 +59,7 @@ setup(
         "cuda": ["jax[cuda13]"],
         "tpu": ["jax[tpu]"],
         "gcs": ["gcsfs"],
-        "harness": ["lm-eval>=0.4.9"],
+        "harness": ["lm-eval>=0.4.10"],
     },
     entry_points={"console_scripts": ["tare = experiments.cli.main:main"]},
 )

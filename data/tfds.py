@@ -10,7 +10,7 @@ from data.buckets import as_path
 from data.errors import DataError
 
 PREFIX = "tfds:"
-_TO_PREPARE = "tensorflow tensorflow-datasets apache-beam importlib_resources"
+_TO_PREPARE = "tensorflow tensorflow-datasets apache-beam mlcroissant importlib_resources"
 _FORM = "Write tfds:NAME:SPLIT, such as tfds:ag_news_subset:train."
 
 

@@ -13,7 +13,7 @@ try:
     from lm_eval.api.model import LM
     from lm_eval.api.registry import register_model
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(f"{error}. Install it with: pip install lm-eval") from None
+    raise ModuleNotFoundError(f"{error}. Install it with: pip install 'lm-eval>=0.4.10'") from None
 
 
 @register_model("tare")

@@ -56,7 +56,7 @@ class Table:
         """How to name the columns of a file that has no header, with an example that fits it."""
         width = len(self.header)
         names = ["label"] * 2 if is_labelled and width == 2 else [f"c{n + 1}" for n in range(width)]
-        rows = self.rows[:100] or [self.header]
+        rows = self.rows[:100] or [tuple(self.header)]
         names[max(range(width), key=lambda n: sum(len(str(row[n] or "")) for row in rows))] = "text"
         example = ",".join(names[:12]) + ",…" * (width > 12)
         if self.naming_flag is None:
