@@ -97,6 +97,7 @@ def test_each_pass_takes_every_row_once():
     assert order[:30] != order[30:]
 
 
+@pytest.mark.slow
 def test_a_step_has_numpy_s_loss_and_gradient_however_it_is_computed(lm, tiny):
     random = np.random.default_rng(0)
     texts = [tuple(row) for row in random.integers(0, 250, (3, 16)).tolist()]
@@ -149,6 +150,7 @@ def adapted(command, tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_the_output_is_a_model_with_blanks_and_its_losses(adapted, command, lm):
     model = gpt.load(adapted)
     assert (model.layout(None), model.config.positions) == ("infill", "learned-2d")
@@ -175,6 +177,7 @@ def test_the_output_is_a_model_with_blanks_and_its_losses(adapted, command, lm):
     assert float(last["held-out gmask"]) == pytest.approx(np.mean(losses), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(adapted, command, tare, tmp_path):
     code = "from experiments.cli.main import main; main()"
     arguments = [sys.executable, "-c", code, *command(tmp_path)]
@@ -192,6 +195,7 @@ def test_a_killed_run_resumes_to_the_same_weights(adapted, command, tare, tmp_pa
     assert "finished already" in tare(*command(tmp_path))[2]
 
 
+@pytest.mark.slow
 def test_evaluating_on_the_training_text_draws_a_warning(adapted, run, make_task):
     fresh = [(f"quite another sentence {n}", "sad") for n in range(4)]
     seen = [(sentence, "glad") for sentence in SENTENCES[10:13]]
@@ -228,6 +232,7 @@ def test_sources_are_read_in_equal_measure(lm, monkeypatch):
     assert (rows == lm.tokenizer.encode("y")).mean() == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.slow
 def test_adapt_overwrites_nothing(command, tare, tiny_folder, adapted, tmp_path):
     (tmp_path / "training").mkdir()
     (tmp_path / "training/settings.json").write_text("mine")
@@ -238,6 +243,7 @@ def test_adapt_overwrites_nothing(command, tare, tiny_folder, adapted, tmp_path)
 
 
 @pytest.mark.parametrize(("save", "dtype"), [(Llama().save, "bfloat16"), (save_glm, "float32")])
+@pytest.mark.slow
 def test_other_families_learn_too(save, dtype, tmp_path):
     (tmp_path / "text.txt").write_text("\n".join(SENTENCES))
     settings = {"steps": 8, "batch": 4, "length": 32, "held_out": 4, "learning_rate": 0.02}
@@ -247,6 +253,7 @@ def test_other_families_learn_too(save, dtype, tmp_path):
     assert record["held_out"][-1]["loss"] < record["held_out"][0]["loss"] - 1
 
 
+@pytest.mark.slow
 def test_the_attention_study(adapted, run, tiny_folder):
     def study(model):
         options = {"shots": 2, "seeds": [0, 1], "methods": "none"}

@@ -21,6 +21,8 @@ from data.catalog import find_tasks
 from data.prompts import Prompter
 from experiments.grid import Grid
 
+pytestmark = pytest.mark.slow
+
 pytest_plugins = ["benchmark_tools"]
 
 BENCHMARKS = {"lambada": 1, "lambada-glm": 1, "pile": 1, "wikitext2": 1}

@@ -94,6 +94,7 @@ def test_a_gated_model_is_not_called_unknown(monkeypatch):
         gpt.load("owner/gated")
 
 
+@pytest.mark.slow
 def test_convert_then_run(tare, tiny_folder, make_task, tmp_path):
     assert tare("convert", tiny_folder, "--out", tmp_path / "model")[:2] == (
         0,

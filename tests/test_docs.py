@@ -17,6 +17,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_python_page_runs_as_a_notebook(tmp_path, monkeypatch, load_once, capsys):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -30,6 +31,7 @@ def test_the_python_page_runs_as_a_notebook(tmp_path, monkeypatch, load_once, ca
     assert france > peru
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs(tare, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     outputs = []

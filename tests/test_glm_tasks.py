@@ -15,6 +15,8 @@ from experiments.evaluators.free_answers import search_rules
 from gpt import beams
 from gpt.documents import Windows
 
+pytestmark = pytest.mark.slow
+
 pytest_plugins = ["benchmark_tools"]
 
 

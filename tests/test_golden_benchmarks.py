@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 from benchmark_tools import write_lines
 
+pytestmark = pytest.mark.slow
+
 ALL = bool(os.environ.get("TARE_GOLDEN_ALL"))
 
 

@@ -82,6 +82,11 @@ def test_odd_names_are_still_names(tmp_path, header):
     assert len(load(save(tmp_path / "a.csv", rows), labels="ham,spam").test) == 5
 
 
+def test_a_first_row_with_signs_of_both_draws_a_warning(tmp_path):
+    rows = [[number or "n/a", *pair] for number, pair in enumerate(LABELLED)]
+    assert "may be names or data" in load(save(tmp_path / "a.csv", rows)).notes[0]
+
+
 def test_a_file_without_an_ending(tmp_path):
     path = save(tmp_path / "SMSSpamCollection", delimited(LABEL_FIRST, "\t"))
     with pytest.raises(data.DataError, match="--file-type"):

@@ -21,6 +21,8 @@ from experiments.evaluators import scorer
 from experiments.folder import RunFolder
 from experiments.predicting import prediction
 
+pytestmark = pytest.mark.slow
+
 # A test run that was started in the background would hand down its deafness to Ctrl-C.
 HEARING = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
 COMMAND = [sys.executable, "-c", f"{HEARING}; from experiments.cli.main import main; main()"]

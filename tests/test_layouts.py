@@ -13,6 +13,8 @@ from gpt.config import LAYOUTS
 from gpt.layouts import Arranged, arrange
 from gpt.packing import Tree
 
+pytestmark = pytest.mark.slow
+
 BLANK = gpt.BLANK
 WIDTH = 48
 MAKERS = {"glm": save_glm, "glm-130b": save_glm130b, "llama": Llama().save}

@@ -20,6 +20,8 @@ CAPPED = """
 import json, resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
 from experiments.cli.main import main
+
+pytestmark = pytest.mark.slow
 for flags in json.load(sys.stdin):
     try:
         main(["run", *flags])

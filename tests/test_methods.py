@@ -53,6 +53,7 @@ def test_each_method_scores_the_prompts_of_its_paper(run, make_task, tiny, lm, t
     assert_method_is(cell, "auto", auto)
 
 
+@pytest.mark.slow
 def test_only_the_oracles_notice_shuffled_test_labels(run, make_task, tmp_path):
     task = make_task(test_rows=30)
     (before,) = run(task, seeds=0, methods=list(BUILT_IN)).cells

@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 
 import calib
 
+pytestmark = pytest.mark.slow
+
 seeds = st.integers(0, 10**6)
 
 

@@ -14,6 +14,8 @@ import experiments
 import gpt
 from experiments import pooling
 
+pytestmark = pytest.mark.slow
+
 WIDE = "data=8,model=1"
 
 
@@ -133,7 +135,6 @@ def test_two_hosts_survive_a_kill_and_give_one_host_s_result(
     assert_same_cells(experiments.load(tmp_path / "host0/run").cells, expected)
 
 
-@pytest.mark.slow
 def test_two_hosts_train_as_one_does(launch, tiny_folder, tmp_path):
     (tmp_path / "text.txt").write_text("Mood: very good, not bad, sad enough. " * 40)
     flags = {"model": tiny_folder, "attention": "infill", "text": tmp_path / "text.txt"}

@@ -26,6 +26,7 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_folders_merge_and_models_are_paired(run, tare, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate("ab"):
@@ -46,6 +47,7 @@ def test_folders_merge_and_models_are_paired(run, tare, tmp_path, monkeypatch):
     assert [row["method"] for row in merged] == ["none", "batch", "contextual"]
 
 
+@pytest.mark.slow
 def test_layouts_and_methods_are_paired_on_request(run, tmp_path):
     cells = run(attention=["causal", "block"], methods=["contextual", "batch"]).cells
     pairs = [("block", "causal"), ("contextual", "batch")]
@@ -216,6 +218,7 @@ def page():
         browser.close()
 
 
+@pytest.mark.slow
 def test_the_page_in_a_browser(run, make_task, tmp_path, page):
     hostile = "\n</pre><script>document.title='x'</script> $a^$ &amp;"
     task = make_task(

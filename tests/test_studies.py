@@ -11,6 +11,8 @@ from experiments import Method, RunError, studies
 from experiments.series import series_of
 from experiments.studies.order import orders_of
 
+pytestmark = pytest.mark.slow
+
 FORMATS = {
     "default": {"template": "{input}\nMood: {answer}"},
     "other": {"template": "{input} is {answer}.", "labels": ["bad", "good"]},

@@ -25,15 +25,18 @@ def settled(table: Table, wanted: Collection[str]) -> Table:
     first = [tidy(cell) for cell in table.header]
     below = [table.texts(column, _SAMPLE_ROWS) for column in range(len(first))]
     columns = [(cell, texts) for cell, texts in zip(first, below, strict=True) if cell and texts]
+    recurring = [cell for cell, texts in columns if labels.key(cell) in labels.spellings(texts)]
+    usual = {folded(cell) for cell in first if cell not in recurring} & KNOWN_NAMES
     is_pandas_default = first == [str(number) for number in range(len(first))]
-    if is_pandas_default or any(folded(cell) in wanted for cell in first):
+    if usual or is_pandas_default or any(folded(cell) in wanted for cell in first):
         return table
-    if any(_is_name(cell, texts) for cell, texts in columns):
+    has_name = any(_is_word_above_numbers(cell, texts) for cell, texts in columns)
+    if has_name and not recurring:
         return table
     shown = listing([repr(cell[:40]) for cell in first], 4)
     place = f"{table.unit} {table.header_number}"
     starts_with_id = bool(first[0] and below[0]) and _is_id_like(first[0], below[0])
-    if starts_with_id or any(_recurs(cell, texts) for cell, texts in columns):
+    if (starts_with_id or recurring) and not has_name:
         return dataclasses.replace(
             table,
             header=[f"column {number}" for number in range(1, len(first) + 1)],
@@ -49,20 +52,14 @@ def settled(table: Table, wanted: Collection[str]) -> Table:
     doubt = f"{place} ({shown}) may be names or data. If it is data, {table.naming_remedy()}"
     if has_sentence and not has_labels:
         raise DataError(f"{table.source}, {doubt}. If it is names, give --text-column.")
-    if has_sentence or not has_labels:
+    if has_sentence or recurring or not has_labels:
         note = f"{table.file_name}: {doubt}. It was taken for names."
         return dataclasses.replace(table, notes=(*table.notes, note))
     return table
 
 
-def _is_name(cell: str, texts: Sequence[str]) -> bool:
-    """A usual name, or a word above numbers, dates or ids; in both cases, not one of the values."""
-    is_above_numbers = not re.search(r"\d", cell) and _is_id_like(texts[0], texts)
-    return (folded(cell) in KNOWN_NAMES or is_above_numbers) and not _recurs(cell, texts)
-
-
-def _recurs(cell: str, texts: Sequence[str]) -> bool:
-    return labels.key(cell) in labels.spellings(texts)
+def _is_word_above_numbers(cell: str, texts: Sequence[str]) -> bool:
+    return not re.search(r"\d", cell) and _is_id_like(texts[0], texts)
 
 
 def _is_id_like(cell: str, texts: Sequence[str]) -> bool:
