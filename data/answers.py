@@ -14,11 +14,12 @@ FIRST_CLAUSE = r"[^\.\?\!\;\n]+"
 
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+_DASH = re.compile("[\N{HYPHEN}-\N{HORIZONTAL BAR}\N{MINUS SIGN}]")
 _MARK_OF_A_NUMBER = re.compile(
     r"""
       (?<=\d) [.:/-] (?=\d)              # 7.5, 3:30, 1/2, 1-2
     | (?<=\d) , (?=\d) (?!\d{3}(?!\d))   # 7,5, but not the comma of 1,000
-    | (?<![A-Za-z\d]) - (?=[$£€]?\.?\d)  # -7, but not the hyphen of F-16
+    | (?<!\w) - (?=[$¢-¥₠-₿]?\.?\d)      # -7, but not the hyphen of F-16
     | (?<![A-Za-z\d.]) \. (?=\d)         # .5
     """,
     re.VERBOSE,
@@ -119,9 +120,9 @@ def _normalised_words(text: str) -> list[str]:
 
 def _words_and_numbers(text: str) -> list[str]:
     """As `_normalised_words`, but a number keeps its sign, its point and what parts its digits."""
-    folded = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    folded = unicodedata.normalize("NFKC", text)
     # Written as letters, those marks survive the removal of punctuation.
-    spelt = _MARK_OF_A_NUMBER.sub(lambda mark: f"mark{ord(mark[0])}x", folded)
+    spelt = _MARK_OF_A_NUMBER.sub(lambda mark: f"mark{ord(mark[0])}x", _DASH.sub("-", folded))
     return _normalised_words(spelt)
 
 

@@ -12,6 +12,8 @@ from data.text import UNSPACED
 from data.values import folded, listing
 
 _SAMPLE_ROWS = 5000
+_MOST_LABELS = 100
+_LONGEST_LABEL = 60
 _NO_NAME = re.compile(r"(column|unnamed:) \d+")
 _PROSE = re.compile(rf"[^\W\d]\W* \W*\w|[{UNSPACED}]{{2}}")
 
@@ -35,13 +37,16 @@ def label_by_name(table: Table, taken: Collection[int] = ()) -> list[int]:
 
 
 def infer_label(table: Table, text: Collection[int], by_content: bool = True) -> int:
+    filled = [n for n in range(len(table.names)) if n not in text and table.texts(n)]
     candidates = _candidates(table)
-    free = [n for n in candidates if n not in text and table.texts(n)]
+    free = [n for n in filled if n in candidates]
     found = label_by_name(table, text)
     if not found and by_content and not set(_with_name(table, LABEL_NAMES)) - set(text):
-        found = [n for n in free if labels.is_categorical(table.texts(n))]
-        if not found and len(candidates) == len(text) + 1:  # perhaps one row of each class
-            found = [n for n in free if _may_be_distinct_labels(table.texts(n))]
+        found = [n for n in free if _is_categorical(table.texts(n))]
+        found = found or [n for n in filled if _is_categorical(table.texts(n))]  # partly labelled
+        if not found and len(text) + 1 in (len(candidates), len(table.names)):
+            # Perhaps there is one row of each class.
+            found = [n for n in free or filled if _may_be_distinct_labels(table.texts(n))]
     if not found and table.is_headerless:
         raise DataError(
             f"{table.source} has no header, and no column that plainly holds labels. If one does, "
@@ -121,6 +126,12 @@ def _only(table: Table, found: Sequence[int], role: str, flag: str) -> int:
             f"{table.source}: the {role} could be in {_listed(table, found)}. Choose with {flag}."
         )
     return found[0]
+
+
+def _is_categorical(texts: Sequence[str]) -> bool:
+    count = len(labels.spellings(texts))
+    is_short = max(map(len, texts)) <= _LONGEST_LABEL
+    return is_short and 2 <= count <= min(_MOST_LABELS, len(texts) - 1)
 
 
 def _may_be_distinct_labels(texts: Sequence[str]) -> bool:

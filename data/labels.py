@@ -10,9 +10,6 @@ from data.values import folded, is_number, listing, tidy
 Wording = tuple[str | None, tuple[str, ...]]
 """One entry of `--labels`: the file's label, if it is given, and its words."""
 
-_MOST_LABELS = 100
-_LONGEST_LABEL = 60
-
 
 def key(label: str) -> str:
     """Equal for `Yes`, ` yes` and `yes.`, and for `1` and `1.0`."""
@@ -26,12 +23,6 @@ def spellings(labels: Iterable[str]) -> dict[str, collections.Counter[str]]:
     for label, count in collections.Counter(labels).items():
         found[key(label)][label] = count
     return found
-
-
-def is_categorical(texts: Sequence[str]) -> bool:
-    """Whether a column's cells look like labels: short, few, and some of them repeated."""
-    is_short = max(map(len, texts)) <= _LONGEST_LABEL
-    return is_short and 2 <= len(spellings(texts)) <= min(_MOST_LABELS, len(texts) - 1)
 
 
 def classes_of(labels: Iterable[str]) -> list[str]:

@@ -7,7 +7,6 @@ import typing
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-import numpy as np
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from experiments.errors import RunError
@@ -15,7 +14,7 @@ from experiments.errors import RunError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_STRICT = ConfigDict(strict=True, arbitrary_types_allowed=True)
+_ANY_CLASS = ConfigDict(arbitrary_types_allowed=True)
 _CHECKED_ELSEWHERE = ("mesh", "method", "methods", "shots", "seed", "seeds")
 _MOST_CHECKED = 1000
 _LISTED = {float: "numbers", Sequence[str]: "pairs"}
@@ -45,7 +44,8 @@ def _check(name: str, value: Any, hint: Any) -> None:
     if name in _CHECKED_ELSEWHERE or hint is bool or isinstance(value, Iterator):
         return
     try:
-        TypeAdapter(hint, config=_STRICT).validate_python(_plain(value))
+        # A prior may hold numbers as text.
+        TypeAdapter(hint, config=_ANY_CLASS).validate_python(_plain(value), strict=name != "prior")
     except ValidationError:
         kinds = " or ".join(dict.fromkeys(_in_words(hint)))
         raise RunError(f"{name} takes {kinds}, not {value!r:.60}.") from None
@@ -55,7 +55,7 @@ def _plain(value: Any) -> Any:
     """With Python's own numbers, texts and lists in place of whatever can stand for them."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if isinstance(value, np.generic | np.ndarray):
+    if hasattr(value, "tolist"):  # the arrays of NumPy, JAX and pandas
         return value.tolist()
     if isinstance(value, Mapping):
         return {key: _plain(own) for key, own in value.items()}

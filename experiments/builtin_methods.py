@@ -138,7 +138,7 @@ def _dividing(
         lambda group, _: calib.contextual(group.logprobs, _scores(group, prompts)),
         prompts=prompts,
         first_token=first_token,
-        reads_probes=prompts is Group.encode_probes,
+        reads_probes=first_token is not None,
     )
 
 

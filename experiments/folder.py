@@ -2,8 +2,10 @@
 
 import contextlib
 import errno
+import functools
 import logging
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -12,12 +14,12 @@ import filelock
 
 from data.buckets import is_remote
 from data.drafts import DRAFTS
-from experiments import staleness
 from experiments.aggregates import aggregates
 from experiments.errors import RunError
 from experiments.files import digest, read_versioned, write_atomically, write_versioned
 from experiments.merging import differing_settings, read_cell, read_studies
 from experiments.results import CellResult, Results, describe, identity
+from experiments.staleness import marked
 
 _log = logging.getLogger("tare")
 
@@ -30,7 +32,6 @@ class RunFolder:
         self.path, self._shown = path, shown or path
         self._held = contextlib.ExitStack()
         self._cells: dict[str, CellResult] = {}
-        self._compared_with: set[tuple[Any, ...]] = set()
 
     def __enter__(self) -> Self:
         index = self.path / "results.json"
@@ -81,18 +82,14 @@ class RunFolder:
         path = self._superseded_path(info)
         return read_cell(self.path, path) if path.exists() else None
 
-    def put(self, cell: CellResult) -> CellResult:
-        """Stores the cell, and marks those that it shows to be stale."""
-        cell = self._store(cell)
-        if (contents := tuple(cell.info[key] for key in staleness.KEYS)) not in self._compared_with:
-            self._compared_with.add(contents)
-            for name, other in self._cells.items():
-                if (info := staleness.marked(other.info, cell.info)) != other.info:
-                    _write_entry(self.path / "cells" / f"{name}.json", info)
-                    self._cells[name] = other.with_info(info)
-        return cell
+    def mark_stale(self, latest: Sequence[dict[str, Any]]) -> None:
+        """Marks the cells whose data, prompt or weights differ from those in `latest` entries."""
+        for name, cell in self._cells.items():
+            if (info := functools.reduce(marked, latest, cell.info)) != cell.info:
+                _write_entry(self.path / "cells" / f"{name}.json", info)
+                self._cells[name] = cell.with_info(info)
 
-    def _store(self, cell: CellResult) -> CellResult:
+    def put(self, cell: CellResult) -> CellResult:
         name = _name(cell.info)
         current = self._cells.get(name)
         if current is cell:

@@ -14,6 +14,7 @@ from data.dataset import Dataset
 from data.errors import warn_unused
 from data.own import OwnData
 from data.sampling import most_shots
+from data.values import counted
 from experiments.cell import Cell, draw_cell
 from experiments.errors import RunError
 
@@ -25,6 +26,7 @@ Limit = int | Literal["all"]
 MOST_CELLS = 100_000
 MOST_ITEMS = 100_000_000
 """Over all cells."""
+_SPARE_ROWS_A_SHOT = 4
 _MOST_COUNT = 2**32 - 1  # the largest seed of NumPy's legacy generator
 _log = logging.getLogger("tare")
 T = TypeVar("T")
@@ -88,6 +90,8 @@ class Grid:
                     : None if takes_shots else 1
                 ],
             ]
+            if len(axes[3]) > 1 and limit != "all":
+                _warn_of_few_spare_rows(dataset, int(limit), max(axes[2], default=0))
             count, rows = math.prod(map(len, axes)), len(dataset.test)
             items += count * (rows if limit == "all" else min(int(limit), rows))
             check_size(len(cells) + count, items)
@@ -111,6 +115,18 @@ class Grid:
         if self.limit not in (None, "all") and all(map(_is_one_document, datasets)):
             warn_unused("--limit", "it counts documents, and the file is a single one")
         return cells
+
+
+def _warn_of_few_spare_rows(dataset: Dataset, limit: int, shots: int) -> None:
+    """Where one file gives both, the shots come from the rows that the items leave."""
+    spare = len(dataset.test) - limit
+    is_drawn = dataset.task.shots_from in ("random", "balanced")
+    if dataset.shares_rows and is_drawn and 0 < spare < _SPARE_ROWS_A_SHOT * shots:
+        _log.warning(
+            "%s: --limit leaves only %s for the shots, so the seeds share many of theirs, and the "
+            "spread over seeds will be too small. Lower --limit, or give all.",
+            *(dataset.task.name, counted(spare, "row")),
+        )
 
 
 def _is_one_document(dataset: Dataset) -> bool:

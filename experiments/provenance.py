@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import gpt
+from data.dataset import Dataset
 from experiments.builtin_methods import METHODS_VERSION
 from experiments.cell import Cell, Settings
 from experiments.evaluators.documents import windows_of
@@ -28,7 +29,6 @@ def cell_header(
 ) -> dict[str, Any]:
     """The part of a cell's entry that is known before it is evaluated."""
     task = cell.dataset.task
-    prompt_rules = keyed_fields(task, _SHAPES_THE_PROMPT), keyed_fields(task.format(cell.format))
     windows = windows_of(cell, settings, lm) if task.documents else None
     header = {
         "model": os.fspath(model),
@@ -65,12 +65,19 @@ def cell_header(
         "model_digest": lm.digest,
         "tokenizer_digest": lm.tokenizer.digest if lm.has_tokenizer else None,
         "rows_digest": cell.dataset.digest,
-        "data_digest": digest(cell.dataset.digest, prompt_rules),
+        "data_digest": data_digest(cell.dataset, cell.format),
         "methods_version": METHODS_VERSION,
         "standing_notes": _standing_notes(cell, lm),
     }
     deciding = keyed_entries(header, (*SETTINGS, "data_digest", "demo_indices"))
     return header | {"fingerprint": digest(deciding, cell.test_indices, settings.probes)}
+
+
+def data_digest(dataset: Dataset, format: str) -> str:
+    """Of the rows, and of all that decides how they are written as prompts."""
+    task = dataset.task
+    rules = keyed_fields(task, _SHAPES_THE_PROMPT), keyed_fields(task.format(format))
+    return digest(dataset.digest, rules)
 
 
 def machine(lm: gpt.LanguageModel, earlier: dict[str, Any]) -> dict[str, Any]:

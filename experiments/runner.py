@@ -24,7 +24,7 @@ from experiments.grid import PathLike
 from experiments.merging import combine
 from experiments.methods import Recipe
 from experiments.pooling import Clock, Work, pooled
-from experiments.provenance import cell_header, coverage, machine
+from experiments.provenance import cell_header, coverage, data_digest, machine
 from experiments.results import CellResult, describe, identity
 from experiments.series import grouped
 from experiments.staleness import marked
@@ -100,12 +100,18 @@ def _works(
     lm: gpt.LanguageModel,
     folder: RunFolder,
 ) -> Iterator[Work[tuple[CellResult, float]]]:
-    store = Store(folder.path, lm.digest)
+    store, compared = Store(folder.path, lm.digest), set()
     for drawn, recipes in jobs:
         cell = on_model(drawn, lm)
         header = cell_header(cell, settings, model, lm)
         deciding = [identity(header)[1:], header["fingerprint"], [r.name for r in recipes]]
         hosts.check_same(f"data or flags for {header['task']}", deciding)
+        if (dataset := cell.dataset) not in compared:
+            compared.add(dataset)
+            digests = {name: data_digest(dataset, name) for name in dataset.task.formats}
+            folder.mark_stale(
+                [header | {"format": f, "data_digest": d} for f, d in digests.items()]
+            )
         earlier = _refreshed(found, header) if (found := folder.earlier(header)) else None
         yield functools.partial(_finish, (cell, recipes), header, earlier, settings, store)
 

@@ -8,8 +8,6 @@ _ASPECTS = {
     "prompt": (("task", "format", "rows_digest"), ("data_digest",)),
     "weights": (("model",), ("weights_digest", "tokenizer_digest")),
 }
-KEYS = tuple(dict.fromkeys(key for pair in _ASPECTS.values() for keys in pair for key in keys))
-"""Cells that agree on these mark the same others."""
 
 
 def marked(info: dict[str, Any], latest: dict[str, Any]) -> dict[str, Any]:

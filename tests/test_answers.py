@@ -80,7 +80,7 @@ def matches(answer, gold, **options):
 
 
 def test_numbers_keep_their_marks():
-    numbers = ["7.5", "75", "-7.5", "7,5", ".75", "7/5", "7:5", "7-5", "-75"]
+    numbers = ["7.5", "75", "-7.5", "7,5", ".75", "7/5", "7:5", "7-5", "-75", "-¥75"]
     assert [[matches(a, b) for a in numbers].count(1) for b in numbers] == [1] * len(numbers)
     same = [
         ("\N{MINUS SIGN}7.5", "-7.5"),
@@ -88,6 +88,7 @@ def test_numbers_keep_their_marks():
         ("the F-16", "F16"),
         ("(7.5)", "7.5"),
     ]
+    same += [("1990-1995", "1990\N{EN DASH}1995"), ("歼-20", "歼20"), ("\N{EN DASH}7", "-7")]
     assert all(matches(*pair) for pair in same)
 
 

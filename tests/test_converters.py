@@ -294,9 +294,9 @@ def test_what_the_released_glm_2b_has_besides_is_passed_over(tmp_path, caplog):
     tensors = {name: stored.read() for name, stored in read_tensors(weights).items()}
     heads = [f"{part}.{kind}" for part in ("dense", "out_proj") for kind in ("weight", "bias")]
     torch_files.save(tensors | dict.fromkeys(heads, np.ones(3, np.float16)), weights)
-    edit_json(source / "config.json", name_or_path="glm-2b", trained_by="us")
+    edit_json(source / "config.json", name_or_path="glm-2b", repository="ours")
     assert digest("with-head") == plain
-    assert "config field trained_by" in caplog.text and "name_or_path" not in caplog.text
+    assert "config field repository" in caplog.text and "name_or_path" not in caplog.text
 
 
 def test_beams_never_write_a_mask_token_that_is_as_likely_as_eop(tmp_path):

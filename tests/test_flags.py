@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from public_interface import parameters
@@ -64,6 +65,7 @@ def test_a_flag_that_does_nothing_says_so(files, tare, command, warning):
         "run --train a.csv --methods auto,batch --prior 1,2 --balanced --probe x --probe y",
         "predict --train a.csv --prior 1,2 --label-column label --overflow error",
         "run --task text.yaml --window 8",
+        "study content-free --train a.csv --methods none --probe x",
     ],
 )
 def test_flags_that_count_draw_no_warning(files, tare, command):
@@ -108,7 +110,7 @@ def test_whatever_stands_for_a_list_or_a_number_still_does(files):
         "seeds": iter([1]),
         "limit": np.int8(3),
     }
-    options |= {"prior": np.array([1, 2]), "probes": {"x"}, "labels": ("sad", "glad"), "report": 0}
+    options |= {"prior": jnp.array([1, 2]), "probes": {"x"}, "labels": ("sad", "glad"), "report": 0}
     assert "The work ahead" in str(experiments.run(**options, dry_run=True))
 
 

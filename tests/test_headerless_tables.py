@@ -87,6 +87,33 @@ def test_a_first_row_with_signs_of_both_draws_a_warning(tmp_path):
     assert "may be names or data" in load(save(tmp_path / "a.csv", rows)).notes[0]
 
 
+@pytest.mark.parametrize(
+    ("header", "others", "warns"),
+    [
+        (["spam", "email"], ["ham", "spam", "ham", "spam", "ham"], True),
+        (["user", "tweet_text"], ["ann", "user", "cy", "di", "ed"], False),
+        (["Q1", "Q2"], [f"Q{n}" for n in range(4, 9)], True),
+        (["Name", "What did you think?"], [*"abcde"], True),
+        (["Ticket", "Customer complaint text"], [*"abcde"], True),
+        (["Timestamp", "Tell us your view"], [f"5/{n}/2024 9:00 AM" for n in range(5)], False),
+    ],
+)
+def test_a_header_that_resembles_data_stays_the_header(tmp_path, header, others, warns):
+    path = save(tmp_path / "a.csv", [header, *zip(others, TEXTS, strict=True)])
+    loaded = load_for_prediction(None, None, None, own_data({"test": path, "labels": "a,b"}))
+    assert [text for example in loaded.dataset.test for text in example.fields.values()] == TEXTS
+    assert bool(loaded.dataset.notes) == warns
+
+
+def test_a_few_labels_in_an_unnamed_column_are_found(tmp_path):
+    rows = [["text", ""], *LABELLED, *([f"no label {n}", ""] for n in range(9))]
+    assert examples(save(tmp_path / "a.csv", rows)) == LABELLED
+
+
+def test_one_object_with_a_nested_list_is_one_row(tmp_path, to_label):
+    assert to_label(save(tmp_path / "a.json", '{"text": "a b", "spans": [[0, 3]]}')) == ["a b"]
+
+
 def test_a_file_without_an_ending(tmp_path):
     path = save(tmp_path / "SMSSpamCollection", delimited(LABEL_FIRST, "\t"))
     with pytest.raises(data.DataError, match="--file-type"):

@@ -108,10 +108,10 @@ def test_wrong_results_are_redone_once(released, tare, tmp_path):
 def test_a_saved_calibration_gives_its_predictions(released, caplog):
     result = experiments.predict(calibration="calibration.json", test="tasks/test.csv")
     _, *rows = read_back(Path("predicted.csv"))
-    assert result.labels == [row[2] for row in rows] and "Fit it again" not in caplog.text
+    assert result.labels == [row[2] for row in rows] and "fit it again" not in caplog.text
     np.testing.assert_allclose(result.probabilities, np.float64([r[-2:] for r in rows]), atol=1e-4)
     experiments.predict(calibration="calibration-wrong.json", test="tasks/test.csv")
-    assert "truncated or padded prompts. Fit it again" in caplog.text
+    assert "truncated or padded prompts. If that may have touched it" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -119,6 +119,17 @@ def test_cells_from_before_an_edit_are_marked_and_come_last(
     assert marks() == [""]
 
 
+def test_an_edited_format_is_stale_even_if_another_one_runs(run, make_task, tmp_path):
+    def task(mark):
+        templates = {"default": "{input} {answer}", "other": f"{{input}}{mark} {{answer}}"}
+        return make_task(formats={name: {"template": own} for name, own in templates.items()})
+
+    run(task(":"), format="all", seeds=0, methods="none")
+    run(task("?"), seeds=0, methods="none")
+    cells = experiments.load(tmp_path / "run").cells
+    assert [cell.info.get("stale") for cell in cells] == [None, ["prompt"]]
+
+
 def test_one_item_settles_nothing(run, make_task):
     right = experiments.Method("right", lambda evidence: -evidence.logprobs)
     for answer in ("sad", "glad"):

@@ -256,12 +256,13 @@ def test_a_label_that_starts_another_draws_a_warning_and_counts_once(run, make_t
 
 
 @pytest.mark.parametrize("shots_from", ["random", "balanced", "first"])
-def test_with_one_file_every_seed_has_the_same_items(make_task, shots_from):
+def test_with_one_file_every_seed_has_the_same_items(make_task, shots_from, caplog):
     task = make_task(train=None, test_rows=60, shots_from=shots_from)
     cells = Grid(task=task, shots=16, seeds=range(6), limit=20).cells()
     assert {cell.test_indices for cell in cells} == {cells[0].test_indices}
     for cell in cells:
         assert len({*cell.test_indices, *cell.demo_indices}) == 36
+    assert ("leaves only 40 rows for the shots" in caplog.text) == (shots_from != "first")
     (short,) = Grid(task=task, shots=16, seeds=0, limit=50).cells()
     assert sorted([*short.test_indices, *short.demo_indices]) == list(range(60))
 

@@ -184,14 +184,15 @@ def test_formulas_give_their_saved_results(tmp_path):
 
 
 @pytest.mark.parametrize(("suffix", "delimiter"), [("csv", ","), ("csv", ";"), ("tsv", "\t")])
-def test_a_cell_that_may_have_swallowed_rows_is_named(tmp_path, suffix, delimiter):
-    lines = 'text,label\ny,b\n"Great,a\nshort\nfine,b\nwow",a\nx,b\n'.replace(",", delimiter)
+@pytest.mark.parametrize("header", ["text,label", "text,label,note"])
+def test_a_cell_that_may_have_swallowed_rows_is_named(tmp_path, suffix, delimiter, header):
+    lines = f'{header}\ny,b\n"Great,a\nshort\nfine,b\nwow",a\nx,b\n'.replace(",", delimiter)
     note = load(save(tmp_path / f"a.{suffix}", lines)).notes[0]
     assert "look like rows of their own (line 3)" in note
 
 
 def test_an_ordinary_quoted_cell_of_several_lines_is_not(tmp_path):
-    rows = [["text", "label"], ["Dear all,\nit was good\nYours", "a"], ["x", "b"]]
+    rows = [["text", "label"], ["Dear all,\nit was good\nYours", "a"], ["Hi,\nx, y", "b"]]
     assert load(save(tmp_path / "a.csv", rows)).notes == ()
 
 

@@ -97,13 +97,19 @@ def _split(line: str, delimiter: str, spanning: bool) -> list[str]:
 def _swallowed(table: Table, path: Path, delimiter: str) -> tuple[str, ...]:
     """In a file that is not quoted, two stray quotation marks join the rows between them."""
 
+    # In prose, a space or the end of the line follows a comma.
+    between_cells = re.compile(re.escape(delimiter) + r"(?=\S)")
+
     def looks_like_rows(row: Sequence[str | None]) -> bool:
         if not any(cell and "\n" in cell for cell in row):
             return False
+        if delimiter == "\t":
+            return any(cell and "\t" in cell and "\n" in cell for cell in row)
         joined = delimiter.join(cell or "" for cell in row)
-        counts = [line.count(delimiter) for line in joined.split("\n") if line.strip()]
-        has_tabs = any(cell and "\t" in cell and "\n" in cell for cell in row)
-        return counts.count(len(row) - 1) > 2 / 3 * len(counts) or (delimiter == "\t" and has_tabs)
+        parts = [line for line in joined.split("\n") if line.strip()]
+        return len(row) == 1 or sum(map(bool, map(between_cells.search, parts))) > 2 / 3 * len(
+            parts
+        )
 
     numbered = zip(table.numbers, table.rows, strict=True)
     numbers = [number for number, row in numbered if looks_like_rows(row)]

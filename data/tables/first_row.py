@@ -3,6 +3,8 @@
 import dataclasses
 import re
 from collections.abc import Collection, Sequence
+from statistics import fmean
+from typing import Literal
 
 from data import labels
 from data.errors import DataError
@@ -12,6 +14,7 @@ from data.text import UNSPACED
 from data.values import folded, listing, tidy
 
 _SAMPLE_ROWS = 5000
+_IF_NAMES = "If it is the header, give the text's name as --text-column."
 _SENTENCE = re.compile(rf"\S\s+\S+\s+\S|\w[.!。！]$|[{UNSPACED}]{{8}}")
 
 
@@ -22,47 +25,76 @@ def settled(table: Table, wanted: Collection[str]) -> Table:
     """
     if table.header_number is None or len(table.header) < 2:
         return table
-    first = [tidy(cell) for cell in table.header]
-    below = [table.texts(column, _SAMPLE_ROWS) for column in range(len(first))]
-    columns = [(cell, texts) for cell, texts in zip(first, below, strict=True) if cell and texts]
-    recurring = [cell for cell, texts in columns if labels.key(cell) in labels.spellings(texts)]
-    usual = {folded(cell) for cell in first if cell not in recurring} & KNOWN_NAMES
-    is_pandas_default = first == [str(number) for number in range(len(first))]
-    if usual or is_pandas_default or any(folded(cell) in wanted for cell in first):
-        return table
-    has_name = any(_is_word_above_numbers(cell, texts) for cell, texts in columns)
-    if has_name and not recurring:
-        return table
-    shown = listing([repr(cell[:40]) for cell in first], 4)
-    place = f"{table.unit} {table.header_number}"
-    starts_with_id = bool(first[0] and below[0]) and _is_id_like(first[0], below[0])
-    if (starts_with_id or recurring) and not has_name:
+    verdict = _verdict(table, wanted)
+    shown = listing([repr(tidy(cell)[:40]) for cell in table.header], 4)
+    row = f"{table.unit} {table.header_number} ({shown})"
+    if verdict == "data":
         return dataclasses.replace(
             table,
-            header=[f"column {number}" for number in range(1, len(first) + 1)],
+            header=[f"column {number}" for number in range(1, len(table.header) + 1)],
             rows=[tuple(table.header), *table.rows],
             numbers=[table.header_number, *table.numbers],
             header_number=None,
             is_headerless=True,
-            notes=(*table.notes, f"{table.file_name} has no header: {place} ({shown}) is data."),
+            notes=(*table.notes, f"{table.file_name} has no header: {row} is data. {_IF_NAMES}"),
         )
-    has_sentence = any(_SENTENCE.search(cell) for cell in first)
-    # Above a column of labels, a cell that is none of them is most likely their name.
-    has_labels = any(labels.is_categorical(texts) for _, texts in columns)
-    doubt = f"{place} ({shown}) may be names or data. If it is data, {table.naming_remedy()}"
-    if has_sentence and not has_labels:
-        raise DataError(f"{table.source}, {doubt}. If it is names, give --text-column.")
-    if has_sentence or recurring or not has_labels:
-        note = f"{table.file_name}: {doubt}. It was taken for names."
+    doubt = f"{row} may be names or data. If it is data, {table.naming_remedy()}."
+    if verdict == "unclear":
+        raise DataError(f"{table.source}, {doubt} {_IF_NAMES}")
+    if verdict == "probably names":
+        note = f"{table.file_name}: {doubt} It was taken for names."
         return dataclasses.replace(table, notes=(*table.notes, note))
     return table
 
 
+def _verdict(
+    table: Table, wanted: Collection[str]
+) -> Literal["names", "probably names", "unclear", "data"]:
+    first = [folded(cell) for cell in table.header]
+    below = [table.texts(column, _SAMPLE_ROWS) for column in range(len(first))]
+    columns = [(cell, texts) for cell, texts in zip(first, below, strict=True) if cell and texts]
+    of_labels = [(c, texts) for c, texts in columns if _holds_labels([c, *texts])]
+    recurring = [cell for cell, texts in of_labels if labels.key(cell) in labels.spellings(texts)]
+    usual = any(
+        KNOWN_NAMES.intersection([cell, *cell.split("_")])
+        for cell in first
+        if cell not in recurring
+    )
+    is_pandas_default = first == [str(number) for number in range(len(first))]
+    if usual or is_pandas_default or not set(first).isdisjoint(wanted):
+        return "names"
+    if any(_is_word_above_numbers(cell, texts) for cell, texts in columns):
+        return "probably names" if recurring else "names"
+    starts_with_id = bool(first[0] and below[0]) and _is_id_like(first[0], below[0])
+    if starts_with_id and first[0].isdigit():
+        return "data"
+    if starts_with_id or recurring:
+        has_name = any(_is_word_above_prose(cell, texts) for cell, texts in columns)
+        return "probably names" if has_name else "data"
+    # Unless it asks a question or holds a usual name, a phrase is as likely to be a text.
+    phrases = [c for c in first if not (c.endswith("?") or KNOWN_NAMES.intersection(c.split()))]
+    has_sentence = any(map(_SENTENCE.search, phrases))
+    if not of_labels:
+        return "unclear" if has_sentence else "probably names"
+    # Above a column of labels, a cell that is none of them is most likely their name.
+    return "probably names" if has_sentence or any(" " in cell for cell in phrases) else "names"
+
+
+def _holds_labels(texts: Sequence[str]) -> bool:
+    """Whether values repeat throughout, and not by chance. There may be many, as with intents."""
+    return len(labels.spellings(texts)) <= 0.75 * len(texts)
+
+
 def _is_word_above_numbers(cell: str, texts: Sequence[str]) -> bool:
-    return not re.search(r"\d", cell) and _is_id_like(texts[0], texts)
+    """Such as a name above ids, dates or times."""
+    return not re.search(r"\d", cell) and all(re.search(r"\d", text) for text in texts)
+
+
+def _is_word_above_prose(cell: str, texts: Sequence[str]) -> bool:
+    return bool(re.fullmatch(r"\w+", cell)) and fmean(" " in text for text in texts) > 0.9
 
 
 def _is_id_like(cell: str, texts: Sequence[str]) -> bool:
     """Whether the cell and all the texts are short, and alike but for their digits."""
-    shapes = {re.sub(r"[-+]?\d+", "0", text) for text in (cell, *texts)}
+    shapes = {re.sub(r"[-+]?\d+", "0", folded(text)) for text in (cell, *texts)}
     return len(shapes) == 1 and bool(re.fullmatch(r"\S*0\S*( 0\S*)?", shapes.pop()))

@@ -9,6 +9,7 @@ from typing import Any
 from data import tfds
 from data.errors import DataError
 from data.json_files import json_file, json_objects
+from data.tables.header import TEXT_NAMES
 from data.tables.table import Table, collect
 from data.text import decode
 from data.values import Numeral, Rows, as_text, folded, listing
@@ -76,9 +77,11 @@ def _rows_of(document: Any, path: Path) -> list[Any]:
 
 
 def _nested_lists(document: dict[str, Any], path: Path) -> list[list[Any]]:
-    """The document's one list of rows, if it has no list of plain values, which is a column."""
+    """The document's one list of rows, unless it is a row itself or its lists are columns."""
     lists = {key: own for key, own in document.items() if isinstance(own, list) and own}
-    if not all(isinstance(own[0], dict | list) for own in lists.values()):
+    texts = {folded(key) for key, own in document.items() if isinstance(own, str)}
+    is_one_row = bool(texts & TEXT_NAMES - {"title", "description"})
+    if is_one_row or not all(isinstance(own[0], dict | list) for own in lists.values()):
         return []
     if len(lists) > 1:
         example = "train" if "train" in lists else next(iter(lists))

@@ -1,5 +1,6 @@
 """A fitted calibration as a file: the prompt, its shots, and a weight for each class."""
 
+import dataclasses
 import logging
 import os
 from pathlib import Path
@@ -90,9 +91,14 @@ class SavedCalibration(Strict):
                 f"{path} was fitted on other weights or settings ({self.model}, {self.dtype}). "
                 "Use that model, or fit again with --train."
             )
-        for fault in outdated({self.method: self.corrections}, case).values():
+        # The file does not say whether the fit had a prior.
+        with_prior = case._replace(settings=dataclasses.replace(case.settings, prior=(1.0,)))
+        made = {self.method: self.corrections}
+        for fault in (outdated(made, case) or outdated(made, with_prior)).values():
             _log.warning(
-                "%s is from a release in which %s. Fit it again with --train.", path, fault
+                "%s is from a release in which %s. If that may have touched it, fit it again.",
+                path,
+                fault,
             )
 
     def recipe(self, notes: list[str]) -> Recipe:

@@ -31,10 +31,10 @@ _NOT_OF_THE_FORWARD_PASS = re.compile(
     r"gradient_checkpointing|tie_encoder_decoder|task_specific_params|problem_type|finetuning_task|"
     r"(begin_)?suppress_tokens|bad_words_ids|prefix|unsloth_fixed|name_or_path"
 )
-# A field that tare does not know is taken to change the model if its name has one of these.
+# An unknown field is taken to change the model if a word of its name starts with one of these.
 _OF_THE_FORWARD_PASS = re.compile(
-    r"alibi|window|rope|rotary|posit|quant|bits|cap|clip|scal|multiplier|norm|bias|expert|moe|"
-    r"att(entio)?n|qk|kv|residual|activ|act_|head|layer|emb|mlp|ffn|logit|sparse|tie"
+    r"(^|_)(alibi|window|rope|rotary|posit|quant|bits|softcap|clip|scal|multiplier|(rms)?norm|bias|"
+    r"expert|moe|att(entio)?n|qk|kv|residual|activ|act_|head|layer|emb|mlp|ffn|logit|sparse|tie_)"
 )
 _USUAL_VALUES = {"is_encoder_decoder": False, "add_cross_attention": False, "pruned_heads": {}}
 
