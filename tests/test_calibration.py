@@ -110,6 +110,7 @@ def accuracy(scores, answers):
         lambda s, y, e: calib.oracle_heldout(s, y),
     ],
 )
+@pytest.mark.slow
 def test_a_planted_bias_is_removed(method):
     scores, answers, extras, _ = planted()
     assert accuracy(scores, answers) == pytest.approx(1 / 3)

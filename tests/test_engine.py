@@ -131,6 +131,7 @@ def test_scores_do_not_depend_on_padding_or_batch(lm):
         np.testing.assert_allclose(repeated, [alone] * copies, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_programs_and_their_memory_do_not_grow_with_the_work(converted):
     engine = engine_on(converted)
     random = np.random.default_rng(0)
@@ -177,6 +178,7 @@ def test_float32_products_ask_for_full_precision(engine):
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
 
 
+@pytest.mark.slow
 def test_bfloat16_keeps_close_large_logits_apart(tmp_path):
     model = Tiny()
     model.tensors["ln_f.weight"][:] = 0

@@ -79,7 +79,7 @@ def test_an_empty_instruction_removes_the_task_s_own(run, make_task):
     assert "Say" not in str(run(task, instruction="", dry_run=True))
 
 
-@pytest.mark.parametrize("wrong", [3.5, [None], {"a": None}, b"x", object(), [["a"]]], ids=repr)
+@pytest.mark.parametrize("wrong", [3.5, [None], {"a": None}, b"x", object(), [["a"]]])
 def test_every_keyword_refuses_a_value_of_the_wrong_type(files, wrong):
     calls = {
         experiments.run: {"train": "a.csv", "dry_run": True},

@@ -20,8 +20,6 @@ CAPPED = """
 import json, resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
 from experiments.cli.main import main
-
-pytestmark = pytest.mark.slow
 for flags in json.load(sys.stdin):
     try:
         main(["run", *flags])
@@ -80,6 +78,7 @@ def oversized(folder):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems ignore the cap")
 def test_each_limit_is_named(tmp_path):
     cases = oversized(tmp_path)

@@ -130,6 +130,7 @@ def test_a_resumed_state_is_split_as_a_fresh_one(load):
         assert ours.sharding.is_equivalent_to(real.sharding, real.ndim)
 
 
+@pytest.mark.slow
 def test_a_split_model_gains_its_blanks_and_keeps_its_scores(load):
     lm = load("gpt2", FSDP)
     config, mesh = extended_config(lm.config, ["infill", "gmask"]), lm.engine.mesh

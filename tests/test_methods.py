@@ -22,6 +22,7 @@ def rows_of(path):
     return [(row["text"], row["label"]) for row in map(json.loads, path.read_text().splitlines())]
 
 
+@pytest.mark.slow
 def test_each_method_scores_the_prompts_of_its_paper(run, make_task, tiny, lm, tmp_path):
     task = make_task(test_rows=[("w" if n % 2 else "w w", "sad") for n in range(12)])
     (cell,) = run(task, shots=3, seeds=1, methods="all").cells

@@ -77,7 +77,8 @@ def _verdict(
     if not of_labels:
         return "unclear" if has_sentence else "probably names"
     # Above a column of labels, a cell that is none of them is most likely their name.
-    return "probably names" if has_sentence or any(" " in cell for cell in phrases) else "names"
+    has_words = any(re.search(r"\w \w", cell) for cell in phrases)
+    return "probably names" if has_sentence or has_words else "names"
 
 
 def _holds_labels(texts: Sequence[str]) -> bool:
