@@ -1,6 +1,6 @@
 """Each array-only method's time on a cell, the oracle's exactness, and the intervals' coverage.
 
-    python benchmarks/methods.py        about ten minutes, on an idle machine
+    python benchmarks/methods.py        about a quarter of an hour, on an idle machine
 
 Exits with status 1 if a method takes a second or more once compiled (prototypical: five).
 """

@@ -53,14 +53,16 @@ def gain_interval(
 ) -> Interval:
     """As `paired_interval` of `after` less `before`, which hold scores from 0 to 1.
 
-    It is cut to what the baseline leaves to lose and to gain. That room is never taken to be less
-    than the share of items that could have gone unseen: one right answer is not 100% accuracy.
+    It is cut to what the baseline leaves to lose and to gain. The baseline is itself an estimate,
+    so the cut comes no nearer to the mean, or to zero, than the baseline's own margin of error.
     """
     parts = _checked([new - old for old, new in zip(before, after, strict=True)], 0.95)
-    baseline = float(_by_seed(before, weights).mean())
-    unseen = 1 - 0.025 ** (1 / sum(part.shape[1] for part in parts))
-    limits = -max(baseline, unseen), max(1 - baseline, unseen)
-    return _interval(parts, weights, (-1, 1), limits, 0.95, 0)
+    baseline, gain = (float(_by_seed(own, weights).mean()) for own in (before, parts))
+    items = sum(part.shape[1] for part in parts)
+    # The second term serves where all items agree: one right answer is not 100% accuracy.
+    margin = max(1.96 * np.sqrt(baseline * abs(1 - baseline) / items), 1 - 0.025 ** (1 / items))
+    low, high = min(-baseline, min(gain, 0) - margin), max(1 - baseline, max(gain, 0) + margin)
+    return _interval(parts, weights, (-1, 1), (max(low, -1), min(high, 1)), 0.95, 0)
 
 
 def score_interval(*scores: np.ndarray, weights: ArrayLike, level: float = 0.95) -> Interval:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpt.errors import ModelError
+from gpt.virtual_devices import reserve_threads
 
 _CHUNK_BYTES = 1 << 22
 _JOIN_SECONDS = 600
@@ -26,6 +27,7 @@ def join(coordinator: str | None, count: int | None, rank: int | None, detect: b
         raise ModelError(f"--coordinator takes the first host's HOST:PORT, not {coordinator!r}.")
     if count is not None and (rank or 0) not in range(count):
         raise ModelError(f"--rank counts from 0 and must be less than --hosts ({count}).")
+    reserve_threads()
     # That service would swallow the signal of `kill` or `scancel`.
     jax.config.update("jax_enable_preemption_service", False)
     try:

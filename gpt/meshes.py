@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from gpt import hosts
 from gpt.errors import ModelError
 from gpt.memory import USABLE_SHARE
+from gpt.virtual_devices import reserve_threads
 
 if TYPE_CHECKING:
     from jax.sharding import Mesh
@@ -68,9 +69,7 @@ def requested(given: MeshLike) -> MeshShape | None:
     """The user's choice, checked against the devices."""
     if (chosen := _chosen(given)) is None:
         return None
-    import jax
-
-    return parse(chosen, getattr(chosen, "size", None) or jax.device_count())
+    return parse(chosen, getattr(chosen, "size", None) or _device_count())
 
 
 def choose(given: MeshLike, need: Need) -> tuple[Mesh, bool]:
@@ -79,13 +78,20 @@ def choose(given: MeshLike, need: Need) -> tuple[Mesh, bool]:
 
     from gpt.sharding import AXES, make_mesh
 
-    count = jax.device_count()
+    count = _device_count()
     shape = requested(given) or smallest_that_fits(count, _capacity(), need) or MeshShape(1, count)
     if isinstance(given, jax.sharding.Mesh):
         if given.axis_names != AXES:
             raise ModelError(f"A mesh needs the axes {AXES}, not {given.axis_names}.")
         return given.update(axis_types=(jax.sharding.AxisType.Explicit,) * 2), False
     return make_mesh(shape.data, shape.model), shape.fsdp
+
+
+def _device_count() -> int:
+    import jax
+
+    reserve_threads()
+    return jax.device_count()
 
 
 def _chosen(given: MeshLike) -> MeshLike:

@@ -117,6 +117,7 @@ def test_a_planted_bias_is_removed(method):
     assert accuracy(method(scores, answers, extras), answers) > 0.95
 
 
+@pytest.mark.slow
 def test_the_planted_weights_are_recovered():
     scores, answers, extras, bias = planted(signal=0.5)
     for calibrated in (
@@ -141,6 +142,7 @@ def test_prototypical_gives_each_class_its_clusters_density():
     np.testing.assert_allclose(calib.prototypical(scores), expected, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_linear_minimises_the_penalised_cross_entropy():
     scores, answers, _, _ = planted(signal=0.2)
     p = softmax(scores, -1)

@@ -74,6 +74,7 @@ def test_a_cut_off_or_missing_weights_file_is_named(tare, tiny, tmp_path, comman
     assert_refused(tare(command, *flags, "--out", tmp_path / "out"), f"{weights} is missing")
 
 
+@pytest.mark.slow
 def test_a_hub_id_that_does_not_exist(server, tmp_path):
     hub = {"HF_ENDPOINT": server.address, "HF_HOME": str(tmp_path), "no_proxy": "127.0.0.1"}
     code = "from experiments.cli.main import main; main()"

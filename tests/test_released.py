@@ -47,6 +47,7 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
+@pytest.mark.slow
 def test_a_run_folder_opens_whole(released):
     cells = experiments.load("run").cells
     assert [cell.info for cell in cells] == json.loads(Path("run/results.json").read_text())[
@@ -85,6 +86,7 @@ def test_the_score_store_gives_every_cell_again(released, tare, no_scoring):
             assert ours["predictions"] == theirs["predictions"]
 
 
+@pytest.mark.slow
 def test_wrong_results_are_redone_once(released, tare, tmp_path):
     old = experiments.load("wrong").cells
     for command in commands_into("wrong"):

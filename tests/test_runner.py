@@ -70,6 +70,7 @@ def test_synonyms_are_summed_and_probes_can_be_changed(run, make_task, tiny, lm)
     )
 
 
+@pytest.mark.slow
 def test_running_again_or_adding_a_method_runs_no_model(run, tokens_fed, tmp_path):
     run(methods="none")
     assert tokens_fed()
@@ -147,6 +148,7 @@ def test_a_bad_second_model_or_report_folder_stops_the_run_at_once(run, tiny_fol
     assert not (tmp_path / "run/scores").exists()
 
 
+@pytest.mark.slow
 def test_home_folders_and_numpy_numbers_are_understood(run, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     run(out="~/there", limit=np.int64(6), seeds=np.arange(1))

@@ -97,6 +97,15 @@ def test_a_perfect_baseline_on_few_items_still_leaves_room():
     assert gain_interval([right], [right]) == pytest.approx((0, -0.185, 0.185), abs=0.015)
 
 
+def test_the_cut_keeps_the_coverage_of_a_nearly_perfect_method():
+    random, covered = np.random.default_rng(0), []
+    for _ in range(100):
+        before, after = 1.0 * (random.random((2, 1, 20)) < [[[0.5]], [[0.97]]])
+        _, low, high = gain_interval([before], [after])
+        covered.append(low <= 0.47 <= high)
+    assert np.mean(covered) >= 0.92
+
+
 def test_with_one_kind_of_noise_the_interval_is_the_textbook_one():
     random = np.random.default_rng(0)
     for values, table in [

@@ -149,8 +149,8 @@ def test_oracle_shows_the_shots_really_kept(study, tmp_path):
     assert (few["kept"], few["% overflow"]) == (1, 0)
 
 
-def test_oracle_claims_no_impossible_gain_and_no_share_of_noise(study):
-    results = study("oracle", shots=2, seeds=range(2))
+def test_oracle_claims_no_impossible_gain_and_no_share_of_noise(study, make_task):
+    results = study("oracle", make_task(test_rows=40), shots=2, seeds=range(2), limit=40)
     (series,) = results.series
     assert series.gain("oracle-heldout").low < 0
     assert 0 <= series.gain("oracle").low < series.gain("oracle").high

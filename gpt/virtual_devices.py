@@ -1,0 +1,21 @@
+"""Keeps a mesh of virtual CPU devices from deadlocking on a machine with few cores."""
+
+import os
+import re
+
+_THREADS_A_DEVICE = 2
+
+
+def reserve_threads() -> None:
+    """Sizes XLA's pool of CPU threads. It has no effect once JAX has looked at its devices.
+
+    By default the pool has a thread for each core, or for each device if those are more. Devices
+    that wait in a collective hold their threads, so the others can be left with none to compute on.
+    """
+    import jax
+
+    flag = re.search(r"host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
+    devices = max(jax.config.values["jax_num_cpu_devices"], int(flag[1]) if flag else 1)
+    if devices > 1:
+        threads = max(_THREADS_A_DEVICE * devices, os.cpu_count() or 1)
+        os.environ.setdefault("PJRT_NPROC", str(threads))
