@@ -7,11 +7,10 @@ from statistics import fmean
 from data import labels
 from data.errors import DataError
 from data.tables.header import KNOWN_NAMES, LABEL_NAMES, PAIR_NAMES, TEXT_NAMES
-from data.tables.table import Table
+from data.tables.table import SAMPLE_ROWS, Table
 from data.text import UNSPACED
 from data.values import folded, listing
 
-_SAMPLE_ROWS = 5000
 _MOST_LABELS = 100
 _LONGEST_LABEL = 60
 _NO_NAME = re.compile(r"(column|unnamed:) \d+")
@@ -66,7 +65,7 @@ def infer_text(table: Table, taken: Collection[int]) -> list[int]:
     for pair in PAIR_NAMES:
         if all(len(table.find(name)) == 1 for name in pair):
             return [table.find(name)[0] for name in pair]
-    samples = {n: table.texts(n, _SAMPLE_ROWS) for n in _candidates(table) if n not in taken}
+    samples = {n: table.texts(n, SAMPLE_ROWS) for n in _candidates(table) if n not in taken}
     usual = [n for n in _with_name(table, TEXT_NAMES) if n in samples]
     if len(plain := [n for n in usual if folded(table.names[n]) == "text"]) == 1:
         return plain

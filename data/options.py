@@ -72,11 +72,12 @@ def answered(
             f"{name}: the answers are not all written in one way, so some could name either of two "
             f"options ({places(unit, unclear)}). Write them alike. {remedy}."
         )
-    notes = [
-        f"{name}: each answer was read as its option's {common[0]}, but could be its {common[1]}, "
-        f"which is another option in {places(unit, unclear)}. {remedy}."
-        for _ in unclear[:1]
-    ]
+    notes = []
+    if unclear:
+        notes.append(
+            f"{name}: each answer was read as its option's {common[0]}, but could be its "
+            f"{common[1]}, which is another option in {places(unit, unclear)}. {remedy}."
+        )
     return [_with_answer(e, own[(common or [*own])[0]]) for e, own in rows], notes
 
 

@@ -90,8 +90,9 @@ class OwnData:
     def warn_of_unused_flags(self) -> None:
         """To be called once the files are read."""
         formats = {format_of(source) or FORMATS.get(f".{self.file_type}") for source in self._read}
-        for flag in set(self.flags) & {"--text-column", "--label-column"} if not formats else ():
-            warn_unused(flag, "no file was read as a table")
+        if not formats:
+            for flag in set(self.flags) & {"--text-column", "--label-column"}:
+                warn_unused(flag, "no file was read as a table")
         if self.encoding and formats.isdisjoint(["csv", "jsonl"]):
             warn_unused("--encoding", "it applies only to tables in CSV, TSV, text or JSON files")
         if self.file_type and all(format_of(s) for s in (self.train, self.test) if s):

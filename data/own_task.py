@@ -24,15 +24,15 @@ def inferred_task(own: OwnData, labelled_test: bool = True) -> Task:
     wanted = [*(own.text_column or _slots(own.template)), *filter(None, [own.label_column])]
     table = own.table(source, wanted)
     label = None
-    if own.label_column and (own.train or labelled_test):
-        for name in own.meant_for(table, [own.label_column]):
-            label = columns.named(table, name, "Correct --label-column")
+    is_labelled = bool(own.train) or labelled_test
+    if own.label_column and is_labelled and own.meant_for(table, [own.label_column]):
+        label = columns.named(table, own.label_column, "Correct --label-column")
     given = own.meant_for(table, own.text_column) or _slots(own.template)
     text = [columns.named(table, name, "Correct --text-column or --template") for name in given]
     text = text or columns.infer_text(
         table, columns.label_by_name(table) if label is None else [label]
     )
-    if label is None and (own.train or labelled_test):
+    if label is None and is_labelled:
         label = columns.infer_label(table, text)
     if label in text:
         raise DataError(f"{table.names[label]!r} cannot be both the text and the label column.")
@@ -47,7 +47,8 @@ def inferred_task(own: OwnData, labelled_test: bool = True) -> Task:
     fields = [re.sub("[{}]", "", folded(table.names[place])) for place in text]
     answer = "label" if label is None else folded(table.names[label])
     if table.is_headerless:  # a column's number says nothing of the other file
-        fields, answer = ["text"] if len(fields) == 1 else fields, "label"
+        fields = ["text"] if len(fields) == 1 else fields
+        answer = "label"
     content = {
         "name": _name(own.test or source),
         "path": file_of(source) or Path.cwd() / "tfds",

@@ -148,12 +148,12 @@ def _fetch(addresses: Sequence[str], path: Path, is_intact: Callable[[Path], boo
         _log.info("Downloading %s", address)
         try:
             with urllib.request.urlopen(address, timeout=_TIMEOUT_SECONDS) as response:
-                return _write(response, path, is_intact)
+                _write(response, path, is_intact)
+            return
         except _DOWNLOAD_FAULTS as error:
             if address == addresses[-1]:
                 raise
             _log.warning("That failed (%s), so the next address is tried.", error)
-    return None
 
 
 def _write(source: IO[bytes], path: Path, is_intact: Callable[[Path], bool] = Path.is_file) -> None:

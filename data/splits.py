@@ -82,10 +82,11 @@ def _table_source(task: Task, table: Table, own: OwnData, is_labelled: bool) -> 
     headers = [number for number, row in numbered() if is_labelled and table.is_header(row)]
     notes = [f"{name}: left out the column names in {places(table.unit, headers)}."] * bool(headers)
     stray = set(columns.stray(table)) - set(chosen.values())
-    if spilt := [number for number, row in numbered() if not all(is_blank(row[n]) for n in stray)]:
+    spilt = (number for number, row in numbered() if not all(is_blank(row[n]) for n in stray))
+    if stray and (numbers := list(spilt)):
         notes.append(
             f"{name}: prompts leave out the cells in columns that have no name and are mostly "
-            f"empty ({places(table.unit, spilt)})."
+            f"empty ({places(table.unit, numbers)})."
         )
 
     def is_example(row: Sequence[Any]) -> bool:

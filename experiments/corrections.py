@@ -5,7 +5,9 @@ rerun redoes the methods that a later one affects, from stored scores as far as 
 other result stays as it is, so a fix never costs anyone their finished runs.
 """
 
+import functools
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import gpt
@@ -15,13 +17,15 @@ from experiments.evaluators.label_words import LabelWords
 from gpt.beams import never_written
 
 
-class Case(NamedTuple):
+@dataclass(frozen=True)
+class Case:
     """All that decides whether a fault touched a cell."""
 
     cell: Cell
     settings: Settings
     lm: gpt.LanguageModel
 
+    @functools.cached_property
     def label_words(self) -> LabelWords:
         return LabelWords(Prompter(self.cell.dataset, self.cell.format), self.lm, self.cell.layout)
 
@@ -53,11 +57,11 @@ CORRECTIONS = (
     Correction("batch ignored --prior", lambda case: case.settings.prior, "batch"),
     Correction(
         "auto took long labels for rare classes",
-        lambda case: len(set(case.label_words().lengths)) > 1 and not case.settings.prior,
+        lambda case: len(set(case.label_words.lengths)) > 1 and not case.settings.prior,
         "auto",
     ),
     Correction(
-        "a label that starts another was counted twice", lambda case: case.label_words().nested
+        "a label that starts another was counted twice", lambda case: case.label_words.nested
     ),
     Correction("answers kept the stop string, or lost their numbers' marks", _has_own_answer_rules),
     Correction("beams took GLM's mask token for text", _searches_past_a_mask),

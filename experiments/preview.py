@@ -44,14 +44,16 @@ def preview(models: Sequence[PathLike], cells: Sequence[Cell], settings: Setting
                 rows.append([*row, None, None])
                 notes.append(f"{task.name} holds {cell.dataset.bytes:,} bytes of documents.")
                 continue
-            items = _measured(cell, settings, lm)
+            prompter = Prompter(cell.dataset, cell.format)
+            words = LabelWords(prompter, lm, cell.layout)
+            items = _measured(cell, settings, lm, prompter, words)
             totals = map(sum, zip(*(fit.encoded for fit in items.fitted), strict=True))
             rows.append([*row, *(len(same) * total for total in totals)])
             found = items.outcome(()).notes
-            found += LabelWords(items.window.prompter, lm, cell.layout).warnings()
+            found += words.warnings()
             notes += [f"{task.name}: {note}" for note in found]
             if (key := (os.fspath(model), task.group or task.name)) not in parts:
-                parts[key] = _shown(items, cell, lm)
+                parts[key] = _shown(items, cell, lm, words)
     notes += [
         "Tokens are counted on each first seed. Calibration adds some 25 prompts a cell, and what "
         "is stored is not scored again. Nothing was scored or written."
@@ -61,9 +63,10 @@ def preview(models: Sequence[PathLike], cells: Sequence[Cell], settings: Setting
     return "\n".join([*parts.values(), work.text()]).rstrip()
 
 
-def _measured(cell: Cell, settings: Settings, lm: gpt.LanguageModel) -> Items[_Size]:
-    prompter, task = Prompter(cell.dataset, cell.format), cell.dataset.task
-    words = LabelWords(prompter, lm, cell.layout).answers
+def _measured(
+    cell: Cell, settings: Settings, lm: gpt.LanguageModel, prompter: Prompter, words: LabelWords
+) -> Items[_Size]:
+    task = cell.dataset.task
     previous: Tokens = ()
 
     def encode(prompt: gpt.Prompt, options: Sequence[Text]) -> tuple[_Size, int]:
@@ -71,7 +74,7 @@ def _measured(cell: Cell, settings: Settings, lm: gpt.LanguageModel) -> Items[_S
         if task.generation:
             tokens, answers = lm.context(prompt, cell.layout).tokens, [task.generation.max_tokens]
         else:
-            requests = lm.requests(prompt, words or options, cell.layout)
+            requests = lm.requests(prompt, words.answers or options, cell.layout)
             tokens, answers = requests[0].context.tokens, [len(r.answer) for r in requests]
         shared = common_length(previous, tokens) if cell.layout in ("causal", "block") else 0
         previous, whole = tokens, len(tokens) + sum(answers) - len(answers)
@@ -80,14 +83,13 @@ def _measured(cell: Cell, settings: Settings, lm: gpt.LanguageModel) -> Items[_S
     return Items(cell, window_for(prompter, lm, cell.layout, encode), settings.overflow)
 
 
-def _shown(items: Items[_Size], cell: Cell, lm: gpt.LanguageModel) -> str:
-    first, prompter, task = items.fitted[0], items.window.prompter, cell.dataset.task
+def _shown(items: Items[_Size], cell: Cell, lm: gpt.LanguageModel, words: LabelWords) -> str:
+    first, task = items.fitted[0], cell.dataset.task
     prompt = items.window.prompt(first.item, first.shots)
     title = f"The first prompt of {task.name}, {shots_text(len(first.shots))}, seed {cell.seed}:"
     text = "\n".join([title, _RULE, spelt_out(str(prompt), keep="\n\t"), _RULE, ""])
     if not task.classes:
         return text
-    words = LabelWords(prompter, lm, cell.layout)
     rows: list[list[Value]] = [
         [
             *(task.classes[owner], repr(word)),

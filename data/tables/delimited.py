@@ -107,9 +107,8 @@ def _swallowed(table: Table, path: Path, delimiter: str) -> tuple[str, ...]:
             return any(cell and "\t" in cell and "\n" in cell for cell in row)
         joined = delimiter.join(cell or "" for cell in row)
         parts = [line for line in joined.split("\n") if line.strip()]
-        return len(row) == 1 or sum(map(bool, map(between_cells.search, parts))) > 2 / 3 * len(
-            parts
-        )
+        with_cells = [line for line in parts if between_cells.search(line)]
+        return len(row) == 1 or len(with_cells) > 2 / 3 * len(parts)
 
     numbered = zip(table.numbers, table.rows, strict=True)
     numbers = [number for number, row in numbered if looks_like_rows(row)]

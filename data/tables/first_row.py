@@ -9,11 +9,10 @@ from typing import Literal
 from data import labels
 from data.errors import DataError
 from data.tables.header import KNOWN_NAMES
-from data.tables.table import Table
+from data.tables.table import SAMPLE_ROWS, Table
 from data.text import UNSPACED
 from data.values import folded, listing, tidy
 
-_SAMPLE_ROWS = 5000
 _IF_NAMES = "If it is the header, give the text's name as --text-column."
 _SENTENCE = re.compile(rf"\S\s+\S+\s+\S|\w[.!。！]$|[{UNSPACED}]{{8}}")
 
@@ -51,7 +50,10 @@ def _verdict(
     table: Table, wanted: Collection[str]
 ) -> Literal["names", "probably names", "unclear", "data"]:
     first = [folded(cell) for cell in table.header]
-    below = [table.texts(column, _SAMPLE_ROWS) for column in range(len(first))]
+    is_pandas_default = first == [str(number) for number in range(len(first))]
+    if is_pandas_default or not set(first).isdisjoint(wanted):
+        return "names"
+    below = [table.texts(column, SAMPLE_ROWS) for column in range(len(first))]
     columns = [(cell, texts) for cell, texts in zip(first, below, strict=True) if cell and texts]
     of_labels = [(c, texts) for c, texts in columns if _holds_labels([c, *texts])]
     recurring = [cell for cell, texts in of_labels if labels.key(cell) in labels.spellings(texts)]
@@ -60,8 +62,7 @@ def _verdict(
         for cell in first
         if cell not in recurring
     )
-    is_pandas_default = first == [str(number) for number in range(len(first))]
-    if usual or is_pandas_default or not set(first).isdisjoint(wanted):
+    if usual:
         return "names"
     if any(_is_word_above_numbers(cell, texts) for cell, texts in columns):
         return "probably names" if recurring else "names"

@@ -11,6 +11,8 @@ from data import limits, tfds
 from data.values import as_text, folded, is_blank, single, tidy
 
 Numbered = Iterable[tuple[int, Sequence[Any]]]
+SAMPLE_ROWS = 5000
+"""How many rows are read to judge what a column holds."""
 
 
 class FailedFormula(str):

@@ -66,22 +66,26 @@ def replace_and_keep(path: Path, content: bytes) -> None:
     if not is_remote(path):
         remove_drafts(path)
     if path.exists():
-        if _has_content(path, content):
-            return
         old = path.read_bytes()
+        if _are_same(old, content, path.suffix):
+            return
         names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
-        kept = next(name for name in names if not name.exists() or _has_content(name, old))
+        kept = next(
+            name
+            for name in names
+            if not name.exists() or _are_same(name.read_bytes(), old, path.suffix)
+        )
         write_atomically(kept, old)
         _log.warning("%s had other content, which is kept as %s.", path, kept)
     write_atomically(path, content)
 
 
-def _has_content(path: Path, content: bytes) -> bool:
-    if path.suffix.lower() != ".xlsx":
-        return path.read_bytes() == content
+def _are_same(first: bytes, second: bytes, suffix: str) -> bool:
+    if suffix.lower() != ".xlsx":
+        return first == second
     from data.tables import workbook  # its library is slow to load
 
-    return path.read_bytes() == content or workbook.have_same_content(path.read_bytes(), content)
+    return first == second or workbook.have_same_content(first, second)
 
 
 def _is_same_file(first: Path, second: Path) -> bool:

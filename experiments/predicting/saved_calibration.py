@@ -92,7 +92,9 @@ class SavedCalibration(Strict):
                 "Use that model, or fit again with --train."
             )
         # The file does not say whether the fit had a prior.
-        with_prior = case._replace(settings=dataclasses.replace(case.settings, prior=(1.0,)))
+        with_prior = dataclasses.replace(
+            case, settings=dataclasses.replace(case.settings, prior=(1.0,))
+        )
         made = {self.method: self.corrections}
         for fault in (outdated(made, case) or outdated(made, with_prior)).values():
             _log.warning(

@@ -33,8 +33,9 @@ def _plot(series: Sequence[Series]) -> Plot:
         for axes, one in zip(plots.panels(figure, len(series), 2, (5.2, 3.0)), series, strict=True):
             gains = {m: gain for m in one.consumes if (gain := one.gain(m)) is not None}
             like = ["contextual-released" if m.startswith(SINGLE_PROBE) else m for m in gains]
+            inks = plots.colours(like)
             for place, (mean, low, high) in enumerate(gains.values()):
-                ink = plots.colours(like)[like[place]]
+                ink = inks[like[place]]
                 axes.plot([100 * low, 100 * high], [place, place], color=ink)
                 axes.plot(100 * mean, place, "o", color=ink)
             axes.set_yticks(range(len(gains)), [*map(plots.marked, gains)])
