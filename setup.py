@@ -11,8 +11,10 @@ setup(
     package_dir={"": "."},
     packages=find_packages(include=[*PACKAGES, *(f"{name}.*" for name in PACKAGES)]),
     package_data={
-        "data": ["pins.txt", "tasks/*.yaml", "tasks/demo/*.jsonl"],
-        "experiments.reporting": ["page.html"],
+        "data": ["tasks/*.yaml", "tasks/demo/*.jsonl"],
+        "data.files": ["pins.txt"],
+        "experiments": ["__init__.pyi"],
+        "experiments.page": ["page.html"],
         "experiments.studies": ["*.csv"],
     },
     install_requires=[
@@ -24,6 +26,7 @@ setup(
         "huggingface_hub>=1.0",
         "jax>=0.10.2",
         "jinja2>=3.1",
+        "lazy_loader>=0.4",
         "matplotlib>=3.9",
         "ml_dtypes>=0.5",
         "numpy>=2.0",
@@ -48,6 +51,7 @@ setup(
     extras_require={
         "dev": [
             "hypothesis",
+            "import-linter",
             "importlib_resources",
             "mypy",
             "playwright",

@@ -15,15 +15,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import data
-from experiments.api import execute
-from experiments.builtin_methods import BUILT_IN, resolve
-from experiments.cell import Cell, Settings, draw_cell
-from experiments.evidence import Group
-from experiments.grid import Grid
-from experiments.methods import Recipe
-from experiments.reporting.table import Number, Table, Value, percent
-from experiments.results import CellResult
-from experiments.series import grouped
+from experiments.cells.cell import Cell, Settings, draw_cell
+from experiments.cells.grid import Grid
+from experiments.commands.api import execute
+from experiments.methods.builtin import BUILT_IN, resolve
+from experiments.methods.evidence import Group
+from experiments.methods.method import Recipe
+from experiments.results.cell_result import CellResult
+from experiments.results.series import grouped
+from experiments.table import Number, Table, Value, percent
 
 SHOTS = (0, 1, 4, 8)
 DEVELOPMENT_LIMITS = {"sst2": 300, "trec": 300, "agnews": 150, "cb": 150}

@@ -17,8 +17,8 @@ import time
 from pathlib import Path
 
 import data
-from data.contamination import item_texts, scan
-from data.dataset import Dataset
+from data.contamination.scanning import item_texts, scan
+from data.schema.dataset import Dataset
 
 LEAST_SPEED = 10
 MOST_GROWTH = 1.1

@@ -17,7 +17,7 @@ import zstandard
 
 from benchmarks.speed.processes import cost_of
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 from tiny import WORDS, Tiny  # type: ignore[import-not-found]
 
 MOST_RATIO = 1.5

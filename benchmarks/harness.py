@@ -19,7 +19,7 @@ import numpy as np
 
 import data
 import experiments.harness  # noqa: F401 - registers the model
-from data.contamination import item_texts
+from data.contamination.scanning import item_texts
 
 ITEMS = 8
 WINDOW = 96

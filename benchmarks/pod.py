@@ -21,14 +21,15 @@ import numpy as np
 
 import experiments
 import gpt
-from gpt import hub, loading
+from gpt import loading
+from gpt.checkpoints import hub
 
 DEVICES, CELLS = 64, 40
 LEAST_FILL, MOST_GROWTH = 0.8, 12
 
 
 def tiny_model(folder: Path) -> Path:
-    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
     model = importlib.import_module("tiny").Tiny(window=1024, heads=1, width=8, layers=1)
     model.config["vocab_size"] = 50257
     model.tensors["wte.weight"] = np.random.default_rng(0).standard_normal((50257, 8), np.float32)

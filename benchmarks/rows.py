@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.speed.processes import cost_of
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 from tiny import WORDS, Tiny  # type: ignore[import-not-found]
 
 MOST_TIME, MOST_MEMORY = 12, 1.5

@@ -15,12 +15,13 @@ from typing import Any
 import jax
 from jax.experimental import topologies
 
-from gpt import memory, planning
+from gpt import planning
+from gpt.checkpoints.weights import abstract_decoder
 from gpt.config import ModelConfig
-from gpt.layers import KeyValues, Layer, View
-from gpt.model import Ends
-from gpt.sharding import abstract_array, lane_count, make_mesh, on_mesh, padded
-from gpt.weights import abstract_decoder
+from gpt.decoder.layers import KeyValues, Layer, View
+from gpt.decoder.model import EmbeddingAndHead
+from gpt.devices import memory
+from gpt.devices.sharding import abstract_array, lane_count, make_mesh, on_mesh, padded
 
 CASES = [("glm-130b", 2, 32), ("glm-130b-int4", 8, 8)]
 SLICE = {
@@ -38,7 +39,7 @@ def layer_programs(config: ModelConfig, dtype: str, mesh: Any) -> list[tuple[Any
     lanes, decoder = lane_count(mesh), abstract_decoder(config, dtype, mesh)
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
         tokens, positions = (abstract_array("b", (lanes, row, *s), "int32") for s in [(), (2,)])
-        x, rotation = jax.eval_shape(Ends.embed, decoder.ends, tokens, positions)
+        x, rotation = jax.eval_shape(EmbeddingAndHead.embed, decoder.ends, tokens, positions)
         view = View(abstract_array("b", (lanes, row, slots + row), bool), rotation)
         shape = (lanes, padded(config.kv_heads), capacity, config.head_size)
         past = KeyValues(*[abstract_array("bnsh", shape, dtype)] * 2)

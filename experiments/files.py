@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from data.buckets import is_remote
-from data.drafts import replacing
+from data.files.atomic import replacing
+from data.files.buckets import is_remote
 from experiments.errors import RunError
 
 FORMAT_VERSION = 1

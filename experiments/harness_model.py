@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 import gpt
 from experiments.errors import RunError
-from experiments.evaluators.scorer import PROMPTS_AT_ONCE
-from experiments.series import grouped
-from gpt.documents import batches, stream_tokens, usual_windows
-from gpt.layouts import Context
-from gpt.scoring import Request
+from experiments.results.series import grouped
+from experiments.scoring.scorer import PROMPTS_AT_ONCE
+from gpt.text.documents import batches, stream_tokens, usual_windows
+from gpt.text.layouts import Context
+from gpt.text.requests import Request
 
 _MAX_TOKENS = 256  # the harness's own default
 _log = logging.getLogger("tare")
@@ -45,7 +45,7 @@ class HarnessModel:
         results: dict[tuple[str, ...], tuple[float, bool]] = {}
         for start in range(0, len(pairs), 4 * PROMPTS_AT_ONCE):
             chunk = pairs[start : start + 4 * PROMPTS_AT_ONCE]
-            logprobs, greedy = self._lm.judge_requests([self._request(*pair) for pair in chunk])
+            logprobs, greedy = self._lm.score_with_greedy([self._request(*pair) for pair in chunk])
             scores = zip(logprobs.tolist(), greedy.tolist(), strict=True)
             for pair, result in zip(chunk, scores, strict=True):
                 results[pair] = result
@@ -62,7 +62,7 @@ class HarnessModel:
                 stream_tokens(self._lm.tokenizer, request.args[:1])
             )
         )
-        for numbers, batch in batches(windows, self._lm.engine.lanes):
+        for numbers, batch in batches(windows, self._lm.engine.data_shards):
             for number, logprob in zip(numbers, self._lm.score_requests(batch), strict=True):
                 totals[number] += float(logprob)
         for request, total in zip(requests, totals, strict=True):

@@ -13,16 +13,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpt import generation, layouts, scoring
-from gpt.checkpoint import Checkpoint
+from gpt.checkpoints.checkpoint import Checkpoint
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
-from gpt.layouts import Context
-from gpt.prompts import ContextLike, Encoder, Text, token_ids
-from gpt.tokenizer import Tokenizer
+from gpt.inference import generation, scoring
+from gpt.text import layouts
+from gpt.text.layouts import Context
+from gpt.text.prompts import ContextLike, Encoder, Text, token_ids
+from gpt.text.requests import Done, Request, Scores
+from gpt.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from gpt.engine import Engine
+    from gpt.inference.engine import Engine
 
 NUMERICS_VERSION = 1
 """Part of every model's digest. A fix that changes scores raises it, which retires stored ones."""
@@ -173,12 +175,10 @@ class LanguageModel:
             _log.warning("These weights were trained for %s attention, not %s.", trained, layout)
         return layout
 
-    def score_requests(self, requests: Sequence[scoring.Request]) -> np.ndarray:
-        return self.judge_requests(requests).logprobs
+    def score_requests(self, requests: Sequence[Request]) -> np.ndarray:
+        return self.score_with_greedy(requests).logprobs
 
-    def judge_requests(
-        self, requests: Sequence[scoring.Request], done: scoring.Done | None = None
-    ) -> scoring.Scores:
+    def score_with_greedy(self, requests: Sequence[Request], done: Done | None = None) -> Scores:
         for request in requests:
             self._encoder.checked(request.answer)
         return scoring.score(self.engine, requests, done)

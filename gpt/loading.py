@@ -5,14 +5,15 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-from gpt import checkpoint, conversion, hosts, hub, memory, meshes
+from gpt.checkpoints import checkpoint, conversion, hub
 from gpt.config import ModelConfig
+from gpt.devices import hosts, memory, meshes
 from gpt.errors import ModelError
 from gpt.language_model import LanguageModel
-from gpt.tokenizer import open_tokenizer
+from gpt.text.tokenizer import open_tokenizer
 
 if TYPE_CHECKING:
-    from gpt.engine import Engine
+    from gpt.inference.engine import Engine
 
 DTYPES = ("float32", "bfloat16")
 
@@ -60,8 +61,9 @@ def open_model(
     def start_engine() -> "Engine":
         with ThreadPoolExecutor(1) as pool:  # the files are read while JAX is imported
             verifying = pool.submit(found.verify)
-            from gpt import compilation_cache, weights
-            from gpt.engine import Engine
+            from gpt.checkpoints import weights
+            from gpt.inference import compilation_cache
+            from gpt.inference.engine import Engine
         whole = conversion.verified(found) if verifying.exception() else found
         compilation_cache.enable()
         devices, fsdp = meshes.choose(

@@ -4,9 +4,9 @@ import dataclasses
 import re
 from typing import NamedTuple
 
-from gpt import checkpoint, hub
+from gpt.checkpoints import checkpoint, hub
+from gpt.checkpoints.converters import config_of, glm130b
 from gpt.config import ModelConfig
-from gpt.converters import config_of, glm130b
 from gpt.errors import ModelError
 
 GIB = 2**30

@@ -15,12 +15,12 @@ import gpt
 from benchmarks.speed import products
 from benchmarks.speed.figures import Figure, Lines
 from benchmarks.speed.prompts import Cell, distinct_tokens
-from gpt import weights
-from gpt.checkpoint import Checkpoint
+from gpt.checkpoints import weights
+from gpt.checkpoints.checkpoint import Checkpoint
 from gpt.config import ModelConfig
-from gpt.engine import Engine
-from gpt.sharding import make_mesh
-from gpt.tokenizer import Tokenizer
+from gpt.devices.sharding import make_mesh
+from gpt.inference.engine import Engine
+from gpt.text.tokenizer import Tokenizer
 
 
 class Timing(NamedTuple):

@@ -13,7 +13,7 @@ import gpt
 from benchmarks.speed.figures import DisagreementError, Figure, Lines
 from benchmarks.speed.ours import Timing, token_counts
 from benchmarks.speed.prompts import Cell
-from gpt import hub
+from gpt.checkpoints import hub
 
 _TOLERANCE = 1e-3
 _NEAR_TIES = 0.01

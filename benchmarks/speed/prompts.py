@@ -6,11 +6,11 @@ import numpy as np
 
 import data
 from calib.content_free import PROBES
-from data.prompts import Prompter
-from data.sampling import draw_items, draw_shots
-from gpt.layouts import Tokens
-from gpt.prompts import Text
-from gpt.tokenizer import common_length
+from data.prompting.prompts import Prompter
+from data.prompting.sampling import draw_items, draw_shots
+from gpt.text.layouts import Tokens
+from gpt.text.prompts import Text
+from gpt.text.tokenizer import common_length
 
 
 class Cell(NamedTuple):

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from data import limits
 from data.errors import DataError
+from data.files.text import decode, lines
 from data.tables.header import SAMPLE_ROWS, familiar, find_header, title_notes
-from data.tables.table import Table, collect
-from data.text import decode, lines
+from data.tables.table import DataTable, collect
 from data.values import is_blank, places
 
 _NO_DELIMITER = "\x1f"
@@ -23,7 +23,7 @@ Records = Iterator[tuple[int, list[str]]]
 
 def read(
     path: Path, suffix: str, wanted: Collection[str], encoding: str | None, names: Sequence[str]
-) -> Table:
+) -> DataTable:
     """`suffix` stands for the file's ending. With `names`, the file has no header."""
     text, used, notes = decode(path, encoding)
     sample, source, is_legacy = text[:_SAMPLE_CHARACTERS], str(path), used != "utf-8"
@@ -94,7 +94,7 @@ def _split(line: str, delimiter: str, spanning: bool) -> list[str]:
     return [raw or quoted.replace('""', '"') for quoted, raw in re.findall(cell, line + delimiter)]
 
 
-def _swallowed(table: Table, path: Path, delimiter: str) -> tuple[str, ...]:
+def _swallowed(table: DataTable, path: Path, delimiter: str) -> tuple[str, ...]:
     """In a file that is not quoted, two stray quotation marks join the rows between them."""
 
     # In prose, a space or the end of the line follows a comma.

@@ -6,18 +6,18 @@ from collections.abc import Collection, Sequence
 from statistics import fmean
 from typing import Literal
 
-from data import labels
 from data.errors import DataError
+from data.files.text import UNSPACED
+from data.schema import labels
 from data.tables.header import KNOWN_NAMES
-from data.tables.table import SAMPLE_ROWS, Table
-from data.text import UNSPACED
+from data.tables.table import SAMPLE_ROWS, DataTable
 from data.values import folded, listing, tidy
 
 _IF_NAMES = "If it is the header, give the text's name as --text-column."
 _SENTENCE = re.compile(rf"\S\s+\S+\s+\S|\w[.!。！]$|[{UNSPACED}]{{8}}")
 
 
-def settled(table: Table, wanted: Collection[str]) -> Table:
+def settled(table: DataTable, wanted: Collection[str]) -> DataTable:
     """The table with its first row put back, if that is plainly data. A doubt is never silent.
 
     `wanted` are the folded names that the user or the task gave.
@@ -47,7 +47,7 @@ def settled(table: Table, wanted: Collection[str]) -> Table:
 
 
 def _verdict(
-    table: Table, wanted: Collection[str]
+    table: DataTable, wanted: Collection[str]
 ) -> Literal["names", "probably names", "unclear", "data"]:
     first = [folded(cell) for cell in table.header]
     is_pandas_default = first == [str(number) for number in range(len(first))]

@@ -8,13 +8,13 @@ import pyarrow
 import pyarrow.parquet
 
 from data import limits
-from data.compression import read_whole
 from data.errors import DataError
-from data.tables.table import Table, collect
+from data.files.compression import read_whole
+from data.tables.table import DataTable, collect
 from data.values import as_text
 
 
-def read(path: Path) -> Table:
+def read(path: Path) -> DataTable:
     content = pyarrow.py_buffer(read_whole(path))
     try:
         plain = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from data import tfds
-from data.compression import plain_suffix
 from data.errors import DataError
+from data.files import tfds
+from data.files.compression import plain_suffix
 from data.tables import delimited, first_row, records
 from data.tables.header import familiar
-from data.tables.table import Table
+from data.tables.table import DataTable
 from data.values import folded
 
 FORMATS = {
@@ -43,7 +43,7 @@ def read_table(
     file_type: str | None = None,
     names: Sequence[str] = (),
     naming_flag: str | None = None,
-) -> Table:
+) -> DataTable:
     """Reads a file, a sheet or a prepared TFDS data set.
 
     Args:
@@ -73,7 +73,7 @@ def read_table(
 
 def _read(
     source: str, wanted: set[str], encoding: str | None, file_type: str | None, names: Sequence[str]
-) -> Table:
+) -> DataTable:
     if source.startswith(tfds.PREFIX):
         return records.read_tfds(source)
     name, sheet = split_sheet(source)
@@ -98,7 +98,7 @@ def _read(
     )
 
 
-def _checked_against(table: Table, names: Sequence[str]) -> Table:
+def _checked_against(table: DataTable, names: Sequence[str]) -> DataTable:
     """Without a first row that only repeats the `names` that the user gave."""
     if [*table.header[: len(names)]] != [*names]:
         raise DataError(f"{table.source} names its columns itself. Leave out {table.naming_flag}.")

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from data import tfds
 from data.errors import DataError
-from data.json_files import json_file, json_objects
+from data.files import tfds
+from data.files.json_files import json_file, json_objects
+from data.files.text import decode
 from data.tables.header import TEXT_NAMES
-from data.tables.table import Table, collect
-from data.text import decode
+from data.tables.table import DataTable, collect
 from data.values import Numeral, Rows, as_text, folded, listing
 
 _NEXT_OBJECT = re.compile(r"\}[ \t]*\n\s*\{")
@@ -19,7 +19,7 @@ _NEXT_OBJECT = re.compile(r"\}[ \t]*\n\s*\{")
 
 def read_json(
     path: Path, suffix: str, key: str | None, encoding: str | None, names: Sequence[str]
-) -> Table:
+) -> DataTable:
     """The content, more than the name, tells one document from JSON Lines.
 
     `key` chooses among a document's lists of rows, and `names` serve where each row is a list.
@@ -44,7 +44,7 @@ def read_json(
     return _table(source, enumerate(rows, start=1), "record", notes=notes)
 
 
-def read_tfds(source: str) -> Table:
+def read_tfds(source: str) -> DataTable:
     rows = enumerate(tfds.rows(source), start=1)
     return _table(source, rows, "record", class_names=tfds.class_names(source))
 
@@ -98,7 +98,7 @@ def _nested_lists(document: dict[str, Any], path: Path) -> list[list[Any]]:
 
 def _table_of_lists(
     source: str, rows: list[list[Any]], names: Sequence[str], notes: tuple[str, ...]
-) -> Table:
+) -> DataTable:
     """Without `names`, the first row stands for the header, as in a CSV file."""
     header = list(names) or [str(as_text(cell) or "") for cell in rows[0]]
     header += [""] * (max(map(len, rows)) - len(header))
@@ -107,7 +107,7 @@ def _table_of_lists(
     return collect(source, header, body, "record", notes=notes, header_number=header_number)
 
 
-def _table(source: str, rows: Rows, unit: str, **facts: Any) -> Table:
+def _table(source: str, rows: Rows, unit: str, **facts: Any) -> DataTable:
     """Keys that differ only in case or spaces are one column, unless a row has both."""
     header: list[str] = []
     places: dict[str, int] = {}

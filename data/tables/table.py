@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from data import limits, tfds
+from data import limits
+from data.files import tfds
 from data.values import as_text, folded, is_blank, single, tidy
 
 Numbered = Iterable[tuple[int, Sequence[Any]]]
@@ -20,7 +21,7 @@ class FailedFormula(str):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Table:
+class DataTable:
     """Every row is as long as the header. Empty rows between others are kept."""
 
     source: str
@@ -87,7 +88,7 @@ class Table:
 
 def collect(
     source: str, header: Sequence[str], numbered: Numbered, unit: str, **facts: Any
-) -> Table:
+) -> DataTable:
     """Holds the rows to the limits. `header` may still grow while they are read."""
     rows: list[tuple[Any, ...]] = []
     numbers, characters = array("q"), 0
@@ -106,4 +107,4 @@ def collect(
         del rows[-1], numbers[-1]
     for place, row in enumerate(rows):
         rows[place] = row + (None,) * (len(header) - len(row))
-    return Table(source=source, header=header, rows=rows, numbers=numbers, unit=unit, **facts)
+    return DataTable(source=source, header=header, rows=rows, numbers=numbers, unit=unit, **facts)

@@ -16,10 +16,10 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.utils.escape import unescape
 
 from data import limits
-from data.compression import read_whole
 from data.errors import DataError
+from data.files.compression import read_whole
 from data.tables.header import SAMPLE_ROWS, familiar, find_header, title_notes
-from data.tables.table import FailedFormula, Table, collect
+from data.tables.table import DataTable, FailedFormula, collect
 from data.values import as_text, is_blank, listing
 
 MOST_ROWS = 1_048_575
@@ -29,7 +29,7 @@ _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_
 SheetRows = Iterator[tuple[int, list[Any]]]
 
 
-def read(path: Path, sheet: str | None, wanted: Collection[str], names: Sequence[str]) -> Table:
+def read(path: Path, sheet: str | None, wanted: Collection[str], names: Sequence[str]) -> DataTable:
     """With `names`, the sheet has no header."""
     content = bytes(read_whole(path))
     try:
@@ -137,7 +137,7 @@ def _shown(cell: Any) -> Any:
 
 def _table(
     book: _Book, path: Path, sheet: str | None, wanted: Collection[str], names: Sequence[str]
-) -> Table:
+) -> DataTable:
     title = _choose(book, path, sheet, wanted)
     suffix = f"#{title}" * (len(book.sheets) > 1)
     rows = itertools.dropwhile(lambda row: not row[1], book.rows(title))

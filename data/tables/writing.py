@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from data.dataset import check_encodable
 from data.errors import DataError
-from data.tables.table import Table
+from data.schema.dataset import check_encodable
+from data.tables.table import DataTable
 from data.values import Numeral, as_text, folded, inert
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".xlsx")
@@ -25,7 +25,7 @@ def check_suffix(path: Path) -> None:
         raise DataError(f"Cannot write a table as {path}. End its name in {', '.join(SUFFIXES)}.")
 
 
-def check_fits(table: Table, path: Path) -> None:
+def check_fits(table: DataTable, path: Path) -> None:
     """Before any work, that the format of `path` can hold all of the table."""
     is_workbook = path.suffix.lower() == ".xlsx"
     for number, row in zip(table.numbers, table.rows, strict=True):
@@ -50,7 +50,7 @@ def unused_name(name: str, taken: Collection[str]) -> str:
 def write_table(
     file: IO[bytes],
     suffix: str,
-    table: Table,
+    table: DataTable,
     added: Mapping[str, list[Any]],
     labels: Collection[str] = (),
 ) -> None:

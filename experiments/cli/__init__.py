@@ -1,1 +1,1 @@
-"""The `tare` command: a thin layer over `experiments.api`."""
+"""The `tare` command: a thin layer over `experiments.commands.api`."""

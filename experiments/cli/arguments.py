@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from experiments.cells.grid import Limit, check_size
 from experiments.errors import RunError
-from experiments.grid import Limit, check_size
 
 
 def names(text: str, flag: str) -> list[str]:

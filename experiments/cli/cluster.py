@@ -25,7 +25,7 @@ def joined(flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
     import jax  # only now, since it takes seconds
 
-    from gpt import hosts
+    from gpt.devices import hosts
 
     hosts.join(given[0], given[1], given[2], detect)
     try:

@@ -34,7 +34,9 @@ def call(function: str, context: typer.Context, single: Collection[str] = ()) ->
 
 
 @app.command(cls=flags.Watchful)
-@flags.including(flags.OwnData, flags.Grid, flags.Scoring, flags.Devices)
+@flags.including(
+    flags.UserDataOptions, flags.GridOptions, flags.ScoringOptions, flags.DeviceOptions
+)
 def run(
     context: typer.Context,
     model: flags.Models = "gpt2",
@@ -60,7 +62,7 @@ def run(
 
 
 @app.command(cls=flags.Watchful)
-@flags.including(flags.OwnData, flags.Scoring, flags.Devices)
+@flags.including(flags.UserDataOptions, flags.ScoringOptions, flags.DeviceOptions)
 def predict(
     context: typer.Context,
     out: Annotated[Text, Option(help="The .csv, .tsv, .xlsx, .jsonl, .json or .parquet.")] = None,
@@ -90,7 +92,9 @@ def predict(
 
 
 @app.command(cls=flags.Watchful)
-@flags.including(flags.OwnData, flags.Grid, flags.Scoring, flags.Devices)
+@flags.including(
+    flags.UserDataOptions, flags.GridOptions, flags.ScoringOptions, flags.DeviceOptions
+)
 def study(
     context: typer.Context,
     name: Annotated[str, Argument(help=STUDIES)],
@@ -135,10 +139,10 @@ def report(
     ] = None,
 ) -> None:
     """Merge run folders into one page, with tables and figures as files."""
-    from experiments.api import compared_pairs, report_folder
     from experiments.cli.arguments import names
+    from experiments.commands.api import compared_pairs, report_folder
+    from experiments.page.writing import write_report
     from experiments.reporting.comparisons import comparison_tables
-    from experiments.reporting.writing import write_report
 
     pairs = compared_pairs([names(pair, "--compare") for pair in compare or ()])
     folder, results = report_folder(runs, out), experiments.load(*runs)
@@ -150,6 +154,6 @@ def report(
 @app.command(cls=flags.Watchful)
 def tasks() -> None:
     """List the built-in tasks."""
-    from experiments.reporting.catalogue import task_table
+    from experiments.commands.catalogue import task_table
 
     print(task_table().text(), end="")

@@ -23,7 +23,7 @@ DryRun = Annotated[
 ]
 
 
-class OwnData(NamedTuple):
+class UserDataOptions(NamedTuple):
     train: Annotated[Text, Option(help="Your labelled table, or tfds:NAME:SPLIT.")] = None
     test: Annotated[Text, Option(help="Your table to evaluate or label; default: --train.")] = None
     text_column: Annotated[Texts, Option(help="Its text; two for a pair. Default: inferred.")] = (
@@ -44,7 +44,7 @@ class OwnData(NamedTuple):
     balanced: Annotated[bool, Option("--balanced", help="Draw equal shots of each class.")] = False
 
 
-class Grid(NamedTuple):
+class GridOptions(NamedTuple):
     shots: Annotated[Text, Option(help="Numbers of shots, such as 0,1,4,8.")] = None
     seeds: Annotated[Text, Option(help="Seeds that draw the shots, such as 0-4.")] = None
     limit: Annotated[Text, Option(help="How many test items to draw, or all.")] = None
@@ -54,7 +54,7 @@ class Grid(NamedTuple):
     report: Annotated[bool, Option(help="Write the HTML report at the end.")] = True
 
 
-class Scoring(NamedTuple):
+class ScoringOptions(NamedTuple):
     data_dir: DataDir = None
     dtype: Annotated[Text, Option(help="float32 (the default) or bfloat16.")] = None
     overflow: Annotated[
@@ -68,7 +68,7 @@ class Scoring(NamedTuple):
     ] = None
 
 
-class Devices(NamedTuple):
+class DeviceOptions(NamedTuple):
     mesh: Annotated[
         Text, Option(help="Such as data=2,model=4; also TARE_MESH. By default, all devices.")
     ] = None

@@ -31,7 +31,7 @@ def convert(
 
 
 @app.command(cls=flags.Watchful)
-@flags.including(flags.Devices)
+@flags.including(flags.DeviceOptions)
 def adapt(
     context: typer.Context,
     model: Annotated[str, Option(help="A hub id (or gpt2, distilgpt2) or a folder.")],

@@ -8,14 +8,14 @@ import numpy as np
 
 import calib
 import gpt
-from data.prompts import Item, Prompter
-from experiments.cell import Cell, Settings
+from data.prompting.prompts import Item, Prompter
+from experiments.cells.cell import Cell, Settings
 from experiments.errors import NotApplicable, RunError
-from experiments.evaluators.label_scorer import LabelScorer
 from experiments.evaluators.outcome import Items, Outcome, cut_note
-from experiments.evidence import Group
-from experiments.methods import Recipe
-from experiments.store import Store
+from experiments.methods.evidence import Group
+from experiments.methods.method import Recipe
+from experiments.scoring.label_scorer import LabelScorer
+from experiments.scoring.store import Store
 
 
 class Scored:

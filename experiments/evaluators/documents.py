@@ -5,19 +5,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import gpt
-from data import documents
-from data.dataset import Dataset
-from experiments.cell import Cell, Settings
+from data.loaders import documents
+from data.schema.dataset import Dataset
+from experiments.cells.cell import Cell, Settings
 from experiments.errors import RunError
-from experiments.evaluators.glm_window import reads_ids
 from experiments.evaluators.outcome import Outcome
-from experiments.evaluators.scorer import Scorer
-from experiments.methods import Recipe
-from experiments.results import document_totals
-from experiments.series import grouped
-from experiments.store import Store
-from gpt.documents import Windows, batches, stream_tokens, usual_windows
-from gpt.scoring import Request
+from experiments.methods.method import Recipe
+from experiments.prompts.glm_window import reads_ids
+from experiments.results.cell_result import document_totals
+from experiments.results.series import grouped
+from experiments.scoring.scorer import Scorer
+from experiments.scoring.store import Store
+from gpt.text.documents import Windows, batches, stream_tokens, usual_windows
+from gpt.text.requests import Request
 
 Record = dict[str, Any]
 
@@ -53,7 +53,7 @@ def score_documents(
             record.update(bytes=document.bytes, words=document.words)
             by_row[row] = record
 
-    for owners, batch in batches(requests(), lm.engine.lanes):
+    for owners, batch in batches(requests(), lm.engine.data_shards):
         scorer = Scorer(lm, store)
         scores = scorer.scores([scorer.keep([request]) for request in batch])
         for record, (logprob,) in zip(owners, scores, strict=True):

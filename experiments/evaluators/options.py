@@ -11,16 +11,16 @@ import calib
 import gpt
 from calib.arrays import count_ties
 from calib.metrics import perplexity
-from data.prompts import Prompter
-from experiments.cell import Cell, Settings
-from experiments.evaluators.glm_window import window_for
+from data.prompting.prompts import Prompter
+from experiments.cells.cell import Cell, Settings
 from experiments.evaluators.outcome import Items, Outcome
-from experiments.evaluators.scorer import Encoded, Scorer
-from experiments.methods import Recipe
-from experiments.store import Store
-from gpt.layouts import Context
-from gpt.prompts import Text
-from gpt.scoring import Request
+from experiments.methods.method import Recipe
+from experiments.prompts.glm_window import window_for
+from experiments.scoring.scorer import Encoded, Scorer
+from experiments.scoring.store import Store
+from gpt.text.layouts import Context
+from gpt.text.prompts import Text
+from gpt.text.requests import Request
 
 
 def rank_options(

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
-from data.dataset import Dataset
-from data.prompts import Item
-from data.sampling import spare_shot
+from data.prompting.prompts import Item
+from data.prompting.sampling import spare_shot
+from data.schema.dataset import Dataset
 from data.values import folded, listing
-from experiments.cell import Cell
-from experiments.evaluators.window import Encoded, Shots, Window
+from experiments.cells.cell import Cell
+from experiments.prompts.window import Encoded, Shots, Window
 
 
 @dataclass

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from data.buckets import is_remote
-from data.drafts import remove_drafts
-from data.tables.table import Table
+from data.files.atomic import remove_temporary_files
+from data.files.buckets import is_remote
+from data.tables.table import DataTable
 from data.tables.writing import unused_name, write_table
 from data.values import folded
 from experiments.errors import RunError
@@ -36,7 +36,11 @@ def check_target(path: Path, flag: str, inputs: Iterable[Path]) -> None:
 
 
 def write_predictions(
-    path: Path, table: Table, classes: Sequence[str], chosen: np.ndarray, probabilities: np.ndarray
+    path: Path,
+    table: DataTable,
+    classes: Sequence[str],
+    chosen: np.ndarray,
+    probabilities: np.ndarray,
 ) -> None:
     """A row without a prediction has NaN for its probabilities."""
 
@@ -64,7 +68,7 @@ def write_predictions(
 def replace_and_keep(path: Path, content: bytes) -> None:
     """A file with other content is first copied to the next free name, such as `out.1.csv`."""
     if not is_remote(path):
-        remove_drafts(path)
+        remove_temporary_files(path)
     if path.exists():
         old = path.read_bytes()
         if _are_same(old, content, path.suffix):

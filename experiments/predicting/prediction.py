@@ -11,34 +11,34 @@ from typing import Unpack
 import numpy as np
 
 import calib
-from data.buckets import as_path
-from data.dataset import Dataset
 from data.errors import warn_unused
-from data.loading import load_for_prediction
-from data.own import OwnData, OwnFlags, file_of, own_data
-from data.sources import cache_folder
-from data.splits import load_unlabelled
+from data.files.buckets import as_path
+from data.files.sources import cache_folder
+from data.loaders.loading import load_for_prediction
+from data.loaders.splits import load_unlabelled
+from data.loaders.user_data import UserData, UserDataFlags, file_of, user_data_from_flags
+from data.schema.dataset import Dataset
 from data.tables import writing
-from data.tables.table import Table as Sheet
+from data.tables.table import DataTable
 from data.values import counted
-from experiments import pods, runner
-from experiments.argument_types import type_checked
-from experiments.builtin_methods import MethodLike, resolve
-from experiments.cell import USUAL_MODEL, Cell, draw_cell, settings_of
-from experiments.corrections import Case
+from experiments.cells.cell import USUAL_MODEL, Cell, draw_cell, settings_of
+from experiments.cells.grid import PathLike, warn_of, whole_numbers
+from experiments.commands.argument_types import type_checked
+from experiments.commands.preview import preview
+from experiments.commands.unused_flags import warn_of_unused_flags
 from experiments.errors import NotApplicable, RunError
 from experiments.evaluators.classification import Scored
 from experiments.files import digest, versioned
-from experiments.grid import PathLike, warn_of, whole_numbers
-from experiments.methods import Recipe
+from experiments.methods.builtin import MethodLike, resolve
+from experiments.methods.method import Recipe
 from experiments.predicting.outputs import check_target, replace_and_keep, write_predictions
 from experiments.predicting.saved_calibration import SavedCalibration, fitted
-from experiments.preview import preview
-from experiments.reporting.table import Number, Table, Value, percent
-from experiments.store import Store
-from experiments.unused_flags import warn_of_unused_flags
-from gpt import hosts
-from gpt.meshes import MeshLike
+from experiments.running import pods, runner
+from experiments.running.corrections import Case
+from experiments.scoring.store import Store
+from experiments.table import Number, Table, Value, percent
+from gpt.devices import hosts
+from gpt.devices.meshes import MeshLike
 
 _FEWEST_FOR_AUTO = 10
 _OF_THE_TEST_FILE = ("--test", "--test-columns", "--text-column", "--file-type", "--encoding")
@@ -83,10 +83,10 @@ def predict(
     save_calibration: PathLike | None = None,
     dry_run: bool = False,
     mesh: MeshLike = None,
-    **flags: Unpack[OwnFlags],
+    **flags: Unpack[UserDataFlags],
 ) -> Predictions:
     """Labels every row of `test`. The arguments are `tare predict`'s flags; `out` may be None."""
-    own = own_data(flags)
+    own = user_data_from_flags(flags)
     if not (own.test or own.train):
         raise RunError("There is nothing to label. Give the file as --test.")
     target, keep_at = (None if name is None else as_path(name) for name in (out, save_calibration))
@@ -168,7 +168,7 @@ def _recipe(method: MethodLike | None, dataset: Dataset, has_prior: bool, is_sav
     return recipe
 
 
-def _check_unused(own: OwnData, **others: object) -> None:
+def _check_unused(own: UserData, **others: object) -> None:
     given = [flag for flag in own.flags if flag not in _OF_THE_TEST_FILE]
     given += [f"--{name}".replace("_", "-") for name, value in others.items() if value is not None]
     if given:
@@ -190,7 +190,7 @@ def work_folder(out: PathLike) -> Path:
 
 def _finish(
     cell: Cell,
-    sheet: Sheet,
+    sheet: DataTable,
     classes: list[str],
     recipe: Recipe,
     calibrated: np.ndarray,

@@ -11,17 +11,18 @@ from pydantic import FiniteFloat, NonNegativeInt, ValidationError, model_validat
 
 import calib
 import gpt
-from data.dataset import Example
-from data.task import Task, first_fault
-from data.task_parts import Strict
-from experiments.builtin_methods import BUILT_IN
-from experiments.cell import Cell, Settings
-from experiments.corrections import CORRECTIONS, Case, outdated
+from data.schema.dataset import Example
+from data.schema.task import Task, first_fault
+from data.schema.task_parts import Strict
+from experiments.cells.cell import Cell, Settings
 from experiments.errors import RunError
 from experiments.evaluators.classification import Scored
-from experiments.evidence import Group
 from experiments.files import read_versioned
-from experiments.methods import NOTHING, Recipe
+from experiments.methods.builtin import BUILT_IN
+from experiments.methods.evidence import Group
+from experiments.methods.method import Recipe
+from experiments.results.consumes import NOTHING
+from experiments.running.corrections import CORRECTIONS, Case, outdated
 
 _PROMPT_KEYS = {
     *("name", "classes", "formats", "answer", "verbatim", "strip", "replace"),

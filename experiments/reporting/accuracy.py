@@ -7,10 +7,10 @@ import numpy as np
 from calib.content_free import PROBES
 from calib.intervals import Interval
 from data.values import listing
-from experiments.methods import EVALUATED_LABELS
-from experiments.reporting.table import Number, Table, Value, percent, points
-from experiments.results import describe, qualifiers, shots_text
-from experiments.series import Series, grouped, has_one_prompt, setting
+from experiments.results.cell_result import describe, qualifiers, shots_text
+from experiments.results.consumes import EVALUATED_LABELS
+from experiments.results.series import Series, grouped, has_one_prompt, setting
+from experiments.table import Number, Table, Value, percent, points
 
 LEGEND = (
     "Accuracy in %: mean, population standard deviation and worst over seeds. The gain over none "

@@ -8,11 +8,11 @@ import numpy as np
 
 from calib.intervals import ratio_interval
 from data.values import listing
-from experiments.aggregates import Prompts, prompt_sets
 from experiments.reporting.accuracy import INTERVAL_COLUMNS, method_notes
-from experiments.reporting.table import Number, Table, Value, percent
-from experiments.results import CellResult, qualifiers, stale_mark
-from experiments.series import Series, grouped
+from experiments.results.aggregates import Prompts, prompt_sets
+from experiments.results.cell_result import CellResult, qualifiers, stale_mark
+from experiments.results.series import Series, grouped
+from experiments.table import Number, Table, Value, percent
 
 _AVERAGES = {
     "members": "A group's score is the mean over its members.",

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from data.values import listing
 from experiments.errors import RunError
 from experiments.reporting.accuracy import INTERVAL_COLUMNS, interval_cells
-from experiments.reporting.table import Table, Value
-from experiments.results import shots_text, stale_mark
-from experiments.series import Series, difference, grouped
+from experiments.results.cell_result import shots_text, stale_mark
+from experiments.results.series import Series, difference, grouped
+from experiments.table import Table, Value
 
 _AXES = ("model", "attention", "format")
 _SETTINGS = ("limit", "dtype", "overflow", "probes", "prior")

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from calib.metrics import confusion, reliability
-from data.text import UNSPACED
-from experiments.builtin_methods import BUILT_IN
-from experiments.methods import EVALUATED_LABELS, LABELS, SINGLE_PROBE
+from data.files.text import UNSPACED
+from experiments.methods.builtin import BUILT_IN
+from experiments.methods.method import SINGLE_PROBE
 from experiments.reporting.accuracy import title
 from experiments.reporting.section import Plot
-from experiments.results import shots_text
-from experiments.series import Series, has_one_prompt, methods_of
+from experiments.results.cell_result import shots_text
+from experiments.results.consumes import EVALUATED_LABELS, LABELS
+from experiments.results.series import Series, has_one_prompt, methods_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from experiments.reporting.table import Table
+from experiments.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

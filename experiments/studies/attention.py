@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from experiments.cell import Cell
-from experiments.grid import Grid, PathLike
+from experiments.cells.cell import Cell
+from experiments.cells.grid import Grid, PathLike
 from experiments.reporting import accuracy, plots
 from experiments.reporting.section import Plot, Section
-from experiments.reporting.table import Number, Table, Value, percent, points
-from experiments.series import Series, difference, grouped, methods_of, setting
+from experiments.results.series import Series, difference, grouped, methods_of, setting
 from experiments.studies.bias import patterns
-from experiments.studies.study import Facts, Plan, Request, Study, applicable, plain
+from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest, applicable, plain
+from experiments.table import Number, Table, Value, percent, points
 from gpt.config import LAYOUTS
-from gpt.layouts import can_run
 from gpt.loading import find_checkpoint
+from gpt.text.layouts import can_run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,12 +31,12 @@ _UNTRAINED_NOTE = (
 )
 
 
-def plan(request: Request) -> Plan:
+def plan(request: StudyRequest) -> StudyPlan:
     cells = request.cells
     if len(request.models) == 1 and all(cell.attention is None for cell in cells):
         layouts = _layouts_of(request.models[0])
         cells = [dataclasses.replace(c, attention=layout) for layout in layouts for c in cells]
-    return Plan([*cells, *patterns.cells([_with_fewer_items(cell) for cell in cells])])
+    return StudyPlan([*cells, *patterns.cells([_with_fewer_items(cell) for cell in cells])])
 
 
 def _layouts_of(model: PathLike) -> list[str]:

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from calib.content_free import PROBES
-from experiments.builtin_methods import with_probes
-from experiments.grid import Grid
-from experiments.methods import SINGLE_PROBE
+from experiments.cells.grid import Grid
+from experiments.methods.builtin import with_probes
+from experiments.methods.method import SINGLE_PROBE
 from experiments.reporting import accuracy, plots
 from experiments.reporting.section import Plot, Section
-from experiments.results import shots_text
-from experiments.series import Series
-from experiments.studies.study import Facts, Plan, Request, Study, plain
+from experiments.results.cell_result import shots_text
+from experiments.results.series import Series
+from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest, plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,11 +21,11 @@ _GIBBERISH = ("qzvkwrtplo", "blorf wug snee-tarn vox")
 _SINGLE_PROBES = (*PROBES, "the", "abc", "the man.", *_GIBBERISH)
 
 
-def plan(request: Request) -> Plan:
+def plan(request: StudyRequest) -> StudyPlan:
     """Each probe alone. `contextual` stands for the run's probes together."""
     texts = dict.fromkeys([*_SINGLE_PROBES, *request.settings.probe_texts])
     names = {text: SINGLE_PROBE + json.dumps(text, ensure_ascii=False) for text in texts}
-    return Plan(request.cells, [with_probes(name, [text]) for text, name in names.items()])
+    return StudyPlan(request.cells, [with_probes(name, [text]) for text, name in names.items()])
 
 
 def _plot(series: Sequence[Series]) -> Plot:

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from experiments.cells.grid import Grid
 from experiments.errors import RunError
-from experiments.grid import Grid
 from experiments.reporting import accuracy, plots
 from experiments.reporting.section import Plot, Section
-from experiments.reporting.table import Table, Value, percent
-from experiments.series import Series, grouped, setting
-from experiments.studies.study import Facts, Plan, Request, Study, applicable, plain
+from experiments.results.series import Series, grouped, setting
+from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest, applicable, plain
 from experiments.studies.variation import RANGE_COLUMNS, draw_boxes, range_cells
+from experiments.table import Table, Value, percent
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 ByShots = dict[int, list[Series]]
 
 
-def plan(request: Request) -> Plan:
+def plan(request: StudyRequest) -> StudyPlan:
     for task, cells in grouped(request.cells, lambda cell: cell.dataset.task.name).items():
         if len({cell.format for cell in cells}) < 2:
             raise RunError(
                 f"The study of format needs two or more formats of {task}. Add some to its task "
                 "file, or name more with --format."
             )
-    return Plan(request.cells)
+    return StudyPlan(request.cells)
 
 
 def _means(formats: Sequence[Series], method: str) -> np.ndarray:

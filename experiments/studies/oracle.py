@@ -4,22 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from experiments.builtin_methods import resolve
+from experiments.cells.grid import Grid
 from experiments.errors import RunError
-from experiments.grid import Grid
+from experiments.methods.builtin import resolve
 from experiments.reporting import accuracy
 from experiments.reporting.section import Section
-from experiments.reporting.table import Number, Table, Value, percent
-from experiments.series import Series
-from experiments.studies.study import Facts, Plan, Request, Study, applicable, plain
+from experiments.results.series import Series
+from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest, applicable, plain
+from experiments.table import Number, Table, Value, percent
 
 _CEILING = "oracle-heldout"
 
 
-def plan(request: Request) -> Plan:
+def plan(request: StudyRequest) -> StudyPlan:
     if free := [c.dataset.task.name for c in request.cells if c.dataset.task.generation]:
         raise RunError(f"The oracle weights classes, but {free[0]} has free answers. Drop it.")
-    return Plan(request.cells, resolve([_CEILING, "oracle"]))
+    return StudyPlan(request.cells, resolve([_CEILING, "oracle"]))
 
 
 def _table(block: Sequence[Series]) -> Table:

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from experiments.cells.grid import Grid, check_size
 from experiments.errors import RunError
-from experiments.grid import Grid, check_size
 from experiments.reporting import plots
 from experiments.reporting.accuracy import method_notes, title
 from experiments.reporting.section import Plot, Section
-from experiments.reporting.table import Table, Value
-from experiments.series import Series, grouped, setting
-from experiments.studies.study import Facts, Plan, Request, Study, applicable
+from experiments.results.series import Series, grouped, setting
+from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest, applicable
 from experiments.studies.variation import RANGE_COLUMNS, draw_boxes, range_cells
+from experiments.table import Table, Value
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,12 +36,12 @@ def orders_of(shots: int, count: int) -> list[tuple[int, ...]]:
     return list(found)
 
 
-def plan(request: Request) -> Plan:
+def plan(request: StudyRequest) -> StudyPlan:
     count = _ORDERS if request.orders is None else request.orders
     if count < 2 or any(len(cell.demo_indices) < 2 for cell in request.cells):
         raise RunError("The study of order needs --shots and --orders of at least 2.")
     check_size(sum(min(count, math.factorial(len(cell.demo_indices))) for cell in request.cells))
-    return Plan(
+    return StudyPlan(
         [
             dataclasses.replace(
                 cell,

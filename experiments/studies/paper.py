@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from experiments.grid import Grid
-from experiments.methods import NOTHING
+from experiments.cells.grid import Grid
 from experiments.reporting import accuracy
 from experiments.reporting.section import Section
-from experiments.reporting.table import Number, Table, Value, percent, points
-from experiments.series import Series, grouped, has_one_prompt, methods_of
+from experiments.results.consumes import NOTHING
+from experiments.results.series import Series, grouped, has_one_prompt, methods_of
 from experiments.studies.study import Facts, Study, plain
+from experiments.table import Number, Table, Value, percent, points
 
 TASKS = (
     *("agnews", "trec", "cb", "rte", "sst2", "dbpedia", "lama"),

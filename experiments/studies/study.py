@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from experiments.cell import Cell, Settings
-from experiments.grid import Grid, Names, PathLike
-from experiments.methods import Recipe
+from experiments.cells.cell import Cell, Settings
+from experiments.cells.grid import Grid, Names, PathLike
+from experiments.methods.method import Recipe
 from experiments.reporting.section import Section
-from experiments.series import Series
+from experiments.results.series import Series
 
 Facts = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Request:
+class StudyRequest:
     """The cells of the user's grid, and the options that only some studies read."""
 
     cells: list[Cell]
@@ -25,7 +25,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Plan:
+class StudyPlan:
     cells: list[Cell]
     recipes: Sequence[Recipe] = ()
     """Methods besides the user's."""
@@ -39,7 +39,7 @@ class Study:
 
     grid: Grid
     methods: tuple[str, ...] = ("contextual", "auto")
-    plan: Callable[[Request], Plan] = lambda request: Plan(request.cells)
+    plan: Callable[[StudyRequest], StudyPlan] = lambda request: StudyPlan(request.cells)
     section: Callable[[Sequence[Series], Facts], Section]
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from experiments.reporting.plots import colours
-from experiments.reporting.table import Value, percent
+from experiments.table import Value, percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
+from gpt.checkpoints.weights import Groups
 from gpt.config import ModelConfig
-from gpt.sharding import gathered, padded
-from gpt.weights import Groups
+from gpt.devices.sharding import gathered, padded
 
 _NEEDED = {
     "infill": ("mask_token", "sop_token", "eop_token"),

@@ -17,14 +17,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from gpt import array_files, checkpoint, compilation_cache, hosts, memory, meshes, paths, weights
-from gpt.checkpoint import Checkpoint
+from gpt import paths
+from gpt.checkpoints import array_files, checkpoint, weights
+from gpt.checkpoints.checkpoint import Checkpoint
+from gpt.checkpoints.conversion import verified
 from gpt.config import ModelConfig
-from gpt.conversion import verified
+from gpt.decoder.model import Decoder
+from gpt.devices import hosts, memory, meshes
 from gpt.errors import ModelError
+from gpt.inference import compilation_cache
 from gpt.loading import check_dtype
-from gpt.model import Decoder
-from gpt.tokenizer import Tokenizer, open_tokenizer
+from gpt.text.tokenizer import Tokenizer, open_tokenizer
 from gpt.training import objectives, text
 from gpt.training.extension import extended_config, extended_weights
 from gpt.training.recipe import Pacing, Recipe

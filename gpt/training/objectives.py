@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpt.config import ModelConfig
-from gpt.layouts import Arranged, Tokens, arrange, frame, later_blanks, open_blank
+from gpt.text.layouts import Arranged, Tokens, arrange, frame, later_blanks, open_blank
 from gpt.training.recipe import HELD_OUT_TARGETS
 
 _MASKED_SHARE = 0.15

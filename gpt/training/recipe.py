@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from gpt.devices.meshes import MeshLike, requested
 from gpt.errors import ModelError
-from gpt.layouts import check_name
-from gpt.meshes import MeshLike, requested
+from gpt.text.layouts import check_name
 
 HELD_OUT_TARGETS = 8
 """The held-out loss is over this many tokens at the end of each held-out row."""

@@ -10,9 +10,9 @@ import numpy as np
 import optax
 from einops import rearrange
 
-from gpt.layers import Layer, View, select
-from gpt.model import Decoder, Ends, vocabulary
-from gpt.sharding import lane_count, on_mesh, to_devices
+from gpt.decoder.layers import Layer, View, select
+from gpt.decoder.model import Decoder, EmbeddingAndHead, vocabulary
+from gpt.devices.sharding import lane_count, on_mesh, to_devices
 from gpt.training.objectives import Batch, Sample, collate, padded_sizes
 from gpt.training.recipe import HELD_OUT_TARGETS, Pacing, Recipe
 
@@ -22,7 +22,7 @@ _FINAL_RATE = 0.1
 class Stacked(NamedTuple):
     """A decoder whose layers are one `Layer` with a leading axis, for a scan to differentiate."""
 
-    ends: Ends
+    ends: EmbeddingAndHead
     layers: Layer
 
     def unstacked(self) -> Decoder:

@@ -11,8 +11,8 @@ import numpy as np
 from einops import rearrange
 
 from gpt.errors import ModelError
-from gpt.layouts import Tokens
-from gpt.tokenizer import Tokenizer
+from gpt.text.layouts import Tokens
+from gpt.text.tokenizer import Tokenizer
 from gpt.training.recipe import Recipe
 
 FINGERPRINTS = "trained_on.npy"

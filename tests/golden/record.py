@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 import transformers
 
-sys.path.append(str(Path(__file__).parents[1]))
+sys.path.append(str(Path(__file__).parents[1] / "support"))
 
 from families import Llama
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from experiments.grid import Grid
+from experiments.cells.grid import Grid
 from experiments.reporting.section import Section
-from experiments.series import Series
+from experiments.results.series import Series
 from experiments.studies.bias import common_tokens, patterns, repeats, threshold
-from experiments.studies.study import Facts, Plan, Request, Study, plain
+from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest, plain
 
 
-def plan(request: Request) -> Plan:
+def plan(request: StudyRequest) -> StudyPlan:
     cells = [*request.cells, *patterns.cells(request.cells)]
-    return Plan(cells, facts=common_tokens.frequencies(request))
+    return StudyPlan(cells, facts=common_tokens.frequencies(request))
 
 
 def section(series: Sequence[Series], facts: Facts) -> Section:

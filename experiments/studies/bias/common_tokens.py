@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from data.errors import warn_unused
-from data.text import read_text
-from experiments.cell import Cell
+from data.files.text import read_text
+from experiments.cells.cell import Cell
+from experiments.cells.grid import PathLike, listed
 from experiments.errors import RunError
-from experiments.grid import PathLike, listed
 from experiments.reporting import plots
 from experiments.reporting.accuracy import method_notes, title
 from experiments.reporting.section import Plot, Section
-from experiments.reporting.table import Number, Table, Value, percent
-from experiments.series import Series
-from experiments.studies.study import Facts, Request, applicable
+from experiments.results.series import Series
+from experiments.studies.study import Facts, StudyRequest, applicable
+from experiments.table import Number, Table, Value, percent
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,7 +28,7 @@ _COMMONEST_ANSWERS = 15
 _UNCLIPPED = "whole-words"
 
 
-def frequencies(request: Request) -> Facts:
+def frequencies(request: StudyRequest) -> Facts:
     """For each task and format run without shots, how often the corpus has each answer."""
     paths: list[PathLike] = [] if request.corpus is None else listed(request.corpus, "--corpus")
     corpus = _as_words(read_text(Path(path).expanduser()) for path in paths)

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from data.sampling import draw_items
-from experiments.cell import Cell
+from data.prompting.sampling import draw_items
+from experiments.cells.cell import Cell
 from experiments.errors import RunError
 from experiments.reporting import plots
 from experiments.reporting.accuracy import method_notes, title
 from experiments.reporting.section import Plot, Section
-from experiments.reporting.table import Table, Value, percent, points
-from experiments.series import Series, grouped, setting
+from experiments.results.series import Series, grouped, setting
 from experiments.studies.study import applicable
+from experiments.table import Table, Value, percent, points
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

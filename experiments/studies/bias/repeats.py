@@ -6,9 +6,9 @@ import numpy as np
 
 from experiments.reporting.accuracy import method_notes, title
 from experiments.reporting.section import Section
-from experiments.reporting.table import Table, Value, percent, points
-from experiments.series import Series
+from experiments.results.series import Series
 from experiments.studies.study import applicable
+from experiments.table import Table, Value, percent, points
 
 
 def _rates(series: Series, method: str) -> tuple[np.ndarray, np.ndarray]:

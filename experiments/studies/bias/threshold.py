@@ -9,8 +9,8 @@ import calib
 from calib.sweeps import count_right, sweep
 from experiments.reporting import plots
 from experiments.reporting.section import Plot, Section
-from experiments.results import CellResult, describe
-from experiments.series import Series
+from experiments.results.cell_result import CellResult, describe
+from experiments.results.series import Series
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

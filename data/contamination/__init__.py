@@ -1,0 +1,1 @@
+"""Finds the test items that also occur in a training corpus."""

@@ -1,0 +1,1 @@
+"""From local files, buckets and downloads to text."""

@@ -1,0 +1,85 @@
+"""YAML in which every value is the text typed, so that `no`, `007` and `None` stay as they are.
+
+Tags mean nothing here, so a file cannot build objects or run code.
+"""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from data import limits
+from data.errors import DataError
+from data.files.text import read_text
+
+_log = logging.getLogger("tare")
+
+
+def read_yaml(path: Path) -> Any:
+    text = read_text(path)
+    _check_size(path, 0, len(text))
+    if "\xa0" in text:
+        number = text.count("\n", 0, text.index("\xa0")) + 1
+        _log.warning("%s, line %d has a no-break space, which is kept as it is.", path, number)
+    try:
+        _check_limits(text, path)
+        return yaml.load(text, _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # the scanner looks ahead, and gets there first
+            limits.check_nesting(path, len(text))
+        mark, last = error.problem_mark, text.rstrip().count("\n")
+        line = f", line {min(mark.line, last) + 1}" if mark else ""
+        raise DataError(
+            f"{path}{line}: {error.problem}. Correct the YAML: indent with spaces, and put text "
+            "with braces or colons in quotes."
+        ) from None
+    except (yaml.YAMLError, UnicodeError):
+        raise DataError(f"{path} is not readable as YAML. Save it as plain text.") from None
+
+
+class _TextLoader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
+    """Refuses a repeated key, and understands `<<: *name`."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key.value, str) and key.value in seen:
+                problem = f"the key {key.value} stands twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value if isinstance(key.value, str) else None)
+        own = super().construct_mapping(node, deep)
+        merged = own.get("<<", [])
+        parents = merged if isinstance(merged, list) else [merged]
+        if not all(isinstance(parent, dict) for parent in parents):
+            return own
+        own.pop("<<", None)
+        return {key: value for keys in [*parents[::-1], own] for key, value in keys.items()}
+
+
+def _check_limits(text: str, path: Path) -> None:
+    """From the parser's events, before any alias is written out."""
+    values = characters = 0
+    anchored: dict[str, tuple[int, int]] = {}
+    unclosed: list[tuple[str, int, int]] = []
+    for event in yaml.parse(text, _TextLoader):
+        size = (0, 0)
+        if isinstance(event, yaml.AliasEvent):
+            size = anchored.get(str(event.anchor), size)
+        elif isinstance(event, yaml.ScalarEvent):
+            size = anchored[str(event.anchor)] = (1, len(event.value))
+        elif isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((str(event.anchor), values, characters))
+            limits.check_nesting(path, len(unclosed))
+            size = (1, 0)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before, characters_before = unclosed.pop()
+            anchored[anchor] = (values - values_before, characters - characters_before)
+        values, characters = values + size[0], characters + size[1]
+        _check_size(path, values, characters)
+
+
+def _check_size(path: Path, values: int, characters: int) -> None:
+    remedy = "Shorten it, or use fewer aliases"
+    limits.check(path, values, limits.TASK_VALUES, "values, with aliases written out", remedy)
+    limits.check(path, characters, limits.TASK_CHARACTERS, "characters in a task file", remedy)

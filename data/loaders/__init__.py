@@ -1,0 +1,1 @@
+"""From task files and users' tables to data sets."""

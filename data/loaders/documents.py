@@ -1,0 +1,152 @@
+"""Whole texts to score. They are streamed, so a file may be larger than memory."""
+
+import contextlib
+import hashlib
+import io
+import re
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from data.errors import DataError
+from data.files import compression
+from data.files.json_files import json_object
+from data.files.sources import DataDir
+from data.loaders.locating import locate_files
+from data.schema.dataset import Dataset, Example, Ids, check_encodable, fewer_than_published
+from data.schema.task import Task
+
+_PIECE_CHARACTERS = 1 << 16
+_ARTICLE = re.compile(r" = [^=].* = \r?\n")
+
+
+class Document:
+    """`pieces` can be read once; `bytes` and `words` then hold the whole text's counts."""
+
+    def __init__(self, pieces: Iterable[str], subset: str = "", ids: Ids | None = None) -> None:
+        self.subset, self.ids = subset, ids
+        self.bytes = self.words = 0
+        self.pieces = self._counted(pieces)
+
+    def _counted(self, pieces: Iterable[str]) -> Iterator[str]:
+        """As in GLM-130B, words are the fields of the stripped text, split at single spaces."""
+        trailing = 0
+        for piece in pieces:
+            self.bytes += len(piece.encode())
+            text = piece if self.words else piece.lstrip()
+            if body := text.rstrip():
+                self.words = max(self.words, 1) + trailing + body.count(" ")
+                trailing = 0
+            trailing += text.count(" ", len(body))
+            yield piece
+
+
+def is_ids(value: Any) -> bool:
+    return isinstance(value, list) and all(type(id) is int and id >= 0 for id in value)
+
+
+def load(task: Task, data_dir: DataDir) -> Dataset:
+    _, test, shortfall = locate_files(task, data_dir)
+    return index(task, Path(test[0]), shortfall)
+
+
+def index(task: Task, path: Path, shortfall: str = "") -> Dataset:
+    """Reads the file through once, to check, count and digest its documents."""
+    assert task.documents is not None
+    digest, size = hashlib.sha256(), 0
+    by_subset: dict[str, Example] = {}
+    rows = []
+    for document in _documents(task, path):
+        for piece in document.pieces:
+            digest.update(piece.encode())
+        digest.update(repr((document.bytes, document.subset, document.ids)).encode())
+        size += document.bytes
+        rows.append(by_subset.setdefault(document.subset, Example({"text": ""}, document.subset)))
+    if not size:
+        raise DataError(f"{path} has no text for {task.name}. Check the file.")
+    shortfall = (
+        shortfall
+        or fewer_than_published(len(rows), task.size)
+        or fewer_than_published(size, task.documents.bytes, "bytes")
+    )
+    return Dataset(task, rows, rows, digest.hexdigest(), shortfall, source=path, bytes=size)
+
+
+def read(
+    dataset: Dataset, rows: Collection[int], limit: int | None = None
+) -> Iterator[tuple[int, Document]]:
+    """The `rows`, in file order. WikiText is one document, so `limit` counts its articles."""
+    assert dataset.source is not None
+    wanted = set(rows)
+    for row, document in enumerate(_documents(dataset.task, dataset.source, limit)):
+        if row in wanted:
+            wanted.remove(row)
+            yield row, document
+        if not wanted:
+            return
+
+
+def _documents(task: Task, path: Path, limit: int | None = None) -> Iterator[Document]:
+    suffix = "" if task.reader else compression.plain_suffix(path)
+    if task.reader == "jsonl" or suffix in (".jsonl", ".ndjson", ".json"):
+        return _json_lines(path)
+    if task.reader not in (None, "wikitext") or suffix in (".csv", ".tsv", ".parquet", ".xlsx"):
+        raise DataError(
+            f"{task.path}: documents cannot be read from {path.name} as {task.reader or suffix}. "
+            "Give a plain text file, or JSON lines with the key text."
+        )
+    return iter([Document(_articles(path, limit) if task.reader == "wikitext" else _pieces(path))])
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[io.TextIOWrapper]:
+    """Line ends stay as they are, since they count as bytes."""
+    try:
+        with compression.opened(path) as file:
+            yield io.TextIOWrapper(file, "utf-8-sig", newline="\n")
+    except UnicodeError:
+        raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _pieces(path: Path) -> Iterator[str]:
+    with _opened(path) as file:
+        yield from iter(lambda: file.read(_PIECE_CHARACTERS), "")
+
+
+def _articles(path: Path, limit: int | None) -> Iterator[str]:
+    """The lines of the first `limit` articles. A title follows a blank line."""
+    titles, previous = 0, ""
+    with _opened(path) as file:
+        for line in file:
+            titles += bool(_ARTICLE.fullmatch(line)) and not previous.strip()
+            if limit is not None and titles > limit:
+                return
+            yield (previous := line)
+
+
+def _json_lines(path: Path) -> Iterator[Document]:
+    with _opened(path) as file:
+        for number, line in enumerate(file, start=1):
+            if not line.isspace():
+                place = f"{path}, line {number}"
+                yield _document(json_object(line, place), place)
+
+
+def _document(row: dict[str, Any], place: str) -> Document:
+    """GLM-130B's files have token ids under `text`, and the text under `text_pretokenized`."""
+    ids = tuple(row["text"]) if is_ids(row.get("text")) else None
+    text = row.get("text_pretokenized", row.get("text"))
+    if not isinstance(text, str):
+        key = "text" if ids is None else "text_pretokenized"
+        raise DataError(f"{place}: no text under {key!r}. Fill it in or remove the row.")
+    meta = row.get("meta")
+    subset = str(meta.get("pile_set_name", "")) if isinstance(meta, dict) else ""
+    check_encodable([subset], place)
+
+    def pieces() -> Iterator[str]:
+        for start in range(0, len(text), _PIECE_CHARACTERS):
+            piece = text[start : start + _PIECE_CHARACTERS]
+            check_encodable([piece], place)
+            yield piece
+
+    return Document(pieces(), subset, ids)

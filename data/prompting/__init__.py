@@ -1,0 +1,1 @@
+"""Draws shots and test items, writes them as prompts, and grades generated answers."""

@@ -1,0 +1,152 @@
+"""Writes examples as prompts, in one of a task's formats."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from data.files.text import UNSPACED
+from data.schema import templates
+from data.schema.dataset import Dataset, Example
+
+_UNSPACED = re.compile(f"[{UNSPACED}]")
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """A row as a prompt shows it."""
+
+    input: str
+    answer: str = ""
+    after: str = ""
+    """The text that follows the answer."""
+    ending: str = ""
+    """Follows `after`, but only in a shot."""
+    options: tuple[str, ...] = ()
+    worded: str = ""
+    """What a shot shows in place of `answer`: in BIG-bench, a choice may have its own target."""
+
+
+class Prompter:
+    """A prompt is `opening(shots) + query(input)`; an answer follows it after `gap`."""
+
+    def __init__(self, dataset: Dataset, format: str = "default") -> None:
+        self.dataset, self.task, self.format = dataset, dataset.task, dataset.task.format(format)
+        self._constants = {name: dataset.test[0].fields[name] for name in self.format.constants}
+        following = templates.fields(self.format.after)
+        rows = dataset.train + dataset.test
+        for name in following:
+            if all(row.fields[name] == rows[0].fields[name] for row in rows):
+                self._constants[name] = rows[0].fields[name]
+        self.columns_after = [name for name in following if name not in self._constants]
+        """Those that follow the answer and differ between rows."""
+        self.columns = list(dict.fromkeys(templates.fields(self.format.input) + self.columns_after))
+        question, _ = templates.partition(self.format.template, "answer")
+        self._question = question.rstrip(" ")
+        self.gap = question[len(self._question) :]
+
+    @property
+    def labels(self) -> list[str]:
+        """Each class's first label word; empty for free answers."""
+        return [synonyms[0] for synonyms in self.format.labels or ()]
+
+    @property
+    def answer_cue(self) -> str:
+        """The words between the input and the answer."""
+        _, cue = templates.partition(self._question, "input")
+        return templates.fill(cue, self._constants).lstrip()
+
+    @property
+    def ending(self) -> str:
+        """The words that follow the answer in every shot."""
+        template = self.format.after + self.format.shot_ending
+        if own := [name for name in templates.fields(template) if name not in self._constants]:
+            template, _ = templates.partition(template, own[0])
+        return templates.fill(template, self._constants)
+
+    def input(self, fields: Mapping[str, str]) -> str:
+        return self._replaced(templates.fill(self.format.input, fields))
+
+    def unanswered(self, fields: Mapping[str, str]) -> Item:
+        return Item(self.input(fields), after=self._after(fields))
+
+    def bare(self, input: str, answer: str = "") -> Item:
+        """An item that comes from no row, so that only the template's own words follow it."""
+        return Item(input, answer, self._after(dict.fromkeys(self.columns_after, "")))
+
+    def shot(self, example: Example) -> Item:
+        answer, fields = example.answer, example.fields
+        worded = ""
+        if isinstance(answer, int):
+            answer, worded = (example.options or self.labels)[answer], "".join(example.accepted[:1])
+        ending = templates.fill(self.format.shot_ending, fields)
+        return Item(
+            self.input(fields), answer, self._after(fields), ending, example.options, worded
+        )
+
+    def probe(self, text: str) -> Item:
+        """What stands for the content-free `text`. Other fields are left empty."""
+        replaced = self.task.probe_replaces
+        if replaced == ("input",):
+            return self.bare(text)
+        return self.unanswered({name: text if name in replaced else "" for name in self.columns})
+
+    def scrambled(self, rows: Sequence[Mapping[str, str]], count: int, seed: int) -> list[Item]:
+        """Inputs of random words from `rows`, each field of its mean length (Fei et al. 2023).
+
+        In a field that is written without spaces, the words are characters.
+        """
+        random = np.random.RandomState(seed)
+        pools = {name: _Pool([row[name] for row in rows]) for name in self.columns}
+        return [
+            self.unanswered({name: pool.nonsense(random) for name, pool in pools.items()})
+            for _ in range(count)
+        ]
+
+    def opening(self, shots: Sequence[Item]) -> str:
+        """The instruction and the shots."""
+        format = self.format
+        joint = format.separator if format.after_instruction is None else format.after_instruction
+        answers = ((shot.worded or shot.answer) + shot.after + shot.ending for shot in shots)
+        shown = (
+            self.query(s.input) + self.gap + text for s, text in zip(shots, answers, strict=True)
+        )
+        instruction = format.instruction + joint if format.instruction else ""
+        return instruction + "".join(text + format.separator for text in shown)
+
+    def query(self, input: str) -> str:
+        return templates.fill(self._question, {**self._constants, "input": input})
+
+    def _after(self, fields: Mapping[str, str]) -> str:
+        own = {name: self._replaced(fields[name]) for name in self.columns_after}
+        return templates.fill(self.format.after, self._constants | own)
+
+    def _replaced(self, text: str) -> str:
+        for old, new in self.task.replace:
+            text = text.replace(old, new)
+        return text
+
+
+class _Pool:
+    """The words of some texts, by number. Listing them would take many times the texts' memory."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        counts = [len(text.split()) for text in texts]
+        self._texts = texts
+        self._is_unspaced = sum(len(_UNSPACED.findall(text)) for text in texts) > sum(counts)
+        if self._is_unspaced:
+            counts = [len(self._words(text)) for text in texts]
+        self._starts = np.cumsum([0, *counts])
+
+    def nonsense(self, random: np.random.RandomState) -> str:
+        total = int(self._starts[-1])
+        places = random.choice(total, math.ceil(total / len(self._texts)))
+        owners = np.searchsorted(self._starts, places, "right") - 1
+        pairs = zip(owners, places - self._starts[owners], strict=True)
+        words = [self._words(self._texts[owner])[place] for owner, place in pairs]
+        return "".join([*words, "。"]) if self._is_unspaced else " ".join([*words, "."])
+
+    def _words(self, text: str) -> Sequence[str]:
+        return "".join(text.split()) if self._is_unspaced else text.split()

@@ -1,0 +1,1 @@
+"""What a task, its templates and its examples are."""

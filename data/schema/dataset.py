@@ -1,0 +1,106 @@
+"""A task's examples."""
+
+import functools
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+
+from data.errors import DataError
+from data.schema.task import Task
+from data.values import folded, places
+
+Ids = tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """`answer` is the number of the class or option, or the text of a free answer."""
+
+    fields: dict[str, str]
+    answer: int | str
+    options: tuple[str, ...] = ()
+    credits: tuple[float, ...] = ()
+    """What each option earns."""
+    accepted: tuple[str, ...] = ()
+    """Every right free answer, where there are several."""
+    input_ids: Ids | None = None
+    answer_ids: tuple[Ids, ...] | None = None
+    """Of the options or the accepted answers. Only GLM-130B's files hold ids."""
+    line: int = field(default=0, compare=False)
+    """Where it stands in its file, if that has one example a row."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Without a training file, `train` is `test`, and no item is ever its own shot."""
+
+    task: Task
+    train: list[Example]
+    test: list[Example]
+    digest: str
+    shortfall: str = ""
+    """How the files fall short of the published set, if they do."""
+    notes: tuple[str, ...] = ()
+    source: Path | None = None
+    """The file that documents are streamed from; they are not kept in `test`."""
+    bytes: int = 0
+    """Of all the documents."""
+    test_file: tuple[str, str] | None = None
+    """Its name, and what the examples' `line` counts."""
+
+    def place(self, rows: Sequence[int]) -> str:
+        """Where some test rows stand, as a phrase in brackets; empty if that is unknown."""
+        if self.test_file is None:
+            return ""
+        name, unit = self.test_file
+        return f" ({name}, {places(unit, [self.test[row].line for row in rows])})"
+
+    @property
+    def shares_rows(self) -> bool:
+        return self.train is self.test
+
+    @functools.cached_property
+    def repeated_rows(self) -> frozenset[int]:
+        """The test rows whose input, in any case or spacing, is in a separate training file."""
+        if self.shares_rows:
+            return frozenset()
+        known = {tuple(map(folded, example.fields.values())) for example in self.train}
+        inputs = (tuple(map(folded, example.fields.values())) for example in self.test)
+        return frozenset(row for row, input in enumerate(inputs) if input in known)
+
+    @functools.cached_property
+    def chance(self) -> float:
+        """What a uniform guess earns over all test rows."""
+        if self.task.classes:
+            return 1 / len(self.task.classes)
+        return fmean(fmean(example.credits or [0]) for example in self.test)
+
+
+def fewer_than_published(count: int, published: int | None, unit: str = "items") -> str:
+    is_short = published is not None and count < published
+    return f"the files hold {count:,} of the {published:,} published {unit}" if is_short else ""
+
+
+def digest_of(*splits: Sequence[Example]) -> str:
+    digest = hashlib.sha256()
+    for split in splits:
+        digest.update(b"%d rows" % len(split))
+        for e in split:
+            texts = [*e.fields.values()], e.answer, e.options, e.credits, e.accepted
+            digest.update(json.dumps([texts, e.input_ids, e.answer_ids]).encode())
+    return digest.hexdigest()
+
+
+def check_encodable(texts: Sequence[str], place: str) -> None:
+    try:
+        "".join(texts).encode()
+    except UnicodeEncodeError:
+        raise DataError(f"{place}: half of a surrogate pair. Correct the \\u escape.") from None
+
+
+def only(answer: int, count: int) -> tuple[float, ...]:
+    """The credits of `count` options of which one is right."""
+    return tuple(float(option == answer) for option in range(count))

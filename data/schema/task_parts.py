@@ -1,0 +1,183 @@
+"""The nested parts of a task file; `docs/tasks.md` describes each key."""
+
+import collections
+import datetime
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+)
+
+from data.schema import templates
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
+
+
+def _whole_numbers(value: Any) -> Any:
+    values = _listed(value)
+    if isinstance(values, list) and not all(str(each).isdigit() for each in values):
+        raise ValueError("it must list whole numbers, such as [0, 1, 2]")
+    return values
+
+
+def check_date(text: str) -> str:
+    """A year, a month or a day. Cut to the same length, two of them compare as text."""
+    whole = text + "-01-01"[len(text) - 4 :]
+    try:
+        if len(text) in (4, 7, 10) and datetime.date.fromisoformat(whole).isoformat() == whole:
+            return text
+    except ValueError:
+        pass
+    raise ValueError("it must be a date such as 2021, 2021-06 or 2021-06-30")
+
+
+Date = Annotated[str, AfterValidator(check_date)]
+Word = Annotated[str, Field(pattern=r"\S")]
+Words = Annotated[tuple[Word, ...], BeforeValidator(_listed), Field(min_length=1)]
+Counts = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_whole_numbers), Field(min_length=1)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Format(Strict):
+    """One way to write the task's examples as a prompt."""
+
+    instruction: str = ""
+    after_instruction: str | None = None
+    """None stands for the separator."""
+    input: str = "{text}"
+    template: str
+    separator: str = "\n\n"
+    labels: tuple[Words, ...] | None = None
+    shot_ending: str = ""
+    """Follows the template in shots only, so it may give the answer away."""
+
+    @field_validator("input")
+    @classmethod
+    def _check_input(cls, template: str) -> str:
+        if not templates.fields(template):
+            raise ValueError("it must name at least one column, as in {text}")
+        return template
+
+    @field_validator("template")
+    @classmethod
+    def _check_template(cls, template: str) -> str:
+        if [f for f in templates.fields(template) if f in ("input", "answer")] != [
+            "input",
+            "answer",
+        ]:
+            raise ValueError("it must hold {input} once and then {answer} once")
+        return template
+
+    @field_validator("shot_ending")
+    @classmethod
+    def _check_braces(cls, template: str) -> str:
+        templates.fields(template)
+        return template
+
+    @field_validator("labels")
+    @classmethod
+    def _check_labels(cls, labels: tuple[Words, ...] | None) -> tuple[Words, ...] | None:
+        counts = collections.Counter(word for synonyms in labels or () for word in synonyms)
+        if repeated := [word for word, count in counts.items() if count > 1]:
+            raise ValueError(f"{repeated[0]!r} stands twice; every label word must differ")
+        return labels
+
+    @property
+    def constants(self) -> list[str]:
+        """Columns that the template uses before the answer, outside the input."""
+        question, _ = templates.partition(self.template, "answer")
+        return [field for field in templates.fields(question) if field != "input"]
+
+    @property
+    def after(self) -> str:
+        """The part of the template that follows the answer."""
+        return templates.partition(self.template, "answer")[1]
+
+    @property
+    def shown(self) -> list[str]:
+        """The columns that a test item may show."""
+        return [*templates.fields(self.input), *self.constants, *templates.fields(self.after)]
+
+
+class Beams(Strict):
+    """GLM-130B's beam search; the defaults are its own."""
+
+    count: PositiveInt = 4
+    length_penalty: FiniteFloat = 1.0
+    no_repeat_ngram: NonNegativeInt = 3
+    min_tokens: NonNegativeInt = 0
+
+
+class Generation(Strict):
+    """Settings of a task whose answers are free text."""
+
+    max_tokens: PositiveInt = 5
+    extract: Literal["first-line", "first-word", "all"] = "first-line"
+    stop: str = ""
+    pattern: str = ""
+    match: Literal["exact", "caseless", "normalised", "squad", "rouge-l"] = "exact"
+    beams: Beams | None = None
+    released_top_tokens: PositiveInt = 100
+    released_probes: tuple[str, ...] | None = None
+
+    @field_validator("pattern")
+    @classmethod
+    def _check_pattern(cls, pattern: str) -> str:
+        try:
+            groups = re.compile(pattern).groups
+        except re.error as error:
+            raise ValueError(f"it is not a regular expression: {error}") from None
+        if groups > 1:
+            raise ValueError("it has several groups; start all but one with (?:")
+        return pattern
+
+
+class Documents(Strict):
+    """Settings of a task that scores whole texts."""
+
+    stride: PositiveInt = 256
+    """For layouts other than `causal`, which has no overlap unless asked."""
+    bytes: PositiveInt | None = None
+    """Of the published set."""
+    weights: dict[str, Annotated[FiniteFloat, Field(gt=0)]] = {}
+
+
+class GlmRules(Strict):
+    """What one of GLM-130B's own task files asks for beyond tare's keys."""
+
+    patterns: dict[str, str]
+    max_length: PositiveInt
+    multitask: bool = False
+    recounts: bool = False
+    """Left to right, every window of a document is scored whole."""
+
+
+class Defaults(Strict):
+    shots: Counts = (4,)
+    seeds: Counts = (0, 1, 2, 3, 4)
+    limit: PositiveInt | Literal["all"] = "all"
+    format: Word = "default"
+    overflow: Literal["drop-shots", "truncate", "error"] = "drop-shots"
+    attention: Literal["causal", "infill", "gmask"] | None = None
+    """For GLM models; any other gets the layout that it was trained for."""
+
+
+class ShotPool(Strict):
+    """Shots come from `size` rows, drawn with seed 0 from the `first` training rows."""
+
+    size: PositiveInt
+    first: PositiveInt

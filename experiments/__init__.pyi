@@ -1,0 +1,26 @@
+from .commands.adaptation import adapt
+from .commands.api import contamination, report, run, study
+from .commands.loading import Results, load
+from .commands.planning import plan
+from .errors import NotApplicable, RunError
+from .methods.evidence import Evidence
+from .methods.method import Method
+from .predicting.prediction import predict
+from .results.cell_result import CellResult
+
+__all__ = [
+    "CellResult",
+    "Evidence",
+    "Method",
+    "NotApplicable",
+    "Results",
+    "RunError",
+    "adapt",
+    "contamination",
+    "load",
+    "plan",
+    "predict",
+    "report",
+    "run",
+    "study",
+]

@@ -1,0 +1,1 @@
+"""What to evaluate: the cells that a command asks for."""

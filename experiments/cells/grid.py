@@ -1,0 +1,165 @@
+"""From a user's lists of tasks, shots and seeds to cells. All is checked before a model loads."""
+
+import itertools
+import logging
+import math
+import numbers
+import os
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+import data
+from data.errors import warn_unused
+from data.loaders.user_data import UserData
+from data.prompting.sampling import most_shots
+from data.schema.dataset import Dataset
+from data.values import counted
+from experiments.cells.cell import Cell, draw_cell
+from experiments.errors import RunError
+
+PathLike = str | os.PathLike[str]
+Names = PathLike | Sequence[PathLike]
+Counts = int | Iterable[int]
+Limit = int | Literal["all"]
+
+MOST_CELLS = 100_000
+MOST_ITEMS = 100_000_000
+"""Over all cells."""
+_SPARE_ROWS_A_SHOT = 4
+_MOST_COUNT = 2**32 - 1  # the largest seed of NumPy's legacy generator
+_log = logging.getLogger("tare")
+T = TypeVar("T")
+
+
+def listed(value: T | Iterable[T], flag: str) -> list[T]:
+    """One value or several, without repeats."""
+    several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    given: Any = value if several else [value]
+    values = list(itertools.islice(given, MOST_CELLS + 1))
+    check_size(len(values))
+    if not all(isinstance(each, Hashable) for each in values):
+        raise RunError(f"{flag} takes one value or a flat list of them, not {value!r:.60}.")
+    values = list(dict.fromkeys(values))
+    if not values:
+        raise RunError(f"{flag} is empty; give at least one value.")
+    return values
+
+
+def whole_numbers(value: Counts, flag: str) -> list[int]:
+    values: list[int] = listed(value, flag)
+    for count in values:
+        if not isinstance(count, numbers.Integral) or not 0 <= count <= _MOST_COUNT:
+            raise RunError(f"{flag} takes whole numbers from 0 to {_MOST_COUNT}, not {count!r}.")
+    return [int(count) for count in values]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grid:
+    """None stands for each task's own default."""
+
+    task: Names | None
+    shots: Counts | None = None
+    seeds: Counts | None = None
+    limit: Limit | None = None
+    format: str | Sequence[str] | None = None
+    attention: str | Sequence[str] | None = None
+    data_dir: PathLike | None = None
+    own: UserData = field(default_factory=UserData)
+
+    def cells(self) -> list[Cell]:
+        is_count = isinstance(self.limit, numbers.Integral) and int(self.limit) > 0
+        if not is_count and self.limit not in (None, "all"):
+            raise RunError(f"--limit takes a positive whole number or all, not {self.limit!r}.")
+        layouts: list[Any] = listed(self.attention, "--attention")
+        given_shots = None if self.shots is None else whole_numbers(self.shots, "--shots")
+        given_seeds = None if self.seeds is None else whole_numbers(self.seeds, "--seeds")
+        names: list[PathLike] = [] if self.task is None else listed(self.task, "--task")
+        cells: list[Cell] = []
+        datasets, items = data.load_datasets(names, self.data_dir, own=self.own), 0
+        warn_of(datasets)
+        for dataset in datasets:
+            defaults, takes_shots = dataset.task.defaults, dataset.task.takes_shots
+            limit = self.limit or defaults.limit
+            formats: list[str] = listed(self.format or defaults.format, "--format")
+            axes: list[list[Any]] = [
+                list(dataset.task.formats) if formats == ["all"] else formats,
+                layouts,
+                _possible(given_shots or whole_numbers(defaults.shots, "shots"), dataset, datasets),
+                (given_seeds or whole_numbers(defaults.seeds, "seeds"))[
+                    : None if takes_shots else 1
+                ],
+            ]
+            if len(axes[3]) > 1 and limit != "all":
+                _warn_of_few_spare_rows(dataset, int(limit), max(axes[2], default=0))
+            count, rows = math.prod(map(len, axes)), len(dataset.test)
+            items += count * (rows if limit == "all" else min(int(limit), rows))
+            check_size(len(cells) + count, items)
+            cells += [
+                draw_cell(
+                    dataset,
+                    format=format,
+                    attention=attention,
+                    shots=shots,
+                    seed=seed,
+                    limit=None if limit == "all" else int(limit),
+                )
+                for format, attention, shots, seed in itertools.product(*axes)
+            ]
+        if any(given_shots or ()) or len(given_seeds or ()) > 1:
+            plain = (d.task.group or d.task.name for d in datasets if not d.task.takes_shots)
+            for name in dict.fromkeys(plain):
+                _log.warning("%s takes no shots, so it runs once, without any.", name)
+        if self.own.balanced and not any(cell.demo_indices for cell in cells):
+            warn_unused("--balanced", "there are no shots")
+        if self.limit not in (None, "all") and all(map(_is_one_document, datasets)):
+            warn_unused("--limit", "it counts documents, and the file is a single one")
+        return cells
+
+
+def _warn_of_few_spare_rows(dataset: Dataset, limit: int, shots: int) -> None:
+    """Where one file gives both, the shots come from the rows that the items leave."""
+    spare = len(dataset.test) - limit
+    is_drawn = dataset.task.shots_from in ("random", "balanced")
+    if dataset.shares_rows and is_drawn and 0 < spare < _SPARE_ROWS_A_SHOT * shots:
+        _log.warning(
+            "%s: --limit leaves only %s for the shots, so the seeds share many of theirs, and the "
+            "spread over seeds will be too small. Lower --limit, or give all.",
+            *(dataset.task.name, counted(spare, "row")),
+        )
+
+
+def _is_one_document(dataset: Dataset) -> bool:
+    """WikiText is one too, but there the limit counts articles."""
+    task = dataset.task
+    return bool(task.documents) and len(dataset.test) == 1 and task.reader != "wikitext"
+
+
+def _possible(counts: list[int], dataset: Dataset, every: Sequence[Dataset]) -> list[int]:
+    """A group goes on without a member that has too few rows; for a lone task that is an error."""
+    task = dataset.task
+    if not task.takes_shots:
+        return [0]
+    most = most_shots(dataset)
+    if max(counts) <= most:
+        return counts
+    others = [most_shots(other) for other in every if task.group and other.task.group == task.group]
+    if max(others, default=0) < max(counts):
+        return counts
+    _log.warning("%s has rows for at most %d shots, and is left out above that.", task.name, most)
+    return [count for count in counts if count <= most]
+
+
+def warn_of(datasets: Iterable[Dataset]) -> None:
+    """What reading the files showed, before any time is spent on a model."""
+    for dataset in datasets:
+        group = f"{dataset.task.name}: " * bool(dataset.task.group)
+        for note in dataset.notes:
+            _log.warning("%s%s", group, note)
+
+
+def check_size(cells: int, items: int = 0) -> None:
+    if cells > MOST_CELLS:
+        raise RunError(f"That is over {MOST_CELLS:,} cells. Give fewer tasks, shots or seeds.")
+    if items > MOST_ITEMS:
+        raise RunError(f"That is over {MOST_ITEMS:,} prompts. Give --limit, or fewer seeds.")

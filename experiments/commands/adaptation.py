@@ -1,0 +1,107 @@
+"""`tare adapt`: reads the text, has `gpt` train on it, and draws the losses."""
+
+import io
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from data.contamination import corpus
+from experiments.cells.grid import Names, PathLike, listed
+from experiments.commands.argument_types import type_checked
+from experiments.table import Number, Table, Value
+from gpt import paths
+from gpt.devices import hosts
+from gpt.devices.meshes import MeshLike
+from gpt.loading import find_checkpoint
+from gpt.training.recipe import Pacing, Recipe
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@type_checked
+def adapt(
+    *,
+    model: PathLike,
+    attention: str | Sequence[str],
+    text: Names,
+    out: PathLike,
+    steps: int = 1000,
+    batch: int = 8,
+    length: int = 256,
+    learning_rate: float = 1e-4,
+    warmup: int | None = None,
+    weight_decay: float = 0.1,
+    clip: float = 1.0,
+    held_out: int = 128,
+    seed: int = 0,
+    dtype: str = "float32",
+    accumulate: int = 1,
+    rematerialise: bool = False,
+    save_every: int = 50,
+    mesh: MeshLike = None,
+) -> Path:
+    """Trains `model` on under a layout, into the folder `out`, which then loads as a model.
+
+    The arguments are `tare adapt`'s flags. The same call resumes a run that was stopped.
+    """
+    names: list[PathLike] = listed(text, "--text")
+    sources = {os.fspath(name): corpus.documents([name]) for name in names}
+
+    recipe = Recipe(
+        attention=tuple(listed(attention, "--attention")),
+        steps=steps,
+        batch=batch,
+        length=length,
+        learning_rate=learning_rate,
+        warmup=steps // 10 if warmup is None else warmup,
+        weight_decay=weight_decay,
+        clip=clip,
+        held_out=held_out,
+        seed=seed,
+        dtype=dtype,
+    )
+    pacing = Pacing(
+        accumulate=accumulate, rematerialise=rematerialise, save_every=save_every, mesh=mesh
+    )
+
+    from gpt.training import loop  # loads JAX, so only once the flags have passed their checks
+
+    folder = paths.as_path(out)
+    record = loop.adapt(find_checkpoint(model), sources, recipe, pacing, folder)
+    if hosts.is_first():
+        picture = io.BytesIO()
+        _draw(record).savefig(picture, format="png", dpi=130)
+        paths.write_whole(folder / "loss.png", picture.getvalue())
+        paths.write_whole(folder / "loss.csv", _losses(record).csv().encode())
+    return folder
+
+
+def _losses(record: dict[str, Any]) -> Table:
+    layouts = record["settings"]["attention"]
+    held_out = {(e["step"], e["attention"]): Number(e["loss"]) for e in record["held_out"]}
+    rows: list[list[Value]] = [
+        [step, loss, *(held_out.get((step, layout)) for layout in layouts)]
+        for step, loss in enumerate([None, *map(Number, record["loss"])])
+    ]
+    return Table("Loss", ["step", "training", *(f"held-out {name}" for name in layouts)], rows)
+
+
+def _draw(record: dict[str, Any]) -> "Figure":
+    from matplotlib.figure import Figure  # takes half a second, which `tare --help` should not pay
+
+    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
+    axes = figure.subplots()
+    steps = np.arange(1, len(record["loss"]) + 1)
+    axes.plot(steps, record["loss"], color="0.65", linewidth=1, label="training batch")
+    for layout in record["settings"]["attention"]:
+        points = [(e["step"], e["loss"]) for e in record["held_out"] if e["attention"] == layout]
+        label = f"held-out, {layout}: {points[0][1]:.2f} to {points[-1][1]:.2f}"
+        axes.plot(*zip(*points, strict=True), marker="o", label=label)
+    axes.set(xlabel="Step", ylabel="Loss (nats a token)")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    return figure

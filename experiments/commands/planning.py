@@ -1,0 +1,51 @@
+"""`tare plan`: whether a model fits some hardware, and on which mesh."""
+
+from experiments.commands.argument_types import type_checked
+from experiments.errors import RunError
+from experiments.table import Number, Table, Value
+from gpt import planning
+from gpt.devices import memory, meshes
+from gpt.loading import check_dtype
+
+
+@type_checked
+def plan(
+    *,
+    model: str,
+    topology: str,
+    dtype: str = "bfloat16",
+    tokens: int | None = None,
+    mesh: str | None = None,
+) -> str:
+    """The text that `tare plan` prints; the arguments are its flags."""
+    check_dtype(dtype)
+    chips, capacity = planning.topology(topology)
+    config = planning.model_config(model)
+    tokens = min(config.window, memory.USUAL_TOKENS) if tokens is None else tokens
+    if not 1 <= tokens <= config.window:
+        raise RunError(f"--tokens must lie between 1 and the model's window, {config.window}.")
+
+    def footprint(shape: meshes.MeshShape) -> memory.Footprint:
+        return memory.footprint(config, dtype, shape.model, tokens, shape.sharing_weights)
+
+    rows: list[list[Value]] = []
+    for shape in meshes.shapes_for(chips) if mesh is None else [meshes.parse(mesh, chips)]:
+        sizes = [*footprint(shape), sum(footprint(shape))]
+        verdict = "yes" if sizes[-1] <= memory.USABLE_SHARE * capacity else "no"
+        rows.append([str(shape), *(Number(size / planning.GIB, ".2f") for size in sizes), verdict])
+    best = meshes.smallest_that_fits(chips, capacity, lambda shape: sum(footprint(shape)))
+    bits = f"INT{config.weight_bits} with {dtype}" if config.weight_bits else dtype
+    title = (
+        f"{model}, {memory.parameter_count(config):,} parameters in {bits}, on {topology}: "
+        f"{chips} x {capacity // planning.GIB} GiB"
+    )
+    notes = [
+        f"GiB a chip, for prompts of up to {tokens} tokens under {config.trained_attention} "
+        f"attention. A mesh fits in {memory.USABLE_SHARE:.0%} of the memory. Generation needs up "
+        "to three times the cache.",
+        f"Suggested: --mesh {best} --dtype {dtype}"
+        if best
+        else "It does not fit. Take more or larger chips, quantised weights or fewer --tokens.",
+    ]
+    columns = ["mesh", "weights", "cache", "activations", "total", "fits"]
+    return Table(title, columns, rows, notes).text()

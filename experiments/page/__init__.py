@@ -1,0 +1,1 @@
+"""Assembles tables and figures into the report and the terminal output."""

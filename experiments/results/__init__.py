@@ -1,0 +1,1 @@
+"""Finished cells, and the statistics over them."""

@@ -1,0 +1,99 @@
+"""Reads cells back from run folders, and merges those that belong together."""
+
+import functools
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from experiments.errors import RunError
+from experiments.files import digest, read_versioned
+from experiments.results.cell_result import SETTINGS, CellResult, describe, identity
+from experiments.results.run import FinishedRun
+
+_BY_METHOD = ("metrics", "consumes", "not_applicable", "corrections")
+_RECORD_BY_METHOD = ("predictions", "confidence", "first_token", "credit", "f1")
+
+
+def differing_settings(first: dict[str, Any], second: dict[str, Any]) -> str:
+    keys = (*SETTINGS, "data_digest", "demo_indices")
+    names = [key.removesuffix("_digest") for key in keys if first.get(key) != second.get(key)]
+    return ", ".join(names) or "items"
+
+
+def combine(old: CellResult, new: CellResult) -> CellResult:
+    """One cell with the methods of both; where both have a method, that of `new`."""
+    replaced = new.info["consumes"]
+
+    def union(first: dict[str, Any], second: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+        kept = {
+            key: {name: value for name, value in first[key].items() if name not in replaced}
+            for key in keys
+            if key in first
+        }
+        return second | {key: values | second.get(key, {}) for key, values in kept.items()}
+
+    info = union(old.info, new.info, _BY_METHOD)
+    for key in info.keys() & _BY_METHOD:
+        order = [*old.info["consumes"], *replaced]
+        info[key] = {name: info[key][name] for name in order if name in info[key]}
+    if old.info["consumes"].keys() - replaced.keys():
+        info["notes"] = list(dict.fromkeys(old.info["notes"] + new.info["notes"]))
+    info["score_seconds"] = old.info["score_seconds"] + new.info["score_seconds"]
+    pairs = zip(old.stream(), new.stream(), strict=True)
+    return CellResult.of(info, (union(*pair, _RECORD_BY_METHOD) for pair in pairs))
+
+
+def read_cell(folder: Path, path: Path) -> CellResult | None:
+    """The cell whose entry is at `path`, or None if either of its files is damaged."""
+    info = read_versioned(path)
+    if info is None or info.pop("checksum", None) != digest(info):
+        return None
+    try:
+        with (folder / info["records"]).open("rb") as file:
+            cell = CellResult.of_lines(info, file)
+    except FileNotFoundError:
+        return None
+    return cell if info["records"].endswith(f"-{cell.digest}.jsonl") else None
+
+
+def read_runs(folders: Iterable[Path]) -> FinishedRun:
+    """Reads run folders as one. Cells that share a name must agree on settings and predictions."""
+    found: dict[tuple[Any, ...], list[tuple[Path, CellResult]]] = {}
+    studies: dict[str, dict[str, Any]] = {}
+    for folder in dict.fromkeys(folders):
+        cells = []
+        for path in folder.glob("cells/*.json"):
+            if (cell := read_cell(folder, path)) is None:
+                raise RunError(
+                    f"{path} or its records are damaged. Repeat the run to restore them."
+                )
+            cells.append(cell)
+        if not cells:
+            raise RunError(f"{folder} holds no finished cell. Give the --out folder of a run.")
+        for cell in sorted(cells, key=lambda cell: cell.info["position"]):
+            found.setdefault(identity(cell.info), []).append((folder, cell))
+        for name, facts in read_studies(folder).items():
+            studies[name] = studies.get(name, {}) | facts
+    return FinishedRun([functools.reduce(_merge, copies)[1] for copies in found.values()], studies)
+
+
+def read_studies(folder: Path) -> dict[str, dict[str, Any]]:
+    paths = sorted(folder.glob("studies/*.json"))
+    return {path.stem: (read_versioned(path) or {}).get("facts", {}) for path in paths}
+
+
+def _merge(
+    first: tuple[Path, CellResult], second: tuple[Path, CellResult]
+) -> tuple[Path, CellResult]:
+    (place, old), (other_place, new) = first, second
+    conflict = f"{place} and {other_place} conflict on {describe(old.info)}"
+    remedy = "Report them separately, or repeat one run with the other's settings."
+    if old.info["fingerprint"] != new.info["fingerprint"]:
+        raise RunError(
+            f"{conflict}: they differ in {differing_settings(old.info, new.info)}. {remedy}"
+        )
+    for method in old.info["metrics"].keys() & new.info["metrics"].keys():
+        pairs = zip(old.stream(), new.stream(), strict=True)
+        if any(a["predictions"].get(method) != b["predictions"].get(method) for a, b in pairs):
+            raise RunError(f"{conflict}: their predictions for {method} differ. {remedy}")
+    return place, combine(old, new)

@@ -1,0 +1,21 @@
+"""The finished cells of one or more runs."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+from experiments.results.cell_result import CellResult
+from experiments.results.series import Series, series_of
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FinishedRun:
+    """Finished cells, and the facts that each study recorded beside them."""
+
+    cells: list[CellResult]
+    studies: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @functools.cached_property
+    def series(self) -> list[Series]:
+        """The cells grouped by all but their seed. Cached, as each memoises its intervals."""
+        return series_of(self.cells)

@@ -1,0 +1,1 @@
+"""Evaluates cells, and writes and resumes run folders."""

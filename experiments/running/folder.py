@@ -1,0 +1,149 @@
+"""Writes a run folder; `docs/run-folder.md` describes what is in it."""
+
+import contextlib
+import errno
+import functools
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import filelock
+
+from data.files.atomic import TEMPORARY_FILES
+from data.files.buckets import is_remote
+from experiments.errors import RunError
+from experiments.files import digest, read_versioned, write_atomically, write_versioned
+from experiments.results.aggregates import aggregates
+from experiments.results.cell_result import CellResult, describe, identity
+from experiments.results.merging import differing_settings, read_cell, read_studies
+from experiments.results.run import FinishedRun
+from experiments.results.staleness import marked
+
+_log = logging.getLogger("tare")
+
+
+class RunFolder:
+    """Holds the folder's lock while open, and brings `results.json` up to date on closing."""
+
+    def __init__(self, path: Path, shown: str = "") -> None:
+        """`shown` is what the user asked to write, where that is not the folder."""
+        self.path, self._shown = path, shown or path
+        self._held = contextlib.ExitStack()
+        self._cells: dict[str, CellResult] = {}
+
+    def __enter__(self) -> Self:
+        index = self.path / "results.json"
+        if self.path.exists() and not self.path.is_dir():
+            raise RunError(f"--out {self.path} is a file. Give a folder.")
+        if index.exists() and read_versioned(index) is None and not (self.path / "scores").exists():
+            raise RunError(f"{index} was not written by tare. Choose another --out.")
+        try:
+            if not is_remote(self.path):  # a bucket has no locks
+                self.path.mkdir(parents=True, exist_ok=True)
+                self._held.enter_context(filelock.FileLock(self.path / ".lock", timeout=0))
+        except filelock.Timeout:
+            raise RunError(
+                f"Another run is writing to {self._shown}. Wait for it, or choose another --out."
+            ) from None
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                raise
+            raise RunError(f"Cannot write to --out {self.path}: {error.strerror}.") from None
+        try:
+            for draft in () if is_remote(self.path) else self._drafts():
+                draft.unlink()
+            self._read_cells()
+        except BaseException:
+            self._held.close()
+            raise
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        try:
+            if cells := self.results().cells:
+                content = {"cells": [cell.info for cell in cells], "aggregates": aggregates(cells)}
+                write_versioned(self.path / "results.json", content)
+        finally:
+            self._held.close()
+
+    def results(self) -> FinishedRun:
+        cells = sorted(self._cells.values(), key=lambda cell: cell.info["position"])
+        return FinishedRun(cells, read_studies(self.path))
+
+    def earlier(self, info: dict[str, Any]) -> CellResult | None:
+        """What an earlier run left of the very same cell, even if it was superseded since."""
+        current = self._cells.get(_name(info))
+        if current is not None and current.info["fingerprint"] == info["fingerprint"]:
+            return current
+        path = self._superseded_path(info)
+        return read_cell(self.path, path) if path.exists() else None
+
+    def mark_stale(self, latest: Sequence[dict[str, Any]]) -> None:
+        """Marks the cells whose data, prompt or weights differ from those in `latest` entries."""
+        for name, cell in self._cells.items():
+            if (info := functools.reduce(marked, latest, cell.info)) != cell.info:
+                _write_entry(self.path / "cells" / f"{name}.json", info)
+                self._cells[name] = cell.with_info(info)
+
+    def put(self, cell: CellResult) -> CellResult:
+        name = _name(cell.info)
+        current = self._cells.get(name)
+        if current is cell:
+            return cell
+        stem = f"{name}-{cell.info['fingerprint'][:8]}"
+        records = f"cells/{stem}-{cell.digest}.jsonl"
+        write_atomically(self.path / records, cell.lines())
+        if current is not None and current.info["fingerprint"] != cell.info["fingerprint"]:
+            kept_at = self._superseded_path(current.info)
+            _write_entry(kept_at, current.info)
+            _log.warning(
+                "%s: the folder's result had other settings (%s). It is kept as %s.",
+                *(describe(cell.info), differing_settings(current.info, cell.info), kept_at),
+            )
+        position = len(self._cells) if current is None else current.info["position"]
+        cell = cell.with_info(cell.info | {"records": records, "position": position})
+        _write_entry(self.path / "cells" / f"{name}.json", cell.info)
+        self._cells[name] = cell
+        # Only now, so that at every moment an entry on disk has its records.
+        if current and stem not in current.info["records"]:
+            self._superseded_path(cell.info).unlink(missing_ok=True)
+        elif current and current.info["records"] != records:
+            (self.path / current.info["records"]).unlink(missing_ok=True)
+        return cell
+
+    def note_study(self, name: str, facts: dict[str, Any]) -> None:
+        earlier = read_studies(self.path).get(name, {})
+        write_versioned(self.path / "studies" / f"{name}.json", {"facts": earlier | facts})
+
+    def _drafts(self) -> list[Path]:
+        """At the top only ours: a user may have `predict` write there at this moment."""
+        folders = ("cells", "scores/*", "superseded", "studies", "report", "report/*")
+        patterns = [
+            TEMPORARY_FILES.replace("*", "results.json.*"),
+            *(f"{f}/{TEMPORARY_FILES}" for f in folders),
+        ]
+        return [path for pattern in patterns for path in self.path.glob(pattern)]
+
+    def _read_cells(self) -> None:
+        for path in self.path.glob("cells/*.json"):
+            if (cell := read_cell(self.path, path)) is None:
+                _log.warning("%s or its records are damaged; its run will restore them.", path)
+            else:
+                self._cells[path.stem] = cell
+
+    def _superseded_path(self, info: dict[str, Any]) -> Path:
+        return self.path / "superseded" / f"{_name(info)}-{info['fingerprint'][:8]}.json"
+
+
+def _write_entry(path: Path, info: dict[str, Any]) -> None:
+    write_versioned(path, info | {"checksum": digest(info)})
+
+
+def _name(info: dict[str, Any]) -> str:
+    task = re.sub(r"[^A-Za-z0-9]+", "-", info["task"])[:40]
+    return f"{task}-{info['shots']}shot-seed{info['seed']}-{digest(identity(info))[:10]}"

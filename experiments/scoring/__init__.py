@@ -1,0 +1,1 @@
+"""Step 2 of a cell: log-probabilities, from the score store or else from the model."""

@@ -1,0 +1,1 @@
+"""Weights on disk: downloading, converting, saving and restoring them."""

@@ -1,0 +1,202 @@
+"""Our checkpoint format.
+
+tare.json              format version, config, digest of the weights, size and CRC-32 of every file
+tokenizer.json         or tokenizer.model, if the model has one
+weights/shared/        an Orbax checkpoint of all that is outside the layers
+weights/layer_000/ …   one a layer, unpadded; matrices are [outputs, inputs]
+weights/layer_000.1/ … where a layer is large, it goes on in further parts, as `tare.json` lists
+"""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpt import paths
+from gpt.checkpoints.staging import draft_of
+from gpt.config import ModelConfig
+from gpt.devices import hosts
+from gpt.errors import ModelError
+
+FORMAT_VERSION = 1
+PART_BYTES = 64 << 20
+"""A part is written once it is this large, so large tensors are converted one at a time."""
+MANIFEST = "tare.json"
+UNFINISHED = "training"
+"""The folder in which `tare adapt` keeps its state until the model is written."""
+_AGAIN = "Convert the model again."
+
+Weights = dict[str, Any]
+"""Arrays named like the attributes of `EmbeddingAndHead` or of `Layer`: nested, or with dots."""
+Lazy = Callable[[], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a converter hands over, with a `Lazy` in the place of each array."""
+
+    config: ModelConfig
+    shared: Weights
+    layers: Iterable[Weights]
+    files: Mapping[str, bytes]
+    """The tokenizer, and whatever else lies beside the weights."""
+
+    def groups(self) -> Iterator[tuple[str, list[tuple[str, Lazy]]]]:
+        """The shared weights and then each layer, with their tensors by name."""
+        names = group_names(self.config.num_layers)
+        for name, weights in zip(names, [self.shared, *self.layers], strict=True):
+            yield name, sorted(_flat(weights).items())
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    config: ModelConfig
+    weights_digest: str
+    adaptations: list[dict[str, Any]]
+    """What `tare adapt` did to it, oldest first."""
+    parts: dict[str, list[list[str]]]
+    """For each group that is split, the names of the tensors in each part."""
+    checksums: dict[str, int]
+    source: Path | None = None
+    """What it was converted from, if it is a copy in the cache."""
+
+    def verify(self) -> None:
+        """Reads the weights once, since Orbax takes changed numbers for good ones."""
+        for name in self.checksums:
+            _verify(self.folder / name, self.checksums[name])
+
+    def read(self, group: str, like: Weights, padded: bool) -> Weights:
+        """One group's weights, in the shapes, dtypes and shards of `like`."""
+        from gpt.checkpoints import array_files  # loads Orbax and JAX
+
+        found: dict[str, Any] = {}
+        try:
+            for number, names in enumerate(self.parts.get(group, [list(like)])):
+                part = {name: like[name] for name in names}
+                path = _part_path(self.folder, group, number)
+                found |= array_files.restore(path, part, padded)
+            return {name: found[name] for name in like}
+        except Exception as error:  # Orbax wraps TensorStore's errors in plain Exception
+            cause = str(error).partition("\n")[0][:200]
+            raise ModelError(
+                f"{self.folder / 'weights' / group} is damaged or does not fit the config "
+                f"({cause}). {_AGAIN}"
+            ) from None
+
+
+def group_names(layers: int) -> list[str]:
+    return ["shared", *(f"layer_{number:03d}" for number in range(layers))]
+
+
+def write(contents: Contents, folder: Path, adaptations: Sequence[dict[str, Any]] = ()) -> None:
+    """The manifest comes last, so a failure leaves no model. Only the first host writes."""
+    if not hosts.is_first():
+        for _, tensors in contents.groups():
+            for _, read in tensors:
+                read()  # gathers this host's shards
+        return
+    with paths.writing_to(folder), draft_of(folder, last=MANIFEST) as draft:
+        digest, parts = hashlib.sha256(), {}
+        for group, tensors in contents.groups():
+            if len(names := _save(draft, group, tensors, digest)) > 1:
+                parts[group] = names
+        for name, content in contents.files.items():
+            (draft / name).write_bytes(content)
+        written = [*paths.files_below(draft / "weights"), *(draft / n for n in contents.files)]
+        files = {file.relative_to(draft).as_posix(): file for file in written}
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "config": dataclasses.asdict(contents.config),
+            "weights_digest": digest.hexdigest(),
+            "adaptations": list(adaptations),
+            "parts": parts,
+            "files": {name: paths.size_of(file) for name, file in files.items()},
+            # A bucket checks what it stores by itself.
+            "checksums": {n: paths.checksum(f) for n, f in files.items() if not paths.is_remote(f)},
+        }
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        is_newer = content["format_version"] > FORMAT_VERSION
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ModelError(f"{path} is damaged ({error}). {_AGAIN}") from None
+    if is_newer:
+        raise ModelError(
+            f"{path} has format version {content['format_version']}, but this tare reads up to "
+            f"{FORMAT_VERSION}. Upgrade tare."
+        )
+    return content
+
+
+def inspect(folder: Path) -> Checkpoint:
+    """Reads the manifest and checks that every file is there, whole."""
+    manifest = read_versioned(folder / MANIFEST)
+    try:
+        found = Checkpoint(
+            paths.as_path(folder),
+            ModelConfig(**manifest["config"]),
+            manifest["weights_digest"],
+            manifest["adaptations"],
+            manifest["parts"],
+            {} if paths.is_remote(folder) else dict(manifest["checksums"]),
+        )
+        sizes = dict(manifest["files"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise ModelError(f"{folder / MANIFEST} is damaged ({error}). {_AGAIN}") from None
+    if "weights/shared/manifest.ocdbt" not in sizes:  # Orbax could not find what it had written
+        raise ModelError(f"The weights in {folder} were not written whole. {_AGAIN}")
+    for name, size in sizes.items():
+        if not (folder / name).is_file():
+            raise ModelError(f"{folder / name} is missing. {_AGAIN}")
+        if (actual := paths.size_of(folder / name)) != size:
+            raise ModelError(
+                f"{folder / name} is cut off or changed: {actual} bytes, not {size}. {_AGAIN}"
+            )
+        if name in found.checksums and not name.startswith("weights/"):
+            _verify(folder / name, found.checksums[name])
+    return found
+
+
+def _verify(file: Path, checksum: int) -> None:
+    if paths.checksum(file) != checksum:
+        raise ModelError(f"{file} is damaged: its content has changed. {_AGAIN}")
+
+
+def _save(
+    folder: Path, group: str, tensors: Sequence[tuple[str, Lazy]], digest: Any
+) -> list[list[str]]:
+    """Returns the names of the tensors in each part."""
+    from gpt.checkpoints import array_files  # loads Orbax and JAX
+
+    names: list[list[str]] = []
+    part: dict[str, np.ndarray] = {}
+    for name, read in tensors:
+        part[name] = np.ascontiguousarray(read())
+        digest.update(f"{part[name].dtype}{part[name].shape}".encode())
+        digest.update(part[name].view(np.uint8).data)
+        if name == tensors[-1][0] or sum(array.nbytes for array in part.values()) >= PART_BYTES:
+            array_files.save(_part_path(folder, group, len(names)), part)
+            names.append(list(part))
+            part = {}
+    return names
+
+
+def _flat(weights: Weights, prefix: str = "") -> dict[str, Any]:
+    """By dotted name."""
+    flat: dict[str, Any] = {}
+    for name, own in weights.items():
+        flat |= _flat(own, f"{prefix}{name}.") if isinstance(own, dict) else {prefix + name: own}
+    return flat
+
+
+def _part_path(folder: Path, group: str, number: int) -> Path:
+    return folder / "weights" / (f"{group}.{number}" if number else group)

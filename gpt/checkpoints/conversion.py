@@ -1,0 +1,110 @@
+"""From a source to a checkpoint: in a folder that the user names, or once, in the cache."""
+
+import dataclasses
+import hashlib
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import filelock
+
+from gpt import paths
+from gpt.checkpoints import checkpoint, converters, hub
+from gpt.checkpoints.converters import glm130b
+from gpt.checkpoints.converters.source import Source
+from gpt.devices import hosts
+from gpt.errors import ModelError
+
+_SOURCE_FILES = (".json", ".txt", ".safetensors", ".bin", ".model")
+_log = logging.getLogger("tare")
+
+
+def convert(
+    source: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    num_heads: int | None = None,
+    tokenizer: str | os.PathLike[str] | None = None,
+) -> Path:
+    """Converts a hub id or source folder into a checkpoint in the new or empty folder `out`."""
+    target = paths.as_path(out)
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise ModelError(
+            f"{target} exists and is not an empty folder. Choose another or remove it."
+        )
+    folder = hub.locate(source)
+    if (folder / checkpoint.MANIFEST).exists():
+        raise ModelError(f"{folder} is converted already; use it as the model as it is.")
+    vocabulary = None if tokenizer is None else paths.as_path(tokenizer)
+    contents = converters.read(Source(folder, num_heads, vocabulary))
+    _log.info("Converting %s", source)
+    if hosts.are_several():
+        _convert_apart(folder, target, num_heads, vocabulary)
+    else:
+        checkpoint.write(contents, target)
+    return target
+
+
+def cached_copy(
+    model: str | os.PathLike[str], source: Path, num_heads: int | None
+) -> checkpoint.Checkpoint:
+    """Any write to a source file changes its change time, and so the cache entry."""
+    files = [path for path in sorted(source.iterdir()) if path.suffix in _SOURCE_FILES]
+    if glm130b.is_checkpoint(source):
+        files += glm130b.rank_files(source)
+    else:
+        num_heads = None  # only GLM-130B's tensors are cut by head
+    signature = hashlib.sha256(repr((checkpoint.FORMAT_VERSION, num_heads)).encode())
+    for path in filter(Path.is_file, files):
+        status = path.stat()
+        facts = (path.name, path.resolve(), status.st_size, status.st_ctime_ns)
+        signature.update(repr(facts).encode())
+    target = paths.cache_folder() / "models" / signature.hexdigest()[:24]
+    return _convert_once(model, source, target, num_heads, verify=False)
+
+
+def verified(found: checkpoint.Checkpoint) -> checkpoint.Checkpoint:
+    """With its weights checked. A damaged copy in the cache is converted again."""
+    if found.source is None:
+        found.verify()
+        return found
+    return _convert_once(found.source, found.source, found.folder, found.config.num_heads, True)
+
+
+def _convert_once(
+    model: str | os.PathLike[str], source: Path, target: Path, num_heads: int | None, verify: bool
+) -> checkpoint.Checkpoint:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(target.with_suffix(".lock")):
+        if target.exists():
+            try:
+                found = checkpoint.inspect(target)
+                if verify:
+                    found.verify()
+                return dataclasses.replace(found, source=source)
+            except ModelError:
+                _log.warning("The cached conversion %s is damaged; converting again.", target)
+                shutil.rmtree(target)
+        found = checkpoint.inspect(convert(model, target, num_heads=num_heads))
+        return dataclasses.replace(found, source=source)
+
+
+def _convert_apart(
+    folder: Path, target: Path, num_heads: int | None, tokenizer: Path | None
+) -> None:
+    """Among several hosts Orbax lets only the first write, so each uses a process of its own."""
+    names = [os.fspath(folder), os.fspath(target), tokenizer and os.fspath(tokenizer)]
+    code = "import gpt; gpt.convert({!r}, {!r}, tokenizer={!r}, num_heads={!r})"
+    search_path = os.pathsep.join(filter(None, sys.path))
+    done = subprocess.run(
+        [sys.executable, "-c", code.format(*names, num_heads)],
+        env=os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": search_path},
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2] or "the process was killed"
+        raise ModelError(f"Converting {folder} failed: {cause}")

@@ -1,0 +1,42 @@
+"""Converters from other projects' checkpoints, one module a model family."""
+
+from pathlib import Path
+from types import ModuleType
+
+from gpt.checkpoints.checkpoint import Contents
+from gpt.checkpoints.converters import glm, glm130b, gpt2, llama
+from gpt.checkpoints.converters.source import Source, read_json
+from gpt.config import ModelConfig
+from gpt.errors import ModelError
+
+_BY_MODEL_TYPE = {"gpt2": gpt2, "llama": llama, "glm": glm}
+
+
+def read(source: Source) -> Contents:
+    """Checks every tensor, and reads none yet."""
+    contents: Contents = _converter(source.folder).read(source)
+    return contents
+
+
+def config_of(folder: Path) -> ModelConfig:
+    config: ModelConfig = _converter(folder).read_config(Source(folder))
+    return config
+
+
+def _converter(folder: Path) -> ModuleType:
+    if glm130b.is_checkpoint(folder):
+        return glm130b
+    path = folder / "config.json"
+    settings = read_json(path)
+    family = str(settings.get("model_type"))
+    if family.startswith(("glm", "chatglm")) and not glm.is_blank_filling(settings):
+        raise ModelError(
+            f"{path} describes GLM-4 or ChatGLM, which share only the name with the blank-filling "
+            "GLM of 2022. tare converts that one, and GLM-130B."
+        )
+    if family not in _BY_MODEL_TYPE:
+        raise ModelError(
+            f"{path} has model_type {family!r}; tare converts {', '.join(_BY_MODEL_TYPE)} and "
+            "GLM-130B."
+        )
+    return _BY_MODEL_TYPE[family]

@@ -1,0 +1,126 @@
+"""A source's tensors by name. All are checked before any is read, and each is read when written."""
+
+import functools
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+import ml_dtypes  # teaches NumPy bfloat16
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from gpt.checkpoints.checkpoint import Lazy, Weights
+from gpt.checkpoints.converters.source import read_json
+from gpt.checkpoints.converters.torch_file import Stored, read_tensors
+from gpt.errors import ModelError
+
+WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
+"""In order of preference. Each may also be split into files that `NAME.index.json` lists."""
+_FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+_ONE_MODEL = "Check that all the files belong to one model."
+
+
+def weight_files(folder: Path) -> list[Path]:
+    for name in WEIGHT_NAMES:
+        index = folder / f"{name}.index.json"
+        if (folder / name).exists():
+            return [folder / name]
+        if index.exists():
+            shards = read_json(index).get("weight_map")
+            if not isinstance(shards, dict) or not shards:
+                raise ModelError(f"{index} has no weight_map. Download it again.")
+            return [folder / name for name in sorted(set(map(str, shards.values())))]
+    return [folder / WEIGHT_NAMES[0]]
+
+
+class Tensors:
+    """Those of `files`, named without `prefix`."""
+
+    def __init__(self, files: Iterable[Path], prefix: str) -> None:
+        self._stored: dict[str, Stored] = {}
+        self._taken: set[str] = set()
+        for path in (paths := list(files)):
+            if not path.is_file():
+                raise ModelError(
+                    f"The weights file {path} is missing. Download or copy the whole model."
+                )
+            found = _safetensors(path) if path.suffix == ".safetensors" else read_tensors(path)
+            self._stored |= {name.removeprefix(prefix): own for name, own in found.items()}
+        self._place = paths[0] if len(paths) == 1 else paths[0].parent
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._stored
+
+    def shape(self, name: str, dimensions: int) -> tuple[int, ...]:
+        if name not in self:
+            raise ModelError(f"The weights in {self._place} have no tensor {name}. {_ONE_MODEL}")
+        if len(shape := self._stored[name].shape) != dimensions or 0 in shape:
+            raise ModelError(f"{name} in {self._place} has shape {shape}. {_ONE_MODEL}")
+        return shape
+
+    def take(self, name: str, *shape: int, quantised: bool = False) -> Lazy:
+        actual, stored = self.shape(name, len(shape)), self._stored[name]
+        if actual != shape:
+            raise ModelError(
+                f"{name} in {stored.path} has shape {actual}, not {shape}. {_ONE_MODEL}"
+            )
+        if stored.dtype not in ([np.int8] if quantised else _FLOATS.values()):
+            raise ModelError(
+                f"{name} in {stored.path} is not {'int8' if quantised else 'floating-point'}. "
+                "The only quantised weights that tare reads are GLM-130B's."
+            )
+        self._taken.add(name)
+        return stored.read
+
+    def norm(self, name: str, width: int, bias: bool = True) -> Weights:
+        gain = {"gain": self.take(f"{name}.weight", width)}
+        return gain | {"bias": self.take(f"{name}.bias", width)} if bias else gain
+
+    def linear(self, name: str, inputs: int, outputs: int, bias: bool = True) -> Weights:
+        weight = {"weight": self.take(f"{name}.weight", outputs, inputs)}
+        return weight | {"bias": self.take(f"{name}.bias", outputs)} if bias else weight
+
+    def check_all_taken(self, ignored: str) -> None:
+        """A tensor left over is a part of the model that we would silently leave out."""
+        for name in sorted(self._stored.keys() - self._taken):
+            if not re.fullmatch(ignored, name):
+                raise ModelError(
+                    f"The weights in {self._place} have a tensor {name}, for which the config "
+                    f"has no place. {_ONE_MODEL}"
+                )
+
+
+def then(lazy: Lazy, change: Callable[[np.ndarray], np.ndarray]) -> Lazy:
+    return lambda: change(lazy())
+
+
+def split_in_three(fused: Mapping[str, Lazy]) -> Weights:
+    """Query, key and value from a layer whose outputs are all of each in turn."""
+
+    def third(place: int, array: np.ndarray) -> np.ndarray:
+        return np.split(array, 3)[place]
+
+    return {
+        part: {kind: then(lazy, functools.partial(third, place)) for kind, lazy in fused.items()}
+        for place, part in enumerate(["query", "key", "value"])
+    }
+
+
+def _safetensors(path: Path) -> dict[str, Stored]:
+    def read(name: str) -> np.ndarray:
+        with safe_open(path, "numpy") as file:
+            return np.asarray(file.get_tensor(name))
+
+    def stored(name: str) -> Stored:
+        view = file.get_slice(name)
+        dtype = np.dtype(_FLOATS.get(view.get_dtype(), np.void))
+        return Stored(path, tuple(view.get_shape()), dtype, functools.partial(read, name))
+
+    try:
+        with safe_open(path, "numpy") as file:
+            names = file.keys()
+            return {name: stored(name) for name in names}
+    except SafetensorError as error:
+        raise ModelError(
+            f"The weights file {path} is cut off or damaged ({error}). Download it again."
+        ) from None

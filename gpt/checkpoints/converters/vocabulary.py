@@ -1,0 +1,49 @@
+"""Finds a source's tokenizer."""
+
+import json
+from pathlib import Path
+
+from gpt.checkpoints.converters.source import Source, read_json
+from gpt.errors import ModelError
+from gpt.text.tokenizer import JSON_FILE, JsonTokenizer, Tokenizer, read_tokenizer
+
+PIECE_FILES = ("tokenizer.model", "cog-pretrain.model", "ice_text.model")
+
+
+def find_tokenizer(source: Source) -> Tokenizer | None:
+    """The user's, or a `tokenizer.json`, a vocabulary with its merges or a SentencePiece model."""
+    folder = source.folder
+    if source.tokenizer is not None:
+        if not source.tokenizer.is_dir():
+            return read_tokenizer(source.tokenizer)
+        if (found := find_tokenizer(Source(source.tokenizer))) is None:
+            raise ModelError(f"--tokenizer {source.tokenizer} holds no tokenizer. Give the file.")
+        return found
+    if (folder / JSON_FILE).exists():
+        return read_tokenizer(folder / JSON_FILE)
+    if (folder / "vocab.json").exists() and (folder / "merges.txt").exists():
+        return _byte_pairs(folder / "vocab.json", folder / "merges.txt")
+    paths = [*(folder / name for name in PIECE_FILES), *sorted(folder.glob("*.model"))]
+    return next((read_tokenizer(path) for path in paths if path.is_file()), None)
+
+
+def files_of(tokenizer: Tokenizer | None) -> dict[str, bytes]:
+    """Asking for its size parses the file, so that an unreadable one is refused now."""
+    return tokenizer.files if tokenizer is not None and tokenizer.size else {}
+
+
+def check_room(tokens: int, vocab_size: int, source: Source) -> None:
+    if tokens > vocab_size:
+        raise ModelError(
+            f"With its special tokens, the tokenizer needs {tokens} ids, but {source.folder} has "
+            f"{vocab_size}. Give the model's own with --tokenizer."
+        )
+
+
+def _byte_pairs(vocabulary: Path, merges: Path) -> Tokenizer:
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    lines = merges.read_text(encoding="utf-8", errors="replace").split("\n")
+    pairs = [line for line in lines if line and not line.startswith("#version")]
+    model = {"type": "BPE", "vocab": read_json(vocabulary), "merges": pairs}
+    content = {"version": "1.0", "pre_tokenizer": byte_level, "decoder": byte_level, "model": model}
+    return JsonTokenizer(json.dumps(content).encode(), f"{vocabulary} with {merges.name}")

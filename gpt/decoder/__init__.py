@@ -1,0 +1,1 @@
+"""The transformer decoder, whose whole forward pass is in this folder."""

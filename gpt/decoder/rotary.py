@@ -1,0 +1,54 @@
+"""Rotary positions, in which element i of a head pairs with element i + h/2."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from einops import rearrange
+
+from gpt.config import ModelConfig
+from gpt.devices.sharding import spec
+
+
+class Rotation(NamedTuple):
+    """Each [b, t, h/2]."""
+
+    cos: jax.Array
+    sin: jax.Array
+
+    def apply(self, x: jax.Array) -> jax.Array:
+        """Rotates `x` [b, n, g, t, h]."""
+        cos, sin = (rearrange(part, "b t h -> b 1 1 t h") for part in self)
+        first, second = jnp.split(x, 2, axis=-1)
+        return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+
+
+def rotation(positions: jax.Array, config: ModelConfig) -> Rotation:
+    """The rotation at `positions` [b, t]."""
+    if config.positions == "rotary-fp16":
+        layout = spec("bth")
+        tables = map(jnp.asarray, _half_precision_tables(config))
+        return Rotation(*(table.at[positions].get(out_sharding=layout) for table in tables))
+    angles = rearrange(positions, "b t -> b t 1") * _frequencies(config).astype(np.float32)
+    return Rotation(jnp.cos(angles), jnp.sin(angles))
+
+
+def _frequencies(config: ModelConfig) -> np.ndarray:
+    frequencies = config.rotary_base ** -(np.arange(0, config.head_size, 2) / config.head_size)
+    if not config.rotary_scaling:
+        return frequencies
+    factor, low, high, original_window = config.rotary_scaling
+    turns = original_window * frequencies / (2 * np.pi)
+    return frequencies * np.interp(turns, [low, high], [1 / factor, 1])
+
+
+def _half_precision_tables(config: ModelConfig) -> list[np.ndarray]:
+    """GLM-130B rounds each step to float16. In NumPy, no compiler fuses the roundings away."""
+
+    def rounded(values: np.ndarray) -> np.ndarray:
+        return values.astype(np.float16).astype(np.float32)
+
+    places = np.arange(config.position_count, dtype=np.float32)
+    angles = rounded(np.outer(rounded(places), rounded(_frequencies(config))))
+    return [rounded(np.cos(angles)), rounded(np.sin(angles))]

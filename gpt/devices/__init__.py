@@ -1,0 +1,1 @@
+"""Device meshes, sharding rules, memory estimates and several hosts."""

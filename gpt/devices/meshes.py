@@ -1,0 +1,118 @@
+"""From a user's `--mesh`, or from none, to a mesh. Only looking at the devices loads JAX."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from gpt.devices import hosts
+from gpt.devices.memory import USABLE_SHARE
+from gpt.devices.virtual_devices import reserve_threads
+from gpt.errors import ModelError
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
+MeshLike: TypeAlias = "str | Mapping[str, int] | Mesh | None"
+
+
+class MeshShape(NamedTuple):
+    data: int
+    model: int
+    fsdp: bool = False
+    """Weights and optimiser state are split over `data` too, and gathered a layer at a time."""
+
+    @property
+    def sharing_weights(self) -> int:
+        return self.data if self.fsdp else 1
+
+    def __str__(self) -> str:
+        return f"data={self.data},model={self.model}" + ",fsdp" * self.fsdp
+
+
+Need = Callable[[MeshShape], int]
+"""The bytes that each device needs on a mesh."""
+
+
+def shapes_for(devices: int) -> list[MeshShape]:
+    """Those that use every device, by growing model axis."""
+    return [MeshShape(devices // m, m) for m in range(1, devices + 1) if devices % m == 0]
+
+
+def smallest_that_fits(devices: int, capacity: float, need: Need) -> MeshShape | None:
+    return next((s for s in shapes_for(devices) if need(s) <= USABLE_SHARE * capacity), None)
+
+
+def check_syntax(given: MeshLike) -> None:
+    """As much of `requested` as needs no devices."""
+    if (chosen := _chosen(given)) is not None:
+        _read(chosen)
+
+
+def parse(given: MeshLike, devices: int) -> MeshShape:
+    """An axis that is left out takes the remaining devices."""
+    text, sizes, fsdp = _read(given)
+    model = sizes.get("model") or max(devices // sizes.get("data", devices), 1)
+    shape = MeshShape(sizes.get("data") or max(devices // model, 1), model, fsdp)
+    size = shape.data * shape.model
+    if devices % size or (hosts.are_several() and size != devices):
+        raise ModelError(
+            f"--mesh {text} does not fit the {devices} device{'s' * (devices > 1)} here. "
+            f"These do: {'; '.join(map(str, shapes_for(devices)))}."
+        )
+    return shape
+
+
+def requested(given: MeshLike) -> MeshShape | None:
+    """The user's choice, checked against the devices."""
+    if (chosen := _chosen(given)) is None:
+        return None
+    return parse(chosen, getattr(chosen, "size", None) or _device_count())
+
+
+def choose(given: MeshLike, need: Need) -> tuple[Mesh, bool]:
+    """The mesh, and whether `fsdp` is on. By default, the smallest model axis that fits."""
+    import jax
+
+    from gpt.devices.sharding import AXES, make_mesh
+
+    count = _device_count()
+    shape = requested(given) or smallest_that_fits(count, _capacity(), need) or MeshShape(1, count)
+    if isinstance(given, jax.sharding.Mesh):
+        if given.axis_names != AXES:
+            raise ModelError(f"A mesh needs the axes {AXES}, not {given.axis_names}.")
+        return given.update(axis_types=(jax.sharding.AxisType.Explicit,) * 2), False
+    return make_mesh(shape.data, shape.model), shape.fsdp
+
+
+def _device_count() -> int:
+    import jax
+
+    reserve_threads()
+    return jax.device_count()
+
+
+def _chosen(given: MeshLike) -> MeshLike:
+    return (os.environ.get("TARE_MESH") or None) if given is None else given
+
+
+def _read(given: MeshLike) -> tuple[str, dict[str, int], bool]:
+    """The choice as `--mesh` spells it, the sizes that it names, and whether `fsdp` is on."""
+    axes = getattr(given, "shape", given)
+    if isinstance(axes, Mapping):
+        axes = ",".join(k if k == "fsdp" else f"{k}={v}" for k, v in axes.items() if v is not False)
+    parts = str(axes).replace(" ", "").split(",")
+    matches = [re.fullmatch(r"(data|model)=([1-9][0-9]{0,6})", p) for p in parts if p != "fsdp"]
+    sizes = {match[1]: int(match[2]) for match in matches if match}
+    if len(sizes) < len(matches):
+        raise ModelError(f"--mesh takes data=D,model=M and optionally ,fsdp; not {axes!r}.")
+    return str(axes), sizes, "fsdp" in parts
+
+
+def _capacity() -> float:
+    """CPU devices report no limit, and share their memory anyway."""
+    import jax
+
+    return float((jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", "inf"))

@@ -1,0 +1,1 @@
+"""Runs the decoder to score and to generate, computing each shared token once."""

@@ -1,0 +1,119 @@
+"""Merges sequences into a tree of distinct tokens, and cuts the tree into full rows.
+
+Nodes are numbered depth first. Whatever a row needs from earlier rows is then an ancestor of its
+first node, so the key/value cache is a stack that holds one path, indexed by depth. Every token is
+computed once, however the sequences branch: shots, a common opening, an item's options.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpt.text.layouts import Arranged
+
+
+@dataclass(frozen=True)
+class Row:
+    """Tokens [t] for one step, and which of the cache's slots [t, s] and of themselves they see."""
+
+    tokens: np.ndarray
+    positions: np.ndarray
+    sees_cache: np.ndarray
+    sees_row: np.ndarray
+
+    @staticmethod
+    def empty() -> "Row":
+        nothing = np.zeros((0, 0), bool)
+        return Row(np.zeros(0, np.int32), np.zeros((0, 2), np.int32), nothing, nothing)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Nodes from `start` on as a row; afterwards its tokens `push` go on the stack at `depth`."""
+
+    row: Row
+    start: int
+    push: np.ndarray
+    depth: int
+
+
+def shared_length(first: Arranged, second: Arranged) -> int:
+    """How many leading tokens have the same keys and values in both sequences."""
+    size = min(len(first), len(second))
+    differs = (
+        (first.tokens[:size] != second.tokens[:size])
+        | (first.positions[:size] != second.positions[:size]).any(1)
+        | (first.reach[:size] != second.reach[:size])
+    )
+    common = int(differs.argmax()) if differs.any() else size
+    # A token that looks ahead is shared only together with all that it sees.
+    return int(np.searchsorted(first.reach[:common], common))
+
+
+class Tree:
+    """The distinct tokens of `sequences`, which share most when sorted by `Arranged.key`.
+
+    Node i sees node j if `seen_from[j] <= i < seen_until[j]`.
+    """
+
+    def __init__(self, sequences: Sequence[Arranged]) -> None:
+        shared = [0, *map(shared_length, sequences, sequences[1:])][: len(sequences)]
+        size = sum(map(len, sequences)) - sum(shared)
+        self.tokens, self.parents, self.seen_from = np.zeros((3, size), np.int32)
+        self.positions = np.zeros((size, 2), np.int32)
+        self.seen_until = np.full(size, size, np.int32)
+        self.leaves = np.zeros(len(sequences), np.int32)
+        self.height = max(map(len, sequences), default=0)
+        path, count = np.zeros(0, np.int32), 0
+        for number, (sequence, depth) in enumerate(zip(sequences, shared, strict=True)):
+            self.seen_until[path[depth:]] = count
+            new = np.arange(count, count + len(sequence) - depth)
+            path = np.concatenate([path[:depth], new])
+            self.tokens[new] = sequence.tokens[depth:]
+            self.positions[new] = sequence.positions[depth:]
+            self.parents[new] = np.concatenate([[-1], path])[depth:-1]
+            first_viewers = np.searchsorted(sequence.reach, np.arange(depth, len(sequence)))
+            self.seen_from[new] = path[first_viewers]
+            self.leaves[number] = path[-1]
+            count += len(new)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def last_nodes(self, sequence: int, count: int) -> list[int]:
+        """The nodes of a sequence's last `count` tokens, in order."""
+        nodes = [int(self.leaves[sequence])]
+        while len(nodes) < count:
+            nodes.append(int(self.parents[nodes[-1]]))
+        return nodes[::-1]
+
+    def sees(self, viewers: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        """The mask [viewers, nodes]."""
+        column = viewers[:, None]
+        return (self.seen_from[nodes] <= column) & (column < self.seen_until[nodes])
+
+    def cuts(self, row_size: int) -> Iterator[Cut]:
+        """Rows of `row_size` tokens, except that tokens which see each other stay together."""
+        stack, start = np.zeros(0, np.int32), 0
+        while start < len(self):
+            stop = self._end_of_row(start, row_size)
+            nodes = np.arange(start, stop)
+            row = Row(
+                self.tokens[nodes],
+                self.positions[nodes],
+                self.sees(nodes, stack),
+                self.sees(nodes, nodes),
+            )
+            stack = stack[self.seen_until[stack] > stop]
+            push = np.flatnonzero(self.seen_until[nodes] > stop)
+            yield Cut(row, start, push, len(stack))
+            stack, start = np.concatenate([stack, nodes[push]]), stop
+
+    def _end_of_row(self, start: int, row_size: int) -> int:
+        if start + row_size >= len(self):
+            return len(self)
+        block_start = int(self.seen_from[start + row_size])
+        if block_start > start:
+            return block_start
+        return int(np.searchsorted(self.seen_from, np.int32(start), side="right"))

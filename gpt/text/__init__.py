@@ -1,0 +1,1 @@
+"""From text to token sequences, with their positions and attention masks."""

@@ -1,0 +1,176 @@
+"""What users may give as a context, and how it becomes tokens under a layout."""
+
+import enum
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpt.config import ModelConfig
+from gpt.errors import ModelError
+from gpt.text import layouts
+from gpt.text.layouts import BLANK_LAYOUTS, Context, Tokens
+from gpt.text.requests import Request
+from gpt.text.tokenizer import Tokenizer, common_length
+
+
+class _Blank(enum.Enum):
+    BLANK = "___"
+
+    def __repr__(self) -> str:
+        return "gpt.BLANK"
+
+
+BLANK = _Blank.BLANK
+"""The part of a `Prompt` where the answer goes. No text can spell it."""
+
+Text = str | Sequence[int]
+
+
+@dataclass(frozen=True, init=False)
+class Prompt:
+    """The context `shots` + `parts`, each of them text or token ids; a part may also be `BLANK`.
+
+    Under `block` attention, `shots` is the first block.
+    """
+
+    parts: tuple[str | Tokens | _Blank, ...]
+    shots: str | Tokens
+
+    def __init__(self, *parts: Text | _Blank, shots: Text = "") -> None:
+        kept = tuple(part if part is BLANK else _text_or_ids(part) for part in parts)
+        object.__setattr__(self, "parts", kept)
+        object.__setattr__(self, "shots", _text_or_ids(shots))
+
+    def __str__(self) -> str:
+        return "".join(p.value if p is BLANK else str(p) for p in (self.shots, *self.parts))
+
+
+ContextLike = Text | Prompt
+
+
+class Encoder:
+    """Turns contexts and answers into the engine's requests. Ids need no tokenizer."""
+
+    def __init__(self, config: ModelConfig, tokenizer: Tokenizer | None) -> None:
+        self._config, self._tokenizer = config, tokenizer
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        if self._tokenizer is None:
+            raise ModelError(
+                "This model has no tokenizer, so it takes only token ids. Put a tokenizer.json in "
+                "its folder, or convert it with --tokenizer."
+            )
+        return self._tokenizer
+
+    def context(self, context: ContextLike, attention: str) -> Context:
+        last, finish = self._open(context, attention)
+        return finish(self._encode(last, before_blank=attention in BLANK_LAYOUTS))
+
+    def requests(
+        self, context: ContextLike, answers: Sequence[Text], attention: str
+    ) -> list[Request]:
+        given = [_text_or_ids(answer) for answer in answers]
+        last, finish = self._open(context, attention)
+        texts = [answer for answer in given if isinstance(answer, str) and answer]
+        pairs: dict[str | Tokens, tuple[Tokens, Tokens]] = {}
+        if isinstance(last, str) and texts:
+            pairs.update(zip(texts, self.tokenizer.split(last, texts), strict=True))
+        has_blank = attention in BLANK_LAYOUTS
+        if has_blank or len(pairs) < len(set(given)):
+            head = self._encode(last, before_blank=has_blank)
+            # No token may span a blank, and where either side is ids there is no join either.
+            if (
+                has_blank
+                and isinstance(last, str)
+                and any(own != head for own, _ in pairs.values())
+            ):
+                spaces = last[len(last.rstrip(" ")) :]
+                pairs = {text: (head, self.tokenizer.encode(spaces + text)) for text in texts}
+            pairs.update((a, (head, self._encode(a))) for a in given if a not in pairs)
+        if not all(tail for _, tail in pairs.values()):
+            raise ModelError("An option is empty; each needs at least one token.")
+        contexts = {head: finish(head) for head in dict(pairs.values())}
+        return [Request(contexts[pairs[a][0]], self.checked(pairs[a][1])) for a in given]
+
+    def checked(self, tokens: Tokens) -> Tokens:
+        if tokens and not 0 <= min(tokens) <= max(tokens) < self._config.vocab_size:
+            raise ModelError(
+                f"Token ids must lie between 0 and {self._config.vocab_size - 1}. "
+                "Check that the ids or the tokenizer belong to this model."
+            )
+        return tokens
+
+    def _open(
+        self, context: ContextLike, attention: str
+    ) -> tuple[str | Tokens, Callable[[Tokens], Context]]:
+        """The run that the answer joins, and what makes the context from that run's tokens."""
+        prompt = context if isinstance(context, Prompt) else Prompt(context)
+        runs = _runs(prompt)
+        place = runs.index(BLANK) if BLANK in runs else len(runs)
+        *lead, last = runs[:place] or [()]
+        assert last is not BLANK
+        if runs[place + 1 :] and attention != "infill":
+            raise ModelError(
+                f"Under {attention} attention the blank must end the context. Use infill "
+                "attention, or leave out what follows the blank."
+            )
+        start = self.tokenizer.start if isinstance([*lead, last][0], str) else ()
+        before = start + self._encode_runs(lead)
+        after = self._encode_runs(runs[place:]) if attention == "infill" else ()
+        shots: Tokens = ()
+        if attention == "block" and prompt.shots:
+            own = prompt.shots.rstrip() if isinstance(prompt.shots, str) else prompt.shots
+            shots = start + self._encode(own)
+
+        def finish(head: Tokens) -> Context:
+            tokens = self.checked(before + head + after)
+            return layouts.frame(self._config, attention, tokens, common_length(shots, tokens))
+
+        return last, finish
+
+    def _encode_runs(self, runs: Sequence[str | Tokens | _Blank]) -> Tokens:
+        tokens: Tokens = ()
+        for run, following in itertools.zip_longest(runs, runs[1:]):
+            if run is BLANK:
+                layouts.check_layout(self._config, "infill")
+                assert self._config.mask_token is not None
+                tokens += (self._config.mask_token,)
+            else:
+                tokens += self._encode(run, before_blank=following is BLANK)
+        return tokens
+
+    def _encode(self, run: str | Tokens, before_blank: bool = False) -> Tokens:
+        """A blank takes the spaces on its left, since its answer begins with its own."""
+        if not isinstance(run, str):
+            return run
+        return self.tokenizer.encode_context(run.rstrip(" ") if before_blank else run)
+
+
+def token_ids(tokens: ArrayLike) -> Tokens:
+    try:
+        array = np.asarray(tokens)
+    except ValueError:
+        array = np.asarray(None)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise ModelError(f"Expected text or a flat list of token ids, not {tokens!r:.60}.")
+    return tuple(array.tolist())
+
+
+def _text_or_ids(part: Text) -> str | Tokens:
+    return part if isinstance(part, str) else token_ids(part)
+
+
+def _runs(prompt: Prompt) -> list[str | Tokens | _Blank]:
+    """The parts, with neighbouring texts joined. An empty text counts only as the first part."""
+    parts = [prompt.shots] * bool(prompt.shots) + list(prompt.parts)
+    runs: list[str | Tokens | _Blank] = []
+    for part in parts:
+        if runs and isinstance(part, str) and isinstance(runs[-1], str):
+            runs[-1] += part
+        elif part or not runs:
+            runs.append(part)
+    return runs

@@ -1,0 +1,198 @@
+"""Text to tokens, with one rule for the join between a context and its answer."""
+
+import abc
+import functools
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import sentencepiece
+import tokenizers
+
+from gpt.config import ModelConfig
+from gpt.errors import ModelError
+from gpt.text.layouts import Tokens
+
+JSON_FILE = "tokenizer.json"
+SENTENCEPIECE_FILE = "tokenizer.model"
+_TAIL_CHARACTERS = 100
+_ANCHOR_TOKENS = 4
+# tokenizers 1.0 moved encoding to a compiled object, which takes its options by the call.
+_COMPILES = hasattr(tokenizers.Tokenizer, "compile")
+_TRAINING_SETTINGS = re.compile(rb'"(truncation|padding)"\s*:\s*\{|"dropout"\s*:\s*0\.')
+
+
+class Tokenizer(abc.ABC):
+    """Text that spells a special token stays plain text."""
+
+    def __init__(self, name: str, content: bytes, origin: object) -> None:
+        """The content is parsed at first use, which a run with stored scores never reaches."""
+        self.files = {name: content}
+        """As a checkpoint stores it."""
+        self.digest = hashlib.sha256(content).hexdigest()
+        self._content, self._origin = content, origin
+        self.encode_context = functools.lru_cache(maxsize=8)(self.encode)
+        """Remembers the last few texts: an item's context and its shots are asked for again."""
+
+    @functools.cached_property
+    def start(self) -> Tokens:
+        """The start token, if the model expects one before all text; GPT-2 does not."""
+        return ()
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int:
+        """One more than the largest id."""
+
+    @functools.cached_property
+    def has_training_settings(self) -> bool:
+        """Whether the file asks for truncation, padding or BPE dropout, which tare switches off."""
+        return bool(_TRAINING_SETTINGS.search(self._content))
+
+    def encode(self, text: str) -> Tokens:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            place = text[max(error.start - 20, 0) : error.end]
+            raise ModelError(
+                f"The text {place!r} ends in half of a surrogate pair, which is no character. "
+                "Remove it, or decode the text with its own encoding."
+            ) from None
+        return self._token_ids(text)
+
+    @abc.abstractmethod
+    def _token_ids(self, text: str) -> Tokens: ...
+
+    @abc.abstractmethod
+    def decode(self, tokens: Sequence[int]) -> str:
+        """Ids that stand for no text, such as a mask token's, are left out."""
+
+    def split(self, context: str, answers: Sequence[str]) -> list[tuple[Tokens, Tokens]]:
+        """The tokens of context + answer, cut in two, for each answer.
+
+        Spaces that end the context belong to the answer. The cut comes after the tokens that the
+        context also has alone, so a token that spans the join is the answer's.
+        """
+        stem = context.rstrip(" ")
+        alone = self.encode_context(stem)
+        tail = stem[-_TAIL_CHARACTERS:]
+        tail_alone = self.encode(tail)
+        anchored = len(tail_alone) > 2 * _ANCHOR_TOKENS and (
+            tail_alone[-_ANCHOR_TOKENS:] == alone[-_ANCHOR_TOKENS:]
+        )
+        pairs = []
+        for answer in answers:
+            rest = context[len(stem) :] + answer
+            # Where the answer leaves the last tokens alone, the shots need not be encoded again.
+            joined = self.encode(tail + rest) if anchored else ()
+            if len(joined) > len(tail_alone) and joined[: len(tail_alone)] == tail_alone:
+                pairs.append((alone, joined[len(tail_alone) :]))
+            else:
+                joined = self.encode(stem + rest)
+                cut = min(common_length(alone, joined), max(len(joined) - 1, 0))
+                pairs.append((joined[:cut], joined[cut:]))
+        return pairs
+
+
+class JsonTokenizer(Tokenizer):
+    def __init__(self, content: bytes, origin: object) -> None:
+        super().__init__(JSON_FILE, content, origin)
+
+    @functools.cached_property
+    def start(self) -> Tokens:
+        bare, framed = self.encode("a"), tuple(self._encode("a", add_special_tokens=True).ids)
+        return framed[: framed.index(bare[0])] if bare else ()
+
+    @functools.cached_property
+    def size(self) -> int:
+        return int(self._backend.get_vocab_size())
+
+    def _token_ids(self, text: str) -> Tokens:
+        return tuple(self._encode(text, add_special_tokens=False).ids)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        known = [token for token in tokens if token < self.size]
+        return str(self._backend.decode(known, skip_special_tokens=False))
+
+    def token_id(self, piece: str) -> int | None:
+        found: int | None = self._backend.token_to_id(piece)
+        return found
+
+    @functools.cached_property
+    def _backend(self) -> Any:
+        try:
+            text = self._content.decode()
+            if self.has_training_settings:
+                content = json.loads(text) | {"truncation": None, "padding": None}
+                content["model"].pop("dropout", None)
+                text = json.dumps(content)
+            raw: Any = tokenizers.Tokenizer.from_str(text)
+            if _COMPILES:
+                return raw.compile()
+        except Exception as error:  # the library raises nothing narrower
+            raise ModelError(f"{self._origin} is not a readable tokenizer file: {error}") from None
+        raw.encode_special_tokens = True
+        return raw
+
+    def _encode(self, text: str, add_special_tokens: bool) -> Any:
+        options = {"encode_special_tokens": True} if _COMPILES else {}
+        return self._backend.encode(text, add_special_tokens=add_special_tokens, **options)
+
+
+class PieceTokenizer(Tokenizer):
+    """A SentencePiece model, whose ids start at `offset`."""
+
+    def __init__(self, content: bytes, origin: object, offset: int = 0) -> None:
+        super().__init__(SENTENCEPIECE_FILE, content, origin)
+        self._offset = offset
+
+    @functools.cached_property
+    def size(self) -> int:
+        return self._offset + int(self._model.vocab_size())
+
+    def _token_ids(self, text: str) -> Tokens:
+        return tuple(token + self._offset for token in self._model.encode(text))
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        known = [token - self._offset for token in tokens if self._offset <= token < self.size]
+        return str(self._model.decode(known)).replace("<n>", "\n")  # icetk's line break
+
+    @functools.cached_property
+    def _model(self) -> Any:
+        model = sentencepiece.SentencePieceProcessor()
+        try:
+            model.LoadFromSerializedProto(self._content)
+        except (RuntimeError, OSError):
+            raise ModelError(
+                f"{self._origin} is neither a tokenizer.json nor a SentencePiece model. Check the "
+                "file."
+            ) from None
+        return model
+
+
+def read_tokenizer(path: Path, offset: int = 0) -> Tokenizer:
+    """Either kind, told apart by its content."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"Cannot read the tokenizer {path}: {error.strerror}.") from None
+    if path.suffix == ".json" or content.lstrip().startswith(b"{"):
+        return JsonTokenizer(content, path)
+    return PieceTokenizer(content, path, offset)
+
+
+def open_tokenizer(folder: Path, config: ModelConfig) -> Tokenizer | None:
+    """That of a converted checkpoint. It adds no start token where the layouts add the config's."""
+    paths = [folder / name for name in (JSON_FILE, SENTENCEPIECE_FILE)]
+    found = next((read_tokenizer(p, config.first_text_token) for p in paths if p.exists()), None)
+    if found is not None and config.start_token is not None:
+        found.start = ()
+    return found
+
+
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    differences = (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))

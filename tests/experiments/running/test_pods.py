@@ -1,0 +1,165 @@
+"""Cells that share a wide mesh, and two real hosts on loopback with no disk in common."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import experiments
+import gpt
+from experiments.running import pooling
+
+pytestmark = pytest.mark.slow
+
+WIDE = "data=8,model=1"
+
+
+def assert_same_cells(ours, theirs):
+    for cell, expected in zip(ours, theirs, strict=True):
+        assert cell.info["fingerprint"] == expected.info["fingerprint"]
+        np.testing.assert_allclose(cell.logprobs, expected.logprobs, atol=1e-4)
+        assert cell.correct("contextual").tolist() == expected.correct("contextual").tolist()
+
+
+def test_cells_share_steps_and_keep_their_results(run, make_task, load_once, tiny_folder, tmp_path):
+    def twice(evidence):
+        return evidence.logprobs - evidence.score([evidence.inputs[0] + "?"])
+
+    task, engine = make_task(test_rows=37), load_once(tiny_folder, mesh=WIDE).engine
+    tokens_before, seconds_before = engine.tokens, engine.seconds  # other tests use this model too
+    options = {"task": task, "seeds": range(8), "methods": ["contextual"]}
+    cells = run(**options, mesh=WIDE, out=tmp_path / "wide").cells
+    assert cells[0].info["devices"].startswith("8 x")
+    # Alone, a cell gives each of the 8 lanes its shots to compute again.
+    alone = load_once(tiny_folder).engine
+    before = alone.tokens
+    assert_same_cells(cells, run(**options).cells)
+    assert engine.tokens - tokens_before < 1.2 * (alone.tokens - before)
+    seconds = [cell.info["score_seconds"] for cell in cells]
+    assert sum(seconds) == pytest.approx(engine.seconds - seconds_before, abs=0.01)
+    options["methods"] = ["contextual", twice]
+    wide, narrow = run(**options, mesh=WIDE, out=tmp_path / "wide").cells, run(**options).cells
+    assert [c.correct("twice").tolist() for c in wide] == [
+        c.correct("twice").tolist() for c in narrow
+    ]
+
+
+def test_an_error_comes_in_its_turn_and_leaves_no_thread(load_once, tiny_folder):
+    threads = []
+
+    def work(number):
+        def score(lm, clock):
+            threads.append(threading.current_thread())
+            for _ in range(number + 1):
+                lm.score([[5, number]], [[[7]]])
+            return 6 // (1 - number)
+
+        return score
+
+    results = pooling.pooled(load_once(tiny_folder, mesh=WIDE), map(work, range(4)))
+    assert next(results) == 6
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+    for thread in threads:
+        thread.join(10)
+    assert [thread.is_alive() for thread in threads] == [False] * 4
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Starts a command on two hosts of two devices, each with its own folder and cache."""
+    started = []
+
+    def start(*arguments):
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            cluster = ["--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--hosts", "2"]
+        for rank in range(2):
+            (home := tmp_path / f"host{rank}").mkdir(exist_ok=True)
+            settings = {"TARE_CACHE_DIR": str(home / "cache"), "JAX_NUM_CPU_DEVICES": "2"}
+            settings |= {"TARE_MESH": "data=2,model=2"}
+            settings |= {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+            code = "from experiments.cli.main import main; main()"
+            command = [sys.executable, "-c", code, *map(str, arguments), *cluster, f"--rank={rank}"]
+            streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+            started.append(
+                subprocess.Popen(command, cwd=home, env=os.environ | settings, **streams)
+            )
+        return started[-2:]
+
+    def kill():
+        for process in started:
+            process.kill()
+
+    deadline = threading.Timer(400, kill)  # so that a deadlock fails the test
+    deadline.start()
+    yield start
+    deadline.cancel()
+    kill()
+
+
+def test_two_hosts_survive_a_kill_and_give_one_host_s_result(
+    launch, run, make_task, tiny_folder, tmp_path
+):
+    task = make_task(test_rows=257)
+    for rank in range(2):
+        shutil.copytree(tiny_folder, tmp_path / f"host{rank}/model")
+        (tmp_path / f"host{rank}/data").mkdir()
+        for rows in tmp_path.glob("*.jsonl"):
+            shutil.copy(rows, tmp_path / f"host{rank}/data")
+        shutil.copy(task, tmp_path / f"host{rank}")
+    command = ["run", "--model", "model", "--task", task.name, "--data-dir", "data", "--out", "run"]
+    command += ["--seeds", "0-9", "--methods", "contextual", "--no-report"]
+
+    first, second = launch(*command)
+    assert any(line.startswith("[2/10]") for line in second.stderr)
+    second.terminate()
+    errors = first.communicate(timeout=120)[1]
+    assert (first.returncode, "another host or a device has stopped" in errors) == (1, True)
+    assert "Traceback" not in errors
+    finished = len(experiments.load(tmp_path / "host0/run").cells)
+    assert 2 <= finished < 10
+
+    outputs = [process.communicate(timeout=240) for process in launch(*command)]
+    assert all(errors.count("(stored scores)") >= finished for _, errors in outputs)
+    tables = [output[output.index("moods on model") :] for output, _ in outputs]
+    assert tables[0] == tables[1]
+    assert not (tmp_path / "host1/run").exists()
+    assert all(any(tmp_path.glob(f"host{rank}/cache/models/*/tare.json")) for rank in range(2))
+    expected = run(task, seeds=range(10), methods="contextual", out=tmp_path / "alone").cells
+    assert_same_cells(experiments.load(tmp_path / "host0/run").cells, expected)
+
+
+def test_two_hosts_train_as_one_does(launch, tiny_folder, tmp_path):
+    (tmp_path / "text.txt").write_text("Mood: very good, not bad, sad enough. " * 40)
+    flags = {"model": tiny_folder, "attention": "infill", "text": tmp_path / "text.txt"}
+    flags |= {"steps": 3, "batch": 3, "length": 16, "held_out": 3, "save_every": 2}
+    spelt = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
+    for process in launch("adapt", *spelt, "--mesh=data=2,model=2,fsdp", "--out", tmp_path / "two"):
+        errors = process.communicate(timeout=400)[1]
+        assert process.returncode == 0, errors
+    experiments.adapt(**flags, out=tmp_path / "one")
+    one, two = (gpt.load(tmp_path / name) for name in ("one", "two"))
+    np.testing.assert_allclose(*(lm.source.adaptations[0]["loss"] for lm in (one, two)), atol=1e-4)
+    np.testing.assert_allclose(*(lm.score(["Mood:"], [[" sad"]]) for lm in (one, two)), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--hosts 2", "Give all of --coordinator, --hosts and --rank"),
+        ("--coordinator 127.0.0.1 --hosts 2 --rank 0", "HOST:PORT"),
+        ("--coordinator 127.0.0.1:1 --hosts 2 --rank 2", "less than --hosts"),
+        ("--mesh data=3", "These do"),
+    ],
+)
+def test_bad_flags(tare, tiny_folder, tmp_path, flags, message):
+    usual = ["run", "--model", tiny_folder, "--task", "demo", "--out", tmp_path / "run"]
+    status, _, errors = tare(*usual, *flags.split())
+    assert (status, message in errors) == (2, True)
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,264 @@
+"""Eight virtual devices against one, for scoring, generation and training."""
+
+import itertools
+import os
+import re
+from functools import cache, partial
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+from families import Llama, save_glm
+from golden_glm import GOLDEN, open_golden
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import Tiny
+
+import gpt
+from gpt.checkpoints.weights import abstract_decoder, assemble, contents_of, weights_of
+from gpt.devices import memory, meshes
+from gpt.devices.shapes import Shapes
+from gpt.devices.sharding import device_grid
+from gpt.inference import generation, scoring
+from gpt.inference.engine import Engine
+from gpt.inference.packing import Tree
+from gpt.text.layouts import Context, arrange
+from gpt.training import objectives
+from gpt.training.extension import extended_config, extended_weights
+from gpt.training.recipe import Pacing, Recipe
+from gpt.training.steps import Stepper
+
+ONE, ROWS, BOTH, HEADS = "data=1,model=1", "data=8,model=1", "data=2,model=4", "data=1,model=8"
+FSDP = BOTH + ",fsdp"
+# Each case takes seconds to compile. Every family runs by default on a mesh that splits both ways.
+QUICK = [("gpt2", FSDP), ("llama", BOTH), ("glm", BOTH), ("glm-130b", BOTH)]
+SLOW = [("gpt2", ROWS), ("llama", ROWS), ("llama", HEADS), ("llama", FSDP), ("int4", BOTH)]
+if os.environ.get("TARE_GOLDEN_ALL"):
+    every = itertools.product(dict(QUICK + SLOW), (ROWS, BOTH, HEADS, FSDP))
+    SLOW = [case for case in every if case not in QUICK]
+
+
+def cases(keep=lambda family, mesh: True):
+    slow = [pytest.param(*case, marks=pytest.mark.slow) for case in SLOW if keep(*case)]
+    return pytest.mark.parametrize(("family", "mesh"), [c for c in QUICK if keep(*c)] + slow)
+
+
+SMALL = Shapes(rows=(16,), slots=(64,), reads=(4,), targets=8, generation_slots=40)
+RECIPE = {"steps": 2, "batch": 3, "length": 16, "held_out": 1, "learning_rate": 0.01, "warmup": 0}
+RECIPE |= {"weight_decay": 0.1, "clip": 1.0, "seed": 0, "dtype": "float32"}
+
+
+@pytest.fixture(scope="module")
+def load(tmp_path_factory):
+    """None of these sizes is a multiple of 8: 3 heads, 3 groups of keys, 301 tokens, 4 heads."""
+    gpt2 = Tiny(heads=3, width=24)
+    gpt2.config["vocab_size"] = 301
+    gpt2.tensors["wte.weight"] = np.resize(gpt2.tensors["wte.weight"][:299], (301, 24))
+    llama = Llama(num_attention_heads=6, num_key_value_heads=3, head_dim=8, intermediate_size=44)
+    makers = {"gpt2": gpt2.save, "llama": llama.save, "glm": save_glm}
+    loaders = {n: partial(gpt.load, make(tmp_path_factory.mktemp(n))) for n, make in makers.items()}
+    for name, folder in [("glm-130b", "glm130b-tp2"), ("int4", "glm130b-tp2-int4")]:
+        golden = partial(open_golden, GOLDEN / folder)
+        loaders[name] = lambda mesh, golden=golden: golden(mesh=mesh).lm
+    loaded = {}
+
+    def cached(family, mesh):
+        if (family, mesh) not in loaded:
+            loaded[family, mesh] = loaders[family](mesh=mesh)
+            loaded[family, mesh].engine.shapes = SMALL
+        return loaded[family, mesh]
+
+    return cached
+
+
+def results(lm):
+    texts = [[9] * 7 + [n + 3] * (n + 1) for n in range(7)]
+    contexts = [lm.context(text, lm.layout(None)) for text in texts]
+    answers = generation.generate(lm.engine, contexts, generation.Decoding(3, lambda _: False))
+    return lm.score(texts, [[[4, 5], [6]]] * 7), answers
+
+
+@cases()
+def test_scores_and_generations_do_not_depend_on_the_mesh(load, family, mesh):
+    (scores, answers), (expected, expected_answers) = (
+        results(load(family, m)) for m in (mesh, ONE)
+    )
+    np.testing.assert_allclose(scores, expected, atol=1e-4, rtol=0)
+    assert answers == expected_answers
+
+
+@cache
+def trained(lm):
+    layout, random = lm.layout(None), np.random.default_rng(0)
+    pacing = Pacing(accumulate=1, rematerialise=False, save_every=1)
+    stepper = Stepper(Recipe(attention=(layout,), **RECIPE), pacing, lm.engine.mesh)
+    rows = map(tuple, random.integers(3, 99, (3, 16)).tolist())
+    samples = [objectives.draw_sample(lm.config, layout, row, random, ()) for row in rows]
+    with jax.set_mesh(lm.engine.mesh):
+        state = stepper.start(jax.tree.map(lambda array: array.copy(), lm.engine.decoder))
+        state, first = stepper.step(state, samples)
+        state, second = stepper.step(state, samples)
+    return [first, second], state
+
+
+def unstacked(state):
+    with jax.set_mesh(state.decoder.ends.token_embedding[...].sharding.mesh):
+        return state.decoder.unstacked()
+
+
+@cases(lambda family, _: family != "int4")
+def test_training_does_not_depend_on_the_mesh(load, family, mesh):
+    (losses, state), (expected, alone) = (trained(load(family, m)) for m in (mesh, ONE))
+    assert losses == pytest.approx(expected, abs=1e-4)
+    assert losses[1] < losses[0] - 0.1
+    ours, theirs = (
+        dict(dict(contents_of(unstacked(s), {}).groups())["layer_001"]) for s in (state, alone)
+    )
+    np.testing.assert_allclose(ours["mlp.down.weight"](), theirs["mlp.down.weight"](), atol=2e-3)
+    moments = state.optimiser[1][0].nu
+    assert bytes_a_device(moments) == bytes_a_device(load(family, mesh).engine.decoder)
+
+
+def test_a_resumed_state_is_split_as_a_fresh_one(load):
+    lm = load("gpt2", FSDP)
+    pacing = Pacing(accumulate=1, rematerialise=False, save_every=1)
+    stepper = Stepper(Recipe(attention=("causal",), **RECIPE), pacing, lm.engine.mesh)
+    with jax.set_mesh(lm.engine.mesh):
+        like = stepper.abstract(abstract_decoder(lm.config, "float32", lm.engine.mesh, fsdp=True))
+    for ours, real in zip(jax.tree.leaves(like), jax.tree.leaves(trained(lm)[1]), strict=True):
+        assert (ours.shape, ours.dtype) == (real.shape, real.dtype)
+        assert ours.sharding.is_equivalent_to(real.sharding, real.ndim)
+
+
+@pytest.mark.slow
+def test_a_split_model_gains_its_blanks_and_keeps_its_scores(load):
+    lm = load("gpt2", FSDP)
+    config, mesh = extended_config(lm.config, ["infill", "gmask"]), lm.engine.mesh
+    with jax.set_mesh(mesh):
+        weights = extended_weights(weights_of(lm.engine.decoder), lm.config, config)
+    engine = Engine(assemble(config, "float32", weights, mesh, fsdp=True), mesh)
+    positions = np.array([[0, 0], [1, 0]], np.int32)
+    logits = engine.logits(np.array([5, 6], np.int32), positions, np.tri(2, dtype=bool))
+    assert logits.shape == (2, 305)
+    expected = load("gpt2", ONE).logits([5, 6], [0, 1], np.tri(2))
+    np.testing.assert_allclose(logits[:, :301], expected, atol=1e-4)
+
+
+def bytes_a_device(tree):
+    return sum(array.addressable_shards[0].data.nbytes for array in jax.tree.leaves(tree))
+
+
+@cases(lambda _, mesh: mesh != FSDP)
+def test_the_planned_weights_and_cache_are_those_on_a_device(load, family, mesh):
+    lm = load(family, mesh)
+    planned = memory.footprint(lm.config, "float32", meshes.parse(mesh, 8).model)
+    assert planned.weights == bytes_a_device(lm.engine.decoder)
+    room = Engine(lm.engine.decoder, lm.engine.mesh).new_cache(lm.config.window)
+    assert planned.cache == bytes_a_device(room)
+
+
+def test_a_device_holds_its_share_of_the_matrices(load):
+    def matrices(family, mesh):
+        layers = load(family, mesh).engine.decoder.layers
+        return bytes_a_device(
+            [w for p, w in jax.tree.leaves_with_path(layers) if "weight" in str(p)]
+        )
+
+    assert matrices("glm", BOTH) == matrices("glm", ONE) / 4
+    padded_attention, mlp = 4 * 24 * 32, 2 * 24 * 96
+    assert matrices("gpt2", FSDP) == 2 * 4 * (padded_attention + mlp) / 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["llama", "int4"])
+def test_model_sharding_sums_twice_a_layer_and_gathers_nothing(load, family):
+    lm = load(family, HEADS)
+    lm.score([[5, 6]], [[[7]]])
+    expected = {"embed": 1, "attend": 1, "feed_forward": 1, "write": 0}
+    for (name, *_), program in lm.engine.programs.items():
+        pattern = r" (all-\w+|collective-\w+|reduce-scatter)(?:-\w+)*\("
+        collectives = re.findall(pattern, program.as_text())
+        if name in expected:
+            assert collectives == ["all-reduce"] * expected[name]
+        elif name == "pick":
+            assert "all-gather" not in collectives
+    assert {"embed", "attend", "feed_forward", "pick"} <= {name for name, *_ in lm.engine.programs}
+
+
+@given(
+    texts=st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=9), min_size=1, max_size=7),
+    lanes=st.integers(2, 3),
+)
+def test_lanes_share_the_work_as_evenly_as_runs_of_neighbours_can(texts, lanes):
+    branches = [(arrange(Context(text)), []) for text in sorted(set(map(tuple, texts)))]
+
+    def largest(shares):
+        return max(len(Tree([sequence for sequence, _ in share])) for share in shares)
+
+    shares = scoring._shared_out(branches, lanes)
+    assert [id(branch) for share in shares for branch in share] == [*map(id, branches)]
+    places = range(len(branches) + 1)
+    cuts = [(i, j) for i in places for j in (places[i:] if lanes == 3 else places[-1:])]
+    best = min(largest([branches[:i], branches[i:j], branches[j:]]) for i, j in cuts)
+    assert (len(shares), largest(shares)) == (lanes, best)
+
+
+@pytest.mark.parametrize("platform", ["gpu", "tpu"])
+def test_every_mesh_can_be_laid_over_several_nodes_or_a_torus(platform):
+    def device(number):
+        place = {"coords": (number % 8, number // 8, 0), "core_on_chip": 0}
+        host = {"process_index": number // 8, "slice_index": number // 8 * (platform == "gpu")}
+        return SimpleNamespace(
+            id=number, platform=platform, device_kind="TPU v6 lite", **place, **host
+        )
+
+    devices = [device(number) for number in range(64)]
+    for data, model, _ in meshes.shapes_for(64):
+        grid = device_grid(devices, data, model)
+        assert grid.shape == (data, model)
+        assert sorted(own.id for own in grid.flat) == list(range(64))
+        if platform == "gpu" and model <= 8:
+            assert all(len({own.process_index for own in lane}) == 1 for lane in grid)
+
+
+def test_the_default_mesh_is_all_devices_with_the_smallest_model_axis(monkeypatch):
+    monkeypatch.delenv("TARE_MESH")
+
+    def chosen(given=None):
+        mesh, fsdp = meshes.choose(given, lambda shape: 1000 // shape.model)
+        return *mesh.shape.values(), fsdp
+
+    assert chosen() == (8, 1, False)
+    monkeypatch.setattr(meshes, "_capacity", lambda: 520)
+    assert chosen() == (2, 4, False)
+    assert chosen("model=2") == chosen({"data": 4}) == (4, 2, False)
+    assert chosen("fsdp") == chosen({"data": 8, "fsdp": True}) == (8, 1, True)
+    assert chosen(jax.sharding.Mesh(np.array([jax.devices()[5:]]), ("data", "model"))) == (
+        1,
+        3,
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    ("mesh", "message"),
+    [
+        (
+            "data=3,model=3",
+            "These do: data=8,model=1; data=4,model=2; data=2,model=4; data=1,model=8",
+        ),
+        ("model=16", "does not fit the 8 devices"),
+        ("2x4", "takes data=D,model=M"),
+        ("data=0", "takes data=D,model=M"),
+        ("data=2,data=4", "takes data=D,model=M"),
+    ],
+)
+def test_a_wrong_mesh_is_refused_before_the_model_is_looked_for(mesh, message):
+    with pytest.raises(gpt.ModelError, match=message):
+        gpt.load("no-such-model", mesh=mesh)
+
+
+def test_padding_does_not_hide_settings_that_do_not_fit(tiny_folder):
+    with pytest.raises(gpt.ModelError, match="does not fit the config"):
+        gpt.load(tiny_folder, mesh=HEADS, mlp_size=64)

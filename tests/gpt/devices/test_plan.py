@@ -1,0 +1,87 @@
+"""`tare plan`, and the full-size GLM-130B on a mesh that exists only on paper."""
+
+import jax
+import pytest
+from families import save_glm130b
+
+from benchmarks.tpu_memory import layer_programs
+from gpt import planning
+from gpt.devices import memory
+from gpt.devices.sharding import abstract_mesh
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("gpt2-xl", 1_557_611_200),
+        ("gpt2", 124_439_808),
+        ("HuggingFaceTB/SmolLM2-135M", 134_515_008),
+    ],
+)
+def test_parameter_counts_are_the_published_ones(name, count):
+    assert memory.parameter_count(planning.model_config(name)) == count
+
+
+@pytest.mark.parametrize(
+    ("name", "chips", "gib"),
+    [
+        ("v5e-64", 64, 16),
+        ("TPU-v4-32", 16, 32),
+        ("8xA100-40", 8, 40),
+        ("h100", 1, 80),
+        ("4x48GB", 4, 48),
+    ],
+)
+def test_topologies(name, chips, gib):
+    assert planning.topology(name) == (chips, gib * 2**30)
+
+
+@pytest.mark.parametrize(
+    ("model", "topology", "said"),
+    [
+        ("glm-130b", "v5e-64", "--mesh data=2,model=32 --dtype bfloat16"),
+        ("glm-130b", "8xa100-80", "--mesh data=2,model=4"),
+        ("glm-130b", "v5e-16", "does not fit"),
+        ("glm-130b-int4", "8xa100-80", "--mesh data=4,model=2"),
+        ("gpt2-xl", "v5e-8", "--mesh data=8,model=1"),
+    ],
+)
+def test_the_suggested_mesh(tare, model, topology, said):
+    status, output, _ = tare("plan", "--model", model, "--topology", topology)
+    assert (status, said in output) == (0, True)
+
+
+def test_a_plan_converts_nothing(tare, tmp_path, monkeypatch):
+    monkeypatch.setenv("TARE_CACHE_DIR", str(tmp_path / "cache"))
+    flags = ["--model", save_glm130b(tmp_path / "source"), "--topology", "v5e-4"]
+    assert "30,528 parameters" in tare("plan", *flags)[1]
+    assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--model glm-130b --topology v9-8", "Unknown --topology"),
+        ("--model glm-130b --topology v4-7", "Unknown --topology"),
+        ("--model glm-1b --topology v4-8", "The presets are"),
+        ("--model glm-10b --topology v4-8 --tokens 2000", "window, 1024"),
+        ("--model glm-10b --topology v4-8 --mesh data=3", "These do: data=4,model=1"),
+    ],
+)
+def test_bad_flags(tare, flags, message):
+    status, _, errors = tare("plan", *flags.split())
+    assert (status, message in errors) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["glm-130b", "glm-130b-int4"])
+def test_glm_130b_lowers_for_64_tpu_chips(name):
+    config, mesh = planning.PRESETS[name], abstract_mesh(2, 32)
+    shapes = []
+    for half, arguments in layer_programs(config, "bfloat16", mesh):
+        with jax.sharding.use_abstract_mesh(mesh):
+            exported = jax.export.export(jax.jit(half), platforms=["tpu"])(*arguments)
+        assert (exported.platforms, exported.nr_devices) == (("tpu",), 64)
+        shapes += [array.shape for array in exported.out_avals]
+    states, keys = (12288, 2, 2048), (2, 96, 2048, 128)
+    assert shapes == [states, keys, keys, states]
+    assert memory.parameter_count(config) == pytest.approx(130e9, rel=0.02)

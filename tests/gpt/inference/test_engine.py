@@ -1,0 +1,218 @@
+"""Packing, scoring and generation against one prompt at a time in NumPy."""
+
+import itertools
+import re
+from copy import deepcopy
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import END_ID, Tiny
+
+import gpt
+from gpt.checkpoints import checkpoint, weights
+from gpt.decoder.layers import View
+from gpt.devices.shapes import Shapes
+from gpt.devices.sharding import make_mesh
+from gpt.inference import generation, scoring
+from gpt.inference.engine import Engine
+from gpt.inference.packing import Tree
+from gpt.text.layouts import Context, arrange, frame
+
+# Small enough that short prompts cross rows, buckets and batches.
+SMALL = Shapes(rows=(8,), slots=(64,), reads=(4,), targets=8, generation_slots=40)
+LAYOUTS = ("causal", "prefix", "block")
+
+
+def tokens(least, most):
+    return st.lists(st.integers(0, 3), min_size=least, max_size=most).map(tuple)
+
+
+@st.composite
+def prefix_trees(draw):
+    """Pairs of tokens and the end of their shots, each extending a part of an earlier one."""
+    contexts = [draw(tokens(1, 20))]
+    for _ in range(draw(st.integers(0, 8))):
+        parent = draw(st.sampled_from(contexts))
+        contexts.append((parent[: draw(st.integers(0, len(parent)))] + draw(tokens(1, 9)))[:30])
+    cut = draw(st.integers(0, 12))
+    return [(context, min(cut, len(context))) for context in contexts]
+
+
+@pytest.fixture(scope="module")
+def converted(tiny_folder, tmp_path_factory):
+    return checkpoint.inspect(gpt.convert(tiny_folder, tmp_path_factory.mktemp("converted")))
+
+
+def engine_on(converted):
+    mesh = make_mesh()
+    return Engine(weights.restore(converted, converted.config, "float32", mesh), mesh, SMALL)
+
+
+@pytest.fixture(scope="module")
+def engine(converted):
+    return engine_on(converted)
+
+
+def test_logits_follow_any_positions_and_mask(lm, tiny):
+    random = np.random.default_rng(0)
+    ids, positions = random.integers(0, 250, (2, 12))
+    attend = (random.random((12, 12)) < 0.5) | np.eye(12, dtype=bool)
+    expected = tiny.logits(ids, positions, attend)
+    np.testing.assert_allclose(lm.logits(ids, positions, attend), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("attention", LAYOUTS)
+@given(contexts=prefix_trees(), answers=st.lists(tokens(1, 4), min_size=1, max_size=4))
+def test_packed_scores_equal_one_prompt_at_a_time(engine, tiny, attention, contexts, answers):
+    pairs = [(context, answer) for context in contexts for answer in answers]
+    requests = [scoring.Request(frame(engine.config, attention, *c), a) for c, a in pairs]
+    expected = [tiny.score(c, a, attention=attention, shots_end=end) for (c, end), a in pairs]
+    told = []
+    scores = scoring.score(engine, requests, lambda *result: told.append(result))
+    np.testing.assert_allclose(scores.logprobs, expected, atol=1e-4)
+    assert sorted(told) == list(zip(range(len(requests)), *scores, strict=True))
+
+
+def test_an_answer_is_greedy_if_all_its_tokens_are(engine, tiny):
+    first, second = tiny.greedy([5, 6], 2)
+    answers = [(first,), (first, second), (first, second + 1), (first + 1,)]
+    scores = scoring.score(engine, [scoring.Request(Context((5, 6)), a) for a in answers])
+    assert scores.greedy.tolist() == [True, True, False, False]
+
+
+@given(contexts=prefix_trees(), answers=st.lists(tokens(1, 4), min_size=1, max_size=4))
+def test_no_token_is_computed_twice(engine, contexts, answers):
+    fed = [context + answer[:-1] for context, _ in contexts for answer in answers]
+    before = engine.tokens
+    scoring.score(engine, [scoring.Request(Context(c), a) for c, _ in contexts for a in answers])
+    assert engine.tokens - before == len({s[: n + 1] for s in fed for n in range(len(s))})
+
+
+@given(contexts=prefix_trees())
+def test_causal_rows_are_full(contexts):
+    tree = Tree([arrange(Context(context)) for context, _ in contexts])
+    sizes = [len(cut.row.tokens) for cut in tree.cuts(8)]
+    assert sizes == [8] * (len(tree) // 8) + [len(tree) % 8] * bool(len(tree) % 8)
+
+
+@pytest.mark.parametrize(("attention", "computed"), [("block", 10 + 3 * 2), ("prefix", 3 * 12)])
+def test_shots_are_shared_unless_they_see_the_input(engine, attention, computed):
+    before = engine.tokens
+    contexts = [frame(engine.config, attention, (1,) * 10 + (2, last), 10) for last in range(3)]
+    scoring.score(engine, [scoring.Request(context, (5,)) for context in contexts])
+    assert engine.tokens - before == computed
+
+
+@pytest.mark.parametrize("attention", LAYOUTS)
+@given(contexts=prefix_trees(), count=st.integers(1, 5))
+def test_cached_generation_equals_recomputing(engine, tiny, attention, contexts, count):
+    def finished(ids):
+        return ids[-1] == END_ID
+
+    rules = (generation.likeliest, lambda logprobs: np.full(len(logprobs), 7))
+    framed = [frame(engine.config, attention, *context) for context in contexts]
+    told, decoding = [], generation.Decoding(count, finished, rules)
+    answers = generation.generate(engine, framed, decoding, lambda *r: told.append(deepcopy(r)))
+    assert sorted(told) == list(enumerate(answers))
+    for (context, shots_end), (greedy, forced) in zip(contexts, answers, strict=True):
+        layout = {"attention": attention, "shots_end": shots_end}
+        assert greedy == tiny.greedy(context, count, **layout)
+        assert forced == tiny.greedy(context, count, start=[7], **layout)
+
+
+def test_scores_do_not_depend_on_padding_or_batch(lm):
+    (alone,) = lm.score(["Hi"], [[" sad"]])
+    beside, _ = lm.score(["Hi", "x" * 40], [[" sad"]] * 2)
+    np.testing.assert_allclose(beside, alone, atol=1e-5)
+    for copies in (4, 5):
+        repeated = lm.score(["Hi"] * copies, [[" sad"]] * copies)
+        np.testing.assert_allclose(repeated, [alone] * copies, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_programs_and_their_memory_do_not_grow_with_the_work(converted):
+    engine = engine_on(converted)
+    random = np.random.default_rng(0)
+
+    def programs_after(prompts):
+        rows = random.integers(0, 250, (prompts, 50)).tolist()
+        requests = [scoring.Request(Context(tuple(r[:1])), tuple(r[1:])) for r in rows]
+        scoring.score(engine, requests)
+        return list(engine.programs.values())
+
+    few, many = programs_after(1), programs_after(32)
+    assert few == many
+    vocabulary = converted.config.vocab_size
+    logit_rows = re.findall(rf"f32\[{vocabulary},1,(\d+)\]", "".join(p.as_text() for p in many))
+    assert set(logit_rows) == {"4"}
+
+
+def test_programs_do_not_grow_with_tasks_shots_or_seeds(engine):
+    def programs_after(labels, shots, seeds):
+        for options, count, seed in itertools.product(labels, shots, seeds):
+            random = np.random.default_rng(seed)
+            texts = [random.integers(0, 250, random.integers(1, 7)).tolist() for _ in range(12)]
+            contexts = [Context(tuple(itertools.chain(*texts[:count], t))) for t in texts[8:]]
+            answers = [(option,) * (1 + option % 2) for option in range(options)]
+            scoring.score(engine, [scoring.Request(c, a) for c in contexts for a in answers])
+        return set(engine.programs)
+
+    engine = Engine(engine.decoder, engine.mesh, SMALL)
+    few = programs_after([4], [1], [0])
+    assert few == programs_after([2, 6], [0, 4, 8], [1, 2, 3])
+    assert len(few) == 7  # embedding, cache, head, and each half of a layer for all tokens or few
+
+
+def test_float32_products_ask_for_full_precision(engine):
+    def forward(ends, layer):
+        x, _ = ends.embed(np.zeros((1, 4), np.int32), np.zeros((1, 4, 2), np.int32))
+        x, _ = layer.attend(x, View(np.ones((1, 4, 4), bool), None))
+        return ends.logits(layer.feed_forward(x))
+
+    with jax.set_mesh(engine.mesh):
+        program = jax.jit(forward).lower(engine.decoder.ends, engine.decoder.layers[0]).as_text()
+    products = [line for line in program.splitlines() if "dot_general" in line]
+    assert len(products) >= 9
+    assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+
+
+@pytest.mark.slow
+def test_bfloat16_keeps_close_large_logits_apart(tmp_path):
+    model = Tiny()
+    model.tensors["ln_f.weight"][:] = 0
+    model.tensors["ln_f.bias"][:] = [1, 1, *[0] * 30]
+    model.tensors["wte.weight"][:2, :2] = [[100, 0], [100, 0.2]]
+    lm = gpt.load(model.save(tmp_path), dtype="bfloat16")
+    ((low, high),) = lm.score([[5, 6]], [[[0], [1]]])
+    assert high - low == pytest.approx(0.2, abs=1e-3)
+
+
+def test_bfloat16_is_near_float32(tiny, tiny_folder):
+    ((score,),) = gpt.load(tiny_folder, dtype="bfloat16").score([[5, 6, 7] * 20], [[[8, 9]]])
+    assert 1e-5 < abs(score - tiny.score([5, 6, 7] * 20, [8, 9])) < 0.2
+
+
+def test_a_score_is_told_long_before_the_last_is_known(engine):
+    requests = [scoring.Request(Context((n,) * 50), (1,)) for n in range(3)]
+    before, fed = engine.tokens, []
+    scoring.score(engine, requests, lambda *_: fed.append(engine.tokens - before))
+    assert fed[0] < 150 == fed[-1]
+
+
+@pytest.mark.parametrize(
+    ("tensor", "value"), [("h.1.mlp.c_fc.bias", np.nan), ("ln_f.bias", np.inf)]
+)
+def test_nan_is_an_error_on_every_path(tmp_path, tensor, value):
+    model = Tiny()
+    model.tensors[tensor][3] = value
+    lm = gpt.load(model.save(tmp_path))
+    lm.engine.shapes = SMALL
+    calls = [lambda: lm.score(["a"], [["b"]]), lambda: lm.generate(["a"])]
+    calls += [lambda: lm.logits([1], [0], [[True]])]
+    calls += [lambda: lm.engine.best(np.ones((1, 32), np.float32))] * (tensor == "ln_f.bias")
+    for call in calls:
+        with pytest.raises(gpt.ModelError, match="NaN"):
+            call()

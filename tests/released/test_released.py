@@ -1,0 +1,184 @@
+"""What a release stored still opens, and programs written for it still run.
+
+`released/v1` was written by 566551d; see `released/record.py`. Never edit it.
+"""
+
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pydantic
+import pytest
+from families import Llama
+from public_interface import breaks, public_interface
+from table_files import read_back
+from tiny import Tiny
+
+import experiments
+import gpt
+from data.schema.task_parts import Beams, Format, Generation
+from experiments.results import cell_result as results
+from experiments.results import merging, series
+from experiments.results.stored_keys import keyed_fields
+from experiments.running import provenance
+from gpt.inference.engine import Engine
+
+RELEASED = Path(__file__).parent / "v1"
+COMMANDS = [shlex.split(line) for line in (RELEASED / "commands.txt").read_text().splitlines()]
+INTERFACE = json.loads((RELEASED / "interface.json").read_text())
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "released"))
+
+
+@pytest.fixture
+def no_scoring(monkeypatch):
+    monkeypatch.setattr(Engine, "forward", lambda *_: pytest.fail("it scored"))
+
+
+def commands_into(folder):
+    return [command for command in COMMANDS if command[command.index("--out") + 1] == folder]
+
+
+def contents(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+@pytest.mark.slow
+def test_a_run_folder_opens_whole(released):
+    cells = experiments.load("run").cells
+    assert [cell.info for cell in cells] == json.loads(Path("run/results.json").read_text())[
+        "cells"
+    ]
+    kinds = {cell.info["kind"] for cell in cells}
+    assert kinds == {"classes", "options", "generation", "greedy_match", "documents"}
+    assert all(len(cell.records) == cell.info["size"] for cell in cells)
+    page = experiments.report("run").read_text()
+    assert all((cell.info["group"] or cell.info["task"]) in page for cell in cells)
+
+
+def test_a_rerun_scores_nothing_and_changes_nothing(released, tare, no_scoring):
+    for command in commands_into("run")[1:]:  # the second command superseded the first
+        status, _, errors = tare(*command)
+        assert status == 0 and "earlier release" not in errors
+    assert contents("run") == contents(RELEASED / "run")
+
+
+def test_a_superseded_cell_comes_back(released, tare, no_scoring):
+    assert tare(*commands_into("run")[0])[0] == 0
+    assert experiments.load("run").cells[0].info["size"] == 5
+
+
+def test_the_score_store_gives_every_cell_again(released, tare, no_scoring):
+    shutil.rmtree("run/cells")
+    for command in commands_into("run")[1:]:
+        assert tare(*command)[0] == 0
+    pairs = zip(
+        experiments.load("run").cells, experiments.load(RELEASED / "run").cells, strict=True
+    )
+    for new, old in pairs:
+        assert new.info["fingerprint"] == old.info["fingerprint"]
+        for ours, theirs in zip(new.records, old.records, strict=True):
+            assert ours["logprobs"] == theirs["logprobs"]
+            assert ours["predictions"] == theirs["predictions"]
+
+
+@pytest.mark.slow
+def test_wrong_results_are_redone_once(released, tare, tmp_path):
+    old = experiments.load("wrong").cells
+    for command in commands_into("wrong"):
+        assert "in an earlier release" in tare(*command)[2]
+        assert "in an earlier release" not in tare(*command)[2]
+        tare(*command, "--out", "fresh")
+    assert not Path("wrong/superseded").exists()
+    for before, after, fresh in zip(
+        old, *(experiments.load(name).cells for name in ("wrong", "fresh")), strict=True
+    ):
+        assert after.records != before.records
+        assert after.info.get("label_mass", 0) == pytest.approx(
+            fresh.info.get("label_mass", 0), rel=1e-4
+        )
+        assert after.info["notes"] == fresh.info["notes"]
+        assert [r["predictions"] for r in after.records] == [
+            r["predictions"] for r in fresh.records
+        ]
+
+
+def test_a_saved_calibration_gives_its_predictions(released, caplog):
+    result = experiments.predict(calibration="calibration.json", test="tasks/test.csv")
+    _, *rows = read_back(Path("predicted.csv"))
+    assert result.labels == [row[2] for row in rows] and "fit it again" not in caplog.text
+    np.testing.assert_allclose(result.probabilities, np.float64([r[-2:] for r in rows]), atol=1e-4)
+    experiments.predict(calibration="calibration-wrong.json", test="tasks/test.csv")
+    assert "truncated or padded prompts. If that may have touched it" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("folder", "model"),
+    [
+        ("converted", Tiny(window=128, width=16, heads=2, layers=1)),
+        ("converted-llama", Llama(tie_word_embeddings=True, intermediate_size=8)),
+    ],
+)
+def test_a_converted_model_computes_what_its_source_does(folder, model):
+    logits = gpt.load(RELEASED / folder).logits([3, 1, 4], range(3), np.tri(3))
+    np.testing.assert_allclose(logits, model.logits([3, 1, 4]), atol=1e-4)
+
+
+def test_an_adapted_model_gives_its_stored_scores(released, tare):
+    (stored,) = [c for c in experiments.load("run").cells if c.info["model"] == "adapted"]
+    (scores,) = gpt.load("adapted").score([stored.info["first_prompt"]], [[" glad", " sad"]])
+    np.testing.assert_allclose(scores, stored.logprobs[0], atol=1e-4)
+    assert "is finished already" in tare(*commands_into("adapted")[0])[2]
+
+
+def with_a_new_field(kind):
+    return pydantic.create_model("Later", __base__=kind, chat=(bool, False))
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys"), [(Format, {"template": "{input} {answer}"}), (Generation, {}), (Beams, {})]
+)
+def test_a_new_field_counts_only_when_it_is_set(kind, keys):
+    later = with_a_new_field(kind)
+    assert keyed_fields(later(**keys)) == keyed_fields(kind(**keys))
+    assert keyed_fields(later(**keys, chat=True)) == keyed_fields(kind(**keys)) | {"chat": True}
+
+
+def test_a_new_field_and_setting_supersede_nothing(released, tare, no_scoring, monkeypatch):
+    later = with_a_new_field(Format)
+    monkeypatch.setattr(
+        "data.schema.task.Task.format", lambda task, name: later(**task.formats[name].model_dump())
+    )
+    for module in (merging, provenance):
+        monkeypatch.setattr(module, "SETTINGS", (*results.SETTINGS, "chat"))
+    monkeypatch.setattr(results, "IDENTITY", (*results.IDENTITY, "select"))
+    monkeypatch.setattr(series, "_SHARED", (*series._SHARED, "chat", "select"))
+    assert tare(*commands_into("run")[1])[0] == 0
+    assert contents("run") == contents(RELEASED / "run")
+    old = experiments.load("run").cells[0].info
+    assert merging.differing_settings(old, old | {"chat": True}) == "chat"
+    assert results.identity(old) != results.identity(old | {"select": "nearest"})
+
+
+def test_no_function_or_flag_is_gone_or_changed():
+    assert breaks(INTERFACE, public_interface()) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "is_break"),
+    [
+        ("tare run", {"--dtype": "sets dtype, value, default 'bfloat16'"}, True),
+        ("tare run", {"--seeds": None}, True),
+        ("gpt.load", {"model": "keyword, required"}, True),
+        ("gpt.load", {"revision": "keyword, required"}, True),
+        ("gpt.load", {"revision": "keyword, default None"}, False),
+    ],
+)
+def test_what_counts_as_a_break(name, change, is_break):
+    assert bool(breaks(INTERFACE, INTERFACE | {name: INTERFACE[name] | change})) == is_break
