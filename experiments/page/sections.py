@@ -1,13 +1,14 @@
 """Decides what a report, or the terminal, shows of some results."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 from experiments import studies
 from experiments.reporting import accuracy, benchmarks, plots
 from experiments.reporting.comparisons import comparison_tables
 from experiments.reporting.section import Section
 from experiments.results.cell_result import IDENTITY, CellResult, describe, shots_text, stale_mark
+from experiments.results.entry import CellInfo
 from experiments.results.run import FinishedRun
 from experiments.results.series import Series, grouped
 from experiments.table import Number, Table, Value, percent
@@ -69,7 +70,7 @@ def cell_table(cells: Sequence[CellResult]) -> Table:
     is_stale = any("stale" in cell.info for cell in cells)
     rows: list[list[Value]] = [
         [
-            *(cell.info.get(key) for key in (*IDENTITY, "size")),
+            *(cast(Value, cell.info.get(key)) for key in (*IDENTITY, "size")),
             method,
             cell.info["consumes"][method],
             percent(values["accuracy"]) if "accuracy" in values else None,
@@ -138,7 +139,7 @@ def _task_section(task: str, blocks: Sequence[list[Series]], every: Sequence[Ser
     return section
 
 
-def _with_own_prompt(series: Series) -> list[dict[str, Any]]:
+def _with_own_prompt(series: Series) -> list[CellInfo]:
     """Members with one description are one task, and the first stands for them all."""
     infos = (one.info for one in series.split())
     return [same[0] for same in grouped(infos, lambda info: info["description"]).values()]

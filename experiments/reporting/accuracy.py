@@ -1,6 +1,7 @@
 """The main tables: each method's accuracy over seeds, and its paired gain over `none`."""
 
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def title(series: Series, *varying: str) -> str:
     """Task, model and whatever else is unusual, except the entries `varying`."""
     info = series.info
     usual = {"dtype": "float32", "overflow": "drop-shots", "probes": list(PROBES), "prior": None}
-    unusual = [f"{key} {info[key]}" for key, value in usual.items() if info[key] != value]
+    unusual = [f"{key} {info.get(key)}" for key, value in usual.items() if info.get(key) != value]
     unusual = [text for text in unusual if text != "overflow truncate" or not info["benchmark"]]
     return ", ".join([f"{info['task']} on {info['model']}", *qualifiers(info, *varying), *unusual])
 
@@ -121,7 +122,7 @@ def headline_series(series: Sequence[Series]) -> list[Series]:
     return [one for one in series if len(one.members) > 1 or not averaged.issuperset(one.cells)]
 
 
-def _mean_of(series: Series, key: str) -> float:
+def _mean_of(series: Series, key: Literal["label_mass", "majority", "mean_shots_kept"]) -> float:
     return float(np.mean([cell.info[key] for cell in series.cells]))
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,8 @@ from calib.intervals import ratio_interval
 from data.values import listing
 from experiments.reporting.accuracy import INTERVAL_COLUMNS, method_notes
 from experiments.results.aggregates import Prompts, prompt_sets
-from experiments.results.cell_result import CellResult, qualifiers, stale_mark
+from experiments.results.cell_result import CellResult, document_logprob, qualifiers, stale_mark
+from experiments.results.entry import CellInfo, ItemRecord, PartScores
 from experiments.results.series import Series, grouped
 from experiments.table import Number, Table, Value, percent
 
@@ -36,7 +36,7 @@ def by_benchmark(series: Iterable[Series]) -> list[list[Series]]:
     return list(
         grouped(
             filter(is_benchmark, series),
-            lambda one: (one.info["group"] or one.task, *(one.info[key] for key in keys)),
+            lambda one: (one.info["group"] or one.task, *(one.info.get(key) for key in keys)),
         ).values()
     )
 
@@ -58,7 +58,7 @@ def tables(series: Sequence[Series]) -> tuple[list[Table], list[Table]]:
     return main, details
 
 
-def _title(info: dict[str, Any], what: str) -> str:
+def _title(info: CellInfo, what: str) -> str:
     name = f"{info['group'] or info['task']} on {info['model']}"
     unusual = [info["dtype"]] * (info["dtype"] != "float32")
     return f"{', '.join([name, *qualifiers(info, 'format'), *unusual])}: {what}"
@@ -72,7 +72,12 @@ def _scores(series: Sequence[Series], what: str) -> Table:
     rows: list[list[Value]] = []
     for one in series:
         for method in filter(one.seeds, one.consumes):
-            row: list[Value] = [one.task, *(one.info[key] for key in (*formats, "shots")), method]
+            row: list[Value] = [
+                one.task,
+                *(one.info["format"] for _ in formats),
+                one.info["shots"],
+                method,
+            ]
             if is_normalised:
                 metrics = dict.fromkeys(cell.info["metric"] for cell in one.cells)
                 row += [next(iter(metrics)) if len(metrics) == 1 else "each task's own"]
@@ -162,8 +167,8 @@ def _documents(cell: CellResult) -> Table:
     info, scored = cell.info, [record for record in cell.records if record["tokens"]]
     marks = _marks([cell], info["partial"])
 
-    def row(name: str, records: Sequence[dict[str, Any]], totals: dict[str, float]) -> list[Value]:
-        bits = [-record["logprobs"][0] / math.log(2) for record in records]
+    def row(name: str, records: Sequence[ItemRecord], totals: dict[str, float]) -> list[Value]:
+        bits = [-document_logprob(record) / math.log(2) for record in records]
         sizes = [record["bytes"] for record in records]
         _, *ends = ratio_interval(bits, sizes) if len(records) > 1 else (None, None, None)
         numbers = [
@@ -204,15 +209,20 @@ def contamination_tables(cells: Iterable[CellResult]) -> list[Table]:
         marked,
         lambda c: (
             c.info["group"] or c.info["task"],
-            *(c.info[k] for k in keys),
+            *(c.info.get(k) for k in keys),
             stale_mark(c.info),
         ),
     )
     rows: list[list[Value]] = []
-    for (task, model, *_), same in sets.items():
+    for same in sets.values():
         info, seeds = same[0].info, len({cell.info["seed"] for cell in same})
         for method in (m for m in info["metrics"] if all(m in c.info["metrics"] for c in same)):
-            row: list[Value] = [", ".join([task, *qualifiers(info)]), model, info["shots"], method]
+            row: list[Value] = [
+                ", ".join([info["group"] or info["task"], *qualifiers(info)]),
+                info["model"],
+                info["shots"],
+                method,
+            ]
             for state in ("clean", "contaminated"):
                 parts = [cell.info["contamination"][state] for cell in same]
                 row += [round(sum(part["size"] for part in parts) / seeds), _pooled(parts, method)]
@@ -225,11 +235,11 @@ def contamination_tables(cells: Iterable[CellResult]) -> list[Table]:
     return [Table("Clean and contaminated items", columns, rows, [note])] if rows else []
 
 
-def _pooled(parts: Sequence[dict[str, Any]], method: str) -> Value:
+def _pooled(parts: Sequence[PartScores], method: str) -> Value:
     filled = [part for part in parts if part["metrics"]]
     if not filled:
         return None
-    name, weight = ("bits_per_byte", "bytes") if "bytes" in filled[0] else ("accuracy", "size")
+    name = "bits_per_byte" if "bytes" in filled[0] else "accuracy"
     values = [part["metrics"][method][name] for part in filled]
-    mean = float(np.average(values, weights=[part[weight] for part in filled]))
+    mean = float(np.average(values, weights=[part.get("bytes", part["size"]) for part in filled]))
     return percent(mean) if name == "accuracy" else Number(mean, ".4f")

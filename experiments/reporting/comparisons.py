@@ -20,7 +20,9 @@ def comparison_tables(series: Sequence[Series], pairs: Sequence[tuple[str, str]]
 
     Runs that cannot be paired get a note that says why, in place of their rows.
     """
-    values = {axis: list(dict.fromkeys(one.info[axis] for one in series)) for axis in _AXES}
+    values = {
+        axis: list(dict.fromkeys(str(one.info.get(axis)) for one in series)) for axis in _AXES
+    }
     values["method"] = list(dict.fromkeys(method for one in series for method in one.consumes))
     if not pairs:
         found = [
@@ -48,7 +50,7 @@ def comparison_tables(series: Sequence[Series], pairs: Sequence[tuple[str, str]]
 
 def _table(series: Sequence[Series], axis: str, first: str, second: str) -> Table:
     shown = [key for key in ("model", "task", "format", "attention", "variant") if key != axis]
-    shown = [key for key in shown if key == "task" or len({s.info[key] for s in series}) > 1]
+    shown = [key for key in shown if key == "task" or len({s.info.get(key) for s in series}) > 1]
     marks = [""] * any(one.info["stale"] for one in series)
     rows: list[list[Value]] = []
     unpaired: dict[str, list[Series]] = {}
@@ -62,7 +64,8 @@ def _table(series: Sequence[Series], axis: str, first: str, second: str) -> Tabl
                 uses = dict.fromkeys([one.consumes[method], other.consumes[other_method]])
                 rows.append(
                     [
-                        *(one.info[key] for key in (*shown, "shots")),
+                        *(str(one.info.get(key)) for key in shown),
+                        one.info["shots"],
                         *[method] * (axis != "method"),
                         " / ".join(uses),
                         *interval_cells(interval),
@@ -86,12 +89,12 @@ def _counterparts(
         return
 
     def key(one: Series) -> str:
-        names = [one.info[name] for name in (*_AXES, "shots", "variant") if name != axis]
+        names = [one.info.get(name) for name in (*_AXES, "shots", "variant") if name != axis]
         return json.dumps([names, [member.task for member in one.split()]])
 
     for alike in grouped(series, key).values():
         for one, other in itertools.product(alike, alike):
-            if (one.info[axis], other.info[axis]) == (first, second):
+            if (one.info.get(axis), other.info.get(axis)) == (first, second):
                 yield one, other
 
 
@@ -104,7 +107,7 @@ def _differences(one: Series, other: Series, axis: str) -> list[str]:
     ]
 
     def differs(key: str) -> bool:
-        return any(ours[key] != theirs[key] for ours, theirs in cells)
+        return any(ours.get(key) != theirs.get(key) for ours, theirs in cells)
 
     reasons = [key for key in _SETTINGS if differs(key)]
     if differs("rows_digest"):

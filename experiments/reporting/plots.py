@@ -161,7 +161,7 @@ def spread_plots(series: Sequence[Series]) -> list[Plot]:
 
 def confusion_plot(series: Series) -> Plot:
     labels, caption = (
-        series.info["labels"],
+        series.labels,
         "Counts over all seeds; the shade is the share of the row.",
     )
     ticks = labels
@@ -208,7 +208,7 @@ def reliability_plot(series: Series) -> Plot:
 
 def _choices(series: Series, method: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Every item's class, predicted class and confidence."""
-    number = {label: place for place, label in enumerate(series.info["labels"])}
+    number: dict[str | None, int] = {label: place for place, label in enumerate(series.labels)}
     rows = (
         (number[r["answer"]], number[r["predictions"][method]], r["confidence"][method])
         for r in series.records(method)

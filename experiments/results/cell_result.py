@@ -1,4 +1,4 @@
-"""Finished cells, and their names."""
+"""A finished cell, and how cells are named in titles and messages."""
 
 import dataclasses
 import functools
@@ -18,9 +18,8 @@ from einops import rearrange
 from calib.metrics import perplexity
 from data.values import counted
 from experiments.errors import RunError
+from experiments.results.entry import CellInfo, CellName, ItemRecord
 from experiments.results.stored_keys import keyed_entries
-
-Record = dict[str, Any]
 
 IDENTITY = ("model", "task", "format", "attention", "shots", "seed", "variant")
 """A folder holds one current cell for each combination of these."""
@@ -28,45 +27,89 @@ SETTINGS = (
     *("model_digest", "tokenizer_digest", "dtype", "limit"),
     *("overflow", "probes", "prior", "window", "stride", "methods_version"),
 )
-"""With the data, what else decides a cell's numbers. See `stored_keys.py` to add one."""
+"""These keys and the data decide a cell's numbers. Read `stored_keys.py` before adding one."""
 
 
 @dataclass(frozen=True, eq=False)
 class CellResult:
-    """`info` is the cell's entry in `results.json`; `records` has one dictionary an item."""
+    """The results of one model on one task, with one format, attention layout and list of shots.
 
-    info: dict[str, Any]
+    `experiments.run` and `experiments.load` return these in `Results.cells`. In the arrays,
+    items are in the order of `records`.
+
+    Attributes:
+        info: The cell's entry in `results.json`, as a plain dictionary. It names the cell
+            (`info["task"]`, `info["seed"]`), holds its settings, and has each method's scores, as
+            in `info["metrics"]["contextual"]["accuracy"]`. `docs/run-folder.md` lists the keys.
+
+    Example:
+        >>> info = {"labels": ["bad", "good"], "metrics": {"none": {"accuracy": 0.5}}}
+        >>> item = {"logprobs": [-2.0, -1.0], "predictions": {"none": "good"}}
+        >>> records = [item | {"index": 0, "answer": "good"}, item | {"index": 1, "answer": "bad"}]
+        >>> cell = CellResult.of(info, records)
+        >>> cell.logprobs.shape, cell.answers, cell.correct("none")
+        ((2, 2), array([1, 0]), array([ True, False]))
+    """
+
+    info: CellInfo
     _packed: bytes = field(repr=False)
-    """The records' lines, compressed: as dictionaries they take twenty times the memory."""
+    """The records as gzipped JSON lines, because dictionaries take twenty times the memory."""
 
     @classmethod
-    def of(cls, info: dict[str, Any], records: Iterable[Record]) -> Self:
+    def of(cls, info: CellInfo, records: Iterable[ItemRecord]) -> Self:
         lines = (json.dumps(record, allow_nan=False).encode() + b"\n" for record in records)
         return cls.of_lines(info, lines)
 
     @classmethod
-    def of_lines(cls, info: dict[str, Any], lines: Iterable[bytes]) -> Self:
+    def of_lines(cls, info: CellInfo, lines: Iterable[bytes]) -> Self:
         packer = zlib.compressobj(1, wbits=31)
         return cls(info, b"".join([*filter(None, map(packer.compress, lines)), packer.flush()]))
 
     @functools.cached_property
-    def records(self) -> list[Record]:
+    def records(self) -> list[ItemRecord]:
+        """One plain dictionary for each test item, in the order of evaluation.
+
+        Each has the item's row in the test file (`index`), its `answer`, its `logprobs` and each
+        method's `predictions`. `docs/run-folder.md` lists the other keys.
+        """
         return list(self.stream())
 
     @property
     def logprobs(self) -> np.ndarray:
-        """Whole-vocabulary log-probabilities [items, classes]."""
-        self._require_classes()
+        """The uncalibrated log-probability of each class's label words, [items, classes].
+
+        They are natural logarithms over the whole vocabulary, so a row's probabilities sum to
+        less than 1. Classes are in the order of `info["labels"]`.
+
+        Raises:
+            RunError: If the task has no classes.
+        """
+        self._labels()
         return np.array([record["logprobs"] for record in self.stream()])
 
     @property
     def answers(self) -> np.ndarray:
-        """Class numbers [items]."""
-        self._require_classes()
-        return np.array([self.info["labels"].index(record["answer"]) for record in self.stream()])
+        """Each item's true class, as an index into `info["labels"]`, [items].
+
+        Raises:
+            RunError: If the task has no classes.
+        """
+        labels = self._labels()
+        return np.array([labels.index(str(record["answer"])) for record in self.stream()])
 
     def correct(self, method: str) -> np.ndarray:
-        """Whether the method got each item right; where answers can be half right, how far."""
+        """Returns whether a method answered each item correctly.
+
+        Args:
+            method: The name of a method in `info["metrics"]`. `"none"` is the uncalibrated model.
+
+        Returns:
+            A boolean array [items], whose mean is the accuracy. If some answer earned partial
+            credit, the array has floats from 0 to 1 instead.
+
+        Raises:
+            RunError: If the cell has no accuracy for the method.
+        """
         if "accuracy" not in self.info["metrics"].get(method, ()):
             raise RunError(f"{describe(self.info)} has no result for the method {method!r}.")
         credits = self._graded[:, 1 + list(self.info["metrics"]).index(method)]
@@ -74,32 +117,32 @@ class CellResult:
 
     @property
     def rows(self) -> np.ndarray:
-        """Each record's `index`."""
+        """Each item's row in the test file."""
         return self._graded[:, 0].astype(int)
 
     @property
     def digest(self) -> str:
-        """Of the records."""
+        """A checksum of the records, which is part of their file's name."""
         content = hashlib.sha256()
         for line in self.lines():
             content.update(line.rstrip())  # git may have changed the line ends
         return content.hexdigest()[:12]
 
-    def stream(self) -> Iterator[Record]:
-        """The records, without keeping them."""
+    def stream(self) -> Iterator[ItemRecord]:
+        """Yields the records without keeping them in memory."""
         return map(json.loads, self.lines())
 
     def lines(self) -> Iterator[bytes]:
         return iter(gzip.GzipFile(fileobj=io.BytesIO(self._packed)))
 
-    def with_info(self, info: dict[str, Any]) -> Self:
+    def with_info(self, info: CellInfo) -> Self:
         return self if info == self.info else dataclasses.replace(self, info=info)
 
     @functools.cached_property
     def _graded(self) -> np.ndarray:
-        """[items, 1 + methods]: the index, then each method's credit."""
+        """Each item's row number and then its credit under each method, [items, 1 + methods]."""
 
-        def values(record: Record) -> Iterator[float]:
+        def values(record: ItemRecord) -> Iterator[float]:
             yield record["index"]
             for method in self.info["metrics"]:
                 is_right = record["predictions"].get(method) == record["answer"]
@@ -108,17 +151,23 @@ class CellResult:
         flat = np.fromiter((value for r in self.stream() for value in values(r)), float)
         return rearrange(flat, "(i v) -> i v", v=1 + len(self.info["metrics"]))
 
-    def _require_classes(self) -> None:
+    def _labels(self) -> list[str]:
         if self.info["labels"] is None:
             raise RunError(
-                f"{self.info['task']} has free answers or options, not classes; see `records`."
+                f"The answers of {self.info['task']} are not classes. Read the cell's `records`."
             )
+        return self.info["labels"]
 
 
-def document_totals(records: Iterable[dict[str, Any]]) -> dict[str, float]:
-    """Total bits over total bytes. A document with no token has no score, and is left out."""
+def document_logprob(record: ItemRecord) -> float:
+    assert record["logprobs"] is not None
+    return record["logprobs"][0]
+
+
+def document_totals(records: Iterable[ItemRecord]) -> dict[str, float]:
+    """Returns bits per byte and perplexity per word, over the documents that have any token."""
     scored = [record for record in records if record["tokens"]]
-    logprob = math.fsum(record["logprobs"][0] for record in scored)
+    logprob = math.fsum(map(document_logprob, scored))
     size, words = (max(sum(record[key] for record in scored), 1) for key in ("bytes", "words"))
     return {
         "bits_per_byte": -logprob / math.log(2) / size,
@@ -126,26 +175,30 @@ def document_totals(records: Iterable[dict[str, Any]]) -> dict[str, float]:
     }
 
 
-def identity(info: dict[str, Any]) -> tuple[Any, ...]:
+def identity(info: CellName) -> tuple[Any, ...]:
     return tuple(keyed_entries(info, IDENTITY))
 
 
-def describe(info: dict[str, Any], seed: bool = True) -> str:
-    """A cell in words, without the parts that have their default."""
-    parts = [info["model"], info["task"], *qualifiers(info), shots_text(info["shots"])]
-    return ", ".join(parts + [f"seed {info['seed']}"] * seed)
+def describe(info: CellName, seed: bool = True) -> str:
+    """Names a cell in words, such as `gpt2, sst2, 4 shots, seed 0`."""
+    name = ", ".join([info["model"], info["task"], *qualifiers(info), shots_text(info["shots"])])
+    return f"{name}, seed {info['seed']}" if seed else name
 
 
-def qualifiers(info: dict[str, Any], *omitted: str) -> list[str]:
-    usual = {"format": "default", "attention": "causal", "variant": ""}
-    words = {"format": "format {}", "attention": "{} attention", "variant": "{}"}
-    unusual = (key for key, value in usual.items() if info[key] != value and key not in omitted)
-    marks = [stale_mark(info), *info.get("told_apart_by", ())]
-    return [*(words[key].format(info[key]) for key in unusual), *filter(None, marks)]
+def qualifiers(info: CellName, *omitted: str) -> list[str]:
+    """Returns phrases for what is unusual about a cell, leaving out the keys in `omitted`."""
+    phrases = {
+        "format": "" if info["format"] == "default" else f"format {info['format']}",
+        "attention": "" if info["attention"] == "causal" else f"{info['attention']} attention",
+        "variant": info["variant"],
+        "stale": stale_mark(info),
+    }
+    shown = [phrase for key, phrase in phrases.items() if phrase and key not in omitted]
+    return [*shown, *info.get("told_apart_by", ())]
 
 
-def stale_mark(info: dict[str, Any]) -> str:
-    """Empty unless a later run into the cell's folder had other data, prompts or weights."""
+def stale_mark(info: CellName) -> str:
+    """Returns a warning if the data, prompt or weights changed after the cell ran, or else ""."""
     return f"STALE (earlier {' and '.join(info['stale'])})" if info.get("stale") else ""
 
 

@@ -1,41 +1,44 @@
 """Reads cells back from run folders, and merges those that belong together."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from experiments.errors import RunError
 from experiments.files import digest, read_versioned
 from experiments.results.cell_result import SETTINGS, CellResult, describe, identity
+from experiments.results.entry import CellHeader, CellInfo
 from experiments.results.run import FinishedRun
 
-_BY_METHOD = ("metrics", "consumes", "not_applicable", "corrections")
+_INFO_BY_METHOD = ("metrics", "consumes", "not_applicable", "corrections")
 _RECORD_BY_METHOD = ("predictions", "confidence", "first_token", "credit", "f1")
 
 
-def differing_settings(first: dict[str, Any], second: dict[str, Any]) -> str:
+def differing_settings(first: CellHeader, second: CellHeader) -> str:
+    """Names the settings that give two cells different fingerprints."""
     keys = (*SETTINGS, "data_digest", "demo_indices")
     names = [key.removesuffix("_digest") for key in keys if first.get(key) != second.get(key)]
     return ", ".join(names) or "items"
 
 
 def combine(old: CellResult, new: CellResult) -> CellResult:
-    """One cell with the methods of both; where both have a method, that of `new`."""
+    """Returns one cell with the methods of both. Where both have a method, `new` wins."""
     replaced = new.info["consumes"]
 
-    def union(first: dict[str, Any], second: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-        kept = {
-            key: {name: value for name, value in first[key].items() if name not in replaced}
-            for key in keys
-            if key in first
-        }
-        return second | {key: values | second.get(key, {}) for key, values in kept.items()}
+    def union(first: Mapping[str, Any], second: Mapping[str, Any], keys: Iterable[str]) -> Any:
+        merged = dict(second)
+        for key in keys:
+            if key in first:
+                kept = {name: value for name, value in first[key].items() if name not in replaced}
+                merged[key] = kept | second.get(key, {})
+        return merged
 
-    info = union(old.info, new.info, _BY_METHOD)
-    for key in info.keys() & _BY_METHOD:
-        order = [*old.info["consumes"], *replaced]
-        info[key] = {name: info[key][name] for name in order if name in info[key]}
+    by_key = union(old.info, new.info, _INFO_BY_METHOD)
+    order = [*old.info["consumes"], *replaced]
+    for key in by_key.keys() & _INFO_BY_METHOD:
+        by_key[key] = {name: by_key[key][name] for name in order if name in by_key[key]}
+    info: CellInfo = by_key
     if old.info["consumes"].keys() - replaced.keys():
         info["notes"] = list(dict.fromkeys(old.info["notes"] + new.info["notes"]))
     info["score_seconds"] = old.info["score_seconds"] + new.info["score_seconds"]
@@ -44,10 +47,11 @@ def combine(old: CellResult, new: CellResult) -> CellResult:
 
 
 def read_cell(folder: Path, path: Path) -> CellResult | None:
-    """The cell whose entry is at `path`, or None if either of its files is damaged."""
-    info = read_versioned(path)
-    if info is None or info.pop("checksum", None) != digest(info):
+    """Reads the cell whose entry is at `path`. Returns None if either of its files is damaged."""
+    content = read_versioned(path)
+    if content is None or content.pop("checksum", None) != digest(content):
         return None
+    info = cast(CellInfo, content)
     try:
         with (folder / info["records"]).open("rb") as file:
             cell = CellResult.of_lines(info, file)

@@ -16,6 +16,7 @@ from data.schema.task_parts import check_date
 from experiments.errors import RunError
 from experiments.files import read_versioned, write_versioned
 from experiments.results.cell_result import CellResult, document_totals
+from experiments.results.entry import CellInfo, Contamination, ItemRecord, PartScores
 from experiments.table import Table, Value, percent
 
 _KEYS = {"rows_digest", "size", "released", "after_crawl", "contaminated", "too_short"}
@@ -52,17 +53,23 @@ class Scan:
                 raise RunError(f"{self.path} has {fault} {name}. Run `tare contamination` on it.")
 
     def marked(self, cell: CellResult) -> CellResult:
+        """Returns the cell with its contaminated items marked, and scored apart from the rest."""
         found = self.tasks[cell.info["task"]]
-        facts: dict[str, Any] = {"corpus": self.corpus, "crawl_date": self.crawl_date}
-        facts["after_crawl"] = found["after_crawl"]
-        if not self.corpus:
-            records = [{k: r[k] for k in r if k != "contaminated"} for r in cell.stream()]
-            return CellResult.of(cell.info | {"contamination": facts}, records)
+        facts = Contamination(
+            corpus=self.corpus, crawl_date=self.crawl_date, after_crawl=found["after_crawl"]
+        )
         states = dict.fromkeys(found["too_short"]) | dict.fromkeys(found["contaminated"], True)
-        records = [r | {"contaminated": states.get(r["index"], False)} for r in cell.stream()]
-        for name, state in [("clean", False), ("contaminated", True), ("too_short", None)]:
-            own = [record for record in records if record["contaminated"] is state]
-            facts[name] = _scores(CellResult.of(cell.info, own))
+        records = list(cell.stream())
+        for record in records:
+            if self.corpus:
+                record["contaminated"] = states.get(record["index"], False)
+            else:
+                record.pop("contaminated", None)
+        if self.corpus:
+            facts["clean"], facts["contaminated"], facts["too_short"] = (
+                _scores(cell.info, [r for r in records if r["contaminated"] is state])
+                for state in (False, True, None)
+            )
         return CellResult.of(cell.info | {"contamination": facts}, records)
 
     def __repr__(self) -> str:
@@ -91,16 +98,17 @@ class Scan:
         return Table(f"Overlap with {', '.join(sources)}", columns, rows, notes).text().rstrip()
 
 
-def _scores(part: CellResult) -> dict[str, Any]:
-    """The size and main metrics of some of a cell's items."""
-    facts: dict[str, Any] = {"size": len(part.records), "metrics": {}}
-    if part.info["kind"] == "documents":
-        if size := sum(record["bytes"] for record in part.records if record["tokens"]):
-            facts |= {"bytes": size, "metrics": {"none": document_totals(part.records)}}
-    elif part.records:
-        methods = part.info["metrics"]
-        facts["metrics"] = {m: {"accuracy": float(part.correct(m).mean())} for m in methods}
-    return facts
+def _scores(info: CellInfo, records: Sequence[ItemRecord]) -> PartScores:
+    """Computes the main metric over some of a cell's items."""
+    scores = PartScores(size=len(records), metrics={})
+    if info["kind"] == "documents":
+        if size := sum(record["bytes"] for record in records if record["tokens"]):
+            scores["bytes"], scores["metrics"] = size, {"none": document_totals(records)}
+    elif records:
+        part = CellResult.of(info, records)
+        for method in info["metrics"]:
+            scores["metrics"][method] = {"accuracy": float(part.correct(method).mean())}
+    return scores
 
 
 def scan(

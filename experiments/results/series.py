@@ -6,13 +6,14 @@ import functools
 import json
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from calib.intervals import Interval, gain_interval, score_interval
 from experiments.results.cell_result import IDENTITY, SETTINGS, CellResult
 from experiments.results.consumes import EVALUATED_LABELS
+from experiments.results.entry import CellInfo, ItemRecord
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -50,12 +51,17 @@ class Series:
         return [cell for member in self.members for cell in member.values()]
 
     @functools.cached_property
-    def info(self) -> dict[str, Any]:
+    def info(self) -> CellInfo:
         """The first cell's entry, under this series' name and marks."""
         cells = self.cells
         stale = dict.fromkeys(aspect for cell in cells for aspect in cell.info.get("stale", ()))
-        marks = {"stale": [*stale], "told_apart_by": self.told_apart_by}
-        return cells[0].info | {"task": self.task} | marks
+        info = cells[0].info | {"task": self.task, "stale": list(stale)}
+        return info | {"told_apart_by": self.told_apart_by}
+
+    @property
+    def labels(self) -> list[str]:
+        """Each class's label word. The list is empty for a task without classes."""
+        return self.info["labels"] or []
 
     @property
     def consumes(self) -> dict[str, str]:
@@ -96,7 +102,7 @@ class Series:
         )
 
     @property
-    def _infos(self) -> list[dict[str, Any]]:
+    def _infos(self) -> list[CellInfo]:
         return [next(iter(member.values())).info for member in self.members]
 
     def split(self) -> list["Series"]:
@@ -107,7 +113,7 @@ class Series:
         found = []
         for category, own in grouped(self.split(), lambda one: one.info["category"]).items():
             info = own[0].info
-            name = info["group"] if category == info["group"] else f"{info['group']}/{category}"
+            name = str(category) if category == info["group"] else f"{info['group']}/{category}"
             members = [one.members[0] for one in own]
             found += [Series(name, members, (len(own), info["category_size"]))] * bool(category)
         return [one for one in found if one.name != self.name]
@@ -143,7 +149,7 @@ class Series:
             self._gains[method] = difference(self, "none", self, method)
         return self._gains.get(method)
 
-    def records(self, method: str) -> Iterator[dict[str, Any]]:
+    def records(self, method: str) -> Iterator[ItemRecord]:
         """The items of all seeds and members that have a prediction of the method."""
         seeds = self.seeds(method)
         return (record for m in self.members for seed in seeds for record in m[seed].stream())
@@ -181,12 +187,12 @@ def _told_apart(series: Sequence[Series]) -> list[Series]:
     names = [key for key in (*IDENTITY, "dtype", "stale") if key not in ("shots", "seed")]
     alike = grouped(series, lambda one: _key(one.info, names))
     differing = {
-        name: [key for key in _UNSHOWN if len({one.info[key] for one in same}) > 1]
+        name: [key for key in _UNSHOWN if len({one.info.get(key) for one in same}) > 1]
         for name, same in alike.items()
     }
 
-    def marks(info: dict[str, Any]) -> tuple[str, ...]:
-        return tuple(_UNSHOWN[key].format(info[key]) for key in differing[_key(info, names)])
+    def marks(info: CellInfo) -> tuple[str, ...]:
+        return tuple(_UNSHOWN[key].format(info.get(key)) for key in differing[_key(info, names)])
 
     return [dataclasses.replace(one, told_apart_by=marks(one.info)) for one in series]
 
@@ -238,15 +244,16 @@ def has_one_prompt(series: Series) -> bool:
     )
 
 
-def _key(info: dict[str, Any], keys: Sequence[str]) -> str:
+def _key(info: CellInfo, keys: Sequence[str]) -> str:
     return json.dumps([info.get(key) for key in keys])
 
 
-def _group(members: list[dict[int, CellResult]], infos: Sequence[dict[str, Any]]) -> Series:
-    return Series(infos[0]["group"], members, (len(set(map(_unit, infos))), infos[0]["group_size"]))
+def _group(members: list[dict[int, CellResult]], infos: Sequence[CellInfo]) -> Series:
+    parts = len(set(map(_unit, infos))), infos[0]["group_size"]
+    return Series(str(infos[0]["group"]), members, parts)
 
 
-def _unit(info: dict[str, Any]) -> str:
+def _unit(info: CellInfo) -> str:
     """What a group counts as one part: in BIG-bench, a task with all its subtasks."""
     return str(
         info["category"] if info["average"] == "normalised" and info["category"] else info["task"]

@@ -1,8 +1,8 @@
-"""Which of a folder's cells were made before the data, the prompt or the weights changed."""
+"""Finds the stale cells: those that ran before the data, the prompt or the weights changed."""
 
-from typing import Any
+from experiments.results.entry import CellHeader, CellInfo
 
-# For each thing that can change: the entries that name it, and those that digest its content.
+# For each thing that can change: the keys that name it, and the digests of its content.
 _ASPECTS = {
     "data": (("task",), ("rows_digest",)),
     "prompt": (("task", "format", "rows_digest"), ("data_digest",)),
@@ -10,13 +10,16 @@ _ASPECTS = {
 }
 
 
-def marked(info: dict[str, Any], latest: dict[str, Any]) -> dict[str, Any]:
-    """A cell's entry, whose key `stale` lists where it is behind the cell that ran `latest`."""
+def marked(info: CellInfo, latest: CellHeader) -> CellInfo:
+    """Returns `info` with its key `stale` brought up to date, given the newest cell's header."""
     stale = []
     for aspect, (names, digests) in _ASPECTS.items():
-        if all(info[key] == latest[key] for key in names):
-            stale += [aspect] * any(info[key] != latest[key] for key in digests)
+        if all(info.get(key) == latest.get(key) for key in names):
+            has_changed = any(info.get(key) != latest.get(key) for key in digests)
         else:
-            stale += [aspect] * (aspect in info.get("stale", ()))
-    unmarked = {key: value for key, value in info.items() if key != "stale"}
+            has_changed = aspect in info.get("stale", ())
+        if has_changed:
+            stale.append(aspect)
+    unmarked = info.copy()
+    unmarked.pop("stale", None)
     return unmarked | {"stale": stale} if stale else unmarked

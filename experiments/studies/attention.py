@@ -99,7 +99,7 @@ def _bias_table(families: Sequence[Sequence[Series]]) -> Table:
             measures = [percent(own.share), points(own.majority), points(own.recency)]
             rows.append([*_variant(family[0]), method, *measures])
     first = families[0][0]
-    second = first.info["labels"][1]
+    second = first.labels[1]
     note = (
         f"Over every pattern of the shots' labels, each on {first.info['size']} balanced items. "
         f"Majority is the rise in predictions of {second}, in points, when one more shot is "

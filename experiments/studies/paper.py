@@ -65,7 +65,7 @@ def _main_table(name: str, blocks: Sequence[list[Series]]) -> Table:
 def _balance_table(name: str, series: Sequence[Series]) -> Table:
     """Wins and losses of each method over all settings, classes and free answers apart."""
     rows: list[list[Value]] = []
-    for classes, alike in grouped(series, lambda one: bool(one.info["labels"])).items():
+    for classes, alike in grouped(series, lambda one: bool(one.labels)).items():
         for method, consumes in methods_of(alike).items():
             found = [(one, one.gain(method)) for one in alike]
             gains = [(one, interval) for one, interval in found if interval is not None]

@@ -78,7 +78,9 @@ def _answers(cell: Cell) -> dict[str, str]:
     return {shown: full if full.startswith(shown) else shown for shown, full in pairs}
 
 
-def _shares(series: Series, method: str, answers: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+def _shares(
+    series: Series, method: str, answers: Sequence[str | None]
+) -> tuple[np.ndarray, np.ndarray]:
     """How often each of `answers` is predicted, and how often it is right."""
     pairs = [(record["predictions"][method], record["answer"]) for record in series.records(method)]
     predicted, right = (Counter(column) for column in zip(*pairs, strict=True))

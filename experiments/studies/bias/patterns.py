@@ -66,7 +66,7 @@ def _pattern(series: Series) -> str:
 
 def _shares(patterns: Sequence[Series], method: str) -> np.ndarray:
     """For each pattern, the share of items on which the second class is predicted."""
-    second = patterns[0].info["labels"][1]
+    second = patterns[0].labels[1]
     predictions = ([r["predictions"][method] for r in one.records(method)] for one in patterns)
     return np.array([np.mean([p == second for p in predicted]) for predicted in predictions])
 
@@ -107,7 +107,7 @@ def _table(name: str, patterns: Sequence[Series]) -> Table:
         own = effects(patterns, method)
         rises = map(points, [*own.by_place, own.majority, own.recency])
         rows.append([method, consumes, percent(own.share), *rises])
-    second = patterns[0].info["labels"][1]
+    second = patterns[0].labels[1]
     places = [f"shot {place + 1}" for place in range(patterns[0].info["shots"])]
     note = (
         f"Points by which predictions of {second} rise, on balanced items, when that shot is "
@@ -118,7 +118,7 @@ def _table(name: str, patterns: Sequence[Series]) -> Table:
 
 
 def _plot(name: str, patterns: Sequence[Series]) -> Plot:
-    first, second = patterns[0].info["labels"]
+    first, second = patterns[0].labels
     marks = (first[0], second[0]) if first[0] != second[0] else ("0", "1")
 
     def draw(figure: "Figure") -> None:

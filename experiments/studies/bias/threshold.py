@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 def _plot(cell: CellResult) -> Plot:
     def draw(figure: "Figure") -> None:
         (axes,) = plots.panels(figure, 1, size=(8, 2.4))
-        scores, answers, labels = calib.normalise(cell.logprobs), cell.answers, cell.info["labels"]
+        scores, answers, labels = (
+            calib.normalise(cell.logprobs),
+            cell.answers,
+            cell.info["labels"] or [],
+        )
         jitter = np.random.RandomState(0).uniform(-0.25, 0.25, len(answers))
         inks = np.array(["#cc6677", "#44aa99"])[answers]
         axes.scatter(np.exp(scores[:, 1]), answers + jitter, 9, inks, alpha=0.7, linewidths=0)
@@ -40,5 +44,5 @@ def _plot(cell: CellResult) -> Plot:
 
 
 def add_to(section: Section, series: Sequence[Series]) -> None:
-    two_classes = [one for one in series if len(one.info["labels"] or ()) == 2]
+    two_classes = [one for one in series if len(one.labels) == 2]
     section.plots += [_plot(one.cells[0]) for one in two_classes if one.info["shots"]]

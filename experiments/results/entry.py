@@ -1,0 +1,146 @@
+"""The keys of a cell's entry and of its records, as `docs/run-folder.md` describes them.
+
+A cell is one model evaluated on one task, with one format, attention layout and list of shots.
+These types are plain dictionaries at run time and JSON objects on disk.
+"""
+
+from typing import Literal, NotRequired, TypedDict
+
+from data.schema.task import Kind
+
+Metrics = dict[str, dict[str, float]]
+"""For each method, the value of each metric."""
+
+
+class CellName(TypedDict):
+    """The keys that name a cell in a folder, a title or a message."""
+
+    model: str
+    task: str
+    format: str
+    attention: str
+    shots: int
+    seed: int
+    variant: str  # a study's own choice of shots, such as "order 2-1-3"; otherwise empty
+    stale: NotRequired[list[str]]  # which of data, prompt and weights changed after the cell ran
+    told_apart_by: NotRequired[tuple[str, ...]]  # only in `Series.info`, and never stored
+
+
+class CellHeader(CellName):
+    """What is known about a cell before it is evaluated."""
+
+    trained_for_attention: bool
+    # The task, and how it counts in its group (such as MMLU) and category (such as STEM).
+    group: str | None
+    group_size: int
+    category: str | None
+    category_size: int
+    average: Literal["members", "items", "normalised", "files"]
+    description: str
+    credit: str
+    kind: Kind
+    benchmark: bool
+    metric: str  # the benchmark's own name for its score
+    chance: float
+    released: str | None
+    not_zero_shot: bool
+    size: int  # the number of evaluated items
+    standing_notes: list[str]  # warnings about the data and the model, whatever the scores
+    # The settings that decide the numbers.
+    demo_indices: list[int]  # the shots' rows in the training file
+    limit: int | Literal["all"]
+    dtype: str
+    overflow: str
+    window: int | None
+    stride: int | None
+    probes: list[str]
+    prior: list[float] | None
+    methods_version: int
+    weights_digest: str
+    model_digest: str  # covers the weights, the config and the numerics
+    tokenizer_digest: str | None
+    rows_digest: str
+    data_digest: str  # covers the rows, and the rules that turn them into prompts
+    fingerprint: str  # a stored cell is reused only if this digest of the settings is the same
+
+
+class CellFacts(TypedDict, total=False):
+    """What an evaluator adds to the entry. The keys depend on the kind of task."""
+
+    labels: list[str] | None  # each class's first label word; None for a task without classes
+    demo_answers: list[str]
+    # Every kind but documents.
+    first_prompt: str
+    mean_shots_kept: float
+    items_with_dropped_shots: int
+    # Classes.
+    label_mass: float  # the mean probability that the answer starts with a label word
+    majority: float  # the share of the most common answer
+    probe_logprobs: dict[str, list[list[float]]]  # [probes, classes] for each count of shots kept
+    # Documents.
+    bytes: int
+    subsets: dict[str, dict[str, float]]
+    weighted_subsets: list[int]  # how many of the weighted subsets ran, and how many there are
+
+
+class PartScores(TypedDict):
+    """The main metric over some of a cell's items."""
+
+    size: int
+    metrics: Metrics
+    bytes: NotRequired[int]
+
+
+class Contamination(TypedDict):
+    """What a contamination scan says about a cell. The scores are absent without a corpus."""
+
+    corpus: list[str]
+    crawl_date: str | None
+    after_crawl: bool | None
+    clean: NotRequired[PartScores]
+    contaminated: NotRequired[PartScores]
+    too_short: NotRequired[PartScores]
+
+
+class CellInfo(CellHeader, CellFacts):
+    """A finished cell's whole entry in `results.json`."""
+
+    devices: str
+    versions: dict[str, str | None]
+    commit: str | None
+    partial: bool  # whether some of the published items were left out
+    partial_because: list[str]
+    metrics: Metrics
+    consumes: dict[str, str]  # for each requested method, what it uses besides the prompt
+    not_applicable: dict[str, str]  # for each method without a result, the reason
+    corrections: NotRequired[dict[str, int]]  # see `running/corrections.py`
+    notes: list[str]
+    score_seconds: float
+    contamination: NotRequired[Contamination]
+    # The run folder adds these two when it stores the cell.
+    records: NotRequired[str]  # the path of the records' file, relative to the folder
+    position: NotRequired[int]
+
+
+class ItemRecord(TypedDict):
+    """The result for one test item. Each dictionary in it is keyed by method."""
+
+    index: int  # the item's row in the test file, from 0
+    answer: str | None  # None for a document
+    logprobs: list[float] | None  # one for each class or option; None for a generated answer
+    predictions: dict[str, str | None]
+    shots_kept: int
+    confidence: NotRequired[dict[str, float]]
+    credit: NotRequired[dict[str, float]]  # from 0 to 1, where an answer can be partly right
+    f1: NotRequired[dict[str, float]]
+    first_token: NotRequired[dict[str, int | None]]
+    options: NotRequired[list[str]]
+    greedy: NotRequired[bool]
+    tokens: NotRequired[int | list[int]]  # the length of a document, or of each label or option
+    bytes: NotRequired[int]
+    words: NotRequired[int]
+    subset: NotRequired[str | None]
+    characters_cut: NotRequired[int]
+    tokens_cut: NotRequired[int]
+    spare_shot: NotRequired[int]  # the training row that replaced this item among the shots
+    contaminated: NotRequired[bool | None]  # None if the item is too short to tell
