@@ -12,7 +12,6 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "positions": ("learned", "learned-2d", "rotary", "rotary-fp16"),
     "norm": ("layer", "rms"),
     "weight_bits": (None, 8, 4),
-    "trained_attention": LAYOUTS,
 }
 _SIZES = ("vocab_size", "hidden_size", "num_layers", "num_heads", "mlp_size", "window")
 _OPTIONAL_SIZES = ("num_kv_heads", "head_width")

@@ -18,7 +18,7 @@ from gpt.config import ModelConfig
 from gpt.errors import ModelError
 from gpt.inference import generation, scoring
 from gpt.text import layouts
-from gpt.text.layouts import Context
+from gpt.text.layouts import Context, Layout, as_layout
 from gpt.text.prompts import ContextLike, Encoder, Text, token_ids
 from gpt.text.requests import Done, Request, Scores
 from gpt.text.tokenizer import Tokenizer
@@ -61,14 +61,14 @@ class LanguageModel:
         contexts: Sequence[ContextLike],
         options: Sequence[Sequence[Text]],
         *,
-        attention: str | None = None,
+        attention: str | Layout | None = None,
     ) -> list[np.ndarray]:
         """For each context, the summed natural log-probability of each of its options."""
         _check_list("contexts", contexts)
         _check_list("options", options)
         if len(options) != len(contexts) or not all(map(_is_list, options)):
             raise ModelError("options must hold one list of answers for each context.")
-        layout = self.layout(attention)
+        layout = self.choose_layout(attention)
         requests = [self.requests(*pair, layout) for pair in zip(contexts, options, strict=True)]
         for number, group in enumerate(requests):
             self._check_fits(number, max((request.length for request in group), default=0))
@@ -81,7 +81,7 @@ class LanguageModel:
         *,
         max_tokens: int = 32,
         stop: str | Sequence[str] = (),
-        attention: str | None = None,
+        attention: str | Layout | None = None,
     ) -> list[Any]:
         """Greedy continuations, each cut before the end token or the first `stop` string.
 
@@ -104,10 +104,10 @@ class LanguageModel:
             has_ended = tokens[-1] in self.config.end_tokens
             return has_ended or first_stop(self.decode(tokens)) is not None
 
-        layout, decoding = self.layout(attention), generation.Decoding(max_tokens, finished)
+        layout, decoding = self.choose_layout(attention), generation.Decoding(max_tokens, finished)
         unfilled = dict(enumerate(self.context(context, layout) for context in contexts))
         later = [
-            layouts.later_blanks(self.config, context) if layout == "infill" else []
+            layouts.later_blanks(self.config, context) if layout.shows_text_after_blank else []
             for context in unfilled.values()
         ]
         for number, context in unfilled.items():
@@ -166,12 +166,18 @@ class LanguageModel:
         return self._encoder.tokenizer
 
     def layout(self, attention: str | None) -> str:
-        """`attention`, checked; by default what the weights were trained for."""
+        return self.choose_layout(attention).name
+
+    def choose_layout(self, attention: str | Layout | None) -> Layout:
+        """Returns the layout for `attention`, by default the one that the model was trained for.
+
+        It raises if the model cannot run the layout, and warns once if it was not trained for it.
+        """
         trained = self.config.trained_attention
-        layout = trained if attention is None else attention
-        layouts.check_layout(self.config, layout)
-        if not self.config.is_trained_for(layout) and layout not in self._warned:
-            self._warned.add(layout)
+        layout = as_layout(trained if attention is None else attention)
+        layout.check(self.config)
+        if not self.config.is_trained_for(layout.name) and layout.name not in self._warned:
+            self._warned.add(layout.name)
             _log.warning("These weights were trained for %s attention, not %s.", trained, layout)
         return layout
 

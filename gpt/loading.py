@@ -10,6 +10,7 @@ from gpt.config import ModelConfig
 from gpt.devices import hosts, memory, meshes
 from gpt.errors import ModelError
 from gpt.language_model import LanguageModel
+from gpt.text.layouts import as_layout
 from gpt.text.tokenizer import open_tokenizer
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ def open_model(
         raise ModelError(f"Unknown setting {unknown[0]!r}; choose from {', '.join(fields)}.")
     found = find_checkpoint(model, overrides.get("num_heads"))
     config = dataclasses.replace(found.config, **overrides)
+    as_layout(config.trained_attention)  # fails early if the name is unknown
     tokenizer = open_tokenizer(found.folder, config)
     hosts.check_same(
         "model", [found.weights_digest, config.choices(), tokenizer and tokenizer.digest]

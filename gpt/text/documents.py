@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
-from gpt.text.layouts import BLANK_LAYOUTS, Tokens, frame
+from gpt.text.layouts import Layout, Tokens, as_layout
 from gpt.text.requests import Request
 from gpt.text.tokenizer import Tokenizer
 
@@ -57,7 +57,7 @@ class Windows:
     """Sequences of up to `size` tokens. The first scores all its text, each later one `stride`."""
 
     config: ModelConfig
-    attention: str
+    attention: str | Layout
     size: int
     stride: int
     start: Tokens = ()
@@ -78,9 +78,13 @@ class Windows:
             )
 
     @property
+    def layout(self) -> Layout:
+        return as_layout(self.attention)
+
+    @property
     def is_glm(self) -> bool:
-        is_unidirectional = self.attention == "causal" and self.config.unidirectional
-        return is_unidirectional or self.attention in BLANK_LAYOUTS
+        """Whether the scored text fills a blank, so that GLM's rules for windows apply."""
+        return self.layout.has_blank or (self.layout.is_causal and self.config.unidirectional)
 
     @property
     def most_stride(self) -> int:
@@ -90,7 +94,7 @@ class Windows:
     def _room(self) -> int:
         """The text that one window spans: its last token is predicted but not fed."""
         some_word = (-1,)
-        framed = frame(self.config, self.attention, self.start + some_word)
+        framed = self.layout.frame(self.config, self.start + some_word)
         return self.size + 1 - (len(framed.tokens) - 1)
 
     def requests(self, tokens: Iterable[int]) -> Iterator[Request]:
@@ -102,12 +106,12 @@ class Windows:
             prompt = past[max(len(past) - kept, 0) :]
             past, count = prompt + run, self.stride
             prompt, run = ((), past) if self.recounts else (prompt, run)
-            yield Request(frame(self.config, self.attention, self.start + prompt), run)
+            yield Request(self.layout.frame(self.config, self.start + prompt), run)
 
 
 def usual_windows(
     config: ModelConfig,
-    attention: str,
+    attention: str | Layout,
     start: Tokens = (),
     size: int | None = None,
     stride: int | None = None,
@@ -116,7 +120,7 @@ def usual_windows(
     """By default causal windows do not overlap, and others move by `usual_stride` or by half."""
     windows = Windows(config, attention, size or min(config.window, DEFAULT_WINDOW), 1, start)
     most = windows.most_stride
-    if attention == "causal" and not windows.is_glm:
+    if windows.layout.is_causal and not windows.is_glm:
         usual_stride = most
     elif usual_stride is None or usual_stride >= most:
         usual_stride = (most + 1) // 2

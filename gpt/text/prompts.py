@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
-from gpt.text import layouts
-from gpt.text.layouts import BLANK_LAYOUTS, Context, Tokens
+from gpt.text.layouts import INFILL, Context, Layout, Tokens, as_layout
 from gpt.text.requests import Request
 from gpt.text.tokenizer import Tokenizer, common_length
 
@@ -66,20 +65,22 @@ class Encoder:
             )
         return self._tokenizer
 
-    def context(self, context: ContextLike, attention: str) -> Context:
-        last, finish = self._open(context, attention)
-        return finish(self._encode(last, before_blank=attention in BLANK_LAYOUTS))
+    def context(self, context: ContextLike, attention: str | Layout) -> Context:
+        layout = as_layout(attention)
+        last, finish = self._open(context, layout)
+        return finish(self._encode(last, before_blank=layout.has_blank))
 
     def requests(
-        self, context: ContextLike, answers: Sequence[Text], attention: str
+        self, context: ContextLike, answers: Sequence[Text], attention: str | Layout
     ) -> list[Request]:
         given = [_text_or_ids(answer) for answer in answers]
-        last, finish = self._open(context, attention)
+        layout = as_layout(attention)
+        last, finish = self._open(context, layout)
         texts = [answer for answer in given if isinstance(answer, str) and answer]
         pairs: dict[str | Tokens, tuple[Tokens, Tokens]] = {}
         if isinstance(last, str) and texts:
             pairs.update(zip(texts, self.tokenizer.split(last, texts), strict=True))
-        has_blank = attention in BLANK_LAYOUTS
+        has_blank = layout.has_blank
         if has_blank or len(pairs) < len(set(given)):
             head = self._encode(last, before_blank=has_blank)
             # No token may span a blank, and where either side is ids there is no join either.
@@ -105,7 +106,7 @@ class Encoder:
         return tokens
 
     def _open(
-        self, context: ContextLike, attention: str
+        self, context: ContextLike, layout: Layout
     ) -> tuple[str | Tokens, Callable[[Tokens], Context]]:
         """The run that the answer joins, and what makes the context from that run's tokens."""
         prompt = context if isinstance(context, Prompt) else Prompt(context)
@@ -113,22 +114,22 @@ class Encoder:
         place = runs.index(BLANK) if BLANK in runs else len(runs)
         *lead, last = runs[:place] or [()]
         assert last is not BLANK
-        if runs[place + 1 :] and attention != "infill":
+        if runs[place + 1 :] and not layout.shows_text_after_blank:
             raise ModelError(
-                f"Under {attention} attention the blank must end the context. Use infill "
+                f"Under {layout} attention the blank must end the context. Use infill "
                 "attention, or leave out what follows the blank."
             )
         start = self.tokenizer.start if isinstance([*lead, last][0], str) else ()
         before = start + self._encode_runs(lead)
-        after = self._encode_runs(runs[place:]) if attention == "infill" else ()
+        after = self._encode_runs(runs[place:]) if layout.shows_text_after_blank else ()
         shots: Tokens = ()
-        if attention == "block" and prompt.shots:
+        if prompt.shots and not layout.is_causal:
             own = prompt.shots.rstrip() if isinstance(prompt.shots, str) else prompt.shots
             shots = start + self._encode(own)
 
         def finish(head: Tokens) -> Context:
             tokens = self.checked(before + head + after)
-            return layouts.frame(self._config, attention, tokens, common_length(shots, tokens))
+            return layout.frame(self._config, tokens, common_length(shots, tokens))
 
         return last, finish
 
@@ -136,7 +137,7 @@ class Encoder:
         tokens: Tokens = ()
         for run, following in itertools.zip_longest(runs, runs[1:]):
             if run is BLANK:
-                layouts.check_layout(self._config, "infill")
+                INFILL.check(self._config)
                 assert self._config.mask_token is not None
                 tokens += (self._config.mask_token,)
             else:

@@ -11,26 +11,30 @@ from jax.sharding import PartitionSpec
 from gpt.checkpoints.weights import Groups
 from gpt.config import ModelConfig
 from gpt.devices.sharding import gathered, padded
+from gpt.text.layouts import Layout
 
-_NEEDED = {
-    "infill": ("mask_token", "sop_token", "eop_token"),
-    "gmask": ("gmask_token", "sop_token", "eop_token"),
-}
 _NOISE = 0.1
 
 
-def extended_config(config: ModelConfig, layouts: Sequence[str]) -> ModelConfig:
+def extended_config(config: ModelConfig, layouts: Sequence[Layout]) -> ModelConfig:
     """The first of `layouts` becomes the default."""
-    needed = dict.fromkeys(name for layout in layouts for name in _NEEDED.get(layout, ()))
-    absent = [name for name in needed if getattr(config, name) is None]
+    needed: list[str] = []
+    for layout in layouts:
+        if layout.mask_token is not None:
+            needed += [layout.mask_token.field, "sop_token", "eop_token"]
+    absent = [name for name in dict.fromkeys(needed) if getattr(config, name) is None]
     added: dict[str, Any] = {name: config.vocab_size + n for n, name in enumerate(absent)}
-    known = [*layouts, config.trained_attention, *config.also_trained_for]
+    known = [
+        *(layout.name for layout in layouts),
+        config.trained_attention,
+        *config.also_trained_for,
+    ]
     return dataclasses.replace(
         config,
         **added,
         vocab_size=config.vocab_size + len(added),
         positions="learned-2d" if needed and config.positions == "learned" else config.positions,
-        trained_attention=layouts[0],
+        trained_attention=layouts[0].name,
         also_trained_for=tuple(dict.fromkeys(known))[1:],
     )
 

@@ -131,7 +131,7 @@ class _Run:
         return weights.assemble(self.config, self.recipe.dtype, new, *placement)
 
     def _samples(self, step: int, numbers: np.ndarray) -> list[objectives.Sample]:
-        random, layouts = np.random.default_rng([self.recipe.seed, step]), self.recipe.attention
+        random, layouts = np.random.default_rng([self.recipe.seed, step]), self.recipe.layouts
         rows = enumerate(map(tuple, self.rows.training[numbers].tolist()), step * len(numbers))
         return [
             objectives.draw_sample(self.config, layouts[n % len(layouts)], row, random, self.start)
@@ -139,13 +139,13 @@ class _Run:
         ]
 
     def _evaluate(self, state: State, step: int) -> None:
-        for layout in self.recipe.attention:
+        for layout in self.recipe.layouts:
             samples = [
                 objectives.held_out_sample(self.config, layout, tuple(row), self.start)
                 for row in self.rows.held_out.tolist()
             ]
             loss = self.stepper.held_out_loss(state.decoder, samples)
-            self.losses["held_out"].append({"step": step, "attention": layout, "loss": loss})
+            self.losses["held_out"].append({"step": step, "attention": layout.name, "loss": loss})
             _log.info("Held-out loss under %s after %d steps: %.3f", layout, step, loss)
 
 
@@ -155,13 +155,13 @@ def _checked(base: Checkpoint, recipe: Recipe) -> tuple[ModelConfig, Tokenizer]:
         raise ModelError("Quantised weights cannot be trained. Give the float16 checkpoint.")
     if (tokenizer := open_tokenizer(base.folder, base.config)) is None:
         raise ModelError("This model has no tokenizer for the text. Convert it with --tokenizer.")
-    width = max(objectives.padded_sizes(layout, recipe.length)[0] for layout in recipe.attention)
+    width = max(objectives.padded_sizes(layout, recipe.length)[0] for layout in recipe.layouts)
     if width > base.config.window:
         raise ModelError(
             f"Rows of {recipe.length} tokens need up to {width} with their special tokens, but the "
             f"model's window is {base.config.window}. Lower --length."
         )
-    return extended_config(base.config, recipe.attention), tokenizer
+    return extended_config(base.config, recipe.layouts), tokenizer
 
 
 def _check_folder(out: Path) -> None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpt.config import ModelConfig
-from gpt.text.layouts import Arranged, Tokens, arrange, frame, later_blanks, open_blank
+from gpt.text.layouts import INFILL, Arranged, Layout, Tokens, arrange, later_blanks, open_blank
 from gpt.training.recipe import HELD_OUT_TARGETS
 
 _MASKED_SHARE = 0.15
@@ -45,28 +45,28 @@ class Batch(NamedTuple):
 
 
 def draw_sample(
-    config: ModelConfig, attention: str, row: Tokens, random: np.random.Generator, start: Tokens
+    config: ModelConfig, layout: Layout, row: Tokens, random: np.random.Generator, start: Tokens
 ) -> Sample:
     """`start` is the tokenizer's start token, if it has one."""
-    if attention == "infill":
+    if layout.shows_text_after_blank:
         spans = draw_spans(len(row), random)
         shuffled = [spans[place] for place in random.permutation(len(spans))]
         shifted = [(first + len(start), end + len(start)) for first, end in shuffled]
         return fill_spans(config, start + row, shifted)
-    if attention == "causal":
+    if layout.is_causal:
         shots_end, cut = 0, 1
-    elif attention == "block":
+    elif layout.shares_shots:
         shots_end, cut = sorted(random.choice(np.arange(1, len(row)), 2, replace=False).tolist())
     else:
-        shortest = math.ceil(_LEAST_SUFFIX * len(row)) if attention == "gmask" else 1
+        shortest = math.ceil(_LEAST_SUFFIX * len(row)) if layout.has_blank else 1
         shots_end, cut = 0, int(random.integers(1, len(row) - shortest + 1))
-    return _continuing(config, attention, start + row[:cut], row[cut:], len(start) + shots_end)
+    return _continuing(config, layout, start + row[:cut], row[cut:], len(start) + shots_end)
 
 
-def held_out_sample(config: ModelConfig, attention: str, row: Tokens, start: Tokens) -> Sample:
+def held_out_sample(config: ModelConfig, layout: Layout, row: Tokens, start: Tokens) -> Sample:
     """Every layout gets the same targets after the same text; half of that text is `shots`."""
     text = start + row[:-HELD_OUT_TARGETS]
-    return _continuing(config, attention, text, row[-HELD_OUT_TARGETS:], len(text) // 2)
+    return _continuing(config, layout, text, row[-HELD_OUT_TARGETS:], len(text) // 2)
 
 
 def draw_spans(length: int, random: np.random.Generator) -> list[Span]:
@@ -88,7 +88,7 @@ def fill_spans(config: ModelConfig, text: Tokens, spans: Sequence[Span]) -> Samp
     corrupted = list(text)
     for first, end in sorted(spans, reverse=True):
         corrupted[first:end] = [config.mask_token]
-    framed = frame(config, "infill", tuple(corrupted))
+    framed = INFILL.frame(config, tuple(corrupted))
     places = [framed.pieces[0][1], *later_blanks(config, framed)]
     blank_of = dict(zip(sorted(spans), places, strict=True))
     context, targets = framed.without_pieces(), []
@@ -99,9 +99,9 @@ def fill_spans(config: ModelConfig, text: Tokens, spans: Sequence[Span]) -> Samp
     return Sample(arrange(context), tuple(targets))
 
 
-def padded_sizes(attention: str, length: int) -> tuple[int, int]:
+def padded_sizes(layout: Layout, length: int) -> tuple[int, int]:
     """The most tokens and targets that a sample of a row of `length` tokens can have."""
-    if attention != "infill":
+    if not layout.shows_text_after_blank:
         return length + _SPECIAL_TOKENS, length
     spans = _most_spans(length)
     most_masked = _masked(length) + min(_LONGEST_SPAN, length // 2)
@@ -128,9 +128,9 @@ def collate(samples: Sequence[Sample], rows: int, width: int, reads: int) -> Bat
 
 
 def _continuing(
-    config: ModelConfig, attention: str, text: Tokens, answer: Tokens, shots_end: int
+    config: ModelConfig, layout: Layout, text: Tokens, answer: Tokens, shots_end: int
 ) -> Sample:
-    return Sample(arrange(frame(config, attention, text, shots_end), answer[:-1]), answer)
+    return Sample(arrange(layout.frame(config, text, shots_end), answer[:-1]), answer)
 
 
 def _masked(length: int) -> int:

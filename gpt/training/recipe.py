@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpt.devices.meshes import MeshLike, requested
 from gpt.errors import ModelError
-from gpt.text.layouts import check_name
+from gpt.text.layouts import Layout, as_layout
 
 HELD_OUT_TARGETS = 8
 """The held-out loss is over this many tokens at the end of each held-out row."""
@@ -28,8 +28,8 @@ class Recipe:
     dtype: str
 
     def __post_init__(self) -> None:
-        for layout in self.attention:
-            check_name(layout)
+        for name in self.attention:
+            as_layout(name)
         least = {"steps": 1, "batch": 1, "length": 2 * HELD_OUT_TARGETS, "held_out": 1}
         for name, bound in (least | {"warmup": 0, "seed": 0}).items():
             check_count(name, getattr(self, name), bound)
@@ -39,6 +39,10 @@ class Recipe:
             value, may_be_zero = getattr(self, name), name == "weight_decay"
             if not (0 < value < math.inf or (may_be_zero and value == 0)):
                 raise ModelError(f"{_flag(name)} takes a positive number, not {value!r}.")
+
+    @property
+    def layouts(self) -> list[Layout]:
+        return [as_layout(name) for name in self.attention]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -54,7 +54,7 @@ class Stepper:
         )
         lanes = lane_count(mesh)
         self._rows = lanes * -(-recipe.batch // (lanes * pacing.accumulate))
-        sizes = [padded_sizes(layout, recipe.length) for layout in recipe.attention]
+        sizes = [padded_sizes(layout, recipe.length) for layout in recipe.layouts]
         self._width, self._reads = map(max, zip(*sizes, strict=True))
         self._update = jax.jit(self._updated, donate_argnums=0)
 

@@ -9,7 +9,7 @@ from golden_glm import FOLDERS, GOLDEN, layout, open_golden
 from scipy.linalg import block_diag
 
 from gpt.inference import generation
-from gpt.text.layouts import arrange, frame
+from gpt.text.layouts import CAUSAL, INFILL, arrange
 from gpt.text.requests import Request
 from gpt.training.objectives import fill_spans
 
@@ -64,11 +64,11 @@ def test_our_layouts_build_the_official_sequences(golden):
             assert list(targets) == case["labels"][case["sep"] :]
         elif case["name"] == "smask_middle":
             config = dataclasses.replace(lm.config, mask_token=case["context"][4])
-            context = frame(config, "infill", tuple(case["context"][1:-1]))
+            context = INFILL.frame(config, tuple(case["context"][1:-1]))
             sequence = arrange(context, case["continuation"])
         elif case["name"] == "causal_sep0":
             config = dataclasses.replace(lm.config, unidirectional=False)
-            sequence = arrange(frame(config, "causal", tuple(case["tokens"][1:])))
+            sequence = arrange(CAUSAL.frame(config, tuple(case["tokens"][1:])))
         elif case["name"] == "far_positions":  # positions that no text has
             continue
         elif golden.is_hub:

@@ -14,7 +14,7 @@ from gpt.text import documents
 from gpt.training import text
 lm = loading.open_model({str(tiny_folder)!r}, mesh="data=1")
 hosts.check_same("state", hosts.from_first(b"") and hosts.is_first())
-print(lm.digest, lm.tokenizer.digest, lm.requests("a", ["b"], lm.layout(None)))
+print(lm.digest, lm.tokenizer.digest, lm.requests("a", ["b"], lm.choose_layout(None)))
 print(lm.is_loaded, lm.seconds, [n for n in ("jax", "flax", "orbax", "scipy") if n in sys.modules])
 """
     output = subprocess.check_output([sys.executable, "-c", code], text=True)

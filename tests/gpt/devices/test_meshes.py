@@ -23,7 +23,7 @@ from gpt.devices.sharding import device_grid
 from gpt.inference import generation, scoring
 from gpt.inference.engine import Engine
 from gpt.inference.packing import Tree
-from gpt.text.layouts import Context, arrange
+from gpt.text.layouts import GMASK, INFILL, Context, arrange
 from gpt.training import objectives
 from gpt.training.extension import extended_config, extended_weights
 from gpt.training.recipe import Pacing, Recipe
@@ -74,7 +74,7 @@ def load(tmp_path_factory):
 
 def results(lm):
     texts = [[9] * 7 + [n + 3] * (n + 1) for n in range(7)]
-    contexts = [lm.context(text, lm.layout(None)) for text in texts]
+    contexts = [lm.context(text, lm.choose_layout(None)) for text in texts]
     answers = generation.generate(lm.engine, contexts, generation.Decoding(3, lambda _: False))
     return lm.score(texts, [[[4, 5], [6]]] * 7), answers
 
@@ -90,7 +90,7 @@ def test_scores_and_generations_do_not_depend_on_the_mesh(load, family, mesh):
 
 @cache
 def trained(lm):
-    layout, random = lm.layout(None), np.random.default_rng(0)
+    layout, random = lm.choose_layout(None), np.random.default_rng(0)
     pacing = Pacing(accumulate=1, rematerialise=False, save_every=1)
     stepper = Stepper(Recipe(attention=(layout,), **RECIPE), pacing, lm.engine.mesh)
     rows = map(tuple, random.integers(3, 99, (3, 16)).tolist())
@@ -134,7 +134,7 @@ def test_a_resumed_state_is_split_as_a_fresh_one(load):
 @pytest.mark.slow
 def test_a_split_model_gains_its_blanks_and_keeps_its_scores(load):
     lm = load("gpt2", FSDP)
-    config, mesh = extended_config(lm.config, ["infill", "gmask"]), lm.engine.mesh
+    config, mesh = extended_config(lm.config, [INFILL, GMASK]), lm.engine.mesh
     with jax.set_mesh(mesh):
         weights = extended_weights(weights_of(lm.engine.decoder), lm.config, config)
     engine = Engine(assemble(config, "float32", weights, mesh, fsdp=True), mesh)

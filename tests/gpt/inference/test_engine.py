@@ -19,7 +19,7 @@ from gpt.devices.sharding import make_mesh
 from gpt.inference import generation, scoring
 from gpt.inference.engine import Engine
 from gpt.inference.packing import Tree
-from gpt.text.layouts import Context, arrange, frame
+from gpt.text.layouts import Context, arrange, as_layout
 
 # Small enough that short prompts cross rows, buckets and batches.
 SMALL = Shapes(rows=(8,), slots=(64,), reads=(4,), targets=8, generation_slots=40)
@@ -68,7 +68,7 @@ def test_logits_follow_any_positions_and_mask(lm, tiny):
 @given(contexts=prefix_trees(), answers=st.lists(tokens(1, 4), min_size=1, max_size=4))
 def test_packed_scores_equal_one_prompt_at_a_time(engine, tiny, attention, contexts, answers):
     pairs = [(context, answer) for context in contexts for answer in answers]
-    requests = [scoring.Request(frame(engine.config, attention, *c), a) for c, a in pairs]
+    requests = [scoring.Request(as_layout(attention).frame(engine.config, *c), a) for c, a in pairs]
     expected = [tiny.score(c, a, attention=attention, shots_end=end) for (c, end), a in pairs]
     told = []
     scores = scoring.score(engine, requests, lambda *result: told.append(result))
@@ -101,7 +101,9 @@ def test_causal_rows_are_full(contexts):
 @pytest.mark.parametrize(("attention", "computed"), [("block", 10 + 3 * 2), ("prefix", 3 * 12)])
 def test_shots_are_shared_unless_they_see_the_input(engine, attention, computed):
     before = engine.tokens
-    contexts = [frame(engine.config, attention, (1,) * 10 + (2, last), 10) for last in range(3)]
+    contexts = [
+        as_layout(attention).frame(engine.config, (1,) * 10 + (2, last), 10) for last in range(3)
+    ]
     scoring.score(engine, [scoring.Request(context, (5,)) for context in contexts])
     assert engine.tokens - before == computed
 
@@ -113,7 +115,7 @@ def test_cached_generation_equals_recomputing(engine, tiny, attention, contexts,
         return ids[-1] == END_ID
 
     rules = (generation.likeliest, lambda logprobs: np.full(len(logprobs), 7))
-    framed = [frame(engine.config, attention, *context) for context in contexts]
+    framed = [as_layout(attention).frame(engine.config, *context) for context in contexts]
     told, decoding = [], generation.Decoding(count, finished, rules)
     answers = generation.generate(engine, framed, decoding, lambda *r: told.append(deepcopy(r)))
     assert sorted(told) == list(enumerate(answers))

@@ -9,9 +9,8 @@ from scipy.special import log_softmax
 
 import experiments
 import gpt
-from gpt.config import LAYOUTS
 from gpt.inference.packing import Tree
-from gpt.text.layouts import Arranged, arrange
+from gpt.text.layouts import LAYOUTS, Arranged, arrange
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +18,7 @@ BLANK = gpt.BLANK
 WIDTH = 48
 MAKERS = {"glm": save_glm, "glm-130b": save_glm130b, "llama": Llama().save}
 CASES = [(family, layout) for family in ("glm", "glm-130b") for layout in LAYOUTS]
-CASES += [("llama", layout) for layout in LAYOUTS[:3]]
+CASES += [("llama", layout) for layout in ("causal", "prefix", "block")]
 
 
 def ids(least, most):
@@ -152,7 +151,9 @@ def test_blanks_that_a_layout_or_model_cannot_fill(models):
     assert llama.context(gpt.Prompt("a", BLANK), "causal") == llama.context("a", "causal")
 
 
-@pytest.mark.parametrize(("family", "layouts"), [("glm", LAYOUTS[3:]), ("glm-130b", LAYOUTS)])
+@pytest.mark.parametrize(
+    ("family", "layouts"), [("glm", ["infill", "gmask"]), ("glm-130b", LAYOUTS)]
+)
 def test_a_whole_run_with_every_method(folders, models, make_task, tare, tmp_path, family, layouts):
     task, lm = make_task(train_rows=102, test_rows=6), models[family]
     flags = ["--attention", ",".join(layouts), "--methods", "all", "--seeds", 0, "--no-report"]

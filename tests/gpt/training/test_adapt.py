@@ -17,13 +17,14 @@ import experiments
 import gpt
 from experiments.cli.main import app
 from gpt.checkpoints import checkpoint
-from gpt.config import LAYOUTS, ModelConfig
+from gpt.config import ModelConfig
+from gpt.text.layouts import GMASK, INFILL, LAYOUTS, PREFIX
 from gpt.training import objectives, steps, text
 from gpt.training.extension import extended_config
 from gpt.training.recipe import Pacing, Recipe
 
 SIZES = {"vocab_size": 1000, "hidden_size": 8, "num_layers": 1, "num_heads": 1, "mlp_size": 8}
-CONFIG = extended_config(ModelConfig(**SIZES, window=999, end_token=0), LAYOUTS)
+CONFIG = extended_config(ModelConfig(**SIZES, window=999, end_token=0), [*LAYOUTS.values()])
 FLAGS = {"attention": "infill,gmask", "steps": 12, "batch": 4, "length": 32, "held-out": 4}
 FLAGS |= {"learning-rate": 0.02, "save-every": 2}
 SENTENCES = [f"Mood {n * 7 % 10}: very good, not bad, sad enough {n % 3}." for n in range(60)]
@@ -37,7 +38,7 @@ def recipe(**changes):
     return Recipe(**usual | changes, dtype="float32")
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=str)
 @given(row=rows, random=randoms)
 def test_no_token_sees_its_target_and_every_sample_fits(layout, row, random):
     sequence, targets = objectives.draw_sample(CONFIG, layout, row, random, start=())
@@ -51,7 +52,7 @@ def test_no_token_sees_its_target_and_every_sample_fits(layout, row, random):
 
 @given(row=rows, random=randoms)
 def test_answers_put_back_in_their_blanks_give_the_row(row, random):
-    sequence, targets = objectives.draw_sample(CONFIG, "infill", row, random, start=())
+    sequence, targets = objectives.draw_sample(CONFIG, INFILL, row, random, start=())
     sep = len(sequence) - len(targets)
     corrupted = sequence.tokens[: sep - 1].tolist()
     parts = [[token] * (token != CONFIG.mask_token) for token in corrupted]
@@ -67,7 +68,7 @@ def test_spans_are_poisson_apart_and_shuffled():
     assert np.concatenate(sizes).mean() == pytest.approx(3 / (1 - np.exp(-3)), abs=0.1)
     assert all(150 <= own.sum() < 165 for own in sizes)
     assert all((np.diff(np.ravel(spans)) > 0).all() for spans in drawn)
-    sequence, _ = objectives.draw_sample(CONFIG, "infill", tuple(range(1, 301)), random, ())
+    sequence, _ = objectives.draw_sample(CONFIG, INFILL, tuple(range(1, 301)), random, ())
     blanks = sequence.positions[sequence.tokens == CONFIG.sop_token, 0].tolist()
     assert blanks != sorted(blanks)
 
@@ -76,13 +77,17 @@ def test_cut_points():
     random, row = np.random.default_rng(0), tuple(range(1, 21))
 
     def draw(layout):
-        return [objectives.draw_sample(CONFIG, layout, row, random, ()) for _ in range(300)]
+        return [
+            objectives.draw_sample(CONFIG, LAYOUTS[layout], row, random, ()) for _ in range(300)
+        ]
 
     assert {len(sample.targets) for sample in draw("prefix")} == set(range(1, 20))
     assert {len(sample.targets) for sample in draw("gmask")} == set(range(4, 20))
     for sequence, targets in draw("block"):
         assert len(set(sequence.reach[: len(row) - len(targets)])) == 2
-    held_out = {objectives.held_out_sample(CONFIG, name, row, ()).targets for name in LAYOUTS}
+    held_out = {
+        objectives.held_out_sample(CONFIG, LAYOUTS[name], row, ()).targets for name in LAYOUTS
+    }
     assert held_out == {row[-8:]}
 
 
@@ -101,7 +106,7 @@ def test_each_pass_takes_every_row_once():
 def test_a_step_has_numpy_s_loss_and_gradient_however_it_is_computed(lm, tiny):
     random = np.random.default_rng(0)
     texts = [tuple(row) for row in random.integers(0, 250, (3, 16)).tolist()]
-    samples = [objectives.draw_sample(lm.config, "prefix", row, random, ()) for row in texts]
+    samples = [objectives.draw_sample(lm.config, PREFIX, row, random, ()) for row in texts]
     counts = [len(sample.targets) for sample in samples]
 
     def numpy_loss():
@@ -153,7 +158,7 @@ def adapted(command, tmp_path_factory):
 @pytest.mark.slow
 def test_the_output_is_a_model_with_blanks_and_its_losses(adapted, command, lm):
     model = gpt.load(adapted)
-    assert (model.layout(None), model.config.positions) == ("infill", "learned-2d")
+    assert (model.choose_layout(None).name, model.config.positions) == ("infill", "learned-2d")
     assert model.config.vocab_size == lm.config.vocab_size + 4
     assert [model.config.is_trained_for(name) for name in LAYOUTS] == [1, 0, 0, 1, 1]
     assert np.asarray(model.engine.decoder.ends.block_position_embedding[...])[1:5].all()
@@ -169,7 +174,7 @@ def test_the_output_is_a_model_with_blanks_and_its_losses(adapted, command, lm):
     ).held_out
     losses = []
     for row in held_out.tolist():
-        sequence, targets = objectives.held_out_sample(model.config, "gmask", tuple(row), ())
+        sequence, targets = objectives.held_out_sample(model.config, GMASK, tuple(row), ())
         attend = np.arange(len(sequence)) <= sequence.reach[:, None]
         logits = model.logits(sequence.tokens, sequence.positions.T, attend)[-8:]
         going_on = np.delete(logits, model.config.eop_token, axis=1)
