@@ -1,1 +1,1 @@
-"""The `tare` command: a thin layer over `experiments.commands.api`."""
+"""The `tare` command, which parses flags and calls the public functions of `experiments`."""

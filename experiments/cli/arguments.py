@@ -1,7 +1,7 @@
-"""From the text of flags to the keyword arguments of `experiments`' functions."""
+"""Parses the text of command-line flags into keyword arguments for `experiments`."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from experiments.cells.grid import Limit, check_size
@@ -16,7 +16,7 @@ def names(text: str, flag: str) -> list[str]:
 
 
 def _entries(texts: list[str], flag: str) -> list[str]:
-    """A flag that is repeated gives one entry each time, which may then hold commas."""
+    """Splits a flag at commas, unless it was repeated: then each value is one entry."""
     return names(texts[0], flag) if len(texts) == 1 else list(texts)
 
 
@@ -41,7 +41,7 @@ def _limit(text: str, flag: str) -> Limit:
     return int(text)
 
 
-def _shares(text: str, flag: str) -> list[float]:
+def _proportions(text: str, flag: str) -> list[float]:
     parts = names(text, flag)
     try:
         return [float(part) for part in parts]
@@ -50,26 +50,24 @@ def _shares(text: str, flag: str) -> list[float]:
 
 
 def _unescaped(text: str, flag: str) -> str:
-    """Shells make a line break awkward to type."""
+    """Expands escaped line breaks and tabs, which are awkward to type in a shell."""
     return re.sub(r"\\([nt\\])", lambda m: {"n": "\n", "t": "\t"}.get(m[1], m[1]), text)
 
 
-_READERS = {
+_PARSERS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(["model", "task", "methods", "format", "attention", "corpus", "text"], names),
     **dict.fromkeys(["text_column", "labels"], _entries),
     **dict.fromkeys(["instruction", "template"], _unescaped),
     **dict.fromkeys(["shots", "seeds"], _counts),
     "limit": _limit,
-    "prior": _shares,
+    "prior": _proportions,
 }
 
 
-def arguments(given: dict[str, Any], single: Collection[str] = ()) -> dict[str, Any]:
-    """For the flags that were given. Those named in `single` take no list here."""
-    return {
-        name: _READERS[name](value, "--" + name.replace("_", "-"))  # type: ignore[operator]
-        if name in _READERS and name not in single
-        else value
-        for name, value in given.items()
-        if value not in (None, (), [])
-    }
+def keyword_arguments(flags: dict[str, Any], single_valued: Collection[str]) -> dict[str, Any]:
+    """Parses the flags that were given. Those in `single_valued` are not split into lists."""
+    given = {name: value for name, value in flags.items() if value not in (None, (), [])}
+    for name, value in given.items():
+        if name in _PARSERS and name not in single_valued:
+            given[name] = _PARSERS[name](value, "--" + name.replace("_", "-"))
+    return given

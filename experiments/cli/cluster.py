@@ -1,4 +1,4 @@
-"""Joins several hosts, and leaves when the others are gone or the user stops."""
+"""Connects the hosts of a multi-host run, and exits promptly on Ctrl-C or a failed host."""
 
 import contextlib
 import os
@@ -7,15 +7,16 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from experiments.cli.errors import RESUMES, explained
+from experiments.cli.errors import RESUMES, message_and_status
 
 
 @contextlib.contextmanager
 def joined(flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Joins the other hosts, if the flags name any, and gives the remaining flags."""
+    """Connects to the other hosts if the flags ask for that, and yields the remaining flags."""
     rest = dict(flags)
-    *given, detect = (rest.pop(name, None) for name in ("coordinator", "hosts", "rank", "detect"))
-    if not detect and given == [None] * 3:
+    coordinator, count, rank = (rest.pop(name, None) for name in ("coordinator", "hosts", "rank"))
+    detect = rest.pop("detect", False)
+    if not detect and coordinator is None and count is None and rank is None:
         try:
             yield rest
         except KeyboardInterrupt:
@@ -23,24 +24,24 @@ def joined(flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
             sys.exit(130)
         return
 
-    import jax  # only now, since it takes seconds
+    import jax  # imported here because it takes seconds
 
     from gpt.devices import hosts
 
-    hosts.join(given[0], given[1], given[2], detect)
+    hosts.join(coordinator, count, rank, detect)
     try:
         yield rest
     except KeyboardInterrupt:
-        _leave(f"Stopped. {RESUMES}", 130)
+        _exit_at_once(f"Stopped. {RESUMES}", 130)
     except Exception as error:
         if isinstance(error, jax.errors.JaxRuntimeError) or "Gloo" in str(error):
             cause = str(error).partition("\n")[0][:300]
             remedy = "The same command on every host resumes"
-            _leave(f"Error: another host or a device has stopped ({cause}). {remedy}.", 1)
-        _leave(*explained(error) or (traceback.format_exc(), 1))
+            _exit_at_once(f"Error: another host or a device has stopped ({cause}). {remedy}.", 1)
+        _exit_at_once(*message_and_status(error) or (traceback.format_exc(), 1))
 
 
-def _leave(message: str, status: int) -> None:
-    """At a normal exit JAX would wait minutes for the other hosts, and they for this one."""
+def _exit_at_once(message: str, status: int) -> None:
+    """Exits without JAX's shutdown, during which the hosts would wait minutes for each other."""
     print(message, file=sys.stderr, flush=True)
     os._exit(status)

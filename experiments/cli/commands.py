@@ -1,9 +1,9 @@
 """The commands. Results go to standard output; progress and warnings to standard error.
 
-Each imports what it needs when it runs, so that `--help` is quick.
+To keep `--help` fast, heavy modules are imported only when a command runs.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +17,8 @@ from experiments.cli.flags import Text
 STUDIES = "paper, order, format, bias, content-free, oracle, attention"
 
 app = typer.Typer(
-    help="Few-shot results of language models, calibrated and with honest intervals.",
+    help="Evaluate language models on few-shot tasks, calibrate their predictions, and measure "
+    "whether the calibration helped. To try it, run `tare run --task demo`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -25,15 +26,17 @@ app = typer.Typer(
 )
 
 
-def call(function: str, context: typer.Context, single: Collection[str] = ()) -> None:
-    """Prints what the function of `experiments` returns for the command's flags."""
-    from experiments.cli.arguments import arguments
+def call(
+    function: Callable[..., object], context: typer.Context, single_valued: Collection[str] = ()
+) -> None:
+    """Calls `function` with the command's flags as keywords, and prints what it returns."""
+    from experiments.cli.arguments import keyword_arguments
 
-    with cluster.joined(arguments(context.params, single)) as given:
-        print(str(getattr(experiments, function)(**given)).rstrip("\n"))
+    with cluster.joined(keyword_arguments(context.params, single_valued)) as keywords:
+        print(str(function(**keywords)).rstrip("\n"))
 
 
-@app.command(cls=flags.Watchful)
+@app.command(cls=flags.CheckedCommand)
 @flags.including(
     flags.UserDataOptions, flags.GridOptions, flags.ScoringOptions, flags.DeviceOptions
 )
@@ -41,104 +44,148 @@ def run(
     context: typer.Context,
     model: flags.Models = "gpt2",
     task: flags.Tasks = None,
-    out: Annotated[str, Option(help="The run folder. Running again resumes it.")] = "runs/default",
+    out: Annotated[str, Option(help="Store the results in this folder.")] = "runs/default",
     dry_run: flags.DryRun = False,
     window: Annotated[
-        int | None, Option(help="For documents: tokens a window (the model's, at most 2048).")
+        int | None, Option(help="Score long documents in windows of this many tokens.")
     ] = None,
     stride: Annotated[
-        int | None, Option(help="For documents: tokens that each later window scores.")
+        int | None, Option(help="Move the window over a document by this many tokens at a time.")
     ] = None,
     contamination: Annotated[
-        Path | None, Option(help="From `tare contamination`: score clean items apart.")
+        Path | None,
+        Option(
+            help="Split the scores into clean and contaminated items, using this file from "
+            "`tare contamination`."
+        ),
     ] = None,
     **_: Any,
 ) -> None:
-    """Evaluate models on tasks or your own data, with and without calibration.
+    """Evaluate models with and without calibration.
 
-    Shots, seeds and limit default to the task's own; methods to none, contextual and auto.
+    Give a built-in task as --task, or your own tables as --train and --test. The shots are the
+    labelled examples in the prompt. The task sets the defaults of --shots, --seeds and --limit.
+    The default methods are contextual and auto, and the uncalibrated baseline, none, always runs.
+
+    To resume an interrupted run, repeat the command.
     """
-    call("run", context)
+    call(experiments.run, context)
 
 
-@app.command(cls=flags.Watchful)
+@app.command(cls=flags.CheckedCommand)
 @flags.including(flags.UserDataOptions, flags.ScoringOptions, flags.DeviceOptions)
 def predict(
     context: typer.Context,
-    out: Annotated[Text, Option(help="The .csv, .tsv, .xlsx, .jsonl, .json or .parquet.")] = None,
-    model: Annotated[Text, Option(help="A hub id or a folder. Default: gpt2.")] = None,
-    task: Annotated[Text, Option(help="A task whose prompt and shots to use.")] = None,
+    out: Annotated[
+        Text, Option(help="Write this .csv, .tsv, .xlsx, .jsonl, .json or .parquet file.")
+    ] = None,
+    model: Annotated[
+        Text, Option(help="Use this model, a Hugging Face id or a folder. The default is gpt2.")
+    ] = None,
+    task: Annotated[Text, Option(help="Take the prompt and the shots from this task.")] = None,
     dry_run: flags.DryRun = False,
-    shots: Annotated[int | None, Option(help="Labelled rows to show. Default: 4.")] = None,
-    seed: Annotated[int | None, Option("--seed", "--seeds", help="Draws the shots.")] = None,
+    shots: Annotated[int | None, Option(help="Use this many shots. The default is 4.")] = None,
+    seed: Annotated[
+        int | None, Option("--seed", "--seeds", help="Seed the draw of shots. The default is 0.")
+    ] = None,
     method: Annotated[
         Text,
         Option(
             "--method",
             "--methods",
-            help="Default: auto; under 10 rows and without --prior, contextual.",
+            help="Calibrate with this method. The default is auto, or contextual if there are "
+            "fewer than 10 rows and no --prior.",
         ),
     ] = None,
-    save_calibration: Annotated[Text, Option(help="A .json file to keep the fit in.")] = None,
-    calibration: Annotated[Text, Option(help="Such a file, in place of --train.")] = None,
-    format: Annotated[Text, Option(help="A named prompt format of the task.")] = None,
-    attention: Annotated[Text, Option(help="A layout; by default the model's own.")] = None,
+    save_calibration: Annotated[
+        Text, Option(help="Save the prompt and the fitted calibration in this .json file.")
+    ] = None,
+    calibration: Annotated[
+        Text, Option(help="Apply a file from --save-calibration, instead of using --train.")
+    ] = None,
+    format: Annotated[Text, Option(help="Choose one of the task's prompt formats.")] = None,
+    attention: Annotated[Text, Option(help="Override the model's attention mask.")] = None,
     **_: Any,
 ) -> None:
-    """Label every row of your table, with calibrated probabilities."""
+    """Label every row of a table, with calibrated probabilities.
+
+    The output is a copy of --test with each row's prediction and class probabilities added. The
+    shots are the labelled examples in the prompt, and come from --train.
+    """
     if out is None and not dry_run:
         raise experiments.RunError("--out is missing. Name the file to write, such as out.csv.")
-    call("predict", context, single=["model", "task", "shots", "format", "attention"])
+    single_valued = ["model", "task", "shots", "format", "attention"]
+    call(experiments.predict, context, single_valued)
 
 
-@app.command(cls=flags.Watchful)
+@app.command(cls=flags.CheckedCommand)
 @flags.including(
     flags.UserDataOptions, flags.GridOptions, flags.ScoringOptions, flags.DeviceOptions
 )
 def study(
     context: typer.Context,
-    name: Annotated[str, Argument(help=STUDIES)],
+    name: Annotated[str, Argument(help=f"Choose one of these studies: {STUDIES}.")],
     model: flags.Models = "gpt2",
     task: flags.Tasks = None,
-    out: Annotated[Text, Option(help="The run folder. Default: runs/NAME.")] = None,
+    out: Annotated[
+        Text, Option(help="Store the results in this folder. The default is runs/NAME.")
+    ] = None,
     dry_run: flags.DryRun = False,
-    orders: Annotated[int | None, Option(help="For order: the most orders a set (24).")] = None,
-    corpus: Annotated[Text, Option(help="For bias: text files to count words in.")] = None,
+    orders: Annotated[
+        int | None,
+        Option(help="In the order study, try at most this many orders. The default is 24."),
+    ] = None,
+    corpus: Annotated[
+        Text, Option(help="In the bias study, count the answers' frequencies in these text files.")
+    ] = None,
     **_: Any,
 ) -> None:
-    """Redo a table or figure of Calibrate Before Use, or compare attention layouts.
+    """Reproduce an experiment from Calibrate Before Use.
 
-    Flags left out take the study's defaults.
+    The paper is Zhao et al. 2021. One more study, attention, compares attention masks. Each study
+    has its own default tasks, shots (labelled examples in the prompt), seeds and methods.
     """
-    call("study", context)
+    call(experiments.study, context)
 
 
-@app.command(cls=flags.Watchful)
+@app.command(cls=flags.CheckedCommand)
 def contamination(
     context: typer.Context,
-    task: Annotated[str, Option(help="Names from `tare tasks` or task files, comma-separated.")],
+    task: Annotated[str, Option(help="Check these built-in tasks or task files, comma-separated.")],
     corpus: Annotated[
-        Text, Option(help="Text, JSON-lines or CSV files, or tfds:NAME:SPLIT, comma-separated.")
+        Text, Option(help="Search these text, JSON Lines or CSV files, or tfds:NAME:SPLIT.")
     ] = None,
     crawl_date: Annotated[
-        Text, Option(help="Such as 2021-06: marks the tasks released after it.")
+        Text, Option(help="Mark the tasks that were released after this date, such as 2021-06.")
     ] = None,
-    out: Annotated[Path, Option(help="The file to write.")] = Path("runs/contamination.json"),
+    out: Annotated[Path, Option(help="Write this JSON file.")] = Path("runs/contamination.json"),
     data_dir: flags.DataDir = None,
 ) -> None:
-    """Find the test items that share 13 words in a row with a corpus."""
-    call("contamination", context)
+    """Find the test items that also occur in a training corpus.
+
+    An item counts as contaminated if it shares 13 consecutive words with the corpus.
+    """
+    call(experiments.contamination, context)
 
 
-@app.command(cls=flags.Watchful)
+@app.command(cls=flags.CheckedCommand)
 def report(
-    runs: Annotated[list[str], Argument(help="Run folders.")],
-    out: Annotated[Text, Option(help="Where to write; for one run, RUN/report.")] = None,
+    runs: Annotated[list[str], Argument(help="Read these folders, which `tare run` wrote.")],
+    out: Annotated[
+        Text, Option(help="Write into this folder. For a single run, the default is RUN/report.")
+    ] = None,
     compare: Annotated[
-        flags.Texts, Option(help="Two models, layouts, formats or methods, as A,B; repeatable.")
+        flags.Texts,
+        Option(
+            help="Given A,B, show the accuracy of B minus that of A, for two models, attention "
+            "masks, formats or methods. Repeat the flag to compare more pairs."
+        ),
     ] = None,
 ) -> None:
-    """Merge run folders into one page, with tables and figures as files."""
+    """Write an HTML report of one or more runs.
+
+    Its tables and figures are also saved as separate files.
+    """
     from experiments.cli.arguments import names
     from experiments.commands.api import compared_pairs, report_folder
     from experiments.page.writing import write_report
@@ -151,7 +198,7 @@ def report(
     print(results, *compared, f"Report: {page}", sep="\n\n")
 
 
-@app.command(cls=flags.Watchful)
+@app.command(cls=flags.CheckedCommand)
 def tasks() -> None:
     """List the built-in tasks."""
     from experiments.commands.catalogue import task_table

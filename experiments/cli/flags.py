@@ -1,4 +1,4 @@
-"""The flags that commands share. Nothing heavy is imported here, so that `--help` is quick."""
+"""The flags that several commands share. To keep `--help` fast, this imports nothing heavy."""
 
 import inspect
 import logging
@@ -12,77 +12,113 @@ Command = Callable[..., None]
 Text = str | None
 Texts = list[str] | None
 
-Models = Annotated[str, Option(help="Hub ids (or gpt2, distilgpt2) or folders, comma-separated.")]
-Tasks = Annotated[Text, Option(help="Names from `tare tasks` or task files, comma-separated.")]
-DataDir = Annotated[
-    Text, Option(help="Where the data files are; also TARE_DATA_DIR. Otherwise they download.")
+Models = Annotated[
+    str, Option(help="Evaluate these models: Hugging Face ids or folders, comma-separated.")
 ]
-Dtype = Annotated[str, Option(help="float32 or bfloat16.")]
+Tasks = Annotated[
+    Text, Option(help="Use these tasks: names from `tare tasks` or task files, comma-separated.")
+]
+DataDir = Annotated[
+    Text, Option(help="Read data sets from this folder (or TARE_DATA_DIR) instead of downloading.")
+]
+Dtype = Annotated[str, Option(help="Compute in float32 or bfloat16.")]
 DryRun = Annotated[
-    bool, Option("--dry-run", help="Show the prompt, its label tokens and the work; score nothing.")
+    bool, Option("--dry-run", help="Print the first prompt and the size of the run, and stop.")
 ]
 
 
 class UserDataOptions(NamedTuple):
-    train: Annotated[Text, Option(help="Your labelled table, or tfds:NAME:SPLIT.")] = None
-    test: Annotated[Text, Option(help="Your table to evaluate or label; default: --train.")] = None
-    text_column: Annotated[Texts, Option(help="Its text; two for a pair. Default: inferred.")] = (
-        None
-    )
-    label_column: Annotated[Text, Option(help="Its labels. Default: inferred.")] = None
+    train: Annotated[
+        Text, Option(help="Draw the shots from this labelled table, or from tfds:NAME:SPLIT.")
+    ] = None
+    test: Annotated[
+        Text, Option(help="Evaluate or label the rows of this table. The default is --train.")
+    ] = None
+    text_column: Annotated[
+        Texts, Option(help="Name the text column, or two for a pair. By default it is inferred.")
+    ] = None
+    label_column: Annotated[
+        Text, Option(help="Name the label column. By default it is inferred.")
+    ] = None
     train_columns: Annotated[
-        Text, Option(help="If --train has no header: its columns' names, as label,text.")
+        Text, Option(help="Name the columns of a --train file with no header, as in label,text.")
     ] = None
-    test_columns: Annotated[Text, Option(help="The same for --test.")] = None
+    test_columns: Annotated[
+        Text, Option(help="Name the columns of a --test file with no header.")
+    ] = None
     file_type: Annotated[
-        Text, Option(help="If a file's name does not tell: csv, tsv, txt, json, jsonl and so on.")
+        Text, Option(help="Read a file of unknown type as csv, tsv, txt, json, jsonl and so on.")
     ] = None
-    labels: Annotated[Texts, Option(help="Words for the labels, as 0=bad,1=good|great.")] = None
-    instruction: Annotated[Text, Option(help="Text before the shots.")] = None
-    template: Annotated[Text, Option(help=r"Such as 'Review: {input}\nMood: {answer}'.")] = None
-    encoding: Annotated[Text, Option(help="Of files that are not Unicode, as cp1250.")] = None
-    balanced: Annotated[bool, Option("--balanced", help="Draw equal shots of each class.")] = False
+    labels: Annotated[
+        Texts, Option(help="Set the label words (the verbalizer), as in '0=bad,1=good|great'.")
+    ] = None
+    instruction: Annotated[Text, Option(help="Start every prompt with this text.")] = None
+    template: Annotated[
+        Text,
+        Option(help=r"Set how an example is written, as in 'Review: {input}\nMood: {answer}'."),
+    ] = None
+    encoding: Annotated[
+        Text, Option(help="Read files that are not Unicode in this encoding, such as cp1250.")
+    ] = None
+    balanced: Annotated[
+        bool, Option("--balanced", help="Draw the shots evenly from the classes.")
+    ] = False
 
 
 class GridOptions(NamedTuple):
-    shots: Annotated[Text, Option(help="Numbers of shots, such as 0,1,4,8.")] = None
-    seeds: Annotated[Text, Option(help="Seeds that draw the shots, such as 0-4.")] = None
-    limit: Annotated[Text, Option(help="How many test items to draw, or all.")] = None
-    methods: Annotated[Text, Option(help="Calibration methods, or all. none always runs.")] = None
-    format: Annotated[Text, Option(help="Named prompt formats of the task, or all.")] = None
-    attention: Annotated[Text, Option(help="Layouts: causal, prefix, block, infill, gmask.")] = None
+    shots: Annotated[
+        Text, Option(help="Put this many labelled examples in the prompt, as in 0,1,4,8.")
+    ] = None
+    seeds: Annotated[
+        Text, Option(help="Draw one set of shots with each of these seeds, as in 0-4.")
+    ] = None
+    limit: Annotated[Text, Option(help="Evaluate this many random test rows, or all.")] = None
+    methods: Annotated[
+        Text, Option(help="Apply these calibration methods, as in contextual,batch, or all.")
+    ] = None
+    format: Annotated[Text, Option(help="Choose the task's prompt formats by name, or all.")] = None
+    attention: Annotated[
+        Text, Option(help="Use these attention masks: causal, prefix, block, infill or gmask.")
+    ] = None
     report: Annotated[bool, Option(help="Write the HTML report at the end.")] = True
 
 
 class ScoringOptions(NamedTuple):
     data_dir: DataDir = None
-    dtype: Annotated[Text, Option(help="float32 (the default) or bfloat16.")] = None
+    dtype: Annotated[Text, Option(help="Compute in float32 (the default) or bfloat16.")] = None
     overflow: Annotated[
-        Text, Option(help="For prompts that are too long: drop-shots, truncate or error.")
+        Text, Option(help="Choose what to do with long prompts: drop-shots, truncate or error.")
     ] = None
     probes: Annotated[
-        Texts, Option("--probe", help="A content-free input, in place of the paper's; repeatable.")
+        Texts,
+        Option(
+            "--probe",
+            help="Estimate the prompt's bias from this content-free input, instead of N/A, [MASK] "
+            "and the empty string. Repeat the flag to give several.",
+        ),
     ] = None
     prior: Annotated[
-        Text, Option(help="For auto and batch: the classes' known shares, as 0.8,0.2.")
+        Text, Option(help="Tell the methods auto and batch the class proportions, as in 0.8,0.2.")
     ] = None
 
 
 class DeviceOptions(NamedTuple):
     mesh: Annotated[
-        Text, Option(help="Such as data=2,model=4; also TARE_MESH. By default, all devices.")
+        Text, Option(help="Shard over this device mesh (or TARE_MESH), as in data=2,model=4.")
     ] = None
-    coordinator: Annotated[Text, Option(help="With several hosts: the first's HOST:PORT.")] = None
-    hosts: Annotated[int | None, Option(help="How many hosts run this command.")] = None
-    rank: Annotated[int | None, Option(help="This host's number, from 0.")] = None
+    coordinator: Annotated[
+        Text, Option(help="Join a multi-host run whose first host is at this HOST:PORT.")
+    ] = None
+    hosts: Annotated[int | None, Option(help="Say how many hosts run this command.")] = None
+    rank: Annotated[int | None, Option(help="Give this host's number, counting from 0.")] = None
     detect: Annotated[
         bool,
-        Option("--detect-cluster", help="Learn those three from a TPU pod, Slurm or Open MPI."),
+        Option("--detect-cluster", help="Find the other hosts from a TPU pod, Slurm or Open MPI."),
     ] = False
 
 
 def including(*groups: Callable[..., object]) -> Callable[[Command], Command]:
-    """Gives a command the groups' flags. They arrive in its `**` parameter."""
+    """Makes a decorator that adds the flags of `groups` to a command's signature."""
 
     def extended(command: Command) -> Command:
         signatures = [inspect.signature(each) for each in (command, *groups)]
@@ -96,8 +132,8 @@ def including(*groups: Callable[..., object]) -> Callable[[Command], Command]:
     return extended
 
 
-class Watchful(TyperCommand):
-    """A command that says when the parser drops a flag's value."""
+class CheckedCommand(TyperCommand):
+    """A command that warns when a flag is empty, or is repeated so that a value is lost."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         values, _, given = self.make_parser(ctx).parse_args(list(args))

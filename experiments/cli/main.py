@@ -1,7 +1,5 @@
-"""The entry point. Exit status: 0 done, 2 bad input, 1 anything else."""
+"""The entry point. It exits with 0 on success, 2 for bad input and 1 for any other failure."""
 
-import atexit
-import gc
 import io
 import logging
 import sys
@@ -9,13 +7,13 @@ from collections.abc import Sequence
 
 from experiments.cli import model_commands
 from experiments.cli.commands import app
-from experiments.cli.errors import explained, hide_repeated_tracebacks
+from experiments.cli.errors import hide_repeated_tracebacks, message_and_status
 
 app.add_typer(model_commands.app)
 
 
 class _ToStandardError(logging.Handler):
-    """Looks up `sys.stderr` each time, since the progress bar replaces it."""
+    """A log handler that looks up `sys.stderr` each time, because the progress bar replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
@@ -24,19 +22,16 @@ class _ToStandardError(logging.Handler):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
-        # The libraries' objects live to the end, and searching them for garbage costs a second.
-        gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
         hide_repeated_tracebacks()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a label's letters
     log = logging.getLogger("tare")
     log.handlers, log.propagate = [_ToStandardError()], False
     log.setLevel(logging.INFO)
     try:
         app(arguments, prog_name="tare")
     except (ValueError, OSError, MemoryError) as error:
-        if (told := explained(error)) is None:
+        if (expected := message_and_status(error)) is None:
             raise
-        print(told[0], file=sys.stderr)
-        sys.exit(told[1])
+        print(expected[0], file=sys.stderr)
+        sys.exit(expected[1])

@@ -1,4 +1,4 @@
-"""The commands about models themselves: `convert`, `adapt` and `plan`."""
+"""The commands that work on a model without evaluating it: `convert`, `adapt` and `plan`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,67 +6,85 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+import experiments
 from experiments.cli import flags
 from experiments.cli.commands import call
 
 app = typer.Typer()
 
 
-@app.command(cls=flags.Watchful)
+@app.command(cls=flags.CheckedCommand)
 def convert(
-    source: Annotated[str, Argument(help="A hub id or a folder.")],
-    out: Annotated[str, Option(help="A new or empty folder.")],
-    num_heads: Annotated[int | None, Option(help="In place of the config's.")] = None,
+    source: Annotated[str, Argument(help="Convert this Hugging Face id or checkpoint folder.")],
+    out: Annotated[str, Option(help="Write the model into this new or empty folder.")],
+    num_heads: Annotated[int | None, Option(help="Override the number of attention heads.")] = None,
     tokenizer: Annotated[
-        Path | None, Option(help="A tokenizer.json or SentencePiece file, such as ice_text.model.")
+        Path | None, Option(help="Use this tokenizer.json or SentencePiece file.")
     ] = None,
 ) -> None:
-    """Convert a GPT-2, Llama, GLM or GLM-130B checkpoint.
+    """Convert a checkpoint to tare's format.
 
-    `tare run` does this by itself, into a cache.
+    It reads GPT-2, Llama, GLM and GLM-130B. `tare run` converts automatically, into a cache; use
+    this command to keep the result or to move it to another machine.
     """
     import gpt
 
     print(gpt.convert(source, out, num_heads=num_heads, tokenizer=tokenizer))
 
 
-@app.command(cls=flags.Watchful)
+@app.command(cls=flags.CheckedCommand)
 @flags.including(flags.DeviceOptions)
 def adapt(
     context: typer.Context,
-    model: Annotated[str, Option(help="A hub id (or gpt2, distilgpt2) or a folder.")],
-    attention: Annotated[str, Option(help="The layout to train for; several take turns.")],
-    text: Annotated[str, Option(help="Files or tfds:NAME:SPLIT, comma-separated.")],
-    out: Annotated[str, Option(help="The new model's folder. Running again resumes it.")],
-    steps: int = 1000,
-    batch: Annotated[int, Option(help="Rows a step.")] = 8,
-    length: Annotated[int, Option(help="Tokens of text a row.")] = 256,
-    learning_rate: Annotated[float, Option(help="The peak; it decays to a tenth.")] = 1e-4,
-    warmup: Annotated[int | None, Option(help="Steps to the peak; by default a tenth.")] = None,
-    weight_decay: float = 0.1,
-    clip: Annotated[float, Option(help="The largest gradient norm.")] = 1.0,
-    held_out: Annotated[int, Option(help="Rows kept for the held-out loss.")] = 128,
-    seed: Annotated[int, Option(help="Decides the order of rows, cuts and spans.")] = 0,
+    model: Annotated[str, Option(help="Start from this Hugging Face id or model folder.")],
+    attention: Annotated[str, Option(help="Train with these attention masks, comma-separated.")],
+    text: Annotated[str, Option(help="Train on these files or tfds:NAME:SPLIT, comma-separated.")],
+    out: Annotated[str, Option(help="Write the new model into this folder.")],
+    steps: Annotated[int, Option(help="Take this many optimiser steps.")] = 1000,
+    batch: Annotated[int, Option(help="Put this many sequences in a batch.")] = 8,
+    length: Annotated[int, Option(help="Cut the text into sequences of this many tokens.")] = 256,
+    learning_rate: Annotated[float, Option(help="Set the peak learning rate.")] = 1e-4,
+    warmup: Annotated[
+        int | None, Option(help="Warm up for this many steps. The default is a tenth of --steps.")
+    ] = None,
+    weight_decay: Annotated[float, Option(help="Set AdamW's weight decay.")] = 0.1,
+    clip: Annotated[float, Option(help="Clip the gradient to this norm.")] = 1.0,
+    held_out: Annotated[int, Option(help="Hold out this many sequences for validation.")] = 128,
+    seed: Annotated[int, Option(help="Seed the data order and the choice of target tokens.")] = 0,
     dtype: flags.Dtype = "float32",
-    accumulate: Annotated[int, Option(help="Compute a step in this many parts.")] = 1,
-    rematerialise: Annotated[bool, Option(help="Recompute layers to save memory.")] = False,
-    save_every: Annotated[int, Option(help="Steps between saved states.")] = 50,
+    accumulate: Annotated[int, Option(help="Split each batch into this many micro-batches.")] = 1,
+    rematerialise: Annotated[bool, Option(help="Recompute activations to save memory.")] = False,
+    save_every: Annotated[int, Option(help="Set the number of steps between checkpoints.")] = 50,
     **_: Any,
 ) -> None:
-    """Train a model on, for another attention layout."""
-    call("adapt", context, single=["model"])
+    """Fine-tune a model for another attention mask.
+
+    The masks are causal, prefix, block, infill and gmask. If you give several, they alternate
+    from one sequence to the next. To resume an interrupted run, repeat the command.
+    """
+    call(experiments.adapt, context, single_valued=["model"])
 
 
-@app.command(cls=flags.Watchful)
+@app.command(cls=flags.CheckedCommand)
 def plan(
     context: typer.Context,
-    model: Annotated[
-        str, Option(help="gpt2-xl, glm-10b, glm-130b, glm-130b-int8, glm-130b-int4, or any model.")
+    model: Annotated[str, Option(help="Plan for this preset, Hugging Face id or model folder.")],
+    topology: Annotated[
+        str, Option(help="Name the hardware, such as v5e-64, v4-32, 8xh100, 8xa100-40 or 4x48GB.")
     ],
-    topology: Annotated[str, Option(help="Such as v5e-64, v4-32, 8xh100, 8xa100-40 or 4x48GB.")],
     dtype: flags.Dtype = "bfloat16",
-    tokens: Annotated[int | None, Option(help="The longest prompt; by default up to 2048.")] = None,
-    mesh: Annotated[str | None, Option(help="One mesh to show, in place of all.")] = None,
+    tokens: Annotated[
+        int | None,
+        Option(
+            help="Plan for prompts of this many tokens. The default is the model's "
+            "context window, up to 2048."
+        ),
+    ] = None,
+    mesh: Annotated[flags.Text, Option(help="Show only this mesh, as in data=2,model=4.")] = None,
 ) -> None:
-    """Say whether a model fits some hardware, and on which mesh. Needs no weights or devices."""
-    call("plan", context, single=["model"])
+    """Estimate whether a model fits on given TPUs or GPUs.
+
+    It prints the memory per chip for each device mesh, and needs neither weights nor devices. The
+    presets are gpt2-xl, glm-10b, glm-130b, glm-130b-int8 and glm-130b-int4.
+    """
+    call(experiments.plan, context, single_valued=["model"])
