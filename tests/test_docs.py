@@ -32,6 +32,13 @@ def test_the_python_page_runs_as_a_notebook(tmp_path, monkeypatch, load_once, ca
 
 
 @pytest.mark.slow
+def test_the_readme_s_python_prints_what_its_comment_says(load_once, capsys):
+    (code,) = blocks("README.md", "python")
+    exec(code, {})
+    assert code.endswith(f"  # {capsys.readouterr().out}")
+
+
+@pytest.mark.slow
 def test_the_tutorial_runs(tare, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     outputs = []
