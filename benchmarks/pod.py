@@ -54,17 +54,17 @@ def main() -> None:
         model = gpt.convert(tiny_model(Path(scratch, "source")), Path(scratch, "model"))
         lm = gpt.load(model, mesh={"data": DEVICES})
         measured_run(lm, model=model, task="sst2", shots=8, seeds=range(CELLS), data_dir=data_dir)
-        tokens, places = lm.engine.tokens, lm.engine.places
+        tokens, padded = lm.engine.tokens, lm.engine.padded_tokens
         print(
-            f"{CELLS} cells of 8-shot SST-2 on {DEVICES} devices: {tokens / places:.1%} of "
-            f"{places:,} places hold a token, {tokens / CELLS:,.0f} a cell",
+            f"{CELLS} cells of 8-shot SST-2 on {DEVICES} devices: {tokens / padded:.1%} of "
+            f"{padded:,} positions hold a token, {tokens / CELLS:,.0f} a cell",
             flush=True,
         )
         # Without shots all seeds have the same prompts, so nothing but bookkeeping is left.
         small: dict[str, Any] = {"model": model, "task": "demo", "shots": 0, "limit": 2}
         _, few, many = (measured_run(lm, **small, seeds=range(n)) for n in (1, 1000, 10_000))
         print(f"1,000 cells take {few:.1f} s and 10,000 take {many:.1f} s: {many / few:.1f} times")
-    sys.exit(int(tokens / places < LEAST_FILL or many / few > MOST_GROWTH))
+    sys.exit(int(tokens / padded < LEAST_FILL or many / few > MOST_GROWTH))
 
 
 if __name__ == "__main__":

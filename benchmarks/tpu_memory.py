@@ -18,10 +18,9 @@ from jax.experimental import topologies
 from gpt import planning
 from gpt.checkpoints.weights import abstract_decoder
 from gpt.config import ModelConfig
-from gpt.decoder.layers import KeyValues, Layer, View
-from gpt.decoder.model import EmbeddingAndHead
+from gpt.decoder.model import AttentionInputs, EmbeddingAndHead, KeyValues, Layer
 from gpt.devices import memory
-from gpt.devices.sharding import abstract_array, lane_count, make_mesh, on_mesh, padded
+from gpt.devices.sharding import abstract_array, data_shards, make_mesh, on_mesh, padded
 
 CASES = [("glm-130b", 2, 32), ("glm-130b-int4", 8, 8)]
 SLICE = {
@@ -36,16 +35,18 @@ SLICE = {
 def layer_programs(config: ModelConfig, dtype: str, mesh: Any) -> list[tuple[Any, tuple[Any, ...]]]:
     """A layer's two programs, with the largest arguments that prompts of the usual length give."""
     row, slots, capacity = memory.step_sizes(config, None)
-    lanes, decoder = lane_count(mesh), abstract_decoder(config, dtype, mesh)
+    shards, decoder = data_shards(mesh), abstract_decoder(config, dtype, mesh)
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-        tokens, positions = (abstract_array("b", (lanes, row, *s), "int32") for s in [(), (2,)])
-        x, rotation = jax.eval_shape(EmbeddingAndHead.embed, decoder.ends, tokens, positions)
-        view = View(abstract_array("b", (lanes, row, slots + row), bool), rotation)
-        shape = (lanes, padded(config.kv_heads), capacity, config.head_size)
+        tokens, positions = (abstract_array("b", (shards, row, *s), "int32") for s in [(), (2,)])
+        x, rotation = jax.eval_shape(
+            EmbeddingAndHead.embed, decoder.embedding_and_head, tokens, positions
+        )
+        inputs = AttentionInputs(abstract_array("b", (shards, row, slots + row), bool), rotation)
+        shape = (shards, padded(config.kv_heads), capacity, config.head_size)
         past = KeyValues(*[abstract_array("bnsh", shape, dtype)] * 2)
-    x, view, past = on_mesh((x, view, past), mesh)
+    x, inputs, past = on_mesh((x, inputs, past), mesh)
     layer = decoder.layers[0]
-    return [(Layer.attend, (layer, x, view, past)), (Layer.feed_forward, (layer, x))]
+    return [(Layer.attend, (layer, x, inputs, past)), (Layer.feed_forward, (layer, x))]
 
 
 def chip_bytes(arrays: Any) -> int:

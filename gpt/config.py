@@ -1,22 +1,19 @@
 """The sizes and choices that turn the one decoder into a particular model."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter, ValidationError
 
 from gpt.errors import ModelError
 
 LAYOUTS = ("causal", "prefix", "block", "infill", "gmask")
-_CHOICES: dict[str, tuple[Any, ...]] = {
-    "activation": ("gelu_tanh", "gelu_erf", "relu", "silu"),
-    "positions": ("learned", "learned-2d", "rotary", "rotary-fp16"),
-    "norm": ("layer", "rms"),
-    "weight_bits": (None, 8, 4),
-}
-_SIZES = ("vocab_size", "hidden_size", "num_layers", "num_heads", "mlp_size", "window")
-_OPTIONAL_SIZES = ("num_kv_heads", "head_width")
-_TOKENS = ("end_token", "start_token", "mask_token", "gmask_token", "sop_token", "eop_token")
-_LISTS = ("other_end_tokens", "also_trained_for", "rotary_scaling")
+Activation = Literal["gelu_tanh", "gelu_erf", "relu", "silu"]
+Size = Annotated[int, Field(strict=True, gt=0)]
+Positive = Annotated[float, Field(strict=True, gt=0)]
+_validator: Any = functools.cache(TypeAdapter)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,76 +22,69 @@ class ModelConfig:
 
     family: str = "gpt2"
     """Where the weights came from. The decoder never reads it."""
-    vocab_size: int
-    hidden_size: int
-    num_layers: int
-    num_heads: int
-    mlp_size: int
-    window: int
-    """The most tokens that one sequence may have."""
-    num_kv_heads: int | None = None
-    """Fewer than `num_heads` where groups of queries share their keys and values."""
-    head_width: int | None = None
-    """Where it is not `hidden_size / num_heads`."""
+    vocab_size: Size
+    hidden_size: Size
+    num_layers: Size
+    num_heads: Size
+    mlp_size: Size
+    window: Size
+    """The context window: the most tokens that one sequence may have."""
+    num_kv_heads: Size | None = None
+    """Set for grouped-query attention, where it is less than `num_heads`."""
+    head_width: Size | None = None
+    """Set only where it differs from `hidden_size / num_heads`."""
 
-    activation: str = "gelu_tanh"
+    activation: Activation = "gelu_tanh"
     gated_mlp: bool = False
-    norm: str = "layer"
-    norm_epsilon: float = 1e-5
+    norm: Literal["layer", "rms"] = "layer"
+    norm_epsilon: Positive = 1e-5
     deep_norm: bool = False
-    """The residual is the normalised input times sqrt(2 layers), not the input."""
     attention_bias: bool = True
     mlp_bias: bool = True
     tied_head: bool = True
-    positions: str = "learned"
-    rotary_base: float = 10_000.0
-    rotary_scaling: tuple[float, ...] = ()
+    positions: Literal["learned", "learned-2d", "rotary", "rotary-fp16"] = "learned"
+    rotary_base: Positive = 10_000.0
+    rotary_scaling: tuple[Positive, ...] = ()
     """Llama 3's factor, low and high frequency factors, and original window."""
-    weight_bits: int | None = None
-    """The width of a layer's quantised matrices."""
-    scale_groups: int = 1
-    """How many equal runs of inputs have scales of their own in the two output matrices."""
+    weight_bits: Literal[8, 4] | None = None
+    """The bits per weight, if the layers' matrices are quantised."""
+    scale_groups: Size = 1
+    """Quantised output matrices have a scale for each of this many equal groups of inputs."""
 
     end_token: int | None = None
     """Ends generation, and stands in for an empty context."""
     other_end_tokens: tuple[int, ...] = ()
     start_token: int | None = None
-    """GLM's [CLS], which opens every sequence."""
+    """Opens every sequence, as GLM's [CLS] does."""
     mask_token: int | None = None
     gmask_token: int | None = None
     sop_token: int | None = None
     eop_token: int | None = None
     first_text_token: int = 0
-    """What is added to a SentencePiece id."""
+    """The offset that is added to every SentencePiece id."""
 
     trained_attention: str = "causal"
     also_trained_for: tuple[str, ...] = ()
     unidirectional: bool = False
-    """`causal` writes the whole text into a [gMASK] blank, as GLM does."""
+    """Whether `causal` attention writes the whole text into a [gMASK] blank, as GLM does."""
 
     def __post_init__(self) -> None:
-        for name in _LISTS:
-            object.__setattr__(self, name, tuple(getattr(self, name)))  # JSON has no tuples
-        given = [name for name in _OPTIONAL_SIZES if getattr(self, name) is not None]
-        for name in (*_SIZES, *given, "scale_groups"):
-            size = getattr(self, name)
-            if type(size) is not int or size < 1:
-                raise ModelError(f"{name} must be a positive whole number, not {size!r}.")
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise ModelError(
-                    f"Unknown {name} {value!r}; choose from {', '.join(map(str, choices))}."
-                )
-        numbers = [(name, getattr(self, name)) for name in ("norm_epsilon", "rotary_base")]
-        for name, value in [*numbers, *(("rotary_scaling", v) for v in self.rotary_scaling)]:
-            if not isinstance(value, int | float) or not value > 0:
-                raise ModelError(f"{name} must be a positive number, not {value!r}.")
-        for name in _TOKENS:
-            if (token := getattr(self, name)) is not None and token not in range(self.vocab_size):
-                raise ModelError(f"{name} {token!r} is outside the vocabulary.")
-        self._check_heads()
-
-    def _check_heads(self) -> None:
+        for field in dataclasses.fields(self):
+            name, value = field.name, getattr(self, field.name)
+            try:
+                parsed = _validator(field.type).validate_python(value)
+            except ValidationError as error:
+                rule = error.errors()[0]["msg"].removeprefix("Input ")
+                raise ModelError(f"{name} {rule}, not {value!r}.") from None
+            # JSON has no tuples. Numbers stay as given: 500000.0 for 500000 would change digests.
+            if isinstance(parsed, tuple):
+                object.__setattr__(self, name, tuple(value))
+            if (
+                name.endswith("_token")
+                and value is not None
+                and value not in range(self.vocab_size)
+            ):
+                raise ModelError(f"{name} {value!r} is outside the vocabulary.")
         if self.head_width is None and self.hidden_size % self.num_heads:
             raise ModelError(
                 f"num_heads ({self.num_heads}) must divide hidden_size ({self.hidden_size})."
@@ -120,8 +110,8 @@ class ModelConfig:
 
     @property
     def position_count(self) -> int:
-        """GLM's two tables have a row more than its window."""
-        return self.window + (self.positions == "learned-2d")
+        """GLM's two position tables have one row more than its window has tokens."""
+        return self.window + 1 if self.positions == "learned-2d" else self.window
 
     @property
     def end_tokens(self) -> tuple[int, ...]:
@@ -132,6 +122,6 @@ class ModelConfig:
         return attention == self.trained_attention or attention in self.also_trained_for
 
     def choices(self) -> dict[str, Any]:
-        """The fields that differ from their default, which a later field leaves as they are."""
+        """Returns the fields that differ from their defaults, so a new field changes no digest."""
         values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
         return {field.name: value for field, value in values if value != field.default}

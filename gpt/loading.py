@@ -64,10 +64,10 @@ def open_model(
         with ThreadPoolExecutor(1) as pool:  # the files are read while JAX is imported
             verifying = pool.submit(found.verify)
             from gpt.checkpoints import weights
-            from gpt.inference import compilation_cache
+            from gpt.inference import programs
             from gpt.inference.engine import Engine
         whole = conversion.verified(found) if verifying.exception() else found
-        compilation_cache.enable()
+        programs.enable_compilation_cache()
         devices, fsdp = meshes.choose(
             mesh, lambda shape: sum(memory.footprint(config, dtype, shape.model))
         )

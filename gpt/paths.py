@@ -1,4 +1,4 @@
-"""Checkpoint folders and the cache, on a disk or in a bucket."""
+"""File operations that work both on a disk and in a Google Cloud Storage bucket."""
 
 import contextlib
 import errno
@@ -18,7 +18,7 @@ from gpt.errors import ModelError
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 WRITE_FAULTS = (*NO_ROOM, errno.EACCES, errno.EPERM, errno.EROFS)
-"""The error numbers of a disk that is full, and of a folder that may not be written."""
+"""The error numbers for a full disk and for a folder without write permission."""
 
 _BLOCK_BYTES = 8 << 20
 
@@ -34,10 +34,10 @@ def is_remote(name: str | os.PathLike[str]) -> bool:
 
 
 def as_path(name: str | os.PathLike[str]) -> Path:
-    """A path in a bucket has most of `Path`'s methods, but cannot be renamed or locked."""
+    """Returns an absolute path. One in a bucket has most of `Path`'s methods, but no rename."""
     if not is_remote(name):
         return Path(name).expanduser().absolute()
-    from etils import epath  # takes a tenth of a second
+    from etils import epath  # imported late, since it takes a tenth of a second
 
     if not importlib.util.find_spec("gcsfs"):
         raise ModelError(f"Models in a bucket ({name}) need the gcs extra: `pip install gcsfs`.")
@@ -70,11 +70,11 @@ def remove_tree(folder: Path) -> None:
 
 @contextlib.contextmanager
 def writing_to(path: Path) -> Iterator[None]:
-    """Makes a failed write an `OSError` that names `path`, and not a temporary file or nothing."""
+    """Turns any failure to write into an `OSError` that names `path`."""
     try:
         yield
     except Exception as error:
-        # TensorStore raises ValueError, which Orbax may wrap, with the number in its text.
+        # TensorStore raises ValueError, which Orbax may wrap, with the error number in its text.
         found = re.search(r"os_error_code='(\d+)'", f"{error} {error.__cause__}")
         number = int(found[1]) if found else getattr(error, "errno", None)
         if number not in WRITE_FAULTS:
@@ -83,19 +83,24 @@ def writing_to(path: Path) -> Iterator[None]:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """A bucket shows an object only once it is whole; a disk needs a rename for that."""
-    draft = path if is_remote(path) else path.with_suffix(".tmp")
+    """Writes atomically: a crash leaves the old file or the new one, never a part."""
     with writing_to(path):
-        draft.write_bytes(content)
-        if draft != path:
-            draft.replace(path)
+        if is_remote(path):
+            path.write_bytes(content)  # a bucket shows an object only once it is complete
+            return
+        with (temporary := path.with_suffix(".tmp")).open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
 
 
-@contextlib.contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
+def sole_writer(folder: Path, shown_as: Path | None = None) -> contextlib.AbstractContextManager:
+    """Creates and locks a local `folder`, or raises if another process holds its lock."""
+    if is_remote(folder):
+        return contextlib.nullcontext()
     try:
-        lock = None if is_remote(folder) else filelock.FileLock(folder / ".lock").acquire(timeout=0)
+        return filelock.FileLock(folder / ".lock").acquire(timeout=0)
     except filelock.Timeout:
-        raise ModelError(f"Another run is writing to {folder}. Choose another --out.") from None
-    with lock or contextlib.nullcontext():
-        yield
+        message = f"Another run is writing to {shown_as or folder}. Choose another --out."
+        raise ModelError(message) from None

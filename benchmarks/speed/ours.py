@@ -63,7 +63,7 @@ def token_counts(lm: gpt.LanguageModel, cell: Cell) -> list[int]:
 
 def efficiency(lm: gpt.LanguageModel, cells: Sequence[Cell], timing: Timing, least: float) -> Lines:
     decoder = lm.engine.decoder
-    leaves = jax.tree.leaves((decoder.layers, decoder.ends.final_norm))
+    leaves = jax.tree.leaves((decoder.layers, decoder.embedding_and_head.final_norm))
     contexts = [[lm.context(text, "causal").tokens for text in cell.contexts] for cell in cells]
     distinct, total = sum(map(distinct_tokens, contexts)), sum(len(t) for c in contexts for t in c)
     operations = 2 * sum(math.prod(leaf.shape) for leaf in leaves) * distinct

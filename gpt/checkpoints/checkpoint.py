@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from gpt import paths
-from gpt.checkpoints.staging import draft_of
+from gpt.checkpoints.staging import staging_folder
 from gpt.config import ModelConfig
 from gpt.devices import hosts
 from gpt.errors import ModelError
@@ -101,7 +101,7 @@ def write(contents: Contents, folder: Path, adaptations: Sequence[dict[str, Any]
             for _, read in tensors:
                 read()  # gathers this host's shards
         return
-    with paths.writing_to(folder), draft_of(folder, last=MANIFEST) as draft:
+    with paths.writing_to(folder), staging_folder(folder, last=MANIFEST) as draft:
         digest, parts = hashlib.sha256(), {}
         for group, tensors in contents.groups():
             if len(names := _save(draft, group, tensors, digest)) > 1:

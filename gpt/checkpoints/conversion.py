@@ -14,7 +14,7 @@ import filelock
 from gpt import paths
 from gpt.checkpoints import checkpoint, converters, hub
 from gpt.checkpoints.converters import glm130b
-from gpt.checkpoints.converters.source import Source
+from gpt.checkpoints.converters.source import SourceModel
 from gpt.devices import hosts
 from gpt.errors import ModelError
 
@@ -39,7 +39,7 @@ def convert(
     if (folder / checkpoint.MANIFEST).exists():
         raise ModelError(f"{folder} is converted already; use it as the model as it is.")
     vocabulary = None if tokenizer is None else paths.as_path(tokenizer)
-    contents = converters.read(Source(folder, num_heads, vocabulary))
+    contents = converters.read(SourceModel(folder, num_heads, vocabulary))
     _log.info("Converting %s", source)
     if hosts.are_several():
         _convert_apart(folder, target, num_heads, vocabulary)

@@ -11,8 +11,7 @@ from jax.sharding import AbstractMesh, Mesh, NamedSharding
 
 from gpt.checkpoints.checkpoint import Checkpoint, Contents, Weights, group_names
 from gpt.config import ModelConfig
-from gpt.decoder.layers import Layer
-from gpt.decoder.model import Decoder, EmbeddingAndHead
+from gpt.decoder.model import Decoder, EmbeddingAndHead, Layer
 from gpt.devices.sharding import abstract_mesh, fetch, spread
 from gpt.errors import ModelError
 
@@ -41,7 +40,9 @@ def abstract_decoder(
 
 
 def weights_of(decoder: Decoder) -> Groups:
-    modules = zip(group_names(len(decoder.layers)), [decoder.ends, *decoder.layers], strict=True)
+    modules = zip(
+        group_names(len(decoder.layers)), [decoder.embedding_and_head, *decoder.layers], strict=True
+    )
     return {
         group: {_name(path): array for path, array in jax.tree.leaves_with_path(module)}
         for group, module in modules
@@ -89,7 +90,7 @@ def contents_of(decoder: Decoder, files: Mapping[str, bytes]) -> Contents:
     def unpadded(array: jax.Array, shape: tuple[int, ...]) -> np.ndarray:
         return fetch(array)[tuple(map(slice, shape))]
 
-    config = decoder.ends.config
+    config = decoder.embedding_and_head.config
     shapes = _unpadded_shapes(config)
     shared, *layers = (
         {name: functools.partial(unpadded, own[name], shapes[group][name]) for name in own}

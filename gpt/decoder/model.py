@@ -1,26 +1,129 @@
-"""The decoder: embeddings, layers and an output head.
+"""The decoder's forward pass, top to bottom. Scoring, generation and training all run `forward`.
 
-It holds no opinion on which token sees which: masks and positions are inputs (`gpt.text.layouts`).
-The engine runs it a layer at a time, and training as a scan over stacked layers.
+    x = embed(tokens, positions)
+    for each layer:
+        x = x + attention(norm(x))
+        x = x + mlp(norm(x))
+    logits = head(norm(x))
+
+Positions and the attention mask are inputs (see `gpt.text.layouts`). A `ModelConfig` chooses:
+
+                GPT-2       GLM             GLM-130B         Llama
+    positions   learned     learned, 2-D    rotary           rotary
+    norm        LayerNorm   LayerNorm       DeepNorm         RMSNorm
+    attention   multi-head  multi-head      multi-head       grouped-query
+    MLP         GELU        GELU            GeGLU            SwiGLU
+    head        tied        tied            tied             tied or separate
+
+Axis letters, used in every einsum and docstring of `gpt`:
+
+    b  batch, split over data shards    d  hidden width    n  key/value heads
+    t  tokens being computed            f  MLP width       g  queries in a group, or scale groups
+    s  keys: cached ones, then t        v  vocabulary      h  head width
+    r  tokens whose output is read
+
+Hidden states are [d, b, t], with the features first (`Linear` says why), and always float32. The
+attribute names of the parameters are the checkpoint format.
 """
 
-from typing import NamedTuple
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from einops import rearrange
+from einops import rearrange, repeat
 from flax import nnx
 from jax.typing import DTypeLike
 
 from gpt.config import ModelConfig
-from gpt.decoder.layers import MASK_VALUE, Layer, Norm
-from gpt.decoder.linear import contract, parameter
+from gpt.decoder.linear import Linear, by_feature, contract, parameter
 from gpt.decoder.rotary import Rotation, rotation
 from gpt.devices.sharding import gathered, padded, spec
 
+MASK_VALUE = -1e30
+"""Masks a score or a logit. It is finite, so that a token that sees nothing gives no NaN."""
+_ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
+    "gelu_erf": functools.partial(jax.nn.gelu, approximate=False),
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+}
+
+
+class Decoder(NamedTuple):
+    """A model's weights. Build and run its modules inside `jax.set_mesh`."""
+
+    embedding_and_head: "EmbeddingAndHead"
+    layers: "list[Layer]"
+
+
+class KeyValues(NamedTuple):
+    """One layer's keys and values, each [b, n, s, h]."""
+
+    keys: jax.Array
+    values: jax.Array
+
+
+Cache = list[KeyValues]
+
+
+def _loop_over_layers(
+    apply_layer: Callable[..., Any],
+    x: jax.Array,
+    layers: Sequence[Any],
+    cache: Cache | None,
+    reads: jax.Array | None,
+) -> tuple[jax.Array, Cache]:
+    new_cache = []
+    for index, layer in enumerate(layers):
+        # Nothing attends to the last layer's outputs, so it computes only those that are read.
+        is_last = index == len(layers) - 1
+        x, new = apply_layer(x, layer, cache[index] if cache else None, reads if is_last else None)
+        new_cache.append(new)
+    return x, new_cache
+
+
+def forward(
+    decoder: tuple[Any, Any],
+    tokens: jax.Array,
+    positions: jax.Array,
+    visible: jax.Array,
+    cache: Cache | None = None,
+    reads: jax.Array | None = None,
+    *,
+    call: Callable[..., Any] = lambda method, module, *args: method(module, *args),
+    over_layers: Callable[..., tuple[jax.Array, Cache]] = _loop_over_layers,
+) -> tuple[jax.Array, Cache]:
+    """Returns the last layer's hidden states, and every layer's keys and values for `tokens`.
+
+    `EmbeddingAndHead.logits` is the last step. Callers run it, on as few states as they need.
+
+    Args:
+        decoder: A `Decoder`, or the same pair in the form that `call` and `over_layers` take.
+        tokens: Token ids [b, t].
+        positions: Each token's position and GLM block position [b, t, 2].
+        visible: The attention mask [b, t, s], over the first s - t slots of `cache`, then `tokens`.
+        cache: The keys and values of earlier tokens.
+        reads: The indices [b, r] of the tokens whose states are returned. By default all are.
+        call: Runs one step. The engine passes a function that compiles each step once.
+        over_layers: Applies the layers in turn. Training passes a scan over stacked layers.
+    """
+    embedding_and_head, layers = decoder
+    x, rotary = call(EmbeddingAndHead.embed, embedding_and_head, tokens, positions)
+    inputs = AttentionInputs(visible, rotary)
+
+    def apply_layer(x: jax.Array, layer: Any, past: Any, reads: Any) -> tuple[jax.Array, KeyValues]:
+        x, keys_and_values = call(Layer.attend, layer, x, inputs, past, reads)
+        x = call(Layer.feed_forward, layer, x)
+        return x, keys_and_values
+
+    return over_layers(apply_layer, x, layers, cache, reads)
+
 
 class EmbeddingAndHead(nnx.Module):
-    """All that is outside the layers. Build and call it inside `jax.set_mesh`."""
+    """The first and last steps. They are one module because most models tie their weights."""
 
     def __init__(self, config: ModelConfig, dtype: DTypeLike) -> None:
         self.config, self.dtype = config, dtype
@@ -35,7 +138,7 @@ class EmbeddingAndHead(nnx.Module):
         self.final_norm = Norm(config)
 
     def embed(self, tokens: jax.Array, positions: jax.Array) -> tuple[jax.Array, Rotation | None]:
-        """States [d, b, t] of tokens [b, t] at positions [b, t, 2]."""
+        """Returns hidden states [d, b, t] and, for rotary positions, the rotation to apply."""
         config = self.config
 
         def look_up(table: nnx.Param, rows: jax.Array) -> jax.Array:
@@ -50,24 +153,136 @@ class EmbeddingAndHead(nnx.Module):
             x += look_up(self.block_position_embedding, positions[..., 1])
         return x, None
 
-    def logits(self, x: jax.Array, tokens: str = "bt") -> jax.Array:
-        """Float32 logits [v, b, t] of the last layer's states; v includes its padding.
+    def logits(self, x: jax.Array, axes: str = "bt") -> jax.Array:
+        """Applies the final norm and the head. Returns float32 logits [v, b, t], with v padded.
 
-        `tokens` names the last two axes, and so says whether they are split over lanes.
+        `axes` gives the letters of the last two axes of `x`, which decide how they are sharded.
         """
         head = self.token_embedding if self.config.tied_head else self.output_embedding
-        formula = f"vd,d{tokens}->v{tokens}"
+        formula = f"vd,d{axes}->v{axes}"
         logits = contract(formula, gathered(head[...]), self.final_norm(x), self.dtype)
         if len(logits) == self.config.vocab_size:
             return logits
         return jnp.where(vocabulary(logits) < self.config.vocab_size, logits, MASK_VALUE)
 
 
-class Decoder(NamedTuple):
-    ends: EmbeddingAndHead
-    layers: list[Layer]
+class AttentionInputs(NamedTuple):
+    """What every layer's attention takes: the mask [b, t, s], and the rotary rotation if any."""
+
+    visible: jax.Array
+    rotation: Rotation | None
+
+
+class Layer(nnx.Module):
+    """A transformer layer, as two residual steps: attention, then the MLP."""
+
+    def __init__(self, config: ModelConfig, dtype: DTypeLike) -> None:
+        self.config = config
+        self.attention_norm = Norm(config)
+        self.attention = Attention(config, dtype)
+        self.mlp_norm = Norm(config)
+        self.mlp = Mlp(config, dtype)
+
+    def attend(
+        self,
+        x: jax.Array,
+        inputs: AttentionInputs,
+        past: KeyValues | None = None,
+        reads: jax.Array | None = None,
+    ) -> tuple[jax.Array, KeyValues]:
+        normed = self.attention_norm(x)
+        attended, new = gathered(self.attention)(normed, inputs, past, reads)
+        return select(self._residual(x, normed), reads) + attended, new
+
+    def feed_forward(self, x: jax.Array) -> jax.Array:
+        normed = self.mlp_norm(x)
+        return self._residual(x, normed) + gathered(self.mlp)(normed)
+
+    def _residual(self, x: jax.Array, normed: jax.Array) -> jax.Array:
+        """DeepNorm (Wang et al. 2022) takes the residual after the norm, and scales it up."""
+        return math.sqrt(2 * self.config.num_layers) * normed if self.config.deep_norm else x
+
+
+class Attention(nnx.Module):
+    """softmax(Q K^T / sqrt(h) + mask) V, with queries only for the tokens that are read.
+
+    For grouped-query attention, the g queries that share a key are folded into the token axis.
+    """
+
+    def __init__(self, config: ModelConfig, dtype: DTypeLike) -> None:
+        self.config, self.dtype = config, dtype
+        group_width = config.head_size * config.num_heads // config.kv_heads
+        self.query = Linear("d", "n", config, dtype, group_width)
+        self.key = Linear("d", "n", config, dtype, config.head_size)
+        self.value = Linear("d", "n", config, dtype, config.head_size)
+        self.output = Linear("n", "d", config, dtype, group_width)
+
+    def __call__(
+        self, x: jax.Array, inputs: AttentionInputs, past: KeyValues | None, reads: jax.Array | None
+    ) -> tuple[jax.Array, KeyValues]:
+        config = self.config
+        group = config.num_heads // config.kv_heads
+
+        def heads(projected: jax.Array, rotation: Rotation | None = None) -> jax.Array:
+            sizes = {"n": padded(config.kv_heads), "h": config.head_size}
+            split = rearrange(projected, "(n g h) b t -> b n g t h", **sizes)
+            rotated = split if rotation is None else rotation.apply(split)
+            return rearrange(rotated, "b n g t h -> b n (g t) h").astype(self.dtype)
+
+        read = jax.tree.map(lambda array: select(array, reads, "b r 1"), inputs)
+        queries = heads(self.query(select(x, reads)) / math.sqrt(config.head_size), read.rotation)
+        keys, values = new = KeyValues(heads(self.key(x), inputs.rotation), heads(self.value(x)))
+        if past is not None:
+            slots = inputs.visible.shape[2] - x.shape[2]
+            keys = jnp.concatenate([past.keys[:, :, :slots], keys], axis=2)
+            values = jnp.concatenate([past.values[:, :, :slots], values], axis=2)
+        scores = contract("bnth,bnsh->bnts", queries, keys, self.dtype)
+        # The head axis is added apart: explicit sharding fails on a reshape that also merges axes.
+        mask = repeat(jnp.where(read.visible, 0.0, MASK_VALUE), "b t s -> b (g t) s", g=group)
+        scores += mask[:, None]
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+        # The softmax is normalised after the product, which takes h divisions per token and not s.
+        mixed = contract("bnts,bnsh->bnth", weights, values, self.dtype)
+        mixed = mixed / weights.sum(-1, keepdims=True)
+        return self.output(rearrange(mixed, "b n (g t) h -> (n g h) b t", g=group)), new
+
+
+class Mlp(nnx.Module):
+    def __init__(self, config: ModelConfig, dtype: DTypeLike) -> None:
+        self.config = config
+        self.up = Linear("d", "f", config, dtype)
+        self.down = Linear("f", "d", config, dtype)
+        if config.gated_mlp:
+            self.gate = Linear("d", "f", config, dtype)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        activate, up = _ACTIVATIONS[self.config.activation], self.up(x)
+        return self.down(up * activate(self.gate(x)) if self.config.gated_mlp else activate(up))
+
+
+class Norm(nnx.Module):
+    """LayerNorm, or RMSNorm, which neither subtracts the mean nor adds a bias."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        self.epsilon, self.centres = config.norm_epsilon, config.norm == "layer"
+        self.gain = parameter("d", config.hidden_size)
+        if self.centres:
+            self.bias = parameter("d", config.hidden_size)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        if self.centres:
+            x = x - x.mean(0)
+        x = x * jax.lax.rsqrt(jnp.square(x).mean(0) + self.epsilon) * by_feature(self.gain)
+        return x + by_feature(self.bias) if self.centres else x
+
+
+def select(array: jax.Array, reads: jax.Array | None, axes: str = "1 b r") -> jax.Array:
+    """Keeps the tokens `reads` [b, r], or all. `axes` says where the batch and token axes are."""
+    if reads is None:
+        return array
+    return jnp.take_along_axis(array, rearrange(reads, f"b r -> {axes}"), axes.split().index("r"))
 
 
 def vocabulary(logits: jax.Array) -> jax.Array:
-    """The token [v, 1, 1] that each logit is for."""
+    """Returns the token ids [v, 1, 1], to broadcast against `logits`."""
     return rearrange(jnp.arange(len(logits)), "v -> v 1 1")

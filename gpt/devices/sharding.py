@@ -52,7 +52,7 @@ def abstract_mesh(data: int, model: int) -> AbstractMesh:
     return AbstractMesh((data, model), AXES, axis_types=_EXPLICIT)
 
 
-def lane_count(mesh: Mesh | AbstractMesh) -> int:
+def data_shards(mesh: Mesh | AbstractMesh) -> int:
     """How many independent rows one step computes."""
     return mesh.shape[_DATA]
 

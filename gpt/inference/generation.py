@@ -17,8 +17,8 @@ from gpt.inference.packing import Row, Tree, shared_length
 from gpt.text.layouts import Context, arrange
 
 if TYPE_CHECKING:
+    from gpt.decoder.model import Cache
     from gpt.inference.engine import Engine
-    from gpt.inference.programs import Cache
 
 Answer = TypeVar("Answer")
 FirstTokenRule = Callable[[np.ndarray], np.ndarray]
@@ -229,7 +229,7 @@ def _steps(engine: Engine, lanes: Sequence[Lane[Answer]], cache: Cache | None) -
 def _prefill(engine: Engine, trees: Sequence[Tree], cache: Cache | None) -> list[np.ndarray]:
     """Each tree's hidden states at its leaves. Node i's keys and values go to slot i of `cache`."""
     leaves = [np.unique(tree.leaves) for tree in trees]
-    states = [step.states for step in engine.walk(trees, leaves, cache)]
+    states = [by_shard for _, by_shard in engine.walk(trees, leaves, cache)]
     by_lane = zip(zip(*states, strict=True), leaves, trees, strict=True)
     return [np.concatenate(s)[np.searchsorted(own, t.leaves)] for s, own, t in by_lane]
 

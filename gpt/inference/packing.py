@@ -37,6 +37,11 @@ class Cut:
     push: np.ndarray
     depth: int
 
+    def indices_of(self, nodes: np.ndarray) -> np.ndarray:
+        """Returns the indices in this row of those of the sorted `nodes` that lie in it."""
+        first, end = np.searchsorted(nodes, [self.start, self.start + len(self.row.tokens)])
+        return nodes[first:end] - self.start
+
 
 def shared_length(first: Arranged, second: Arranged) -> int:
     """How many leading tokens have the same keys and values in both sequences."""

@@ -1,55 +1,62 @@
-"""The compiled functions that write the key/value cache and read the output head."""
+"""The compiled programs that write the key/value cache and read the output head."""
+
+import warnings
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
-from gpt.decoder.layers import KeyValues
-from gpt.decoder.model import EmbeddingAndHead, vocabulary
+from gpt import paths
+from gpt.decoder.model import Cache, EmbeddingAndHead, vocabulary
 from gpt.devices.sharding import spec
 
-Cache = list[KeyValues]
-"""Keys and values, a layer at a time."""
+
+def enable_compilation_cache() -> None:
+    """Keeps compiled programs in tare's cache folder, unless the user has chosen another."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(paths.cache_folder() / "compiled"))
+        # By default, programs that compile in under a second are not kept.
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        # A killed process can leave half an entry, and JAX then just compiles the program again.
+        warnings.filterwarnings("ignore", "Error reading persistent compilation cache entry")
 
 
-def write(cache: Cache, fresh: Cache, order: jax.Array, starts: jax.Array) -> Cache:
-    """Each lane's tokens `order` [b, t] of `fresh`, put from its slot `starts` [b] on."""
+def write(cache: Cache, new: Cache, order: jax.Array, starts: jax.Array) -> Cache:
+    """Copies the tokens `order` [b, t] from `new` into `cache`, from the slots `starts` [b] on."""
 
-    def write_lane(cache: Cache, fresh: Cache, order: jax.Array, start: jax.Array) -> Cache:
+    def write_shard(cache: Cache, new: Cache, order: jax.Array, start: jax.Array) -> Cache:
         @jax.jit  # traced once for all layers
         def put(old: jax.Array, new: jax.Array, order: jax.Array, start: jax.Array) -> jax.Array:
             return jax.lax.dynamic_update_slice_in_dim(old, new[:, :, order[0]], start[0], axis=2)
 
-        return jax.tree.map(lambda old, new: put(old, new, order, start), cache, fresh)
+        return jax.tree.map(lambda old, new: put(old, new, order, start), cache, new)
 
-    return jax.shard_map(write_lane, out_specs=spec("bnsh"))(cache, fresh, order, starts)
-
-
-def logprobs(ends: EmbeddingAndHead, states: jax.Array) -> jax.Array:
-    """[r, v] of states [d, r] that every device has."""
-    return jax.nn.log_softmax(ends.logits(states[:, None], "gr")[:, 0], axis=0).T
+    return jax.shard_map(write_shard, out_specs=spec("bnsh"))(cache, new, order, starts)
 
 
-def pick(
-    ends: EmbeddingAndHead, states: jax.Array, pairs: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """For `pairs` [2, k] of a state's number and a token: its log-probability, and the best."""
-    logits = ends.logits(states)
-    reads, everywhere = jnp.divmod(pairs[0], states.shape[2]), PartitionSpec()
-    token, highest = _first_maximum(logits)
+def logprobs(head: EmbeddingAndHead, states: jax.Array) -> jax.Array:
+    """Returns log-probabilities [r, v] for states [d, r] that are replicated on every device."""
+    return jax.nn.log_softmax(head.logits(states[:, None], "gr")[:, 0], axis=0).T
+
+
+def pick(head: EmbeddingAndHead, states: jax.Array, pairs: jax.Array) -> tuple[jax.Array, ...]:
+    """For `pairs` [2, k] of state index and token, returns log-probabilities and argmax tokens."""
+    logits = head.logits(states)
+    reads, replicated = jnp.divmod(pairs[0], states.shape[2]), PartitionSpec()
+    token, highest = _argmax_and_max(logits)
     totals = highest + jnp.log(jnp.exp(logits - highest).sum(0))
-    picked = logits.at[pairs[1], *reads].get(out_sharding=everywhere)
-    total, token = (array.at[reads].get(out_sharding=everywhere) for array in (totals, token))
+    picked = logits.at[pairs[1], *reads].get(out_sharding=replicated)
+    total, token = (array.at[reads].get(out_sharding=replicated) for array in (totals, token))
     return picked - total, token
 
 
-def best(ends: EmbeddingAndHead, states: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The likeliest token [b, t], and a number that is finite if all logits are."""
-    logits = ends.logits(states)
-    return _first_maximum(logits)[0], (0 * logits).sum(0)
+def best(head: EmbeddingAndHead, states: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns the likeliest tokens [b, t], and numbers that are finite only if all logits are."""
+    logits = head.logits(states)
+    return _argmax_and_max(logits)[0], (0 * logits).sum(0)
 
 
-def _first_maximum(logits: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """As `argmax`, in plain reductions: faster on a CPU, and no device gathers the vocabulary."""
+def _argmax_and_max(logits: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Plain reductions beat `argmax` on a CPU, and make no device gather the vocabulary."""
     highest = logits.max(0)
     return jnp.where(logits == highest, vocabulary(logits), len(logits)).min(0), highest

@@ -33,7 +33,7 @@ def score(engine: Engine, requests: Sequence[Request], done: Done | None = None)
     wanted = [_reads(tree, lane, requests) for tree, lane in zip(trees, lanes, strict=True)]
     head = _Head(engine, totals, [len(request.answer) for request in requests], done)
     for step in engine.walk(trees, [np.array(sorted(reads), int) for reads in wanted]):
-        for nodes, states, reads in zip(step.nodes, step.states, wanted, strict=True):
+        for nodes, states, reads in zip(*step, wanted, strict=True):
             for node, state in zip(nodes.tolist(), states, strict=True):
                 head.add(state, reads[node])
         head.end_step()

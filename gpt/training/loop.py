@@ -25,7 +25,7 @@ from gpt.config import ModelConfig
 from gpt.decoder.model import Decoder
 from gpt.devices import hosts, memory, meshes
 from gpt.errors import ModelError
-from gpt.inference import compilation_cache
+from gpt.inference import programs
 from gpt.loading import check_dtype
 from gpt.text.tokenizer import Tokenizer, open_tokenizer
 from gpt.training import objectives, text
@@ -95,7 +95,7 @@ class _Run:
         recipe, order = self.recipe, self.rows.order(self.recipe)
         passes = order.size / len(self.rows.training)
         _log.info("%d tokens, %.2g passes over the text.", order.size * recipe.length, passes)
-        compilation_cache.enable()
+        programs.enable_compilation_cache()
         with jax.set_mesh(self.mesh):
             state = self._first_state(base, work)
             for step in range(len(self.losses["loss"]), recipe.steps):

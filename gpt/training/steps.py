@@ -1,7 +1,7 @@
 """The loss, the optimiser and the compiled steps."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,9 +10,8 @@ import numpy as np
 import optax
 from einops import rearrange
 
-from gpt.decoder.layers import Layer, View, select
-from gpt.decoder.model import Decoder, EmbeddingAndHead, vocabulary
-from gpt.devices.sharding import lane_count, on_mesh, to_devices
+from gpt.decoder.model import Cache, Decoder, EmbeddingAndHead, Layer, forward, select, vocabulary
+from gpt.devices.sharding import data_shards, on_mesh, to_devices
 from gpt.training.objectives import Batch, Sample, collate, padded_sizes
 from gpt.training.recipe import HELD_OUT_TARGETS, Pacing, Recipe
 
@@ -22,12 +21,12 @@ _FINAL_RATE = 0.1
 class Stacked(NamedTuple):
     """A decoder whose layers are one `Layer` with a leading axis, for a scan to differentiate."""
 
-    ends: EmbeddingAndHead
+    embedding_and_head: EmbeddingAndHead
     layers: Layer
 
     def unstacked(self) -> Decoder:
-        numbers = range(self.ends.config.num_layers)
-        return Decoder(self.ends, [_layer(self.layers, number) for number in numbers])
+        indices = range(self.embedding_and_head.config.num_layers)
+        return Decoder(self.embedding_and_head, [_layer(self.layers, index) for index in indices])
 
 
 class State(NamedTuple):
@@ -52,14 +51,14 @@ class Stepper:
             optax.clip_by_global_norm(recipe.clip),
             optax.adamw(schedule(recipe), b2=0.95, weight_decay=recipe.weight_decay, mask=_decays),
         )
-        lanes = lane_count(mesh)
+        lanes = data_shards(mesh)
         self._rows = lanes * -(-recipe.batch // (lanes * pacing.accumulate))
         sizes = [padded_sizes(layout, recipe.length) for layout in recipe.layouts]
         self._width, self._reads = map(max, zip(*sizes, strict=True))
         self._update = jax.jit(self._updated, donate_argnums=0)
 
     def start(self, decoder: Decoder) -> State:
-        stacked = Stacked(decoder.ends, _stack(decoder.layers))
+        stacked = Stacked(decoder.embedding_and_head, _stack(decoder.layers))
         return State(stacked, jax.jit(self._optimiser.init)(stacked))
 
     def abstract(self, decoder: Decoder) -> State:
@@ -77,11 +76,11 @@ class Stepper:
 
     def held_out_loss(self, decoder: Stacked, samples: Sequence[Sample]) -> float:
         """Nats a token, given that the text goes on: `eop` is left out of the softmax."""
+        eop_token = decoder.embedding_and_head.config.eop_token
         total, width = 0.0, max(len(sample.sequence) for sample in samples)
         for first in range(0, len(samples), self._rows):
             batch = collate(samples[first:][: self._rows], self._rows, width, HELD_OUT_TARGETS)
-            placed = self._placed(batch, "b")
-            total += float(_summed_loss(decoder, placed, banned=decoder.ends.config.eop_token))
+            total += float(_summed_loss(decoder, self._placed(batch, "b"), banned=eop_token))
         return total / (HELD_OUT_TARGETS * len(samples))
 
     def _placed(self, batch: Batch, axes: str) -> Any:
@@ -110,13 +109,16 @@ def _summed_loss(
     decoder: Stacked, batch: Any, rematerialise: bool = False, banned: int | None = None
 ) -> jax.Array:
     visible = jnp.arange(batch.reach.shape[1]) <= rearrange(batch.reach, "b t -> b t 1")
-    x, rotation = decoder.ends.embed(batch.tokens, batch.positions)
 
-    def apply(x: jax.Array, layer: Layer) -> tuple[jax.Array, None]:
-        return layer.feed_forward(layer.attend(x, View(visible, rotation))[0]), None
+    def scan(apply_layer: Callable, x: jax.Array, layers: Layer, *_: Any) -> tuple[Any, Cache]:
+        def apply(x: jax.Array, layer: Layer) -> tuple[jax.Array, None]:
+            return apply_layer(x, layer, past=None, reads=None)[0], None
 
-    step = jax.checkpoint(apply, prevent_cse=False) if rematerialise else apply
-    logits = decoder.ends.logits(select(jax.lax.scan(step, x, decoder.layers)[0], batch.reads))
+        step = jax.checkpoint(apply, prevent_cse=False) if rematerialise else apply
+        return jax.lax.scan(step, x, layers)[0], []
+
+    x, _ = forward(decoder, batch.tokens, batch.positions, visible, over_layers=scan)
+    logits = decoder.embedding_and_head.logits(select(x, batch.reads))
     if banned is not None:
         logits = jnp.where(vocabulary(logits) == banned, -jnp.inf, logits)
     of_targets = jnp.where(vocabulary(logits) == batch.targets, logits, 0).sum(0)

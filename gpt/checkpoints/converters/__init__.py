@@ -5,21 +5,21 @@ from types import ModuleType
 
 from gpt.checkpoints.checkpoint import Contents
 from gpt.checkpoints.converters import glm, glm130b, gpt2, llama
-from gpt.checkpoints.converters.source import Source, read_json
+from gpt.checkpoints.converters.source import SourceModel, read_json
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
 
 _BY_MODEL_TYPE = {"gpt2": gpt2, "llama": llama, "glm": glm}
 
 
-def read(source: Source) -> Contents:
+def read(source: SourceModel) -> Contents:
     """Checks every tensor, and reads none yet."""
     contents: Contents = _converter(source.folder).read(source)
     return contents
 
 
 def config_of(folder: Path) -> ModelConfig:
-    config: ModelConfig = _converter(folder).read_config(Source(folder))
+    config: ModelConfig = _converter(folder).read_config(SourceModel(folder))
     return config
 
 

@@ -5,7 +5,13 @@ import json
 from typing import Any
 
 from gpt.checkpoints.checkpoint import Contents, Weights
-from gpt.checkpoints.converters.source import Settings, Source, check_fields, read_json, required
+from gpt.checkpoints.converters.source import (
+    Settings,
+    SourceModel,
+    check_fields,
+    read_json,
+    required,
+)
 from gpt.checkpoints.converters.tensors import Tensors, split_in_three, weight_files
 from gpt.checkpoints.converters.vocabulary import check_room, files_of, find_tokenizer
 from gpt.config import ModelConfig
@@ -42,11 +48,11 @@ def is_blank_filling(settings: Settings) -> bool:
     return settings.get("model_type") == "glm" and bool(fields & settings.keys())
 
 
-def read_config(source: Source) -> ModelConfig:
+def read_config(source: SourceModel) -> ModelConfig:
     return source.config(_translate, "num_attention_heads")
 
 
-def read(source: Source) -> Contents:
+def read(source: SourceModel) -> Contents:
     config = read_config(source)
     tokenizer = find_tokenizer(source)
     if tokenizer is not None:
@@ -88,7 +94,7 @@ def _translate(settings: Settings) -> ModelConfig:
     )
 
 
-def _special_tokens(tokenizer: Tokenizer, source: Source) -> tuple[Tokenizer, dict[str, Any]]:
+def _special_tokens(tokenizer: Tokenizer, source: SourceModel) -> tuple[Tokenizer, dict[str, Any]]:
     """The tokenizer without added tokens, which no text may spell, and the ids of ours.
 
     Ids that the tokenizer's files give win over those of the training code.

@@ -10,13 +10,13 @@ import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from einops import rearrange
 
 from gpt.checkpoints.checkpoint import Contents, Lazy, Weights
-from gpt.checkpoints.converters.source import Source
+from gpt.checkpoints.converters.source import SourceModel
 from gpt.checkpoints.converters.tensors import Tensors, then, weight_files
 from gpt.checkpoints.converters.vocabulary import check_room, files_of, find_tokenizer
 from gpt.config import ModelConfig
@@ -67,11 +67,11 @@ def rank_files(folder: Path) -> list[Path]:
     return [_rank_file(folder, rank) for rank in range(last + 1)]
 
 
-def read_config(source: Source) -> ModelConfig:
+def read_config(source: SourceModel) -> ModelConfig:
     return read(source).config
 
 
-def read(source: Source) -> Contents:
+def read(source: SourceModel) -> Contents:
     files = rank_files(source.folder)
     ranks = [Tensors([path], prefix="transformer.") for path in files]
     tokenizer = find_tokenizer(source)
@@ -92,7 +92,10 @@ def _rank_file(folder: Path, rank: int) -> Path:
 
 
 def _config(
-    ranks: Sequence[Tensors], files: Sequence[Path], tokenizer: Tokenizer | None, source: Source
+    ranks: Sequence[Tensors],
+    files: Sequence[Path],
+    tokenizer: Tokenizer | None,
+    source: SourceModel,
 ) -> ModelConfig:
     first, count = ranks[0], len(ranks)
     rows, width = first.shape("word_embeddings.weight", 2)
@@ -103,7 +106,9 @@ def _config(
             f"The shapes in {files[0]} are those of {expected} ranks, so {wrong} is "
             + ("missing. Download or copy it." if count < expected else "not of this model.")
         )
-    bits = (8 if columns == width else 4) if f"layers.0.{_FUSED}.weight_scale" in first else None
+    bits: Literal[8, 4] | None = None
+    if f"layers.0.{_FUSED}.weight_scale" in first:
+        bits = 8 if columns == width else 4
     layers = next(n for n in itertools.count() if f"layers.{n}.{_FUSED}.weight" not in first)
     return dataclasses.replace(
         RELEASED,
@@ -118,7 +123,7 @@ def _config(
     )
 
 
-def _heads(first: Tensors, width: int, ranks: int, source: Source) -> int:
+def _heads(first: Tensors, width: int, ranks: int, source: SourceModel) -> int:
     """The rotary frequencies, where they were saved, are half as many as a head is wide."""
     shown = [width // (2 * first.shape(name, 1)[0]) for name in _FREQUENCIES if name in first]
     given = [] if source.num_heads is None else [source.num_heads]
@@ -134,7 +139,9 @@ def _heads(first: Tensors, width: int, ranks: int, source: Source) -> int:
     return known[0]
 
 
-def _special_tokens(tokenizer: Tokenizer | None, vocab_size: int, source: Source) -> dict[str, Any]:
+def _special_tokens(
+    tokenizer: Tokenizer | None, vocab_size: int, source: SourceModel
+) -> dict[str, Any]:
     """icetk numbers 20,000 image codes, then the text pieces, then these.
 
     A model too small for the image codes has none.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpt.checkpoints.checkpoint import Contents, Weights
-from gpt.checkpoints.converters.source import Settings, Source, activation, check_fields
+from gpt.checkpoints.converters.source import Settings, SourceModel, activation, check_fields
 from gpt.checkpoints.converters.tensors import Tensors, split_in_three, then, weight_files
 from gpt.checkpoints.converters.vocabulary import files_of, find_tokenizer
 from gpt.config import ModelConfig
@@ -26,11 +26,11 @@ _KNOWN = (
 _UNUSED = r"lm_head\.weight|h\.\d+\.attn\.(masked_)?bias|(multiple_choice_head|v_head)\..*"
 
 
-def read_config(source: Source) -> ModelConfig:
+def read_config(source: SourceModel) -> ModelConfig:
     return source.config(_translate, "n_head")
 
 
-def read(source: Source) -> Contents:
+def read(source: SourceModel) -> Contents:
     config = read_config(source)
     tensors = Tensors(weight_files(source.folder), prefix="transformer.")
     width = config.hidden_size

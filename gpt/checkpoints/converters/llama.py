@@ -7,7 +7,7 @@ from typing import Any
 from gpt.checkpoints.checkpoint import Contents, Weights
 from gpt.checkpoints.converters.source import (
     Settings,
-    Source,
+    SourceModel,
     activation,
     check_fields,
     read_json,
@@ -31,11 +31,11 @@ _KNOWN = (
 _SCALING = ("factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings")
 
 
-def read_config(source: Source, starts: bool = False) -> ModelConfig:
+def read_config(source: SourceModel, starts: bool = False) -> ModelConfig:
     return source.config(functools.partial(_translate, starts=starts), "num_attention_heads")
 
 
-def read(source: Source) -> Contents:
+def read(source: SourceModel) -> Contents:
     tokenizer = find_tokenizer(source)
     wishes = source.folder / "tokenizer_config.json"
     starts = read_json(wishes).get("add_bos_token") if wishes.exists() else None

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpt.config import ModelConfig
+from gpt.config import Activation, ModelConfig
 from gpt.errors import ModelError
 
 Settings = dict[str, Any]
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Activation] = {
     "gelu_new": "gelu_tanh",
     "gelu_fast": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
@@ -42,7 +42,7 @@ _log = logging.getLogger("tare")
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceModel:
     """`num_heads` and `tokenizer` are the user's, in place of the folder's own."""
 
     folder: Path
@@ -97,7 +97,7 @@ def required(settings: Settings, field: str) -> Any:
     return settings[field]
 
 
-def activation(settings: Settings, field: str, default: str) -> str:
+def activation(settings: Settings, field: str, default: str) -> Activation:
     name = str(settings.get(field, default))
     if name not in ACTIVATIONS:
         raise ModelError(f"{field} is {name!r}; tare implements {', '.join(ACTIVATIONS)}.")

@@ -3,20 +3,20 @@
 import json
 from pathlib import Path
 
-from gpt.checkpoints.converters.source import Source, read_json
+from gpt.checkpoints.converters.source import SourceModel, read_json
 from gpt.errors import ModelError
 from gpt.text.tokenizer import JSON_FILE, JsonTokenizer, Tokenizer, read_tokenizer
 
 PIECE_FILES = ("tokenizer.model", "cog-pretrain.model", "ice_text.model")
 
 
-def find_tokenizer(source: Source) -> Tokenizer | None:
+def find_tokenizer(source: SourceModel) -> Tokenizer | None:
     """The user's, or a `tokenizer.json`, a vocabulary with its merges or a SentencePiece model."""
     folder = source.folder
     if source.tokenizer is not None:
         if not source.tokenizer.is_dir():
             return read_tokenizer(source.tokenizer)
-        if (found := find_tokenizer(Source(source.tokenizer))) is None:
+        if (found := find_tokenizer(SourceModel(source.tokenizer))) is None:
             raise ModelError(f"--tokenizer {source.tokenizer} holds no tokenizer. Give the file.")
         return found
     if (folder / JSON_FILE).exists():
@@ -32,7 +32,7 @@ def files_of(tokenizer: Tokenizer | None) -> dict[str, bytes]:
     return tokenizer.files if tokenizer is not None and tokenizer.size else {}
 
 
-def check_room(tokens: int, vocab_size: int, source: Source) -> None:
+def check_room(tokens: int, vocab_size: int, source: SourceModel) -> None:
     if tokens > vocab_size:
         raise ModelError(
             f"With its special tokens, the tokenizer needs {tokens} ids, but {source.folder} has "

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import re
@@ -131,7 +132,7 @@ def test_overrides_change_the_model_and_its_digest(tiny_folder, lm, tmp_path):
         ({"activation_function": "swish"}, "swish"),
         ({"use_alibi": True}, "does not implement use_alibi"),
         ({"n_head": 5}, "must divide"),
-        ({"n_layer": "two"}, "positive whole number"),
+        ({"n_layer": "two"}, "num_layers should be a valid integer, not 'two'"),
         ({"n_layer": 1}, "a tensor h.1.*no place"),
         ({"n_layer": 3}, "no tensor h.2"),
         ({"n_inner": 64}, r"c_fc.weight .* has shape \(32, 128\)"),
@@ -142,6 +143,26 @@ def test_a_config_that_does_not_fit_leaves_nothing_behind(tiny, tmp_path, change
     with pytest.raises(gpt.ModelError, match=message):
         gpt.convert(tmp_path / "source", tmp_path / "out")
     assert os.listdir(tmp_path) == ["source"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"window": 0}, "window should be greater than 0, not 0"),
+        ({"norm": "batch"}, "norm should be 'layer' or 'rms', not 'batch'"),
+        ({"norm_epsilon": float("nan")}, "norm_epsilon should be greater than 0"),
+        ({"end_token": 9999}, "end_token 9999 is outside the vocabulary"),
+        ({"trained_attention": "round"}, "Unknown attention 'round'"),
+    ],
+)
+def test_a_wrong_override_is_named(tiny_folder, setting, message):
+    with pytest.raises(gpt.ModelError, match=message):
+        gpt.load(tiny_folder, **setting)
+
+
+def test_checking_a_config_keeps_the_numbers_that_its_digest_is_made_of(lm):
+    config = dataclasses.replace(lm.config, rotary_base=500, rotary_scaling=[8, 1.0, 4, 64])
+    assert repr((config.rotary_base, config.rotary_scaling)) == "(500, (8, 1.0, 4, 64))"
 
 
 def test_convert_overwrites_nothing(tiny_folder, tmp_path):
@@ -165,7 +186,7 @@ def test_a_damaged_or_newer_checkpoint_is_refused(tiny_folder, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_second_process_compiles_only_what_is_damaged(tiny_folder, tmp_path):
+def test_a_second_process_compiles_nothing_and_survives_a_cut_off_entry(tiny_folder, tmp_path):
     code = f"import gpt; gpt.load({str(tiny_folder)!r}).score(['a'], [['b']])"
 
     def compiled():
@@ -174,11 +195,10 @@ def test_a_second_process_compiles_only_what_is_damaged(tiny_folder, tmp_path):
         return {p.name: p.stat().st_mtime_ns for p in Path(tmp_path, "compiled").glob("*-cache")}
 
     first = compiled()
-    (damaged,) = tmp_path.glob("compiled/*attend*-cache")
-    flip_a_bit(damaged)
-    flipped = damaged.stat().st_mtime_ns
+    (cut_off,) = tmp_path.glob("compiled/*attend*-cache")
+    cut_off.write_bytes(cut_off.read_bytes()[:100])
     second = compiled()
-    assert second.pop(damaged.name) not in (first.pop(damaged.name), flipped)
+    del first[cut_off.name], second[cut_off.name]
     assert second == first
 
 
@@ -197,9 +217,9 @@ def test_a_training_state_s_path_may_too(tmp_path):
     assert array_files.latest_step(folder) == 2
 
 
-def test_a_killed_conversion_s_draft_goes_and_a_running_one_s_stays(tiny_folder, tmp_path):
-    for draft in (".killed.tare-draft", ".running.tare-draft", ".out.x1_y2z34", ".mine.x1_y2z34"):
-        (tmp_path / draft / "checkpoint/weights").mkdir(parents=True)
+def test_a_killed_conversion_s_files_go_and_a_running_one_s_stay(tiny_folder, tmp_path):
+    for name in (".killed.tare-draft", ".running.tare-draft", ".out.x1_y2z34", ".mine.x1_y2z34"):
+        (tmp_path / name / "checkpoint/weights").mkdir(parents=True)
     with filelock.FileLock(tmp_path / ".running.tare-draft/.lock"):
         gpt.convert(tiny_folder, tmp_path / "out")
         with pytest.raises(gpt.ModelError, match="Another run is writing"):

@@ -20,7 +20,7 @@ from torch_files import Call, Name, View
 
 import gpt
 from gpt.checkpoints import checkpoint, converters
-from gpt.checkpoints.converters.source import Source
+from gpt.checkpoints.converters.source import SourceModel
 from gpt.checkpoints.converters.torch_file import read_tensors
 from gpt.checkpoints.weights import weights_of
 from gpt.inference import beams
@@ -32,7 +32,7 @@ LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_fr
 
 
 def contents(folder, **options):
-    return converters.read(Source(folder, **options))
+    return converters.read(SourceModel(folder, **options))
 
 
 def special_ids(config):

@@ -92,7 +92,7 @@ def test_scores_and_generations_do_not_depend_on_the_mesh(load, family, mesh):
 def trained(lm):
     layout, random = lm.choose_layout(None), np.random.default_rng(0)
     pacing = Pacing(accumulate=1, rematerialise=False, save_every=1)
-    stepper = Stepper(Recipe(attention=(layout,), **RECIPE), pacing, lm.engine.mesh)
+    stepper = Stepper(Recipe(attention=(layout.name,), **RECIPE), pacing, lm.engine.mesh)
     rows = map(tuple, random.integers(3, 99, (3, 16)).tolist())
     samples = [objectives.draw_sample(lm.config, layout, row, random, ()) for row in rows]
     with jax.set_mesh(lm.engine.mesh):
@@ -103,7 +103,7 @@ def trained(lm):
 
 
 def unstacked(state):
-    with jax.set_mesh(state.decoder.ends.token_embedding[...].sharding.mesh):
+    with jax.set_mesh(state.decoder.embedding_and_head.token_embedding[...].sharding.mesh):
         return state.decoder.unstacked()
 
 
@@ -176,32 +176,33 @@ def test_model_sharding_sums_twice_a_layer_and_gathers_nothing(load, family):
     lm = load(family, HEADS)
     lm.score([[5, 6]], [[[7]]])
     expected = {"embed": 1, "attend": 1, "feed_forward": 1, "write": 0}
-    for (name, *_), program in lm.engine.programs.items():
+    names = [function.__name__ for function, *_ in lm.engine.programs]
+    for name, program in zip(names, lm.engine.programs.values(), strict=True):
         pattern = r" (all-\w+|collective-\w+|reduce-scatter)(?:-\w+)*\("
         collectives = re.findall(pattern, program.as_text())
         if name in expected:
             assert collectives == ["all-reduce"] * expected[name]
         elif name == "pick":
             assert "all-gather" not in collectives
-    assert {"embed", "attend", "feed_forward", "pick"} <= {name for name, *_ in lm.engine.programs}
+    assert {"embed", "attend", "feed_forward", "pick"} <= set(names)
 
 
 @given(
     texts=st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=9), min_size=1, max_size=7),
-    lanes=st.integers(2, 3),
+    shards=st.integers(2, 3),
 )
-def test_lanes_share_the_work_as_evenly_as_runs_of_neighbours_can(texts, lanes):
+def test_shards_share_the_work_as_evenly_as_runs_of_neighbours_can(texts, shards):
     branches = [(arrange(Context(text)), []) for text in sorted(set(map(tuple, texts)))]
 
     def largest(shares):
         return max(len(Tree([sequence for sequence, _ in share])) for share in shares)
 
-    shares = scoring._shared_out(branches, lanes)
+    shares = scoring._shared_out(branches, shards)
     assert [id(branch) for share in shares for branch in share] == [*map(id, branches)]
     places = range(len(branches) + 1)
-    cuts = [(i, j) for i in places for j in (places[i:] if lanes == 3 else places[-1:])]
+    cuts = [(i, j) for i in places for j in (places[i:] if shards == 3 else places[-1:])]
     best = min(largest([branches[:i], branches[i:j], branches[j:]]) for i, j in cuts)
-    assert (len(shares), largest(shares)) == (lanes, best)
+    assert (len(shares), largest(shares)) == (shards, best)
 
 
 @pytest.mark.parametrize("platform", ["gpu", "tpu"])
@@ -219,7 +220,7 @@ def test_every_mesh_can_be_laid_over_several_nodes_or_a_torus(platform):
         assert grid.shape == (data, model)
         assert sorted(own.id for own in grid.flat) == list(range(64))
         if platform == "gpu" and model <= 8:
-            assert all(len({own.process_index for own in lane}) == 1 for lane in grid)
+            assert all(len({own.process_index for own in shard}) == 1 for shard in grid)
 
 
 def test_the_default_mesh_is_all_devices_with_the_smallest_model_axis(monkeypatch):

@@ -1,5 +1,6 @@
 """Packing, scoring and generation against one prompt at a time in NumPy."""
 
+import dataclasses
 import itertools
 import re
 from copy import deepcopy
@@ -13,7 +14,7 @@ from tiny import END_ID, Tiny
 
 import gpt
 from gpt.checkpoints import checkpoint, weights
-from gpt.decoder.layers import View
+from gpt.decoder.model import Decoder, forward
 from gpt.devices.shapes import Shapes
 from gpt.devices.sharding import make_mesh
 from gpt.inference import generation, scoring
@@ -168,16 +169,32 @@ def test_programs_do_not_grow_with_tasks_shots_or_seeds(engine):
     assert len(few) == 7  # embedding, cache, head, and each half of a layer for all tokens or few
 
 
-def test_float32_products_ask_for_full_precision(engine):
-    def forward(ends, layer):
-        x, _ = ends.embed(np.zeros((1, 4), np.int32), np.zeros((1, 4, 2), np.int32))
-        x, _ = layer.attend(x, View(np.ones((1, 4, 4), bool), None))
-        return ends.logits(layer.feed_forward(x))
+TOKENS = np.array([5, 6, 7, 8], np.int32)
+POSITIONS = np.array([[0, 0], [1, 0], [2, 0], [3, 0]], np.int32)
 
+
+def plain_logits(decoder):
+    x, _ = forward(decoder, TOKENS[None], POSITIONS[None], np.tri(4, dtype=bool)[None])
+    return decoder.embedding_and_head.logits(x)[:, 0].T
+
+
+def test_layers_that_differ_in_a_static_setting_do_not_share_a_program(engine):
+    first, second = jax.tree.map(lambda array: array, engine.decoder.layers)
+    second.mlp.config = dataclasses.replace(engine.config, activation="relu")
+    second.attention_norm.epsilon = 0.5
+    decoder = Decoder(engine.decoder.embedding_and_head, [first, second])
     with jax.set_mesh(engine.mesh):
-        program = jax.jit(forward).lower(engine.decoder.ends, engine.decoder.layers[0]).as_text()
+        expected = jax.jit(plain_logits)(decoder)
+    inputs = TOKENS, POSITIONS, np.tri(4, dtype=bool)
+    np.testing.assert_allclose(Engine(decoder, engine.mesh).logits(*inputs), expected, atol=1e-4)
+    assert np.abs(Engine(engine.decoder, engine.mesh).logits(*inputs) - expected).max() > 0.1
+
+
+def test_float32_products_ask_for_full_precision(engine):
+    with jax.set_mesh(engine.mesh):
+        program = jax.jit(plain_logits).lower(engine.decoder).as_text()
     products = [line for line in program.splitlines() if "dot_general" in line]
-    assert len(products) >= 9
+    assert len(products) == 2 * 8 + 1
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
 
 
