@@ -7,7 +7,7 @@ _TIE = 1e-9  # wider than float64 rounding, narrower than a float32 step
 
 
 def as_scores(scores: ArrayLike, name: str = "logprobs", classes: int | None = None) -> np.ndarray:
-    """`scores` as float64 [rows, classes], checked."""
+    """Checks scores [rows, classes], and returns them as float64."""
     array = np.asarray(scores, np.float64)
     if array.ndim != 2 or not array.size or classes not in (None, array.shape[1]):
         raise ValueError(
@@ -19,7 +19,7 @@ def as_scores(scores: ArrayLike, name: str = "logprobs", classes: int | None = N
 
 
 def as_answers(answers: ArrayLike, scores: np.ndarray) -> np.ndarray:
-    """`answers` as class numbers, one for each row of `scores`."""
+    """Checks that `answers` holds a class number for each row of `scores`."""
     array = np.asarray(answers)
     if array.shape != scores.shape[:-1] or not np.isin(array, range(scores.shape[-1])).all():
         raise ValueError(
@@ -30,7 +30,17 @@ def as_answers(answers: ArrayLike, scores: np.ndarray) -> np.ndarray:
 
 
 def normalise(logprobs: ArrayLike) -> np.ndarray:
-    """Log-probabilities that sum to one over the classes: the method `none`."""
+    """Applies a log-softmax over the classes. This is the method `none`.
+
+    Args:
+        logprobs: log-scores [..., classes].
+
+    Returns:
+        Log-probabilities of the same shape.
+
+    >>> np.exp(normalise(np.log([[0.3, 0.1]])))
+    array([[0.75, 0.25]])
+    """
     scores = np.asarray(logprobs, np.float64)
     scores = scores - scores.max(-1, keepdims=True)
     return scores - np.log(np.exp(scores).sum(-1, keepdims=True))
@@ -42,7 +52,17 @@ def log_mean(logprobs: np.ndarray) -> np.ndarray:
 
 
 def predict(scores: ArrayLike) -> np.ndarray:
-    """Each row's best class; of tied classes, the first."""
+    """Picks each item's best class. Among classes that tie within 1e-9, it picks the first.
+
+    Args:
+        scores: log-scores [items, classes].
+
+    Returns:
+        Class numbers [items].
+
+    >>> predict([[-2.0, -1.0], [-1.0, -1.0]])
+    array([1, 0])
+    """
     return _is_best(scores).argmax(-1)
 
 

@@ -1,7 +1,7 @@
 """Intervals that count both kinds of luck: which shots were drawn, and which items.
 
-Each is the union of two. A bootstrap over seeds and items measures the noise that the data show.
-Few or unanimous items show none, so an exact interval over items adds what they cannot rule out.
+Each is the union of two intervals. A bootstrap over seeds and items measures the observed noise.
+It is too narrow when items are few or all agree, so an exact interval over the items is added.
 """
 
 from collections.abc import Sequence
@@ -41,6 +41,10 @@ def paired_interval(
 
     Returns:
         The mean, and the interval's two ends.
+
+    >>> mean, low, high = paired_interval([[1, 0, 0, 1] * 25])
+    >>> mean, round(low, 1), round(high, 1)
+    (0.5, 0.4, 0.6)
     """
     parts = _checked(differences, level)
     reach = max(1.0, *(float(np.nanmax(np.abs(part))) for part in parts))
@@ -53,11 +57,11 @@ def gain_interval(
 ) -> Interval:
     """As `paired_interval` of `after` less `before`, which hold scores from 0 to 1.
 
-    It is cut to what the baseline leaves to lose and to gain. The baseline is itself an estimate,
-    so the cut comes no nearer to the mean, or to zero, than the baseline's own margin of error.
+    It is clipped so that baseline plus gain stays between 0 and 1. As the baseline is itself an
+    estimate, clipping stops short of the mean, and of zero, by the baseline's margin of error.
     """
     parts = _checked([new - old for old, new in zip(before, after, strict=True)], 0.95)
-    baseline, gain = (float(_by_seed(own, weights).mean()) for own in (before, parts))
+    baseline, gain = (float(_by_seed(each, weights).mean()) for each in (before, parts))
     items = sum(part.shape[1] for part in parts)
     # The second term serves where all items agree: one right answer is not 100% accuracy.
     margin = max(1.96 * np.sqrt(baseline * abs(1 - baseline) / items), 1 - 0.025 ** (1 / items))
@@ -73,8 +77,8 @@ def score_interval(*scores: np.ndarray, weights: ArrayLike, level: float = 0.95)
 def ratio_interval(totals: ArrayLike, sizes: ArrayLike, level: float = 0.95) -> Interval:
     """An interval over two or more items for Σ totals ÷ Σ sizes, such as bits per byte.
 
-    It is Student's, with the jackknife's error of the ratio's logarithm. A bootstrap of two
-    documents could never reach beyond them.
+    It is Student's t interval on the logarithm of the ratio, with the jackknife's standard error.
+    A bootstrap would be too narrow: with two documents it never leaves the range between them.
     """
     from scipy.special import stdtrit  # slow to import, and only documents need it
 
@@ -111,10 +115,10 @@ def _interval(
 ) -> Interval:
     """The union of the exact interval and, with several seeds, the bootstrap's, cut to `limits`.
 
-    The bootstrap resamples seeds and items, and adds the two errors. Five seeds tell their own
-    spread poorly, so each seed draw is scaled as in Student's t. Noise that belongs to a seed and
-    an item together shows in both errors, so it is taken out of the items'. As seeds can agree by
-    chance, the result is never narrower than the bootstrap over items alone.
+    The bootstrap resamples seeds and items, and adds the two errors. A few seeds estimate their
+    variance poorly, so each seed draw is scaled as in Student's t. The seed-by-item interaction
+    shows in both errors, so it is subtracted from the items' error. As seeds can agree by chance,
+    the result is never narrower than the bootstrap over items alone.
     """
     random, tails = np.random.default_rng(seed), [(1 - level) / 2, (1 + level) / 2]
     shares = np.ones(len(parts)) if weights is None else np.asarray(weights, np.float64)
@@ -134,16 +138,16 @@ def _means_with_an_unseen_item(
 ) -> list[np.ndarray]:
     """Means under random Dirichlet weights, with one more item at either of the `extremes`.
 
-    Their quantiles are Gaffke's bounds on a mean; for right and wrong, Clopper and Pearson's.
+    Their quantiles are Gaffke's bounds on a mean; for 0/1 scores, Clopper and Pearson's.
     """
     # Items of one value share one draw, and rounding bounds the number of values.
     step, values, weights, counts = extremes[1] / 1000, [], [], []
     for part, share in zip(parts, shares, strict=True):
         by_item = np.nanmean(part[:, ~np.isnan(part).all(0)], axis=0)
-        distinct, own_counts = np.unique(step * np.round(by_item / step), return_counts=True)
+        distinct, value_counts = np.unique(step * np.round(by_item / step), return_counts=True)
         values += distinct.tolist()
         weights += [share / len(by_item)] * len(distinct)
-        counts += own_counts.tolist()
+        counts += value_counts.tolist()
     # Few items give wide intervals, whose ends need more draws and can afford them.
     draws = max(_DRAWS, _RANDOM_WEIGHTS // (len(values) + 1))
     drawn = random.gamma([*counts, 1], size=(draws, len(values) + 1)) * [*weights, max(weights)]
@@ -156,7 +160,7 @@ def _seed_errors(by_seed: np.ndarray, random: np.random.Generator) -> np.ndarray
 
 
 def _item_errors(part: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Draws [2, draws] of the items' error: whole, and without the joint noise."""
+    """Draws [2, draws] of the items' error: with and without the seed-by-item interaction."""
     part = part[:, ~np.isnan(part).all(0)]
     seeds, items = part.shape
     if items == 1:

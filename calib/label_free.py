@@ -9,72 +9,117 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calib.arrays import as_answers, as_scores, log_mean, normalise
-from calib.shares import as_shares, with_shares
+from calib.weights import ClassWeights, as_shares, fit_shares
 
 _RESTARTS = 100
+
+
+def fit_batch(logprobs: np.ndarray, prior: ArrayLike | None = None) -> ClassWeights:
+    scores = normalise(logprobs)
+    if prior is None:
+        return ClassWeights(-scores.mean(0))
+    return fit_shares(scores, as_shares(prior, scores.shape[1]))
+
+
+def fit_leave_one_out(shots: np.ndarray, shot_answers: ArrayLike) -> ClassWeights:
+    held_out, answers = normalise(shots), as_answers(shot_answers, shots)
+    by_class = [log_mean(held_out[answers == answer]) for answer in np.unique(answers)]
+    return ClassWeights(-log_mean(np.array(by_class)))
 
 
 def batch(
     logprobs: ArrayLike, *, probabilities: bool = False, prior: ArrayLike | None = None
 ) -> np.ndarray:
-    """Subtracts the items' mean log-probability (Zhou et al. 2024, arXiv 2309.17249).
+    """Batch calibration: log p - mean(log p) over the items (Zhou et al. 2024, arXiv 2309.17249).
 
     Args:
-        logprobs: [items, classes], normalised or not.
-        probabilities: return log softmax(p - mean p) instead.
+        logprobs: the items' log-probabilities [items, classes], normalised or not.
+        probabilities: return log softmax(p - mean(p)) instead.
         prior: the classes' shares among the items. The paper takes them to be equal; with a prior,
             the classes are weighted so that the predictions have those shares, as in `auto`.
 
     Returns:
         Calibrated log-probabilities [items, classes].
+
+    >>> batch(np.log([[0.9, 0.1], [0.6, 0.4]])).argmax(-1)
+    array([0, 1])
     """
-    scores = normalise(as_scores(logprobs))
+    scores = as_scores(logprobs)
+    if not probabilities:
+        return fit_batch(scores, prior).apply(scores)
     if prior is not None:
-        if probabilities:
-            raise ValueError("prior cannot be combined with probabilities=True")
-        return with_shares(scores, as_shares(prior, scores.shape[1]))
-    if probabilities:
-        scores = np.exp(scores)
+        raise ValueError("prior cannot be combined with probabilities=True")
+    scores = np.exp(normalise(scores))
     return normalise(scores - scores.mean(0))
 
 
 def leave_one_out(logprobs: ArrayLike, shots: ArrayLike, shot_answers: ArrayLike) -> np.ndarray:
-    """Divides by the shots' mean probability, each class that occurs among them weighing the same.
+    """Divides by the mean prediction for the shots (Reif and Schwartz 2024, arXiv 2405.02743).
 
-    `shots` [shots, classes] scores each shot's input after the other shots (Reif and Schwartz
-    2024, arXiv 2405.02743).
+    Each class that occurs among the shots has the same weight in that mean.
+
+    Args:
+        logprobs: the items' log-probabilities [items, classes].
+        shots: the log-probabilities [shots, classes] of each shot's input after the other shots.
+        shot_answers: the shots' class numbers [shots].
+
+    Returns:
+        Calibrated log-probabilities [items, classes].
+
+    >>> shots = np.log([[0.9, 0.1], [0.6, 0.4]])
+    >>> np.exp(leave_one_out(np.log([[0.6, 0.4]]), shots, shot_answers=[0, 1])).round(2)
+    array([[0.33, 0.67]])
     """
     scores = as_scores(logprobs)
-    held_out = normalise(as_scores(shots, "shots", scores.shape[1]))
-    answers = as_answers(shot_answers, held_out)
-    by_class = [log_mean(held_out[answers == answer]) for answer in np.unique(answers)]
-    return normalise(scores - log_mean(np.array(by_class)))
+    return fit_leave_one_out(as_scores(shots, "shots", scores.shape[1]), shot_answers).apply(scores)
 
 
 def pride(logprobs: ArrayLike, rotated: ArrayLike, rows: ArrayLike) -> np.ndarray:
-    """Divides by the model's liking for each letter (Zheng et al. 2024, arXiv 2309.03882).
+    """Divides by the model's prior over option letters (Zheng et al. 2024, arXiv 2309.03882).
 
-    `rotated` [rows, turns, letters] scores the items `rows` with their options in each cyclic
-    order: at turn t, letter k shows option (k + t) mod K. Those items take each option's mean
-    probability over the turns; the others are divided by the mean of those items' priors.
+    The prior is estimated on a few items whose options are shown in every cyclic order. Those
+    items take each option's mean probability over the orders, and the others are divided by it.
+
+    Args:
+        logprobs: the items' log-probabilities [items, letters].
+        rotated: the scores [rows, orders, letters] of those few items. In order t, letter k
+            shows option (k + t) modulo the number of letters.
+        rows: which items those are [rows].
+
+    Returns:
+        Calibrated log-probabilities [items, letters].
+
+    >>> rotated = np.log([[[0.9, 0.1], [0.7, 0.3]]])
+    >>> pride(np.log([[0.9, 0.1], [0.6, 0.4]]), rotated, rows=[0]).argmax(-1)
+    array([0, 1])
     """
     scores = normalise(as_scores(logprobs))
-    letters, turned, places = scores.shape[1], normalise(rotated), np.asarray(rows, int)
-    if not places.size or turned.shape != (len(places), letters, letters):
+    letters, by_order, indices = scores.shape[1], normalise(rotated), np.asarray(rows, int)
+    if not indices.size or by_order.shape != (len(indices), letters, letters):
         raise ValueError(
-            f"rotated must have shape [rows, {letters}, {letters}], not {turned.shape}"
+            f"rotated must have shape [rows, {letters}, {letters}], not {by_order.shape}"
         )
-    calibrated = scores - log_mean(normalise(turned.mean(1)))
-    by_option = [np.roll(turned[:, turn], turn, axis=-1) for turn in range(letters)]
-    calibrated[places] = log_mean(np.array(by_option))
+    calibrated = scores - log_mean(normalise(by_order.mean(1)))
+    by_option = [np.roll(by_order[:, order], order, axis=-1) for order in range(letters)]
+    calibrated[indices] = log_mean(np.array(by_option))
     return normalise(calibrated)
 
 
 def prototypical(logprobs: ArrayLike, *, seed: int = 0) -> np.ndarray:
-    """Normalised densities under a Gaussian mixture, one cluster a class (arXiv 2205.10183).
+    """Prototypical calibration: one Gaussian for each class (Han et al. 2023, arXiv 2205.10183).
 
-    Clusters are matched to classes so that the sum of mean[cluster, its class] is largest, and of
-    100 restarts the one with the largest sum is kept. Mixing weights are ignored.
+    A mixture is fitted to the items' scores, and clusters are matched to classes so that the sum of
+    mean[cluster, its class] is largest. Of 100 restarts, the one with the largest sum is kept.
+
+    Args:
+        logprobs: the items' log-probabilities [items, classes].
+        seed: decides the restarts.
+
+    Returns:
+        Each item's log-densities [items, classes], normalised without the mixing weights.
+
+    >>> prototypical(np.log([[0.9, 0.1], [0.88, 0.12], [0.6, 0.4], [0.62, 0.38]])).argmax(-1)
+    array([0, 0, 1, 1])
     """
     # Imported here because scikit-learn takes a second to load.
     from scipy.optimize import linear_sum_assignment

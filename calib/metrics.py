@@ -9,10 +9,19 @@ BINS = 10
 
 
 def evaluate(logprobs: ArrayLike, answers: ArrayLike) -> dict[str, float]:
-    """Accuracy, macro-F1, ECE, Brier score and the number of tied items.
+    """Measures how accurate predictions are, and how well their confidence matches that.
 
-    Macro-F1 averages over the classes that occur among answers or predictions. ECE has ten equal
-    bins of confidence. The Brier score sums over classes, so it lies between 0 and 2.
+    Args:
+        logprobs: log-scores [items, classes].
+        answers: the true class numbers [items].
+
+    Returns:
+        `accuracy`; `macro_f1`, over the classes that occur among answers or predictions; `ece`, the
+        expected calibration error in ten equal bins of confidence; `brier`, summed over classes and
+        so between 0 and 2; and `ties`, the number of items whose best classes tie.
+
+    >>> evaluate(np.log([[0.9, 0.1], [0.6, 0.4]]), answers=[0, 1])["accuracy"]
+    0.5
     """
     scores = normalise(as_scores(logprobs))
     gold, predicted, probabilities = as_answers(answers, scores), predict(scores), np.exp(scores)
@@ -31,17 +40,27 @@ def evaluate(logprobs: ArrayLike, answers: ArrayLike) -> dict[str, float]:
 
 
 def label_mass(logprobs: ArrayLike) -> float:
-    """The mean share of probability on the label words, from whole-vocabulary scores."""
+    """Measures how much of its probability the model puts on any of the label words.
+
+    Args:
+        logprobs: the label words' log-probabilities [items, words], under the whole vocabulary.
+
+    Returns:
+        The mean over items of the words' summed probability.
+
+    >>> round(label_mass(np.log([[0.3, 0.1], [0.1, 0.1]])), 2)
+    0.3
+    """
     return float(np.exp(as_scores(logprobs)).sum(-1).mean())
 
 
 def perplexity(mean_logprob: float) -> float:
-    """At most the largest that a float holds: a text with no spaces has few, very long words."""
+    """Capped at the largest float, which a text without spaces can pass when counted by words."""
     return float(np.exp(min(-mean_logprob, 709)))
 
 
 def confusion(answers: np.ndarray, predictions: np.ndarray, classes: int) -> np.ndarray:
-    """Counts [answer, prediction]."""
+    """The confusion matrix [true class, predicted class]."""
     table = np.zeros((classes, classes), int)
     np.add.at(table, (answers, predictions), 1)
     return table

@@ -1,4 +1,7 @@
-"""Methods that are fitted on labels: the oracles, and linear probe calibration."""
+"""Methods that are fitted on labels: the oracles, and linear probe calibration.
+
+Axes: c cells, f folds, i items, k classes. `counted` marks the items whose answers a fit may use.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -26,16 +29,23 @@ def oracle(
     form: Form = "diagonal",
     starts: Sequence[ArrayLike] = (),
 ) -> np.ndarray:
-    """Calibrates with the most accurate W that can be found **on these very answers**.
+    """Calibrates with the most accurate W that it can find **on these very answers**.
 
-    W is fitted by cross-entropy, then finished by exact sweeps from that fit, from no calibration,
-    from `batch` and from each of `starts`; so it is never less accurate than any of them.
+    This is the oracle of Zhao et al. 2021: a ceiling, not a usable method. W is fitted by
+    cross-entropy. An exact search for accuracy then starts from that fit, from no calibration, from
+    `batch` and from each of `starts`, so the result is never less accurate than any of them.
 
     Args:
         logprobs: [items, classes], or [cells, items, classes] to fit several cells at once.
         answers: class numbers, shaped like `logprobs` without its last axis.
         form: `diagonal` is W p; `bias` is W p + b; `full` is that with a full matrix.
         starts: results, shaped like `logprobs`, of other methods that weight the classes.
+
+    Returns:
+        Calibrated log-probabilities, shaped like `logprobs`.
+
+    >>> oracle(np.log([[0.9, 0.1], [0.8, 0.2], [0.6, 0.4]]), answers=[0, 1, 1]).argmax(-1)
+    array([0, 1, 1])
     """
     shape = np.shape(logprobs)
     scores, gold, weighted = _as_cells(logprobs, answers, starts)
@@ -51,7 +61,19 @@ def oracle_heldout(
     folds: int = 5,
     seed: int = 0,
 ) -> np.ndarray:
-    """As `oracle`, but each of `folds` random parts is predicted from the other parts' answers."""
+    """Cross-validates `oracle`: each fold is calibrated with the answers of the other folds.
+
+    Args:
+        logprobs, answers, form, starts: as for `oracle`.
+        folds: the number of folds.
+        seed: decides which items fall in which fold.
+
+    Returns:
+        Calibrated log-probabilities, shaped like `logprobs`.
+
+    >>> oracle_heldout(np.log([[0.9, 0.1], [0.6, 0.4]] * 5), answers=[0, 1] * 5).argmax(-1)
+    array([0, 1, 0, 1, 0, 1, 0, 1, 0, 1])
+    """
     if folds < 2:
         raise ValueError("cross-fitting needs at least 2 folds")
     scores, gold, weighted = _as_cells(logprobs, answers, starts)
@@ -65,10 +87,21 @@ def oracle_heldout(
 
 
 def linear(logprobs: ArrayLike, labelled: ArrayLike, answers: ArrayLike) -> np.ndarray:
-    """log softmax(A p + b) with a full A, fitted on `labelled` rows (Abbas et al. 2024).
+    """Linear probe calibration: log softmax(A p + b) with a full matrix A (Abbas et al. 2024).
 
     The paper's few epochs of SGD need a rate tuned for each task. Here the cross-entropy is
     minimised, on probabilities standardised over `labelled`, with a unit L2 penalty.
+
+    Args:
+        logprobs: the items' log-probabilities [items, classes].
+        labelled: the same [rows, classes] for labelled rows, on which A and b are fitted.
+        answers: those rows' class numbers [rows].
+
+    Returns:
+        Calibrated log-probabilities [items, classes].
+
+    >>> linear(np.log([[0.65, 0.35]]), np.log([[0.9, 0.1], [0.6, 0.4]]), answers=[0, 1]).argmax(-1)
+    array([1])
     """
     scores = as_scores(logprobs)
     known = as_scores(labelled, "labelled", scores.shape[1])
