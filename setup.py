@@ -52,7 +52,7 @@ setup(
     extras_require={
         "dev": [
             "hypothesis",
-            "import-linter",
+            "import-linter>=2.18",
             "importlib_resources",
             "mypy",
             "playwright",

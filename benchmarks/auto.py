@@ -15,12 +15,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import data
-from experiments.cells.cell import Cell, Settings, draw_cell
+from calib.weights import ClassWeights
+from experiments.cells.cell import Cell, draw_cell
 from experiments.cells.grid import Grid
-from experiments.commands.api import execute
-from experiments.methods.builtin import BUILT_IN, resolve
-from experiments.methods.evidence import Group
-from experiments.methods.method import Recipe
+from experiments.cells.settings import Settings
+from experiments.commands.execution import execute
+from experiments.methods.builtin import BUILT_IN, built_in, resolve
+from experiments.methods.evidence import Evidence
 from experiments.results.cell_result import CellResult
 from experiments.results.series import grouped
 from experiments.table import Number, Table, Value, percent
@@ -57,10 +58,12 @@ def skewed(cell: Cell) -> Cell:
     return dataclasses.replace(cell, test_indices=rows, variant="skewed")
 
 
-def with_known_prior(group: Group, answers: np.ndarray) -> ArrayLike:
-    classes, major = len(group.labels), np.bincount(answers).argmax()
-    prior = [MAJORITY if c == major else (1 - MAJORITY) / (classes - 1) for c in range(classes)]
-    return BUILT_IN["auto"].classify(dataclasses.replace(group, prior=prior), answers)
+def with_known_prior(evidence: Evidence) -> ArrayLike | ClassWeights:
+    assert evidence.answers is not None
+    classes, major = len(evidence.labels), np.bincount(evidence.answers).argmax()
+    minor_share = (1 - MAJORITY) / (classes - 1)
+    evidence.prior = tuple(MAJORITY if c == major else minor_share for c in range(classes))
+    return BUILT_IN["auto"].function(evidence)
 
 
 def summary(title: str, cells: list[CellResult]) -> Table:
@@ -97,7 +100,7 @@ def main() -> None:
     given = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("tare").setLevel(logging.INFO)
-    recipes = resolve(METHODS)
+    methods = resolve(METHODS)
     if given.rows == "train":
         cells = training_cells(given.data_dir)
     else:
@@ -106,9 +109,9 @@ def main() -> None:
         ).cells()
     if given.rows == "skewed":
         cells = [skewed(cell) for cell in cells]
-        prompts = BUILT_IN["auto"].prompts
-        recipes.append(Recipe("auto, known prior", "the prior", with_known_prior, prompts=prompts))
-    finished = execute(given.model, cells, recipes, Settings(), given.out).cells
+        name = "auto, known prior"
+        methods.append(built_in(name, "the prior", with_known_prior, reads_answers=True))
+    finished = execute(given.model, cells, methods, Settings(), given.out).cells
     print(summary(f"{given.model}, {given.rows} rows", finished).markdown())
 
 

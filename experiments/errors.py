@@ -1,4 +1,4 @@
-"""Exceptions of the runner."""
+"""The exceptions of `experiments`."""
 
 
 class RunError(ValueError):

@@ -37,7 +37,7 @@ def write_versioned(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_versioned(path: Path) -> dict[str, Any] | None:
-    """The file's content without its version, or None if it is damaged."""
+    """Returns the file's content without its version, or None if it is damaged."""
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError):

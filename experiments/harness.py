@@ -5,7 +5,7 @@ python -m experiments.harness --model tare --model_args pretrained=gpt2 --tasks 
 
 from typing import Any
 
-import gpt
+from experiments.backends import open_backend
 from experiments.harness_model import HarnessModel
 
 try:
@@ -18,9 +18,14 @@ except ModuleNotFoundError as error:
 
 @register_model("tare")
 class TareLM(HarnessModel, LM):
-    """`data` and `model` are the sizes of the mesh. The engine sets its own batch sizes.
+    """The harness's model `tare`. Its arguments come from `--model_args`.
 
-    The harness passes the last four arguments to every model. tare never runs a model's own code.
+    Args:
+        pretrained: a Hugging Face id or a folder.
+        attention, dtype, window, stride: as for `tare run`.
+        data, model: the sizes of the device mesh's two axes.
+        batch_size, max_batch_size, device, trust_remote_code: passed by the harness and ignored.
+            tare chooses its own batches, and never runs a model's own code.
     """
 
     def __init__(
@@ -41,8 +46,8 @@ class TareLM(HarnessModel, LM):
         LM.__init__(self)
         sizes = {"data": data, "model": model}
         mesh = {axis: size for axis, size in sizes.items() if size is not None} or None
-        lm = gpt.load(pretrained, dtype=dtype, mesh=mesh)
-        HarnessModel.__init__(self, lm, attention, window, stride)
+        backend = open_backend(pretrained, dtype=dtype, mesh=mesh)
+        HarnessModel.__init__(self, backend, attention, window, stride)
 
     def remember(self, kind: str, arguments: tuple[Any, ...], result: Any) -> None:
         self.cache_hook.add_partial(kind, arguments, result)

@@ -1,14 +1,15 @@
-"""What lm-evaluation-harness asks of a model, answered by our engine. See `experiments.harness`."""
+"""What lm-evaluation-harness asks of a model, answered by a back end. See `experiments.harness`."""
 
 import logging
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-import gpt
+from experiments.backends import Backend, Decoding
 from experiments.errors import RunError
+from experiments.prompts.glm_fitting import as_text
 from experiments.results.series import grouped
 from experiments.scoring.scorer import PROMPTS_AT_ONCE
-from gpt.text.documents import batches, stream_tokens, usual_windows
+from gpt.text.documents import batches, stream_tokens
 from gpt.text.layouts import Context
 from gpt.text.requests import Request
 
@@ -16,7 +17,9 @@ _MAX_TOKENS = 256  # the harness's own default
 _log = logging.getLogger("tare")
 
 
-class Asked(Protocol):
+class Instance(Protocol):
+    """One request of the harness."""
+
     @property
     def args(self) -> tuple[Any, ...]: ...
 
@@ -26,26 +29,25 @@ class HarnessModel:
 
     def __init__(
         self,
-        lm: gpt.LanguageModel,
+        backend: Backend,
         attention: str | None = None,
         window: int | None = None,
         stride: int | None = None,
     ) -> None:
-        self._lm, self._attention = lm, lm.layout(attention)
-        self._start = lm.tokenizer.start
-        self._windows = usual_windows(lm.config, self._attention, self._start, window, stride)
+        self._backend, self._layout = backend, backend.choose_layout(attention)
+        self._windows = backend.document_windows(self._layout, window, stride)
         self._cut = 0
 
     def remember(self, kind: str, arguments: tuple[Any, ...], result: Any) -> None:
-        """Is told each result as soon as it is known, for the harness's `--use_cache`."""
+        """Called with each result as soon as it is known, for the harness's `--use_cache`."""
 
-    def loglikelihood(self, requests: Sequence[Asked]) -> list[tuple[float, bool]]:
+    def loglikelihood(self, requests: Sequence[Instance]) -> list[tuple[float, bool]]:
         """The harness sends an item's options one by one; sorted, they share their context."""
         pairs = sorted({request.args[:2] for request in requests if request.args[1]})
         results: dict[tuple[str, ...], tuple[float, bool]] = {}
         for start in range(0, len(pairs), 4 * PROMPTS_AT_ONCE):
             chunk = pairs[start : start + 4 * PROMPTS_AT_ONCE]
-            logprobs, greedy = self._lm.score_with_greedy([self._request(*pair) for pair in chunk])
+            logprobs, greedy = self._backend.score([self._request(*pair) for pair in chunk])
             scores = zip(logprobs.tolist(), greedy.tolist(), strict=True)
             for pair, result in zip(chunk, scores, strict=True):
                 results[pair] = result
@@ -53,61 +55,75 @@ class HarnessModel:
         self._warn_of_cuts()
         return [results.get(request.args[:2], (0.0, True)) for request in requests]
 
-    def loglikelihood_rolling(self, requests: Sequence[Asked]) -> list[float]:
+    def loglikelihood_rolling(self, requests: Sequence[Instance]) -> list[float]:
         totals = [0.0] * len(requests)
         windows = (
             (number, window)
             for number, request in enumerate(requests)
             for window in self._windows.requests(
-                stream_tokens(self._lm.tokenizer, request.args[:1])
+                stream_tokens(self._backend.tokenizer, request.args[:1])
             )
         )
-        for numbers, batch in batches(windows, self._lm.engine.data_shards):
-            for number, logprob in zip(numbers, self._lm.score_requests(batch), strict=True):
+        for numbers, batch in batches(windows, self._backend.data_shards):
+            for number, logprob in zip(numbers, self._backend.score(batch).logprobs, strict=True):
                 totals[number] += float(logprob)
         for request, total in zip(requests, totals, strict=True):
             self.remember("loglikelihood_rolling", request.args, total)
         return totals
 
-    def generate_until(self, requests: Sequence[Asked]) -> list[str]:
+    def generate_until(self, requests: Sequence[Instance]) -> list[str]:
         answers: dict[int, str] = {}
-        alike = grouped(range(len(requests)), lambda number: _decoding(requests[number].args[1]))
-        for (max_tokens, stops), numbers in alike.items():
-            texts = [requests[number].args[0] for number in numbers]
-            # The harness also leaves room for the last token, which is never fed.
-            contexts = [self._shortened(text, max_tokens + 1) for text in texts]
-            made = self._lm.generate(
-                contexts, max_tokens=max_tokens, stop=stops, attention=self._attention
+        alike = grouped(range(len(requests)), lambda index: _decoding(requests[index].args[1]))
+        for (max_tokens, stops), indices in alike.items():
+            texts = self._generate(
+                [requests[index].args[0] for index in indices], max_tokens, stops
             )
-            for number, answer in zip(numbers, made, strict=True):
-                answers[number] = answer
-                self.remember("generate_until", requests[number].args, answer)
+            for index, text in zip(indices, texts, strict=True):
+                answers[index] = text
+                self.remember("generate_until", requests[index].args, text)
         self._warn_of_cuts()
-        return [answers[number] for number in range(len(requests))]
+        return [answers[index] for index in range(len(requests))]
+
+    def _generate(self, prompts: list[str], max_tokens: int, stops: Sequence[str]) -> list[str]:
+        backend, texts = self._backend, [""] * len(prompts)
+
+        def is_finished(tokens: Sequence[int]) -> bool:
+            text = as_text(backend, tokens)
+            return tokens[-1] in backend.model.end_tokens or any(stop in text for stop in stops)
+
+        def keep(index: int, sequences: list[list[int]]) -> None:
+            text = as_text(backend, sequences[0])
+            texts[index] = text[: min((text.index(s) for s in stops if s in text), default=None)]
+
+        # The harness also leaves room for the last token, which is never fed.
+        contexts = [self._truncated(prompt, max_tokens + 1) for prompt in prompts]
+        backend.generate(contexts, Decoding(max_tokens, is_finished), keep)
+        return texts
 
     def _request(self, context: str, answer: str) -> Request:
         """The harness gives the answer all white space that ends the context, newlines too."""
         stem = context.rstrip()
-        (request,) = self._lm.requests(stem, [context[len(stem) :] + answer], self._attention)
+        (request,) = self._backend.prepare(stem, [context[len(stem) :] + answer], self._layout)
         if request.length <= self._windows.size:
             return request
-        return Request(self._context(self._shortened(stem, len(request.answer))), request.answer)
+        return Request(self._truncated(stem, len(request.answer)), request.answer)
 
-    def _shortened(self, text: str, answer_tokens: int) -> str | tuple[int, ...]:
-        excess = len(self._context(text).tokens) + answer_tokens - 1 - self._windows.size
+    def _truncated(self, text: str, answer_tokens: int) -> Context:
+        context, tokenizer = (
+            self._backend.prepare_context(text, self._layout),
+            self._backend.tokenizer,
+        )
+        excess = len(context.tokens) + answer_tokens - 1 - self._windows.size
         if excess <= 0:
-            return text
-        kept = self._lm.tokenizer.encode(text)[excess:]
+            return context
+        kept = tokenizer.encode(text)[excess:]
         if not kept:
             raise RunError(
                 f"An answer of {answer_tokens} tokens leaves no room for a context in a window of "
                 f"{self._windows.size}. Lower max_gen_toks, or raise window."
             )
         self._cut += 1
-        return self._start + kept
-
-    def _context(self, text: str | tuple[int, ...]) -> Context:
-        return self._lm.context(text, self._attention)
+        return self._backend.prepare_context(tokenizer.start + kept, self._layout)
 
     def _warn_of_cuts(self) -> None:
         if self._cut:
@@ -121,5 +137,7 @@ def _decoding(settings: dict[str, Any]) -> tuple[int, tuple[str, ...]]:
         raise RunError("This adapter only decodes greedily. Pass --gen_kwargs do_sample=False.")
     names = ("max_gen_toks", "max_new_tokens", "max_tokens")
     max_tokens = next((int(settings[name]) for name in names if name in settings), _MAX_TOKENS)
+    if max_tokens < 1:
+        raise RunError(f"max_gen_toks must be at least 1, not {max_tokens}.")
     stops = settings.get("until") or ()
     return max_tokens, tuple(filter(None, [stops] if isinstance(stops, str) else stops))

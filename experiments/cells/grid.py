@@ -1,8 +1,7 @@
-"""From a user's lists of tasks, shots and seeds to cells. All is checked before a model loads."""
+"""From a user's lists of tasks, shots and seeds to cells. It loads no model."""
 
 import itertools
 import logging
-import math
 import numbers
 import os
 from collections.abc import Hashable, Iterable, Sequence
@@ -25,15 +24,15 @@ Limit = int | Literal["all"]
 
 MOST_CELLS = 100_000
 MOST_ITEMS = 100_000_000
-"""Over all cells."""
-_SPARE_ROWS_A_SHOT = 4
+"""The most prompts in all the cells together."""
+_SPARE_ROWS_PER_SHOT = 4
 _MOST_COUNT = 2**32 - 1  # the largest seed of NumPy's legacy generator
 _log = logging.getLogger("tare")
 T = TypeVar("T")
 
 
 def listed(value: T | Iterable[T], flag: str) -> list[T]:
-    """One value or several, without repeats."""
+    """Makes a list without repeats of one value or several."""
     several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
     given: Any = value if several else [value]
     values = list(itertools.islice(given, MOST_CELLS + 1))
@@ -56,7 +55,7 @@ def whole_numbers(value: Counts, flag: str) -> list[int]:
 
 @dataclass(frozen=True, kw_only=True)
 class Grid:
-    """None stands for each task's own default."""
+    """The axes of a run, as the user gave them. None stands for each task's default."""
 
     task: Names | None
     shots: Counts | None = None
@@ -65,7 +64,7 @@ class Grid:
     format: str | Sequence[str] | None = None
     attention: str | Sequence[str] | None = None
     data_dir: PathLike | None = None
-    own: UserData = field(default_factory=UserData)
+    user_data: UserData = field(default_factory=UserData)
 
     def cells(self) -> list[Cell]:
         is_count = isinstance(self.limit, numbers.Integral) and int(self.limit) > 0
@@ -76,52 +75,43 @@ class Grid:
         given_seeds = None if self.seeds is None else whole_numbers(self.seeds, "--seeds")
         names: list[PathLike] = [] if self.task is None else listed(self.task, "--task")
         cells: list[Cell] = []
-        datasets, items = data.load_datasets(names, self.data_dir, own=self.own), 0
-        warn_of(datasets)
+        datasets, items = data.load_datasets(names, self.data_dir, own=self.user_data), 0
+        log_data_notes(datasets)
         for dataset in datasets:
-            defaults, takes_shots = dataset.task.defaults, dataset.task.takes_shots
-            limit = self.limit or defaults.limit
+            defaults, rows = dataset.task.defaults, len(dataset.test)
+            wanted_limit = self.limit or defaults.limit
+            limit = None if wanted_limit == "all" else int(wanted_limit)
             formats: list[str] = listed(self.format or defaults.format, "--format")
-            axes: list[list[Any]] = [
-                list(dataset.task.formats) if formats == ["all"] else formats,
-                layouts,
-                _possible(given_shots or whole_numbers(defaults.shots, "shots"), dataset, datasets),
-                (given_seeds or whole_numbers(defaults.seeds, "seeds"))[
-                    : None if takes_shots else 1
-                ],
-            ]
-            if len(axes[3]) > 1 and limit != "all":
-                _warn_of_few_spare_rows(dataset, int(limit), max(axes[2], default=0))
-            count, rows = math.prod(map(len, axes)), len(dataset.test)
-            items += count * (rows if limit == "all" else min(int(limit), rows))
+            formats = list(dataset.task.formats) if formats == ["all"] else formats
+            shot_counts = given_shots or whole_numbers(defaults.shots, "shots")
+            shot_counts = _possible_shot_counts(shot_counts, dataset, datasets)
+            seeds = given_seeds or whole_numbers(defaults.seeds, "seeds")
+            seeds = seeds if dataset.task.takes_shots else seeds[:1]
+            if len(seeds) > 1 and limit:
+                _warn_of_few_spare_rows(dataset, limit, max(shot_counts, default=0))
+            count = len(formats) * len(layouts) * len(shot_counts) * len(seeds)
+            items += count * min(limit or rows, rows)
             check_size(len(cells) + count, items)
             cells += [
-                draw_cell(
-                    dataset,
-                    format=format,
-                    attention=attention,
-                    shots=shots,
-                    seed=seed,
-                    limit=None if limit == "all" else int(limit),
-                )
-                for format, attention, shots, seed in itertools.product(*axes)
+                draw_cell(dataset, format=name, attention=layout, shots=n, seed=seed, limit=limit)
+                for name, layout, n, seed in itertools.product(formats, layouts, shot_counts, seeds)
             ]
         if any(given_shots or ()) or len(given_seeds or ()) > 1:
             plain = (d.task.group or d.task.name for d in datasets if not d.task.takes_shots)
             for name in dict.fromkeys(plain):
                 _log.warning("%s takes no shots, so it runs once, without any.", name)
-        if self.own.balanced and not any(cell.demo_indices for cell in cells):
+        if self.user_data.balanced and not any(cell.demo_indices for cell in cells):
             warn_unused("--balanced", "there are no shots")
-        if self.limit not in (None, "all") and all(map(_is_one_document, datasets)):
+        if is_count and all(map(_is_one_document, datasets)):
             warn_unused("--limit", "it counts documents, and the file is a single one")
         return cells
 
 
 def _warn_of_few_spare_rows(dataset: Dataset, limit: int, shots: int) -> None:
-    """Where one file gives both, the shots come from the rows that the items leave."""
+    """If one file supplies both, the shots are drawn from the rows that are not test items."""
     spare = len(dataset.test) - limit
     is_drawn = dataset.task.shots_from in ("random", "balanced")
-    if dataset.shares_rows and is_drawn and 0 < spare < _SPARE_ROWS_A_SHOT * shots:
+    if dataset.shares_rows and is_drawn and 0 < spare < _SPARE_ROWS_PER_SHOT * shots:
         _log.warning(
             "%s: --limit leaves only %s for the shots, so the seeds share many of theirs, and the "
             "spread over seeds will be too small. Lower --limit, or give all.",
@@ -130,13 +120,15 @@ def _warn_of_few_spare_rows(dataset: Dataset, limit: int, shots: int) -> None:
 
 
 def _is_one_document(dataset: Dataset) -> bool:
-    """WikiText is one too, but there the limit counts articles."""
+    """WikiText is a single document too, but there the limit counts its articles."""
     task = dataset.task
     return bool(task.documents) and len(dataset.test) == 1 and task.reader != "wikitext"
 
 
-def _possible(counts: list[int], dataset: Dataset, every: Sequence[Dataset]) -> list[int]:
-    """A group goes on without a member that has too few rows; for a lone task that is an error."""
+def _possible_shot_counts(
+    counts: list[int], dataset: Dataset, every: Sequence[Dataset]
+) -> list[int]:
+    """A group's task skips the counts that it has too few rows for. A lone task fails later."""
     task = dataset.task
     if not task.takes_shots:
         return [0]
@@ -150,10 +142,10 @@ def _possible(counts: list[int], dataset: Dataset, every: Sequence[Dataset]) -> 
     return [count for count in counts if count <= most]
 
 
-def warn_of(datasets: Iterable[Dataset]) -> None:
-    """What reading the files showed, before any time is spent on a model."""
+def log_data_notes(datasets: Iterable[Dataset]) -> None:
+    """Warns of what reading the files showed, before any time is spent on a model."""
     for dataset in datasets:
-        group = f"{dataset.task.name}: " * bool(dataset.task.group)
+        group = f"{dataset.task.name}: " if dataset.task.group else ""
         for note in dataset.notes:
             _log.warning("%s%s", group, note)
 

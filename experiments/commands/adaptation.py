@@ -44,9 +44,28 @@ def adapt(
     save_every: int = 50,
     mesh: MeshLike = None,
 ) -> Path:
-    """Trains `model` on under a layout, into the folder `out`, which then loads as a model.
+    """Fine-tunes a model for another attention mask. The same call resumes a stopped run.
 
-    The arguments are `tare adapt`'s flags. The same call resumes a run that was stopped.
+    Args:
+        model: a Hugging Face id or a folder.
+        attention: the layout to train for; several take turns.
+        text: training text, as files or `tfds:NAME:SPLIT`.
+        out: the new model's folder.
+        steps: the number of optimiser steps.
+        batch, length: the rows in each step, and the tokens in each row.
+        learning_rate: the peak, from which it decays to a tenth.
+        warmup: the steps until the peak; by default a tenth of `steps`.
+        weight_decay, clip: AdamW's weight decay, and the largest gradient norm.
+        held_out: the number of rows that are kept apart to measure the loss.
+        seed: decides the order of the rows, and which of their tokens are predicted.
+        dtype: "float32" or "bfloat16".
+        accumulate: computes each step in this many parts, to save memory.
+        rematerialise: recomputes layers in the backward pass, to save memory.
+        save_every: the steps between saved training states.
+        mesh: the device mesh, such as "data=2,model=4".
+
+    Returns:
+        The folder `out`, which loads as a model and has the losses in `loss.csv` and `loss.png`.
     """
     names: list[PathLike] = listed(text, "--text")
     sources = {os.fspath(name): corpus.documents([name]) for name in names}
@@ -101,7 +120,7 @@ def _draw(record: dict[str, Any]) -> "Figure":
         points = [(e["step"], e["loss"]) for e in record["held_out"] if e["attention"] == layout]
         label = f"held-out, {layout}: {points[0][1]:.2f} to {points[-1][1]:.2f}"
         axes.plot(*zip(*points, strict=True), marker="o", label=label)
-    axes.set(xlabel="Step", ylabel="Loss (nats a token)")
+    axes.set(xlabel="Step", ylabel="Loss (nats per token)")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     return figure

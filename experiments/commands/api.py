@@ -8,24 +8,19 @@ from typing import Any, Unpack
 
 from data.files.buckets import as_path
 from data.loaders.user_data import UserDataFlags, user_data_from_flags
-from data.values import counted
 from experiments import studies
-from experiments.cells.cell import USUAL_MODEL, Cell, Settings, settings_of
-from experiments.cells.grid import Counts, Grid, Limit, Names, PathLike, check_size, listed
+from experiments.backends import MeshLike
+from experiments.cells.grid import Counts, Grid, Limit, Names, PathLike, listed
+from experiments.cells.settings import DEFAULT_MODEL, settings_from_flags
 from experiments.commands.argument_types import type_checked
+from experiments.commands.execution import execute
 from experiments.commands.loading import Results, load
-from experiments.commands.preview import preview
-from experiments.commands.unused_flags import warn_of_unused_flags
 from experiments.errors import RunError
 from experiments.methods.builtin import MethodLike, resolve
-from experiments.methods.method import Recipe
-from experiments.page.writing import check_report_folder, update_report, write_report
+from experiments.page.writing import write_report
 from experiments.reporting.accuracy import harm_warnings
 from experiments.results.scans import Scan, scan
-from experiments.running import pods, runner
 from experiments.studies.study import StudyRequest
-from gpt.devices import hosts
-from gpt.devices.meshes import MeshLike
 
 _DEFAULT_METHODS = ("contextual", "auto")
 _NEED_SHARED_ANSWERS = ("bias", "content-free", "oracle")
@@ -35,7 +30,7 @@ _log = logging.getLogger("tare")
 @type_checked
 def run(
     *,
-    model: Names = USUAL_MODEL,
+    model: Names = DEFAULT_MODEL,
     task: Names | None = None,
     out: PathLike = "runs/default",
     shots: Counts | None = None,
@@ -55,21 +50,42 @@ def run(
     report: bool = True,
     dry_run: bool = False,
     mesh: MeshLike = None,
-    **own: Unpack[UserDataFlags],
+    **user_data: Unpack[UserDataFlags],
 ) -> Results:
-    """Evaluates every combination and returns those cells. The arguments are `tare run`'s flags.
+    """Evaluates every combination of model, task, format, attention layout, shots and seed.
 
-    `methods` may also hold a user's functions and `Method`s.
+    Each argument is the flag of `tare run` with the same name (`docs/command-line.md`), and takes
+    one value or a list. None stands for the task's default.
+
+    Args:
+        model: Hugging Face ids or folders.
+        task: built-in tasks' names, or task files.
+        out: the run folder. Calling again resumes it, and scores nothing twice.
+        shots: the numbers of labelled examples in the prompt.
+        seeds: each draws one set of shots.
+        limit: how many test items to draw, or "all".
+        methods: calibration methods, as names, functions or `Method`s. `none` always runs.
+        format: the task's named prompt formats, or "all".
+        attention: attention layouts, such as "causal" or "prefix".
+        data_dir: where the tasks' files are; otherwise they are downloaded.
+        dtype: "float32" or "bfloat16".
+        overflow: what to do with a prompt that is too long: "drop-shots", "truncate" or "error".
+        probes: content-free inputs in place of the paper's.
+        prior: the classes' known shares, for `auto` and `batch`.
+        window, stride: how documents are cut into windows, in tokens.
+        contamination: a file from `contamination`, to score clean items separately.
+        report: whether to write the HTML report.
+        dry_run: only show the first prompt and the work ahead.
+        mesh: the device mesh, such as "data=2,model=4".
+        **user_data: `train`, `test`, `labels` and the other flags of `docs/your-data.md`.
+
+    Returns:
+        The evaluated cells. Print them to see the accuracy tables.
     """
-    settings = dataclasses.replace(
-        settings_of(dtype, overflow, probes, prior, mesh),
-        window=window,
-        stride=stride,
-        contamination=None
-        if contamination is None
-        else Scan.read(Path(contamination).expanduser()),
-    )
-    recipes = resolve(_DEFAULT_METHODS if methods is None else listed(methods, "--methods"))
+    settings = settings_from_flags(dtype, overflow, probes, prior, mesh)
+    overlap = None if contamination is None else Scan.read(Path(contamination).expanduser())
+    settings = dataclasses.replace(settings, window=window, stride=stride, contamination=overlap)
+    chosen = resolve(_DEFAULT_METHODS if methods is None else listed(methods, "--methods"))
     grid = Grid(
         task=task,
         shots=shots,
@@ -78,9 +94,18 @@ def run(
         format=format,
         attention=attention,
         data_dir=data_dir,
-        own=user_data_from_flags(own),
+        user_data=user_data_from_flags(user_data),
     )
-    results = execute(model, grid.cells(), recipes, settings, out, report, methods is None, dry_run)
+    results = execute(
+        model,
+        grid.cells(),
+        chosen,
+        settings,
+        out,
+        report=report,
+        dry_run=dry_run,
+        methods_given=methods is not None,
+    )
     for warning in harm_warnings(results.series):
         _log.warning("%s", warning)
     return results
@@ -90,7 +115,7 @@ def run(
 def study(
     name: str,
     *,
-    model: Names = USUAL_MODEL,
+    model: Names = DEFAULT_MODEL,
     out: PathLike | None = None,
     task: Names | None = None,
     shots: Counts | None = None,
@@ -109,18 +134,27 @@ def study(
     report: bool = True,
     dry_run: bool = False,
     mesh: MeshLike = None,
-    **own: Unpack[UserDataFlags],
+    **user_data: Unpack[UserDataFlags],
 ) -> Results:
-    """Runs one of the studies; what is left out takes the study's default.
+    """Runs one of the studies of `docs/studies.md`.
 
-    `orders` belongs to the study `order`, and `corpus` to `bias`. The rest is as for `run`.
+    Arguments that are not listed here are those of `run`; None stands for the study's default.
+
+    Args:
+        name: "paper", "order", "format", "bias", "content-free", "oracle" or "attention".
+        out: the run folder; by default `runs/NAME`.
+        orders: for "order", the most orders to try of each set of shots.
+        corpus: for "bias", text files in which to count the answers' frequencies.
+
+    Returns:
+        The evaluated cells. Print them to see the study's tables.
     """
     chosen = studies.find(name)
     for flag, value, owner in [("--orders", orders, "order"), ("--corpus", corpus, "bias")]:
         if value is not None and name != owner:
             raise RunError(f"{flag} belongs to the study {owner}, not {name}. Leave it out.")
-    settings = settings_of(dtype, overflow, probes, prior, mesh)
-    recipes = resolve(chosen.methods if methods is None else listed(methods, "--methods"))
+    settings = settings_from_flags(dtype, overflow, probes, prior, mesh)
+    study_methods = resolve(chosen.methods if methods is None else listed(methods, "--methods"))
     given: dict[str, Any] = {
         "task": task,
         "shots": shots,
@@ -131,26 +165,24 @@ def study(
         "data_dir": data_dir,
     }
     grid = dataclasses.replace(chosen.grid, **{k: v for k, v in given.items() if v is not None})
-    has_files = own.get("train") or own.get("test")
-    drawn = dataclasses.replace(
-        grid, task=task if has_files else grid.task, own=user_data_from_flags(own)
-    ).cells()
+    has_files = user_data.get("train") or user_data.get("test")
+    grid = dataclasses.replace(grid, task=task if has_files else grid.task)
+    drawn = dataclasses.replace(grid, user_data=user_data_from_flags(user_data)).cells()
     for used in (cell.dataset.task for cell in drawn):
-        if used.documents or (
-            name in _NEED_SHARED_ANSWERS and (used.glm or not (used.classes or used.generation))
-        ):
+        has_shared_answers = (used.classes or used.generation) and not used.glm
+        if used.documents or (name in _NEED_SHARED_ANSWERS and not has_shared_answers):
             raise RunError(f"The study {name} cannot use {used.name}. Give it to `tare run`.")
     plan = chosen.plan(StudyRequest(drawn, listed(model, "--model"), settings, orders, corpus))
     return execute(
         model,
         plan.cells,
-        resolve([*recipes, *plan.recipes]),
+        resolve([*study_methods, *plan.recipes]),
         settings,
         Path("runs", name) if out is None else out,
-        report,
-        quietly=methods is None,
+        report=report,
+        methods_given=methods is not None,
         dry_run=dry_run,
-        studied={name: plan.facts},
+        studies={name: plan.facts},
     )
 
 
@@ -163,7 +195,18 @@ def contamination(
     out: PathLike = "runs/contamination.json",
     data_dir: PathLike | None = None,
 ) -> Scan:
-    """Finds the tasks' items in a corpus, and writes a file for `run(contamination=...)`."""
+    """Finds the test items that share 13 consecutive words with a corpus.
+
+    Args:
+        task: built-in tasks' names, or task files.
+        corpus: text, JSON Lines or CSV files, or `tfds:NAME:SPLIT`.
+        crawl_date: such as "2021-06"; tasks that were released later are marked.
+        out: the file to write, which `run(contamination=...)` reads.
+        data_dir: where the tasks' files are; otherwise they are downloaded.
+
+    Returns:
+        The overlapping rows of each task. Print it to see a table.
+    """
     sources: list[PathLike] = [] if corpus is None else listed(corpus, "--corpus")
     names: list[PathLike] = listed(task, "--task")
     return scan(names, sources, crawl_date, Path(out).expanduser(), data_dir)
@@ -173,11 +216,15 @@ def contamination(
 def report(
     *runs: PathLike, out: PathLike | None = None, compare: Sequence[Sequence[str]] = ()
 ) -> Path:
-    """Writes the report of one or more run folders and returns its page.
+    """Writes the report of one or more run folders.
 
     Args:
+        *runs: run folders.
         out: by default `report` inside the run folder; required for several.
         compare: pairs of models, layouts, formats or methods to give paired differences for.
+
+    Returns:
+        The path of the HTML page.
     """
     folder = report_folder(runs, out)
     return write_report(load(*runs), folder, compared_pairs(compare))
@@ -193,54 +240,3 @@ def report_folder(runs: Sequence[PathLike], out: PathLike | None) -> Path:
     if not runs or (out is None and len(runs) > 1):
         raise RunError("Give one run folder, or several and --out for their joint report.")
     return as_path(runs[0]) / "report" if out is None else as_path(out)
-
-
-def execute(
-    model: Names,
-    cells: Sequence[Cell],
-    recipes: Sequence[Recipe],
-    settings: Settings,
-    out: PathLike,
-    report: bool = False,
-    quietly: bool = False,
-    dry_run: bool = False,
-    studied: dict[str, dict[str, Any]] | None = None,
-) -> Results:
-    """With `quietly`, methods that cannot apply to a kind of task are left out without a word."""
-    models: list[PathLike] = listed(model, "--model")
-    check_size(len(models) * len(cells))
-    if report:
-        check_report_folder(report_folder([out], None))
-    datasets = list(dict.fromkeys(cell.dataset for cell in cells))
-    for dataset in datasets:
-        settings.check_prior(dataset.task)
-    if (settings.window or settings.stride) and not any(d.task.documents for d in datasets):
-        raise RunError(
-            "--window and --stride are for tasks of documents, such as pile. Leave them out."
-        )
-    if settings.contamination:
-        settings.contamination.check(datasets)
-    warn_of_unused_flags(cells, recipes, settings, methods_given=not quietly)
-    jobs = [
-        (c, [r for r in recipes if not (quietly and r.unsuited(c.dataset.task))]) for c in cells
-    ]
-    runner.check_models(models, jobs, settings)
-    if dry_run:
-        return Results([], preview=preview(models, cells, settings))
-    with pods.open_folder(as_path(out)) as folder:
-        for name, facts in (studied or {}).items():
-            folder.note_study(name, facts)
-        finished = Results(runner.run_jobs(models, jobs, settings, folder), studied or {})
-        every = folder.results()
-        if stale := sum("stale" in cell.info for cell in every.cells):
-            _log.warning(
-                "%s holds %s from before the data, the prompt or the weights changed. Reports mark "
-                "such cells as stale until they are run again.",
-                *(out, counted(stale, "cell")),
-            )
-        if report and hosts.is_first():
-            # The report and the terminal then share their intervals.
-            is_same = (every.cells, every.studies) == (finished.cells, finished.studies)
-            page = update_report(finished if is_same else every, folder.path / "report")
-            _log.info("Report: %s", page)
-    return finished

@@ -52,13 +52,13 @@ def _check(name: str, value: Any, hint: Any) -> None:
 
 
 def _plain(value: Any) -> Any:
-    """With Python's own numbers, texts and lists in place of whatever can stand for them."""
+    """Turns paths, arrays and other collections into strings and lists, which pydantic knows."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "tolist"):  # the arrays of NumPy, JAX and pandas
         return value.tolist()
     if isinstance(value, Mapping):
-        return {key: _plain(own) for key, own in value.items()}
+        return {key: _plain(each) for key, each in value.items()}
     if isinstance(value, Collection) and not isinstance(value, str | bytes):
         return [_plain(each) for each, _ in zip(value, range(_MOST_CHECKED), strict=False)]
     return value

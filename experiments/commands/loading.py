@@ -12,7 +12,11 @@ from experiments.results.run import FinishedRun
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Results(FinishedRun):
-    """Printing it shows the accuracy tables, or those of its studies."""
+    """What `run`, `study` and `load` return. Printing it shows the accuracy or study tables.
+
+    Attributes:
+        cells: a `CellResult` for each combination of model, task, format, layout, shots and seed.
+    """
 
     preview: str = ""
     """What a dry run shows, in place of cells."""
@@ -23,6 +27,14 @@ class Results(FinishedRun):
 
 @type_checked
 def load(*folders: str | os.PathLike[str]) -> Results:
-    """Reads run folders as one. Cells that share a name must agree on settings and predictions."""
+    """Reads finished runs, without loading any model.
+
+    Args:
+        *folders: run folders. A cell that occurs in several must have the same settings and
+            predictions in each, and gets the methods of all.
+
+    Returns:
+        The cells of all the folders.
+    """
     run = read_runs(map(as_path, folders))
     return Results(run.cells, run.studies)

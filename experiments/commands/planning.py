@@ -17,7 +17,21 @@ def plan(
     tokens: int | None = None,
     mesh: str | None = None,
 ) -> str:
-    """The text that `tare plan` prints; the arguments are its flags."""
+    """Estimates whether a model fits some hardware, and on which mesh. It needs neither.
+
+    Args:
+        model: a name such as "glm-130b-int4", a Hugging Face id or a folder.
+        topology: the hardware, such as "v5e-64", "8xh100" or "4x48GB".
+        dtype: "bfloat16" or "float32".
+        tokens: the length of the longest prompt; by default up to 2048.
+        mesh: one mesh to show, in place of all.
+
+    Returns:
+        A table, as text, of the memory that each chip needs under each mesh.
+
+    >>> "Suggested: --mesh" in plan(model="glm-130b", topology="8xh100")
+    True
+    """
     check_dtype(dtype)
     chips, capacity = planning.topology(topology)
     config = planning.model_config(model)
@@ -40,7 +54,7 @@ def plan(
         f"{chips} x {capacity // planning.GIB} GiB"
     )
     notes = [
-        f"GiB a chip, for prompts of up to {tokens} tokens under {config.trained_attention} "
+        f"GiB on each chip, for prompts of up to {tokens} tokens under {config.trained_attention} "
         f"attention. A mesh fits in {memory.USABLE_SHARE:.0%} of the memory. Generation needs up "
         "to three times the cache.",
         f"Suggested: --mesh {best} --dtype {dtype}"

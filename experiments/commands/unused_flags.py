@@ -1,4 +1,4 @@
-"""Warns of each flag that a run's tasks and methods give nothing to act on.
+"""Warns of each flag that has no effect on a run's tasks and methods.
 
 `data.loaders.loading` does the same for the flags that describe files.
 """
@@ -7,28 +7,28 @@ from collections.abc import Sequence
 
 from data.errors import warn_unused
 from data.values import listing
-from experiments.cells.cell import Cell, Settings
-from experiments.methods.method import Recipe
+from experiments.cells.cell import Cell
+from experiments.cells.settings import Settings
+from experiments.methods.method import Method
 
 
 def warn_of_unused_flags(
-    cells: Sequence[Cell], recipes: Sequence[Recipe], settings: Settings, methods_given: bool
+    cells: Sequence[Cell], methods: Sequence[Method], settings: Settings, methods_given: bool
 ) -> None:
-    """`methods_given` says that the user chose `recipes`, which are otherwise defaults."""
+    """`methods_given` says that the user chose `methods`, which are otherwise defaults."""
     tasks = [dataset.task for dataset in dict.fromkeys(cell.dataset for cell in cells)]
-    suited = [r for r in recipes if not all(r.unsuited(task) for task in tasks)]
-    for recipe in recipes if methods_given else ():
-        if recipe not in suited:
-            warn_unused(f"The method {recipe.name}", str(recipe.unsuited(tasks[0])))
-    if settings.probes and not any(recipe.reads_probes for recipe in suited):
+    suited = [method for method in methods if not all(map(method.why_unsuited, tasks))]
+    for method in methods:
+        if methods_given and method not in suited:
+            warn_unused(f"The method {method.name}", str(method.why_unsuited(tasks[0])))
+    if settings.probes and not any(method.traits.reads_probes for method in suited):
         warn_unused("--probe", "no method here uses content-free inputs, as contextual does")
-    if settings.prior and not any(recipe.reads_prior for recipe in suited):
+    ignore_prior = [m.name for m in suited if not m.traits.reads_prior and m.name != "none"]
+    if settings.prior and not any(method.traits.reads_prior for method in suited):
         warn_unused("--prior", "only the methods auto and batch use it")
-    elif settings.prior and (others := _without_prior(suited)):
-        warn_unused(f"For {listing(others)}, --prior", "only the methods auto and batch use it")
+    elif settings.prior and ignore_prior:
+        warn_unused(
+            f"For {listing(ignore_prior)}, --prior", "only the methods auto and batch use it"
+        )
     if settings.overflow and all(task.documents for task in tasks):
         warn_unused("--overflow", "documents are scored in windows; see --window and --stride")
-
-
-def _without_prior(recipes: Sequence[Recipe]) -> list[str]:
-    return [recipe.name for recipe in recipes if not recipe.reads_prior and recipe.name != "none"]

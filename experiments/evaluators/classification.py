@@ -1,144 +1,110 @@
-"""Evaluates a cell whose answers are classes."""
+"""Evaluates a cell whose items all choose among the same classes."""
 
-import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 import calib
-import gpt
-from data.prompting.prompts import Item, Prompter
-from experiments.cells.cell import Cell, Settings
-from experiments.errors import NotApplicable, RunError
-from experiments.evaluators.outcome import Items, Outcome, cut_note
-from experiments.methods.evidence import Group
-from experiments.methods.method import Recipe
-from experiments.scoring.label_scorer import LabelScorer
-from experiments.scoring.store import Store
+from experiments.cells.job import Job
+from experiments.errors import NotApplicable
+from experiments.evaluators.evaluator import Evaluator, Outcome, Plan, blank_records, start_outcome
+from experiments.methods.calibrating import Calibrated, apply_method
+from experiments.methods.evidence import ScoreMore
+from experiments.methods.method import Method
+from experiments.prompts.classes import ClassPrompts, ItemGroup
+from experiments.results.entry import ItemRecord
+from experiments.scoring.class_scores import ClassScores, score_classes
+from experiments.scoring.scorer import Scorer
 
 
-class Scored:
-    """A cell's items and their scores, with all that `recipes` will ask for."""
-
-    def __init__(
-        self,
-        cell: Cell,
-        recipes: Sequence[Recipe],
-        settings: Settings,
-        lm: gpt.LanguageModel,
-        store: Store,
-    ) -> None:
-        prompter = Prompter(cell.dataset, cell.format)
-        self.scorer = LabelScorer(lm, store, prompter, cell.layout)
-        self.items = Items(cell, self.scorer.window, settings.overflow)
-        self.encoded = [fit.encoded for fit in self.items.fitted]
-        fields = [cell.dataset.test[row].fields for row in cell.test_indices]
-        spare_rows = functools.cache(functools.partial(_spare_rows, cell, prompter))
-        self.groups = {
-            Group(
-                scorer=self.scorer,
-                logprobs=np.empty((len(places), len(prompter.labels))),
-                inputs=[self.items.fitted[place].item.input for place in places],
-                fields=[fields[place] for place in places],
-                shots=shots,
-                seed=cell.seed,
-                probes=settings.probe_texts,
-                prior=settings.prior,
-                cell_fields=fields,
-                training_rows=spare_rows,
-            ): places
-            for shots, places in self.items.groups().items()
-        }
-        # The probes cost little and are always scored, so that `contextual` can be added for free.
-        extra = [p for group in self.groups for p in group.encode_probes()]
-        extra += [p for group in self.groups for recipe in recipes for p in recipe.prompts(group)]
-        self.logprobs = self.scorer.score(self.encoded + extra)[: len(self.encoded)]
-        for group, places in self.groups.items():
-            group.logprobs[:] = self.logprobs[places]
-
-    def calibrated(self, recipe: Recipe, answers: np.ndarray, notes: list[str]) -> np.ndarray:
-        """Fits the method on each group. It does not apply if it applies to no group."""
-        calibrated = self.logprobs.copy()
-        refusals = []
-        for group, places in self.groups.items():
-            try:
-                calibrated[places] = _checked(recipe, group, answers[places])
-            except NotApplicable as reason:
-                refusals.append((len(places), reason))
-        if len(refusals) == len(self.groups):
-            raise refusals[0][1]
-        if refusals:
-            left = sum(size for size, _ in refusals)
-            notes.append(f"{recipe.name} left {left} of the items uncalibrated: {refusals[0][1]}.")
-        return calib.normalise(calibrated)
-
-    def notes(self) -> list[str]:
-        """Once the methods have run."""
-        return self.scorer.words.warnings() + cut_note(len(self.scorer.cut_inputs))
+@dataclass(frozen=True, kw_only=True)
+class ClassPlan(Plan):
+    prompts: ClassPrompts
+    groups: list[ItemGroup]
 
 
-def classify(
-    cell: Cell, recipes: Sequence[Recipe], settings: Settings, lm: gpt.LanguageModel, store: Store
-) -> Outcome:
-    scored = Scored(cell, recipes, settings, lm, store)
-    scorer, items, labels = scored.scorer, scored.items, scored.scorer.prompter.labels
-    per_token = cell.dataset.task.length_normalised
-    raw = scorer.score(scored.encoded, raw=True) if per_token else scored.logprobs
-    chosen: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+class ScoredClasses(NamedTuple):
+    items: ClassScores
+    probes: dict[ItemGroup, ClassScores]
+    score_more: ScoreMore
 
-    def records() -> Iterator[dict[str, Any]]:
-        for place, record in enumerate(items.records()):
-            record["logprobs"] = raw[place].tolist()
-            record["predictions"] = {m: labels[best[place]] for m, (best, _) in chosen.items()}
-            record["confidence"] = {m: float(sure[place]) for m, (_, sure) in chosen.items()}
-            yield record | ({"tokens": scored.encoded[place].answer_lengths} if per_token else {})
 
-    outcome = items.outcome(records())
-    outcome.facts["label_mass"] = scorer.label_mass(scored.encoded)
-    outcome.facts["probe_logprobs"] = {
-        _name(group, items.shots, cell.test_indices[places[0]]): (
-            scorer.score(group.encode_probes(), raw=True).tolist()
-        )
-        for group, places in scored.groups.items()
-    }
-    answers = np.array([cell.dataset.test[row].answer for row in cell.test_indices])
-    outcome.facts["majority"] = float(np.bincount(answers).max() / len(answers))
-    for recipe in recipes:
+class CalibratedClasses(NamedTuple):
+    scores: ScoredClasses
+    by_method: dict[str, Calibrated]
+    not_applicable: dict[str, str]
+
+
+def plan(job: Job, methods: Sequence[Method]) -> ClassPlan:
+    prompts = ClassPrompts(job)
+    groups = prompts.groups()
+    # The probes cost little and are always scored, so that `contextual` can be added for free.
+    wanted = [ItemGroup.probes, *(each for method in methods for each in method.traits.prefetch)]
+    extra = [prompt for prompt_set in wanted for group in groups for prompt in prompt_set(group)]
+    to_score = prompts.items.tokenised + extra
+    return ClassPlan(job=job, methods=methods, to_score=to_score, prompts=prompts, groups=groups)
+
+
+def score(plan: ClassPlan, scorer: Scorer) -> ScoredClasses:
+    words = plan.prompts.words
+    return ScoredClasses(
+        items=score_classes(scorer, words, plan.prompts.items.tokenised),
+        probes={group: score_classes(scorer, words, group.probes()) for group in plan.groups},
+        score_more=lambda prompts: score_classes(scorer, words, prompts).logprobs(),
+    )
+
+
+def calibrate(plan: ClassPlan, scores: ScoredClasses) -> CalibratedClasses:
+    logprobs, by_method, not_applicable = scores.items.logprobs(), {}, {}
+    for method in plan.methods:
         try:
-            calibrated = scored.calibrated(recipe, answers, outcome.notes)
+            by_method[method.name] = apply_method(method, plan.groups, logprobs, scores.score_more)
         except NotApplicable as reason:
-            outcome.not_applicable[recipe.name] = str(reason)
-            continue
-        outcome.metrics[recipe.name] = calib.evaluate(calibrated, answers)
-        chosen[recipe.name] = calib.predict(calibrated), np.exp(calibrated.max(-1))
-    outcome.notes += scored.notes()
+            not_applicable[method.name] = str(reason)
+    return CalibratedClasses(scores, by_method, not_applicable)
+
+
+def record(plan: ClassPlan, calibrated: CalibratedClasses) -> Outcome:
+    job, scores = plan.job, calibrated.scores
+    answers = np.array([job.dataset.test[row].answer for row in job.cell.test_indices])
+    outcome = start_outcome(plan.prompts.items, _records(plan, calibrated))
+    outcome.facts["label_mass"] = scores.items.label_mass()
+    outcome.facts["probe_logprobs"] = {
+        _group_name(group): probes.raw_logprobs().tolist()
+        for group, probes in scores.probes.items()
+    }
+    outcome.facts["majority"] = float(np.bincount(answers).max() / len(answers))
+    outcome.not_applicable = calibrated.not_applicable
+    for name, result in calibrated.by_method.items():
+        outcome.metrics[name] = calib.evaluate(result.logprobs, answers)
+        outcome.notes += result.notes
+    outcome.notes += plan.prompts.notes()
     return outcome
 
 
-def _name(group: Group, shots: Sequence[Item], first_row: int) -> str:
-    """The number of shots kept; an item that had a spare shot is a group by itself."""
-    kept = len(group.shots)
-    is_usual = group.shots == tuple(shots[len(shots) - kept :])
-    return str(kept) if is_usual else f"{kept} for row {first_row}"
+def _records(plan: ClassPlan, calibrated: CalibratedClasses) -> Iterator[ItemRecord]:
+    """Made one at a time, since a cell may have 100,000 of them."""
+    items, labels = plan.prompts.items, plan.job.prompter.labels
+    raw, results = calibrated.scores.items.raw_logprobs(), calibrated.by_method.items()
+    chosen = {name: calib.predict(result.logprobs) for name, result in results}
+    confidence = {name: np.exp(result.logprobs.max(-1)) for name, result in results}
+    for index, record in enumerate(blank_records(items)):
+        record["logprobs"] = raw[index].tolist()
+        record["predictions"] = {name: labels[classes[index]] for name, classes in chosen.items()}
+        record["confidence"] = {name: float(values[index]) for name, values in confidence.items()}
+        if plan.job.task.length_normalised:
+            record["tokens"] = list(items.fitted[index].tokenised.answer_lengths)
+        yield record
 
 
-def _checked(recipe: Recipe, group: Group, answers: np.ndarray) -> np.ndarray:
-    scores = np.asarray(recipe.classify(group, answers))
-    shape = (len(group.inputs), len(group.labels))
-    if scores.shape != shape or scores.dtype.kind not in "iuf":
-        raise RunError(
-            f"Method {recipe.name} must return numbers of shape {shape}, not {scores.dtype} of "
-            f"shape {scores.shape}."
-        )
-    if not np.isfinite(scores).all():
-        raise RunError(f"Method {recipe.name} returned NaN or infinity; log-scores must be finite.")
-    return scores
+def _group_name(group: ItemGroup) -> str:
+    """The number of shots kept. An item that was given a spare shot is a group by itself."""
+    kept, usual_shots = len(group.shots), group.prompts.items.shots
+    if group.shots == usual_shots[len(usual_shots) - kept :]:
+        return str(kept)
+    return f"{kept} for row {group.prompts.job.cell.test_indices[group.indices[0]]}"
 
 
-def _spare_rows(cell: Cell, prompter: Prompter, count: int) -> list[Item]:
-    dataset = cell.dataset
-    taken = {*cell.demo_indices, *(cell.test_indices if dataset.shares_rows else ())}
-    order = np.random.RandomState(cell.seed).permutation(len(dataset.train)).tolist()
-    rows = [row for row in order if row not in taken][:count]
-    return [prompter.shot(dataset.train[row]) for row in rows]
+EVALUATOR = Evaluator(plan=plan, score=score, calibrate=calibrate, record=record)

@@ -1,194 +1,121 @@
-"""Evaluates a cell whose answers are generated. Methods differ only in the first token."""
+"""Evaluates a cell whose answers are generated.
 
-import dataclasses
-import functools
-import string
+A method only picks the answer's first token, and the rest follows from that. So calibration takes
+place while generating, and there is no separate step for it.
+"""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
-import numpy as np
-
-import gpt
 from data.prompting import answers
-from data.prompting.prompts import Prompter
 from data.schema.dataset import Example
-from data.schema.task import Task
 from data.schema.task_parts import Generation
-from experiments.cells.cell import Cell, Settings
-from experiments.evaluators.outcome import Items, Outcome, cut_note
+from experiments.cells.job import Job
+from experiments.evaluators.evaluator import Evaluator, Outcome, Plan, blank_records, start_outcome
 from experiments.files import digest
 from experiments.methods.builtin import METHODS_VERSION
-from experiments.methods.method import FirstToken, Recipe
-from experiments.prompts.glm_window import answer_ids, as_text, window_for
+from experiments.methods.method import Method
+from experiments.prompts.fitting import Shots
+from experiments.prompts.glm_fitting import answer_ids, as_text
+from experiments.prompts.items import ItemPrompts, truncated_probes_notes
 from experiments.results.stored_keys import keyed_fields
-from experiments.scoring.scorer import PROMPTS_AT_ONCE
-from experiments.scoring.store import Store
-from gpt.inference import beams, generation
+from experiments.scoring.generating import Candidates, FirstTokenChoice, generate
+from experiments.scoring.scorer import Scorer
 from gpt.text.layouts import Context
-from gpt.text.prompts import Text
+from gpt.text.prompts import Prompt, Text
 
-# What GLM-130B's LAMBADA code bans by id, besides ASCII punctuation.
-_BANNED_IDS = (20068, 146010, 146337)
-_BANNED_FIRST_IDS = (46010, 146337)
-
-Candidates = list[list[int]]
-"""The beams' tokens, best first; or those of the one greedy answer."""
+Generated = dict[int, list[Candidates]]
+"""For each item's index, the tokens under each of the plan's methods."""
 
 
-@dataclass(frozen=True)
-class _Choice:
-    """A method's first-token rule, bound to the probes of one group of items."""
+@dataclass(frozen=True, kw_only=True)
+class GenerationPlan(Plan):
+    rules: Generation
+    items: ItemPrompts[Context]
+    choices: dict[Shots, list[FirstTokenChoice]]
+    truncated_probes: int
 
-    name: str
-    rule: FirstToken
-    probes: tuple[Context, ...]
+
+def plan(job: Job, methods: Sequence[Method]) -> GenerationPlan:
+    rules, truncated = job.task.generation or Generation(), set[str]()
+
+    def tokenise(prompt: Prompt, options: Sequence[Text]) -> tuple[Context, int]:
+        context = job.backend.prepare_context(prompt, job.layout)
+        return context, len(context.tokens) + rules.max_tokens - 1
+
+    def choice(method: Method, shots: Shots) -> FirstTokenChoice:
+        rule = method.traits.first_token
+        assert rule is not None
+        texts = rule.probes(job.settings.probes or (), rules)
+        fitted = [items.fitter.truncate_input(job.prompter.probe(text), shots) for text in texts]
+        truncated.update(text for text, fit in zip(texts, fitted, strict=True) if fit.cut)
+        probes = tuple(fit.tokenised for fit in fitted)
+        banned = job.model.never_generated if rules.beams else ()
+        facts = [probe.digest() for probe in probes], keyed_fields(rules), METHODS_VERSION, *banned
+        return FirstTokenChoice(digest(method.name, *facts), probes, rule.choose)
+
+    items = ItemPrompts(job, tokenise)
+    choices = {shots: [choice(method, shots) for method in methods] for shots in items.by_shots()}
+    return GenerationPlan(
+        job=job,
+        methods=methods,
+        rules=rules,
+        items=items,
+        choices=choices,
+        truncated_probes=len(truncated),
+    )
 
 
-def generate_answers(
-    cell: Cell, recipes: Sequence[Recipe], settings: Settings, lm: gpt.LanguageModel, store: Store
-) -> Outcome:
-    prompter, task = Prompter(cell.dataset, cell.format), cell.dataset.task
-    rules, published = task.generation or Generation(), task.has_published_rules
-    generator = _Generator(lm, store, cell.layout, rules)
-    window = window_for(prompter, lm, cell.layout, generator.encode)
-    items = Items(cell, window, settings.overflow)
-    records = list(items.records())
-    outcome = items.outcome(records)
-    methods = {recipe.name: recipe.first_token for recipe in recipes if recipe.first_token}
-    grades: dict[str, list[dict[str, float]]] = {name: [] for name in methods}
-    ending = "" if cell.layout == "infill" else prompter.ending  # a blank has it already
-    cut_probes = set()
-    for shots, places in items.groups().items():
-        choices = []
-        for name, rule in methods.items():
-            texts = rule.probes(settings.probes or (), rules)
-            fitted = {text: window.truncate_input(prompter.probe(text), shots) for text in texts}
-            cut_probes |= {text for text, fit in fitted.items() if fit.cut}
-            choices.append(_Choice(name, rule, tuple(fitted[text].encoded for text in texts)))
-        contexts = [items.fitted[place].encoded for place in places]
-        for place, by_method in zip(places, generator.answers(contexts, choices), strict=True):
-            record = records[place]
-            accepted = _accepted(lm, task, cell.dataset.test[record["index"]])
-            record.update(first_token={}, credit={})
-            for name, candidates in by_method.items():
-                written = [as_text(lm, tokens) for tokens in candidates]
-                answer = answers.extract(written, rules, published)
-                answer = answers.before_ending(answer, ending)
-                answer = _respelt(lm, answer) if rules.extract == "first-word" else answer
-                grades[name].append(grade := answers.grade(answer, accepted, rules, published))
-                record["predictions"][name], record["credit"][name] = answer, grade["accuracy"]
-                record["first_token"][name] = next(iter(candidates[0]), None)
-                if "f1" in grade:
-                    record.setdefault("f1", {})[name] = grade["f1"]
-    for name, own in grades.items():
-        outcome.metrics[name] = {metric: fmean(each[metric] for each in own) for metric in own[0]}
-    outcome.notes += cut_note(len(cut_probes)) + answers.pattern_notes(rules) * (not published)
+def score(plan: GenerationPlan, scorer: Scorer) -> Generated:
+    generated: Generated = {}
+    for shots, indices in plan.items.by_shots().items():
+        contexts = [plan.items.fitted[index].tokenised for index in indices]
+        by_item = generate(scorer, contexts, plan.choices[shots], plan.rules)
+        generated.update(zip(indices, by_item, strict=True))
+    return generated
+
+
+def record(plan: GenerationPlan, generated: Generated) -> Outcome:
+    job, rules, published = plan.job, plan.rules, plan.job.task.has_published_rules
+    records = list(blank_records(plan.items))
+    # Under infill the text after the answer is in the prompt, so the model does not write it.
+    ending = "" if job.layout.shows_text_after_blank else job.prompter.ending
+    grades: dict[str, list[dict[str, float]]] = {method.name: [] for method in plan.methods}
+    for index, record in enumerate(records):
+        accepted = _accepted_answers(plan, job.dataset.test[record["index"]])
+        record["first_token"], record["credit"] = {}, {}
+        for name, candidates in zip(grades, generated[index], strict=True):
+            texts = [as_text(job.backend, tokens) for tokens in candidates]
+            answer = answers.before_ending(answers.extract(texts, rules, published), ending)
+            record["predictions"][name] = answer = _comparable(plan, answer)
+            grades[name].append(grade := answers.grade(answer, accepted, rules, published))
+            record["first_token"][name] = next(iter(candidates[0]), None)
+            record["credit"][name] = grade["accuracy"]
+            if "f1" in grade:
+                record.setdefault("f1", {})[name] = grade["f1"]
+    outcome = start_outcome(plan.items, records)
+    for name, by_item in grades.items():
+        outcome.metrics[name] = {key: fmean(grade[key] for grade in by_item) for key in by_item[0]}
+    outcome.notes += truncated_probes_notes(plan.truncated_probes)
+    if not published:
+        outcome.notes += answers.pattern_notes(rules)
     return outcome
 
 
-def _accepted(lm: gpt.LanguageModel, task: Task, example: Example) -> Sequence[str]:
-    """GLM-130B's code compares with the targets as its tokenizer would write them."""
-    if task.glm:
-        return [as_text(lm, ids) for ids in answer_ids(lm, example)]
-    texts = example.accepted or (str(example.answer),)
-    is_first_word = task.generation and task.generation.extract == "first-word"
-    return [_respelt(lm, text) for text in texts] if is_first_word else texts
+def _accepted_answers(plan: GenerationPlan, example: Example) -> list[str]:
+    backend = plan.job.backend
+    if plan.job.task.glm:  # GLM-130B's code compares with the targets as its tokenizer writes them
+        return [as_text(backend, ids) for ids in answer_ids(backend, example)]
+    return [_comparable(plan, text) for text in example.accepted or (str(example.answer),)]
 
 
-def _respelt(lm: gpt.LanguageModel, text: str) -> str:
-    return lm.decode(lm.tokenizer.encode(text)).strip() if lm.has_tokenizer else text
+def _comparable(plan: GenerationPlan, text: str) -> str:
+    """First words are compared after a round trip through the tokenizer, which may respell them."""
+    backend = plan.job.backend
+    if plan.rules.extract != "first-word" or not backend.model.has_tokenizer:
+        return text
+    return as_text(backend, backend.tokenizer.encode(text)).strip()
 
 
-def search_rules(lm: gpt.LanguageModel, rules: Generation) -> beams.Search:
-    """Under the first-word rule, an answer holds no bare punctuation and begins with none."""
-    assert rules.beams is not None
-    search = beams.Search(
-        beams=rules.beams.count,
-        max_tokens=rules.max_tokens,
-        **rules.beams.model_dump(exclude={"count"}),
-    )
-    if rules.extract != "first-word":
-        return search
-    marks = [lm.tokenizer.encode(mark) for mark in string.punctuation]
-    spaced = [lm.tokenizer.encode(f" {mark}") for mark in string.punctuation]
-    banned, starts = [mark[0] for mark in marks if len(mark) == 1], [*filter(None, marks + spaced)]
-    if lm.config.family == "glm-130b":
-        banned += _BANNED_IDS
-        starts += [(token,) for token in _BANNED_FIRST_IDS]
-    return dataclasses.replace(search, banned=tuple(banned), banned_starts=tuple(starts))
-
-
-class _Generator:
-    """Stores each answer's tokens; vocabulary-sized vectors live for one chunk only."""
-
-    def __init__(self, lm: gpt.LanguageModel, store: Store, attention: str, task: Generation):
-        self._lm, self._store, self._attention, self._task = lm, store, attention, task
-
-    def encode(self, prompt: gpt.Prompt, _: Sequence[Text]) -> tuple[Context, int]:
-        context = self._lm.context(prompt, self._attention)
-        return context, len(context.tokens) + self._task.max_tokens - 1
-
-    def answers(
-        self, contexts: Sequence[Context], choices: Sequence[_Choice]
-    ) -> list[dict[str, Candidates]]:
-        """For each context, each method's tokens."""
-        names = {choice.name: self._digest(choice) for choice in choices}
-        digests = (context.digest() for context in contexts)
-        keys = {
-            context: {name: digest(own, rule) for name, rule in names.items()}
-            for context, own in zip(contexts, digests, strict=True)
-        }
-        open_choices = [
-            choice
-            for choice in choices
-            if any(by_name[choice.name] not in self._store for by_name in keys.values())
-        ]
-        missing = [
-            context
-            for context, by_name in keys.items()
-            if any(key not in self._store for key in by_name.values())
-        ]
-        if missing:
-            self._generate(missing, open_choices, keys)
-        return [{name: self._store[key] for name, key in keys[c].items()} for c in contexts]
-
-    def _digest(self, choice: _Choice) -> str:
-        probes = [probe.digest() for probe in choice.probes]
-        banned = beams.never_written(self._lm.config) if self._task.beams else ()
-        return digest(choice.name, probes, keyed_fields(self._task), METHODS_VERSION, *banned)
-
-    def _generate(
-        self,
-        contexts: Sequence[Context],
-        choices: Sequence[_Choice],
-        keys: dict[Context, dict[str, str]],
-    ) -> None:
-        probes = list(dict.fromkeys(probe for choice in choices for probe in choice.probes))
-        scored = self._lm.next_logprobs(probes) if probes else np.zeros((0, 0))
-
-        def finished(tokens: Sequence[int]) -> bool:
-            has_ended = tokens[-1] in self._lm.config.end_tokens
-            return has_ended or answers.is_complete(as_text(self._lm, tokens), self._task)
-
-        def choose(choice: _Choice, logprobs: np.ndarray) -> np.ndarray:
-            own = scored[[probes.index(probe) for probe in choice.probes]]
-            return choice.rule.choose(logprobs, own, self._task)
-
-        rules = [functools.partial(choose, choice) for choice in choices]
-        greedy = generation.Decoding(self._task.max_tokens, finished, rules)
-
-        def keep(start: int, number: int, made: Sequence[Any]) -> None:
-            """`made` is a search's beams, or each rule's one answer."""
-            by_rule = [[beam.tokens for beam in made]] if self._task.beams else [[m] for m in made]
-            for choice, candidates in zip(choices, by_rule, strict=True):
-                self._store.add(keys[contexts[start + number]][choice.name], candidates)
-
-        for start in range(0, len(contexts), PROMPTS_AT_ONCE):
-            chunk, done = contexts[start : start + PROMPTS_AT_ONCE], functools.partial(keep, start)
-            with self._store.writing():
-                if self._task.beams:
-                    beams.search(self._lm.engine, chunk, search_rules(self._lm, self._task), done)
-                else:
-                    generation.generate(self._lm.engine, chunk, greedy, done)
+EVALUATOR = Evaluator(plan=plan, score=score, record=record)

@@ -1,99 +1,107 @@
 """Evaluates a cell whose items bring their own answers: options to rank, or one to match."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
 import calib
-import gpt
 from calib.arrays import count_ties
 from calib.metrics import perplexity
-from data.prompting.prompts import Prompter
-from experiments.cells.cell import Cell, Settings
-from experiments.evaluators.outcome import Items, Outcome
-from experiments.methods.method import Recipe
-from experiments.prompts.glm_window import window_for
-from experiments.scoring.scorer import Encoded, Scorer
-from experiments.scoring.store import Store
-from gpt.text.layouts import Context
-from gpt.text.prompts import Text
+from experiments.cells.job import Job
+from experiments.evaluators.evaluator import Evaluator, Outcome, Plan, blank_records, start_outcome
+from experiments.methods.method import Method
+from experiments.prompts.classes import ItemGroup
+from experiments.prompts.items import ItemPrompts
+from experiments.prompts.spool import PreparedPrompt, Spool
+from experiments.scoring.scorer import Scorer
+from gpt.text.prompts import Prompt, Text
 from gpt.text.requests import Request
 
 
-def rank_options(
-    cell: Cell, recipes: Sequence[Recipe], settings: Settings, lm: gpt.LanguageModel, store: Store
-) -> Outcome:
-    scorer, task = Scorer(lm, store), cell.dataset.task
-    items = _items(cell, settings, lm, scorer)
-    prompts = [fit.encoded for fit in items.fitted]
-    records = list(items.records())
-    outcome = items.outcome(records)
+@dataclass(frozen=True, kw_only=True)
+class OptionPlan(Plan):
+    """`to_score` has each item's prompt and then, if a method needs it, each item's answer cue."""
 
-    def scores(encoded: Sequence[Encoded]) -> list[np.ndarray]:
-        lengths = [prompt.answer_lengths if task.length_normalised else 1 for prompt in encoded]
-        return list(map(np.divide, scorer.scores(encoded), lengths))
+    items: ItemPrompts[PreparedPrompt]
 
-    @functools.cache
-    def after_cue() -> list[np.ndarray]:
-        cue = _as_the_task_has_it(lm.context(items.window.cue(), cell.layout), cell, lm)
-        every = map(scorer.requests, prompts)
-        return scores([scorer.keep([Request(cue, r.answer) for r in own]) for own in every])
 
-    raw = scorer.scores(prompts)
-    examples = [cell.dataset.test[row] for row in cell.test_indices]
-    for record, fit, own in zip(records, items.fitted, raw, strict=True):
-        record.update(options=list(fit.item.options), logprobs=own, confidence={}, credit={})
-        if task.length_normalised:
-            record["tokens"] = fit.encoded.answer_lengths
-    for recipe in recipes:
-        assert recipe.on_options is not None
-        ranked = [calib.normalise(row) for row in recipe.on_options(scores(prompts), after_cue)]
-        for record, example, row in zip(records, examples, ranked, strict=True):
-            best = int(calib.predict(row))
-            record["predictions"][recipe.name] = record["options"][best]
-            record["confidence"][recipe.name] = float(np.exp(row[best]))
-            record["credit"][recipe.name] = example.credits[best]
-        outcome.metrics[recipe.name] = {
-            "accuracy": fmean(record["credit"][recipe.name] for record in records),
-            "ties": sum(map(count_ties, ranked)),
-        }
+class RankedOptions(NamedTuple):
+    raw: list[list[float]]
+    by_method: dict[str, list[np.ndarray]]
+
+
+def plan(job: Job, methods: Sequence[Method]) -> OptionPlan:
+    spool, glm = Spool(with_greedy=job.task.kind == "greedy_match"), job.task.glm
+    # In GLM-130B's multi-task encoding, an answer's positions count up from the blank's.
+    is_multitask = glm and glm.multitask and job.layout.shows_text_after_blank
+
+    def add(requests: list[Request]) -> PreparedPrompt:
+        if is_multitask and job.model.has_rotary_positions:
+            contexts = (dataclasses.replace(r.context, counting=True) for r in requests)
+            requests = [Request(c, r.answer) for c, r in zip(contexts, requests, strict=True)]
+        return spool.add(requests)
+
+    def tokenise(prompt: Prompt, options: Sequence[Text]) -> tuple[PreparedPrompt, int]:
+        requests = job.backend.prepare(prompt, options, job.layout)
+        return add(requests), max(request.length for request in requests)
+
+    items = ItemPrompts(job, tokenise)
+    to_score = items.tokenised
+    if any(ItemGroup.answer_cue in method.traits.prefetch for method in methods):
+        cue = job.backend.prepare_context(items.fitter.answer_cue(), job.layout)
+        to_score += [add([Request(cue, r.answer) for r in p.requests()]) for p in items.tokenised]
+    return OptionPlan(job=job, methods=methods, to_score=to_score, items=items)
+
+
+def score(plan: OptionPlan, scorer: Scorer) -> list[list[float]]:
+    return list(scorer.scores(plan.to_score))
+
+
+def calibrate(plan: OptionPlan, raw: list[list[float]]) -> RankedOptions:
+    count, is_per_token = len(plan.items.fitted), plan.job.task.length_normalised
+    lengths = [prompt.answer_lengths if is_per_token else 1 for prompt in plan.to_score]
+    scores, by_method = list(map(np.divide, raw, lengths)), {}
+    for method in plan.methods:
+        assert method.traits.on_options is not None
+        calibrated = method.traits.on_options(scores[:count], scores[count:])
+        by_method[method.name] = [calib.normalise(row) for row in calibrated]
+    return RankedOptions(raw[:count], by_method)
+
+
+def record(plan: OptionPlan, ranked: RankedOptions) -> Outcome:
+    job, records = plan.job, list(blank_records(plan.items))
+    for index, (record, fit) in enumerate(zip(records, plan.items.fitted, strict=True)):
+        rows = {name: by_item[index] for name, by_item in ranked.by_method.items()}
+        best = {name: int(calib.predict(row)) for name, row in rows.items()}
+        credits = job.dataset.test[record["index"]].credits
+        record["options"], record["logprobs"] = list(fit.item.options), ranked.raw[index]
+        record["predictions"] = {name: fit.item.options[option] for name, option in best.items()}
+        record["confidence"] = {name: float(np.exp(row[best[name]])) for name, row in rows.items()}
+        record["credit"] = {name: credits[option] for name, option in best.items()}
+        if job.task.length_normalised:
+            record["tokens"] = list(fit.tokenised.answer_lengths)
+    outcome = start_outcome(plan.items, records)
+    for name, by_item in ranked.by_method.items():
+        accuracy = fmean(record["credit"][name] for record in records)
+        outcome.metrics[name] = {"accuracy": accuracy, "ties": sum(map(count_ties, by_item))}
     return outcome
 
 
-def match_greedily(
-    cell: Cell, recipes: Sequence[Recipe], settings: Settings, lm: gpt.LanguageModel, store: Store
-) -> Outcome:
+def record_greedy_match(plan: OptionPlan, scores: list[list[float]]) -> Outcome:
     """An item is right if each token of its answer is the likeliest. Nothing is generated."""
-    scorer = Scorer(lm, store)
-    items = _items(cell, settings, lm, scorer)
-    records = list(items.records())
-    outcome = items.outcome(records)
-    scores = list(scorer.scores([fit.encoded for fit in items.fitted], with_greedy=True))
-    for record, (logprob, greedy) in zip(records, scores, strict=True):
-        prediction = record["answer"] if greedy else None
-        record.update(logprobs=[logprob], greedy=bool(greedy), predictions={"none": prediction})
+    records = list(blank_records(plan.items))
+    for record, (logprob, is_greedy) in zip(records, scores, strict=True):
+        record["logprobs"], record["greedy"] = [logprob], bool(is_greedy)
+        record["predictions"] = {"none": record["answer"] if is_greedy else None}
     logprob, accuracy = np.mean(scores, axis=0).tolist()
+    outcome = start_outcome(plan.items, records)
     outcome.metrics["none"] = {"accuracy": accuracy, "perplexity": perplexity(logprob)}
     return outcome
 
 
-def _items(cell: Cell, settings: Settings, lm: gpt.LanguageModel, scorer: Scorer) -> Items[Encoded]:
-    def encode(prompt: gpt.Prompt, options: Sequence[Text]) -> tuple[Encoded, int]:
-        requests = [
-            Request(_as_the_task_has_it(request.context, cell, lm), request.answer)
-            for request in lm.requests(prompt, options, cell.layout)
-        ]
-        return scorer.keep(requests), max(request.length for request in requests)
-
-    window = window_for(Prompter(cell.dataset, cell.format), lm, cell.layout, encode)
-    return Items(cell, window, settings.overflow)
-
-
-def _as_the_task_has_it(context: Context, cell: Cell, lm: gpt.LanguageModel) -> Context:
-    """In GLM-130B's multi-task encoding, an answer's positions count on from the blank's."""
-    rules = cell.dataset.task.glm
-    is_multitask = rules and rules.multitask and cell.layout == "infill" and lm.config.is_rotary
-    return dataclasses.replace(context, counting=True) if is_multitask else context
+EVALUATOR = Evaluator(plan=plan, score=score, calibrate=calibrate, record=record)
+GREEDY_MATCH_EVALUATOR = Evaluator(plan=plan, score=score, record=record_greedy_match)

@@ -1,291 +1,228 @@
-"""The built-in methods: which prompts each needs, and which function of `calib` it calls."""
+"""The built-in methods. Each passes its `Evidence` to a function of `calib`."""
 
-import dataclasses
 import difflib
-import functools
-import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-from einops import rearrange
 from numpy.typing import ArrayLike
 
 import calib
-from calib.content_free import PROBES
+from calib.combined import fit_auto
+from calib.content_free import PROBES, fit_contextual, fit_contextual_released
+from calib.label_free import fit_batch, fit_leave_one_out
 from calib.supervised import Form
-from data.prompting.prompts import Item
+from calib.weights import ClassWeights
 from experiments.errors import NotApplicable, RunError
-from experiments.methods.evidence import Evidence, Group
-from experiments.methods.method import FirstToken, Method, Recipe
+from experiments.methods.evidence import Evidence
+from experiments.methods.method import FirstTokenRule, Method, Traits
+from experiments.prompts.classes import ItemGroup
 from experiments.results.consumes import EVALUATED_LABELS, LABELS, NOTHING, UNLABELLED
-from experiments.scoring.scorer import Encoded
 
 METHODS_VERSION = 1
 """Raising it supersedes every stored cell. To fix a method, append to `CORRECTIONS` instead."""
 
 MethodLike = str | Method | Callable[[Evidence], ArrayLike]
-Prompts = Callable[[Group], list[Encoded]]
 
-_DOMAIN_PROBES = 20
 _LINEAR_ROWS = 100
 _FOLDS = 5
-_PRIDE_SHARE = 0.05
 
 
-def _scrambled(group: Group) -> list[Encoded]:
-    prompter = group.scorer.prompter
-    return group.encode(prompter.scrambled(group.cell_fields, _DOMAIN_PROBES, group.seed))
+def built_in(
+    name: str,
+    consumes: str,
+    function: Callable[[Evidence], ArrayLike | ClassWeights],
+    **traits: Any,
+) -> Method:
+    return Method(name, function, consumes=consumes, _traits=Traits(**traits))
 
 
-def _cue(group: Group) -> list[Encoded]:
-    return group.scorer.encode_whole([group.scorer.window.cue()])
-
-
-def _shots_left_out(group: Group) -> list[Encoded]:
-    shots = group.shots
-    return [
-        group.scorer.encode_beside([shot], shots[:place] + shots[place + 1 :])[0]
-        for place, shot in enumerate(shots)
-    ]
-
-
-def _labelled_rows(group: Group) -> list[Encoded]:
-    return group.encode(group.training_rows(_LINEAR_ROWS))
-
-
-def _rotated_rows(group: Group) -> list[int]:
-    size = len(group.inputs)
-    return (
-        np.random.RandomState(group.seed)
-        .permutation(size)[: math.ceil(_PRIDE_SHARE * size)]
-        .tolist()
-    )
-
-
-def _rotations(group: Group) -> list[Encoded]:
-    """Some items, each with its options' texts in every cyclic order."""
-    prompter = group.scorer.prompter
-    columns = prompter.task.lettered or ()
-    turns = [
-        dict(zip(columns, columns[n:] + columns[:n], strict=True)) for n in range(len(columns))
-    ]
-    rows = [group.fields[row] for row in _rotated_rows(group)]
-    turned = [{name: row[turn.get(name, name)] for name in row} for row in rows for turn in turns]
-    return group.encode([prompter.unanswered(fields) for fields in turned])
-
-
-def _scores(group: Group, prompts: Prompts) -> np.ndarray:
-    return group.scorer.score(prompts(group))
-
-
-def _classes(group: Group, rows: Sequence[Item]) -> list[int]:
-    return [group.labels.index(row.answer) for row in rows]
-
-
-def _enough(group: Group, items: int) -> np.ndarray:
-    if len(group.inputs) < items:
+def _at_least(items: int, evidence: Evidence) -> np.ndarray:
+    if len(evidence.logprobs) < items:
         raise NotApplicable(f"it needs at least {items} items with the same shots")
-    return group.logprobs
+    return evidence.logprobs
 
 
-def _leave_one_out(group: Group, _: np.ndarray) -> np.ndarray:
-    if not group.shots:
+def _leave_one_out(evidence: Evidence) -> ClassWeights:
+    if not evidence.shots:
         raise NotApplicable("it needs at least one shot")
-    answers = _classes(group, group.shots)
-    return calib.leave_one_out(group.logprobs, _scores(group, _shots_left_out), answers)
+    return fit_leave_one_out(evidence.left_out_logprobs, evidence.shot_classes)
 
 
-def _auto(group: Group, _: np.ndarray) -> np.ndarray:
-    return calib.auto(
-        group.logprobs,
-        probes=_scores(group, Group.encode_probes),
-        domain_probes=_scores(group, _scrambled),
-        shots=_scores(group, _shots_left_out),
-        shot_answers=_classes(group, group.shots),
-        prior=group.prior,
-        label_lengths=group.scorer.words.lengths,
+def _auto(evidence: Evidence) -> ClassWeights:
+    return fit_auto(
+        evidence.logprobs,
+        probes=evidence.probe_logprobs,
+        domain_probes=evidence.domain_logprobs,
+        shots=evidence.left_out_logprobs,
+        shot_answers=evidence.shot_classes,
+        prior=evidence.prior,
+        label_lengths=evidence.label_lengths,
     )
 
 
-def _linear(group: Group, _: np.ndarray) -> np.ndarray:
-    answers = _classes(group, group.training_rows(_LINEAR_ROWS))
-    if len(answers) < _LINEAR_ROWS:
+def _linear(evidence: Evidence) -> np.ndarray:
+    labelled, classes = evidence.score_training_rows(_LINEAR_ROWS)
+    if len(classes) < _LINEAR_ROWS:
         raise NotApplicable(f"it needs {_LINEAR_ROWS} training rows besides shots and test items")
-    return calib.linear(group.logprobs, _scores(group, _labelled_rows), answers)
+    return calib.linear(evidence.logprobs, labelled, classes)
 
 
-def _pride(group: Group, _: np.ndarray) -> np.ndarray:
-    if not group.scorer.prompter.task.lettered:
-        raise NotApplicable("it needs lettered options")
-    rotated = rearrange(_scores(group, _rotations), "(r t) c -> r t c", t=len(group.labels))
-    return calib.pride(group.logprobs, rotated, _rotated_rows(group))
-
-
-def _dividing(
-    name: str, consumes: str, prompts: Prompts, first_token: FirstToken | None = None
-) -> Recipe:
-    """A method that divides by the mean probability after `prompts`."""
-    return Recipe(
-        name,
-        consumes,
-        lambda group, _: calib.contextual(group.logprobs, _scores(group, prompts)),
-        prompts=prompts,
-        first_token=first_token,
-        reads_probes=first_token is not None,
-    )
-
-
-def _subtracting(probes: Sequence[str] = ()) -> FirstToken:
-    return FirstToken(
-        lambda given, _: probes or given or PROBES,
-        lambda items, content_free, _: calib.first_token(items, content_free),
-    )
-
-
-def with_probes(name: str, probes: Sequence[str]) -> Recipe:
-    """`contextual` under another name, with probes of its own."""
-    return _dividing(
+def with_probes(name: str, probes: Sequence[str] = ()) -> Method:
+    """Contextual calibration with these content-free inputs; by default, the run's."""
+    return built_in(
         name,
         NOTHING,
-        lambda group: group.encode_probes(probes),
-        _subtracting(probes),
+        lambda evidence: fit_contextual(evidence.score_probes(probes)),
+        prefetch=(lambda group: group.probes(probes),),
+        first_token=FirstTokenRule(
+            probes=lambda given, rules: probes or given or PROBES,
+            choose=lambda items, content_free, rules: calib.first_token(items, content_free),
+        ),
+        returns_weights=True,
+        reads_probes=True,
     )
 
 
-def _oracles(form: Form) -> list[Recipe]:
-    def starts(group: Group) -> list[np.ndarray]:
-        both = group.logprobs, _scores(group, Group.encode_probes)
-        return [calib.contextual(*both), calib.contextual_released(*both)]
-
-    def fitted(group: Group, answers: np.ndarray) -> np.ndarray:
-        return calib.oracle(group.logprobs, answers, form=form, starts=starts(group))
-
-    def held_out(group: Group, answers: np.ndarray) -> np.ndarray:
-        logprobs = _enough(group, _FOLDS)
+def _oracle(form: Form, is_held_out: bool) -> Method:
+    def fit(evidence: Evidence) -> np.ndarray:
+        assert evidence.answers is not None
+        logprobs, probes = (
+            _at_least(_FOLDS if is_held_out else 1, evidence),
+            evidence.probe_logprobs,
+        )
+        starts = [calib.contextual(logprobs, probes), calib.contextual_released(logprobs, probes)]
+        if not is_held_out:
+            return calib.oracle(logprobs, evidence.answers, form=form, starts=starts)
         return calib.oracle_heldout(
-            logprobs, answers, form=form, starts=starts(group), folds=_FOLDS, seed=group.seed
+            logprobs, evidence.answers, form=form, starts=starts, folds=_FOLDS, seed=evidence.seed
         )
 
-    suffix = "" if form == "diagonal" else f"-{form}"
-    recipe = functools.partial(
-        Recipe, prompts=Group.encode_probes, reads_answers=True, reads_probes=True
-    )
-    return [
-        recipe(f"oracle{suffix}", EVALUATED_LABELS, fitted),
-        recipe(f"oracle-heldout{suffix}", LABELS, held_out),
-    ]
+    name, consumes = ("oracle-heldout", LABELS) if is_held_out else ("oracle", EVALUATED_LABELS)
+    name = name if form == "diagonal" else f"{name}-{form}"
+    return built_in(name, consumes, fit, reads_answers=True, reads_probes=True)
 
 
 _MAIN = [
-    Recipe(
+    built_in(
         "none",
         NOTHING,
-        lambda group, _: group.logprobs,
-        first_token=FirstToken(lambda *_: (), lambda items, *_: items.argmax(-1)),
-        on_options=lambda scores, _: scores,
+        lambda evidence: ClassWeights(np.zeros(len(evidence.labels))),
+        first_token=FirstTokenRule(lambda *_: (), lambda items, *_: items.argmax(-1)),
+        on_options=lambda scores, after_cue: scores,
+        returns_weights=True,
     ),
-    _dividing("contextual", NOTHING, Group.encode_probes, _subtracting()),
-    Recipe(
+    with_probes("contextual"),
+    built_in(
         "contextual-released",
         NOTHING,
-        lambda group, _: calib.contextual_released(
-            group.logprobs, _scores(group, Group.encode_probes)
-        ),
-        prompts=Group.encode_probes,
-        reads_probes=True,
-        first_token=FirstToken(
-            lambda given, task: given or task.released_probes or PROBES,
-            lambda items, content_free, task: calib.first_token_released(
-                items, content_free, top=task.released_top_tokens
+        lambda evidence: fit_contextual_released(evidence.probe_logprobs),
+        first_token=FirstTokenRule(
+            probes=lambda given, rules: given or rules.released_probes or PROBES,
+            choose=lambda items, content_free, rules: calib.first_token_released(
+                items, content_free, top=rules.released_top_tokens
             ),
         ),
+        returns_weights=True,
+        reads_probes=True,
     ),
-    dataclasses.replace(
-        _dividing("pmi", NOTHING, _cue),
-        on_options=lambda scores, after_cue: list(map(np.subtract, scores, after_cue())),
+    built_in(
+        "pmi",
+        NOTHING,
+        lambda evidence: fit_contextual(evidence.cue_logprobs),
+        prefetch=(ItemGroup.answer_cue,),
+        on_options=lambda scores, after_cue: list(map(np.subtract, scores, after_cue)),
+        returns_weights=True,
     ),
-    Recipe("leave-one-out", NOTHING, _leave_one_out, prompts=_shots_left_out),
-    _dividing("domain", UNLABELLED, _scrambled),
-    Recipe(
+    built_in(
+        "leave-one-out",
+        NOTHING,
+        _leave_one_out,
+        prefetch=(ItemGroup.shots_left_out,),
+        returns_weights=True,
+    ),
+    built_in(
+        "domain",
+        UNLABELLED,
+        lambda evidence: fit_contextual(evidence.domain_logprobs),
+        prefetch=(ItemGroup.domain_probes,),
+        returns_weights=True,
+    ),
+    built_in(
         "batch",
         UNLABELLED,
-        lambda group, _: calib.batch(_enough(group, 2), prior=group.prior),
+        lambda evidence: fit_batch(_at_least(2, evidence), evidence.prior),
+        returns_weights=True,
         reads_prior=True,
     ),
-    Recipe(
+    built_in(
         "prototypical",
         UNLABELLED,
-        lambda group, _: calib.prototypical(_enough(group, 2 * len(group.labels)), seed=group.seed),
-        is_diagonal=False,
+        lambda evidence: calib.prototypical(
+            _at_least(2 * len(evidence.labels), evidence), seed=evidence.seed
+        ),
     ),
-    Recipe(
+    built_in(
         "auto",
         UNLABELLED,
         _auto,
-        prompts=lambda group: _scrambled(group) + _shots_left_out(group),
+        prefetch=(ItemGroup.domain_probes, ItemGroup.shots_left_out),
+        returns_weights=True,
         reads_probes=True,
         reads_prior=True,
     ),
-    Recipe("pride", UNLABELLED, _pride, prompts=_rotations, is_diagonal=False),
-    Recipe("linear", LABELS, _linear, prompts=_labelled_rows, is_diagonal=False),
-    *_oracles("diagonal")[::-1],
+    built_in(
+        "pride",
+        UNLABELLED,
+        lambda evidence: calib.pride(evidence.logprobs, *evidence.score_rotations()),
+        prefetch=(ItemGroup.rotations,),
+    ),
+    built_in("linear", LABELS, _linear, prefetch=(lambda g: g.training_rows(_LINEAR_ROWS),)),
+    _oracle("diagonal", is_held_out=True),
+    _oracle("diagonal", is_held_out=False),
 ]
-_OTHER_FORMS = [
-    Recipe(
+"""The methods that `--methods all` stands for."""
+
+_VARIANTS = [
+    built_in(
         "contextual-softmax",
         NOTHING,
-        lambda group, _: calib.contextual(
-            group.logprobs, _scores(group, Group.encode_probes), softmax=True
-        ),
-        prompts=Group.encode_probes,
+        lambda evidence: calib.contextual(evidence.logprobs, evidence.probe_logprobs, softmax=True),
         reads_probes=True,
-        is_diagonal=False,
     ),
-    Recipe(
+    built_in(
         "batch-probability",
         UNLABELLED,
-        lambda group, _: calib.batch(_enough(group, 2), probabilities=True),
-        is_diagonal=False,
+        lambda evidence: calib.batch(_at_least(2, evidence), probabilities=True),
     ),
-    *_oracles("bias"),
-    *_oracles("full"),
+    _oracle("bias", is_held_out=False),
+    _oracle("bias", is_held_out=True),
+    _oracle("full", is_held_out=False),
+    _oracle("full", is_held_out=True),
 ]
-BUILT_IN = {recipe.name: recipe for recipe in _MAIN + _OTHER_FORMS}
+BUILT_IN = {method.name: method for method in _MAIN + _VARIANTS}
 
 
-def resolve(methods: Sequence[MethodLike | Recipe]) -> list[Recipe]:
-    """The recipes of `methods`, after that of `none`, against which every gain is measured."""
-    recipes: dict[str, Recipe] = {}
-    for method in ["none", *methods]:
-        for recipe in _MAIN if method == "all" else [_recipe(method)]:
-            if recipes.setdefault(recipe.name, recipe) is not recipe:
-                raise RunError(f"Two methods are called {recipe.name!r}. Rename one.")
-    return list(recipes.values())
+def resolve(given: Sequence[MethodLike]) -> list[Method]:
+    """Turns names and functions into methods. `none` comes first: it is every gain's baseline."""
+    methods: dict[str, Method] = {}
+    for entry in ["none", *given]:
+        for method in _MAIN if entry == "all" else [_as_method(entry)]:
+            if methods.setdefault(method.name, method) is not method:
+                raise RunError(f"Two methods are called {method.name!r}. Rename one.")
+    return list(methods.values())
 
 
-def _recipe(method: MethodLike | Recipe) -> Recipe:
-    if isinstance(method, Recipe):
-        return method
-    if isinstance(method, str):
-        if method not in BUILT_IN:
-            close = difflib.get_close_matches(method, BUILT_IN, n=1)
-            hint = f" Did you mean {close[0]}?" if close else ""
-            raise RunError(
-                f"Unknown method {method!r}.{hint} Choose from all, {', '.join(BUILT_IN)}."
-            )
-        return BUILT_IN[method]
-    own = (
-        method if isinstance(method, Method) else Method(getattr(method, "__name__", "own"), method)
+def _as_method(entry: MethodLike) -> Method:
+    if isinstance(entry, str):
+        if entry in BUILT_IN:
+            return BUILT_IN[entry]
+        close = difflib.get_close_matches(entry, BUILT_IN, n=1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise RunError(f"Unknown method {entry!r}.{hint} Choose from all, {', '.join(BUILT_IN)}.")
+    method = (
+        entry if isinstance(entry, Method) else Method(getattr(entry, "__name__", "own"), entry)
     )
-    if own.name in BUILT_IN:
-        raise RunError(f"A built-in method is called {own.name!r}. Give yours another name.")
-
-    return Recipe(
-        own.name,
-        own.consumes,
-        lambda group, _: own.function(Evidence(group, may_use_labels=own.consumes == LABELS)),
-        is_users=True,
-        reads_probes=True,
-        reads_prior=True,
-        is_diagonal=False,
-    )
+    if method.traits.is_users and method.name in BUILT_IN:
+        raise RunError(f"A built-in method is called {method.name!r}. Give yours another name.")
+    return method

@@ -1,110 +1,166 @@
-"""All that a calibration method may know of a cell. The test labels are not among it."""
+"""All that a calibration method may know of a cell."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from einops import rearrange
 
 from data.prompting.prompts import Item
-from experiments.errors import RunError
-from experiments.scoring.label_scorer import LabelScorer
-from experiments.scoring.scorer import Encoded
+from experiments.errors import NotApplicable, RunError
+from experiments.prompts.classes import ItemGroup
+from experiments.prompts.spool import PreparedPrompt
+
+ScoreMore = Callable[[Sequence[PreparedPrompt]], np.ndarray]
+"""Gives log-probabilities [prompts, classes], from the store or else from the model."""
 
 
 class Shot(NamedTuple):
-    """An input with its answer as a prompt shows it."""
+    """An input with its answer, as a prompt shows them."""
 
     input: str
     answer: str
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Group:
-    """The items of a cell that kept the same shots, as the built-in methods see them."""
-
-    scorer: LabelScorer
-    logprobs: np.ndarray
-    """Filled in once the methods have said which other prompts they need."""
-    inputs: Sequence[str]
-    fields: Sequence[Mapping[str, str]]
-    shots: tuple[Item, ...]
-    seed: int
-    probes: Sequence[str]
-    prior: Sequence[float] | None
-    cell_fields: Sequence[Mapping[str, str]]
-    """Of all the cell's items, not only these."""
-    training_rows: Callable[[int], Sequence[Item]]
-
-    @property
-    def labels(self) -> list[str]:
-        return self.scorer.prompter.labels
-
-    def encode(self, items: Sequence[Item]) -> list[Encoded]:
-        return self.scorer.encode_beside(items, self.shots)
-
-    def encode_probes(self, texts: Sequence[str] = ()) -> list[Encoded]:
-        """By default the run's."""
-        return self.encode([self.scorer.prompter.probe(text) for text in texts or self.probes])
-
-
 class Evidence:
-    """What a user's method is given: items that share their shots, and the means to score more.
+    """The argument of every method: items that have the same shots, and the means to score more.
+
+    All scores are log-probabilities under the whole vocabulary, with one column for each class.
 
     Attributes:
-        logprobs: the items' whole-vocabulary log-probabilities [items, classes].
+        logprobs: the items' scores [items, classes].
         inputs: the items' texts.
         labels: each class's first label word.
+        label_lengths: the number of tokens that each class's score sums over.
         shots: (input, answer) pairs, as the prompt shows them.
+        shot_classes: each shot's class number.
         seed: the cell's seed, for random draws.
         probes: the run's content-free inputs.
         prior: the classes' known shares, or None.
+        answers: the items' true classes for the built-in oracles, and None for any other method.
     """
 
-    def __init__(self, group: Group, may_use_labels: bool) -> None:
-        self.logprobs, self.inputs = group.logprobs.copy(), list(group.inputs)
-        self.labels = group.labels
-        self.seed, self.prior = group.seed, group.prior
-        self._group, self._may_use_labels = group, may_use_labels
-        prompter = group.scorer.prompter
-        probes = [prompter.probe(text) for text in group.probes]
-        self._known = {i.input: i for i in [*map(prompter.unanswered, group.fields), *probes]}
-        self.shots, self.probes = tuple(self._pairs(group.shots)), [p.input for p in probes]
+    def __init__(
+        self,
+        group: ItemGroup,
+        logprobs: np.ndarray,
+        score_more: ScoreMore,
+        may_read_training_rows: bool,
+        answers: np.ndarray | None,
+    ) -> None:
+        job = group.prompts.job
+        self._group, self._job, self._score = group, job, score_more
+        self._may_read_training_rows = may_read_training_rows
+        self.logprobs, self.answers = logprobs, answers
+        self.inputs = [group.prompts.items.fitted[index].item.input for index in group.indices]
+        self.labels, self.label_lengths = job.prompter.labels, group.prompts.words.lengths
+        self.shots = tuple(Shot(shot.input, shot.answer) for shot in group.shots)
+        self.shot_classes = [self.labels.index(shot.answer) for shot in group.shots]
+        self.seed, self.prior = job.cell.seed, job.settings.prior
+        self.probes = [job.prompter.probe(text).input for text in job.settings.probe_texts]
+
+    @property
+    def probe_logprobs(self) -> np.ndarray:
+        """The scores [probes, classes] of the run's content-free inputs."""
+        return self._score(self._group.probes())
+
+    @property
+    def domain_logprobs(self) -> np.ndarray:
+        """The scores [20, classes] of inputs made of random words from the cell's items."""
+        return self._score(self._group.domain_probes())
+
+    @property
+    def cue_logprobs(self) -> np.ndarray:
+        """The scores [1, classes] after the words that precede an answer, such as "Mood:"."""
+        return self._score(self._group.answer_cue())
+
+    @property
+    def left_out_logprobs(self) -> np.ndarray:
+        """The scores [shots, classes] of each shot's input after the other shots."""
+        return self._score(self._group.shots_left_out())
 
     def score(
         self, inputs: Sequence[str], *, shots: Sequence[tuple[str, str]] | None = None
     ) -> np.ndarray:
-        """Log-probabilities [inputs, classes] after these items' shots, or after `shots`."""
+        """Scores other inputs in the task's template.
+
+        Args:
+            inputs: texts that take the place of an item's input.
+            shots: (input, answer) pairs to show first; by default, the items' own shots.
+
+        Returns:
+            Log-probabilities [inputs, classes].
+        """
         shown = self._group.shots if shots is None else tuple(self._item(*shot) for shot in shots)
-        scorer = self._group.scorer
-        return scorer.score(scorer.encode_beside(map(self._item, _listed(inputs)), shown))
+        return self._score(self._group.prompts.after_shots(map(self._item, _listed(inputs)), shown))
 
     def score_prompts(self, prompts: Sequence[str]) -> np.ndarray:
-        """The same after whole prompts, with no instruction, shots or template added."""
-        scorer = self._group.scorer
-        return scorer.score(scorer.encode_whole(_listed(prompts)))
+        """Scores the label words after whole prompts.
+
+        Args:
+            prompts: texts to which no instruction, shots or template are added.
+
+        Returns:
+            Log-probabilities [prompts, classes].
+        """
+        return self._score(self._group.prompts.verbatim(_listed(prompts)))
+
+    def score_probes(self, texts: Sequence[str]) -> np.ndarray:
+        """Scores other content-free inputs, placed in the template as --probe places them."""
+        return self._score(self._group.probes(_listed(texts)))
+
+    def score_rotations(self) -> tuple[np.ndarray, list[int]]:
+        """Scores 5% of the items with their lettered options in every cyclic order.
+
+        Returns:
+            The arguments `rotated` and `rows` of `calib.pride`.
+        """
+        if not self._job.task.lettered:
+            raise NotApplicable("it needs lettered options")
+        scores = self._score(self._group.rotations())
+        return rearrange(scores, "(i o) c -> i o c", o=len(self.labels)), self._group.rotated_items
 
     def training_rows(self, count: int) -> list[Shot]:
-        """Up to `count` random (input, answer) pairs that are neither shots nor evaluated."""
-        if not self._may_use_labels:
+        """Draws labelled rows that are neither shots nor evaluated. Needs `consumes="labels"`.
+
+        Args:
+            count: how many to draw, if there are that many.
+
+        Returns:
+            (input, answer) pairs.
+        """
+        rows = self._training_items(count)
+        self._known_items.update((row.input, row) for row in rows)
+        return [Shot(row.input, row.answer) for row in rows]
+
+    def score_training_rows(self, count: int) -> tuple[np.ndarray, list[int]]:
+        """Returns the scores [rows, classes] and the class numbers of `training_rows(count)`."""
+        classes = [self.labels.index(row.answer) for row in self._training_items(count)]
+        return self._score(self._group.training_rows(count)), classes
+
+    def _training_items(self, count: int) -> list[Item]:
+        if not self._may_read_training_rows:
             raise RunError(
                 "A method that reads training rows must say so: "
                 "Method(name, function, consumes='labels')."
             )
-        return self._pairs(self._group.training_rows(count))
+        return self._group.prompts.training_rows(count)
 
-    def _pairs(self, items: Sequence[Item]) -> list[Shot]:
-        self._known |= {item.input: item for item in items}
-        return [Shot(item.input, item.answer) for item in items]
+    @functools.cached_property
+    def _known_items(self) -> dict[str, Item]:
+        """By input, so that an input taken from here gets back the text that follows its answer."""
+        job, group = self._job, self._group
+        rows = (job.dataset.test[job.cell.test_indices[index]] for index in group.indices)
+        items = [job.prompter.unanswered(row.fields) for row in rows]
+        probes = map(job.prompter.probe, job.settings.probe_texts)
+        return {item.input: item for item in [*items, *probes, *group.shots]}
 
     def _item(self, input: str, answer: str = "") -> Item:
-        """An input that came from here gets back the text that follows its answer."""
-        known = self._known.get(input) or self._group.scorer.prompter.bare(input)
+        item = self._known_items.get(input) or self._job.prompter.bare(input)
         return (
-            known
-            if answer == known.answer
-            else dataclasses.replace(known, answer=answer, worded="")
+            item if answer == item.answer else dataclasses.replace(item, answer=answer, worded="")
         )
 
 

@@ -1,92 +1,100 @@
-"""What a method is. The built-in ones are in `experiments.methods.builtin`."""
+"""What a calibration method is. Built-in methods and users' own are both a `Method`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from calib.weights import ClassWeights
 from data.schema.task import Task
 from data.schema.task_parts import Generation
 from experiments.errors import RunError
-from experiments.methods.evidence import Evidence, Group
+from experiments.methods.evidence import Evidence
+from experiments.prompts.classes import PromptSet
 from experiments.results.consumes import LABELS, NOTHING, UNLABELLED
-from experiments.scoring.scorer import Encoded
 
 SINGLE_PROBE = "probe "
 """Starts the name of each method that `tare study content-free` adds."""
 
-ByItem = list[np.ndarray]
+
+@dataclass(frozen=True)
+class FirstTokenRule:
+    """How a method calibrates generation: it picks the answer's first token."""
+
+    probes: Callable[[Sequence[str], Generation], Sequence[str]]
+    """Maps the user's --probe values, if any, and the task's rules to content-free inputs."""
+    choose: Callable[[np.ndarray, np.ndarray, Generation], np.ndarray]
+    """Maps the items' and the probes' next-token log-probabilities to token ids."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What the runner knows of a method before calling it."""
+
+    prefetch: tuple[PromptSet, ...] = ()
+    """Prompts that it will ask for. Scoring them with the items computes the shots only once."""
+    first_token: FirstTokenRule | None = None
+    on_options: Callable[[list[np.ndarray], list[np.ndarray]], list[np.ndarray]] | None = None
+    """For items with options of their own: maps their scores, and those after the answer cue if
+    `prefetch` names that, to calibrated scores."""
+    returns_weights: bool = False
+    """Its fit is a `ClassWeights`, which --save-calibration can keep."""
+    reads_answers: bool = False
+    reads_probes: bool = False
+    reads_prior: bool = False
+    is_users: bool = False
 
 
 @dataclass(frozen=True)
 class Method:
-    """A user's calibration method.
+    """A calibration method of your own, which works wherever a built-in method's name does.
 
-    Attributes:
-        function: takes `Evidence` and returns log-scores [items, classes], or raises
-            `NotApplicable`.
+    Args:
+        name: its name in tables and run folders.
+        function: maps `Evidence` to log-scores [items, classes], or raises `NotApplicable`.
         consumes: what it needs beyond the prompt, for the tables: "nothing", "unlabelled inputs"
-            or "labels". Only with "labels" may it call `Evidence.training_rows`.
+            or "labels". Only with "labels" may it read training rows.
+
+    >>> def half_way(evidence):
+    ...     return evidence.logprobs - 0.5 * evidence.probe_logprobs.mean(0)
+    >>> Method("half-way", half_way, consumes="nothing").name
+    'half-way'
     """
 
     name: str
-    function: Callable[[Evidence], ArrayLike]
+    function: Callable[[Evidence], ArrayLike | ClassWeights]
     _: KW_ONLY
     consumes: str = UNLABELLED
+    _traits: Traits = field(
+        default=Traits(is_users=True, reads_probes=True, reads_prior=True), repr=False
+    )
 
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise RunError(f"A method is a name or a function, not {self.function!r:.60}.")
-        if self.consumes not in (NOTHING, UNLABELLED, LABELS):
+        if self.traits.is_users and self.consumes not in (NOTHING, UNLABELLED, LABELS):
             raise RunError(
                 f"Method {self.name}: consumes must be {NOTHING!r}, {UNLABELLED!r} or {LABELS!r}."
             )
 
+    @property
+    def traits(self) -> Traits:
+        return self._traits
 
-@dataclass(frozen=True)
-class FirstToken:
-    """How a method picks the first token of a free answer."""
-
-    probes: Callable[[Sequence[str], Generation], Sequence[str]]
-    """From the run's probes, if the user gave any, and the task's settings."""
-    choose: Callable[[np.ndarray, np.ndarray, Generation], np.ndarray]
-    """From the items' and the probes' log-probabilities."""
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A method as the runner sees it."""
-
-    name: str
-    consumes: str
-    classify: Callable[[Group, np.ndarray], ArrayLike]
-    """The second argument holds the test labels, which only the oracles read."""
-    _: KW_ONLY
-    prompts: Callable[[Group], list[Encoded]] = lambda group: []
-    """What `classify` will ask for, so that it is scored with the items, sharing their prefix."""
-    first_token: FirstToken | None = None
-    on_options: Callable[[ByItem, Callable[[], ByItem]], ByItem] | None = None
-    """From the options' scores, and a function that gives them after the answer cue alone."""
-    is_users: bool = False
-    is_diagonal: bool = True
-    """It only weights the classes, so that its fit can be saved as one number a class."""
-    reads_answers: bool = False
-    reads_probes: bool = False
-    reads_prior: bool = False
-
-    def unsuited(self, task: Task) -> str | None:
-        """Why the method cannot apply to such a task, if it cannot."""
+    def why_unsuited(self, task: Task, has_vocabulary_scores: bool = True) -> str | None:
+        """The reason why the method cannot apply to this kind of task, or None if it can."""
         if self.name == "none" or task.classes:
             return None
         if task.options:
-            return (
-                None if self.on_options else "it weights classes, and each item has its own options"
-            )
+            reason = "it weights classes, and each item has its own options"
+            return None if self.traits.on_options else reason
         if task.generation is None:
             return "this task scores given text, and chooses nothing"
-        if not self.first_token:
+        if not self.traits.first_token:
             return "it weights classes, and this task's answers are free text"
         if task.generation.beams:
             return "it picks a first token, which a beam search does not"
+        if not has_vocabulary_scores:
+            return "it needs scores for the whole vocabulary, which this model does not give"
         return "this task's prompts come finished, with no input for a probe" if task.glm else None

@@ -1,8 +1,9 @@
-"""What `predict` writes. It loses no file that was there before."""
+"""Writes the files of `predict`, and keeps a copy of any that it would overwrite."""
 
 import io
 import itertools
 import logging
+import math
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -32,7 +33,9 @@ def check_target(path: Path, flag: str, inputs: Iterable[Path]) -> None:
         raise RunError(f"{flag} {path} is a folder. Give a file's name.")
     nearest = next(parent for parent in path.absolute().parents if parent.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise RunError(f"Cannot write {flag} {path}: {nearest} is no folder that you may write to.")
+        raise RunError(
+            f"Cannot write {flag} {path}: {nearest} is not a folder that you may write to."
+        )
 
 
 def write_predictions(
@@ -45,13 +48,13 @@ def write_predictions(
     """A row without a prediction has NaN for its probabilities."""
 
     def numbers(values: np.ndarray) -> list[Any]:
-        return [None if v != v else round(v, _DIGITS) for v in values.tolist()]
+        return [None if math.isnan(v) else round(v, _DIGITS) for v in values.tolist()]
 
     has_text = ~np.isnan(probabilities[:, 0])
     columns = [
         ("prediction", [classes[n] if h else None for n, h in zip(chosen, has_text, strict=True)]),
         ("confidence", numbers(probabilities.max(-1))),
-        *((f"p_{name}", numbers(own)) for name, own in zip(classes, probabilities.T, strict=True)),
+        *((f"p_{name}", numbers(p)) for name, p in zip(classes, probabilities.T, strict=True)),
     ]
     added: dict[str, list[Any]] = {}
     taken = {folded(name) for name in table.header}

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
@@ -11,6 +11,7 @@ from typing import Unpack
 import numpy as np
 
 import calib
+from calib.weights import ClassWeights
 from data.errors import warn_unused
 from data.files.buckets import as_path
 from data.files.sources import cache_folder
@@ -21,35 +22,38 @@ from data.schema.dataset import Dataset
 from data.tables import writing
 from data.tables.table import DataTable
 from data.values import counted
-from experiments.cells.cell import USUAL_MODEL, Cell, draw_cell, settings_of
-from experiments.cells.grid import PathLike, warn_of, whole_numbers
+from experiments.backends import MeshLike
+from experiments.cells.cell import Cell, draw_cell
+from experiments.cells.grid import PathLike, log_data_notes, whole_numbers
+from experiments.cells.job import Job
+from experiments.cells.settings import DEFAULT_MODEL, settings_from_flags
 from experiments.commands.argument_types import type_checked
 from experiments.commands.preview import preview
 from experiments.commands.unused_flags import warn_of_unused_flags
-from experiments.errors import NotApplicable, RunError
-from experiments.evaluators.classification import Scored
+from experiments.errors import RunError
+from experiments.evaluators import classification
 from experiments.files import digest, versioned
 from experiments.methods.builtin import MethodLike, resolve
-from experiments.methods.method import Recipe
+from experiments.methods.method import Method
 from experiments.predicting.outputs import check_target, replace_and_keep, write_predictions
-from experiments.predicting.saved_calibration import SavedCalibration, fitted
+from experiments.predicting.saved_calibration import SavedCalibration
 from experiments.running import pods, runner
-from experiments.running.corrections import Case
-from experiments.scoring.store import Store
+from experiments.scoring.scorer import Scorer
+from experiments.scoring.store import ScoreStore
 from experiments.table import Number, Table, Value, percent
 from gpt.devices import hosts
-from gpt.devices.meshes import MeshLike
 
 _FEWEST_FOR_AUTO = 10
-_OF_THE_TEST_FILE = ("--test", "--test-columns", "--text-column", "--file-type", "--encoding")
+_TEST_FILE_FLAGS = ("--test", "--test-columns", "--text-column", "--file-type", "--encoding")
 _log = logging.getLogger("tare")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Predictions:
-    """Printing it shows how many rows each class got.
+    """What `predict` returns. Printing it shows how many rows each class got.
 
     Attributes:
+        classes: the classes, as the training file spells them.
         labels: one for each row of the file; None where it has no text.
         probabilities: [rows, classes]; NaN where it has no text.
     """
@@ -83,94 +87,127 @@ def predict(
     save_calibration: PathLike | None = None,
     dry_run: bool = False,
     mesh: MeshLike = None,
-    **flags: Unpack[UserDataFlags],
+    **user_data: Unpack[UserDataFlags],
 ) -> Predictions:
-    """Labels every row of `test`. The arguments are `tare predict`'s flags; `out` may be None."""
-    own = user_data_from_flags(flags)
-    if not (own.test or own.train):
+    """Labels every row of the table `test`, with calibrated probabilities.
+
+    Arguments that are not listed here are those of `run`, but take a single value.
+
+    Args:
+        out: the table to write: the rows of `test` with their predictions. None writes nothing.
+        task: a task whose prompt and shots to use, in place of `train`.
+        shots, seed: how many labelled rows to show in the prompt, and the seed that draws them.
+        method: by default `auto`, or `contextual` for fewer than ten rows without a prior.
+        calibration: a file from `save_calibration`, in place of `train`.
+        save_calibration: a JSON file in which to keep the prompt and the fitted weights.
+        **user_data: `train`, `test`, `labels` and the other flags of `docs/your-data.md`.
+
+    Returns:
+        The classes, and each row's label and probabilities.
+    """
+    flags = user_data_from_flags(user_data)
+    if not (flags.test or flags.train):
         raise RunError("There is nothing to label. Give the file as --test.")
     target, keep_at = (None if name is None else as_path(name) for name in (out, save_calibration))
-    inputs = [path for name in (own.train, own.test) if name and (path := file_of(name))]
+    inputs = [path for name in (flags.train, flags.test) if name and (path := file_of(name))]
     _check_targets(target, keep_at, [*inputs, *(as_path(n) for n in (task, calibration) if n)])
-    saved, notes = None, list[str]()
+    saved = None
     if calibration is None:
-        dataset, sheet, classes, inputs = load_for_prediction(task, format, data_dir, own)
+        dataset, table, classes, inputs = load_for_prediction(task, format, data_dir, flags)
         _check_targets(target, keep_at, inputs)
-        count = max(dataset.task.defaults.shots) if shots is None else shots
-        recipe = _recipe(method, dataset, prior is not None, is_saved=keep_at is not None)
+        shots = max(dataset.task.defaults.shots) if shots is None else shots
+        chosen = _choose_method(method, dataset, prior is not None, is_saved=keep_at is not None)
     else:
-        fixed = {"task": task, "shots": shots, "seed": seed, "method": method, "format": format}
-        _check_unused(
-            own, **fixed, attention=attention, probe=probes, prior=prior, save_calibration=keep_at
-        )
+        fixed: dict[str, object] = {
+            "task": task,
+            "shots": shots,
+            "seed": seed,
+            "method": method,
+            "format": format,
+        }
+        fixed |= {"attention": attention, "probe": probes, "prior": prior}
+        _refuse_beside_calibration(flags, fixed | {"save-calibration": keep_at})
         saved = SavedCalibration.read(as_path(calibration))
-        dataset, sheet, *_ = load_unlabelled(saved.as_task(Path()), None, own, saved.examples)
-        classes = saved.spellings
-        own.warn_of_unused_flags()
+        dataset, table, *_ = load_unlabelled(saved.as_task(Path()), None, flags, saved.examples)
+        flags.warn_of_unused_flags()
         if data_dir:
             warn_unused("--data-dir", "--calibration holds the shots")
         model, dtype = model or saved.model, dtype or saved.dtype
         overflow, probes, attention = overflow or saved.overflow, saved.probes, saved.attention
-        count, recipe = 0, saved.recipe(notes)
-    settings = settings_of(dtype or "float32", overflow, probes, prior, mesh)
+        classes, shots, chosen = saved.spellings, 0, saved.as_method()
+    settings = settings_from_flags(dtype or "float32", overflow, probes, prior, mesh)
     settings.check_prior(dataset.task)
-    (count,), (seed,) = whole_numbers(count, "--shots"), whole_numbers(seed or 0, "--seed")
-    cell = draw_cell(dataset, shots=count, seed=seed, limit=None, attention=attention)
+    (shots,), (seed,) = whole_numbers(shots, "--shots"), whole_numbers(seed or 0, "--seed")
+    cell = draw_cell(dataset, shots=shots, seed=seed, limit=None, attention=attention)
     if saved:
         cell = dataclasses.replace(cell, demo_indices=tuple(range(len(saved.shots))))
     else:
-        warn_of_unused_flags([cell], [recipe], settings, methods_given=True)
-    if own.balanced and not count:
+        warn_of_unused_flags([cell], [chosen], settings, methods_given=True)
+    if flags.balanced and not shots:
         warn_unused("--balanced", "there are no shots")
-    warn_of([dataset])
+    log_data_notes([dataset])
     if target:
-        writing.check_fits(sheet, target)
-    model = model or USUAL_MODEL
-    runner.check_models([model], [(cell, [recipe])], settings)
+        writing.check_fits(table, target)
+    model = model or DEFAULT_MODEL
+    runner.check_models([model], [cell], settings)
     if dry_run:
         shown = preview([model], [cell], settings)
         return Predictions([*classes], [], np.zeros((0, len(classes))), shown)
 
-    lm = runner.open_model(model, settings)
-    cell = runner.on_model(cell, lm)
+    job = Job(cell, settings, runner.open_model(model, settings))
     if saved and calibration:
-        saved.check(Case(cell, settings, lm), as_path(calibration))
+        saved.check(job, as_path(calibration))
     hosts.check_same("data or flags", [dataset.digest, repr(cell.demo_indices), repr(settings)])
-    name = os.fspath(target or sheet.source)
+    name = os.fspath(target or table.source)
     with pods.open_folder(work_folder(name), name) as folder:
-        scored = Scored(cell, [recipe], settings, lm, Store(folder.path, lm.digest))
-        try:
-            calibrated = scored.calibrated(recipe, np.zeros(len(dataset.test), int), notes)
-        except NotApplicable as reason:
-            raise RunError(f"--method {recipe.name} does not apply: {reason}.") from None
-        for note in [*scored.items.outcome(()).notes, *notes, *scored.notes()]:
-            _log.warning("%s", note)
+        logprobs, weights = _classify(job, chosen, folder.path)
         if keep_at and hosts.is_first():
-            fit = fitted(model, lm, cell, settings, recipe.name, classes, scored, calibrated)
+            fit = SavedCalibration.of(job, chosen.name, classes, weights)
             replace_and_keep(keep_at, versioned(fit.model_dump(mode="json"), indent=1).encode())
-        del scored
-        return _finish(cell, sheet, [*classes], recipe, calibrated, target)
+        return _predictions(cell, table, [*classes], chosen, logprobs, target)
 
 
-def _recipe(method: MethodLike | None, dataset: Dataset, has_prior: bool, is_saved: bool) -> Recipe:
-    """`auto` learns from the rows themselves, which takes more than a few, or else a prior."""
-    usual = "auto" if has_prior or len(dataset.test) >= _FEWEST_FOR_AUTO else "contextual"
-    *others, recipe = resolve([method or usual])
-    if len(others) > 1 or recipe.reads_answers:
+def work_folder(out: PathLike) -> Path:
+    """The folder that locks `out` and stores its scores, so that the same command resumes."""
+    return cache_folder() / "predictions" / digest(os.path.realpath(out))
+
+
+def _classify(job: Job, method: Method, folder: Path) -> tuple[np.ndarray, dict[int, ClassWeights]]:
+    """Steps 1 to 3 of a cell. Returns the rows' scores, and the fit by number of shots kept."""
+    scorer = Scorer(job.backend, ScoreStore(folder, job.model.digest))
+    plan = classification.plan(job, [method])
+    scorer.compute(plan.to_score)
+    calibrated = classification.calibrate(plan, classification.score(plan, scorer))
+    if (reason := calibrated.not_applicable.get(method.name)) is not None:
+        raise RunError(f"--method {method.name} does not apply: {reason}.")
+    logprobs, weights, notes = calibrated.by_method[method.name]
+    for note in [*plan.prompts.items.notes(), *notes, *plan.prompts.notes()]:
+        _log.warning("%s", note)
+    unweighted = ClassWeights(np.zeros(logprobs.shape[1]))
+    return logprobs, {len(group.shots): weights.get(group, unweighted) for group in plan.groups}
+
+
+def _choose_method(
+    given: MethodLike | None, dataset: Dataset, has_prior: bool, is_saved: bool
+) -> Method:
+    # `auto` estimates the classes' shares from the rows, which takes more than a few of them.
+    default = "auto" if has_prior or len(dataset.test) >= _FEWEST_FOR_AUTO else "contextual"
+    *others, method = resolve([given or default])
+    if len(others) > 1 or method.traits.reads_answers:
         raise RunError(
             "--method takes one method that needs no labels of these rows, such as auto."
         )
-    if is_saved and not recipe.is_diagonal:
+    if is_saved and not method.traits.returns_weights:
         raise RunError(
-            f"--save-calibration keeps a weight for each class, and {recipe.name} needs more. "
+            f"--save-calibration keeps a weight for each class, and {method.name} needs more. "
             "Choose a --method such as auto, contextual or batch."
         )
-    return recipe
+    return method
 
 
-def _check_unused(own: UserData, **others: object) -> None:
-    given = [flag for flag in own.flags if flag not in _OF_THE_TEST_FILE]
-    given += [f"--{name}".replace("_", "-") for name, value in others.items() if value is not None]
+def _refuse_beside_calibration(flags: UserData, others: Mapping[str, object]) -> None:
+    given = [flag for flag in flags.flags if flag not in _TEST_FILE_FLAGS]
+    given += [f"--{name}" for name, value in others.items() if value is not None]
     if given:
         raise RunError(f"--calibration holds the prompt and its weights. Leave out {given[0]}.")
 
@@ -180,49 +217,46 @@ def _check_targets(out: Path | None, keep_at: Path | None, inputs: Sequence[Path
         check_target(out, "--out", inputs)
         writing.check_suffix(out)
     if keep_at:
-        check_target(keep_at, "--save-calibration", [*inputs, *filter(None, [out])])
+        check_target(keep_at, "--save-calibration", [*inputs, out] if out else inputs)
 
 
-def work_folder(out: PathLike) -> Path:
-    """Holds the scores, so that the same command resumes, and the lock on `out`."""
-    return cache_folder() / "predictions" / digest(os.path.realpath(out))
-
-
-def _finish(
+def _predictions(
     cell: Cell,
-    sheet: DataTable,
+    table: DataTable,
     classes: list[str],
-    recipe: Recipe,
-    calibrated: np.ndarray,
+    method: Method,
+    logprobs: np.ndarray,
     out: Path | None,
 ) -> Predictions:
-    best = calib.predict(calibrated)
-    places = np.searchsorted(sheet.numbers, [example.line for example in cell.dataset.test])
-    chosen = np.full(len(sheet.rows), -1)
-    probabilities = np.full((len(sheet.rows), len(classes)), np.nan)
-    chosen[places], probabilities[places] = best, np.exp(calibrated)
+    """Puts the scores back among the table's rows, of which some may have had no text."""
+    with_text = np.searchsorted(table.numbers, [example.line for example in cell.dataset.test])
+    chosen = np.full(len(table.rows), -1)
+    probabilities = np.full((len(table.rows), len(classes)), np.nan)
+    chosen[with_text], probabilities[with_text] = calib.predict(logprobs), np.exp(logprobs)
     if out and hosts.is_first():
-        write_predictions(out, sheet, classes, chosen, probabilities)
+        write_predictions(out, table, classes, chosen, probabilities)
     rows: list[list[Value]] = []
     for number, name in enumerate(classes):
-        sure = probabilities[chosen == number, number]
-        mean = Number(sure.mean(), ".2f") if len(sure) else None
-        rows.append([name, len(sure), percent(len(sure) / len(best)), mean])
+        confidences = probabilities[chosen == number, number]
+        mean = Number(confidences.mean(), ".2f") if len(confidences) else None
+        rows.append([name, len(confidences), percent(len(confidences) / len(logprobs)), mean])
     shown = {cell.dataset.train[row].answer for row in cell.demo_indices}
-    notes = [f"Calibration: {recipe.name}. Shots: {len(cell.demo_indices)}."]
+    notes = [f"Calibration: {method.name}. Shots: {len(cell.demo_indices)}."]
     if shown and len(shown) < len(classes):
         notes[0] += f" They show {len(shown)} of the {len(classes)} classes{_more_classes(cell)}."
-    notes += [f"Wrote {counted(len(sheet.rows), 'row')} to {out}."] * bool(out)
-    table = Table("Predictions", ["class", "rows", "%", "confidence"], rows, notes)
+    if out:
+        notes.append(f"Wrote {counted(len(table.rows), 'row')} to {out}.")
+    summary = Table("Predictions", ["class", "rows", "%", "confidence"], rows, notes)
     labels = [classes[number] if number >= 0 else None for number in chosen]
-    return Predictions(classes, labels, probabilities, table.text().rstrip())
+    return Predictions(classes, labels, probabilities, summary.text().rstrip())
 
 
 def _more_classes(cell: Cell) -> str:
-    """The flags that would put every labelled class among the shots."""
+    """Advises the flags that would put every labelled class among the shots."""
     labelled = {example.answer for example in cell.dataset.train}
     if {cell.dataset.train[row].answer for row in cell.demo_indices} == labelled:
         return ", as no other has a labelled row"
-    flags = [f"--shots {len(labelled)}"] * (len(cell.demo_indices) < len(labelled))
-    flags += ["--balanced"] * (cell.dataset.task.shots_from != "balanced")
+    flags = [f"--shots {len(labelled)}"] if len(cell.demo_indices) < len(labelled) else []
+    if cell.dataset.task.shots_from != "balanced":
+        flags.append("--balanced")
     return f"; for more, give {' '.join(flags)}" if flags else ""

@@ -3,26 +3,27 @@
 import dataclasses
 import logging
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import FiniteFloat, NonNegativeInt, ValidationError, model_validator
 
 import calib
-import gpt
+from calib.weights import ClassWeights
 from data.schema.dataset import Example
 from data.schema.task import Task, first_fault
 from data.schema.task_parts import Strict
-from experiments.cells.cell import Cell, Settings
+from experiments.cells.job import Job
 from experiments.errors import RunError
-from experiments.evaluators.classification import Scored
 from experiments.files import read_versioned
-from experiments.methods.builtin import BUILT_IN
-from experiments.methods.evidence import Group
-from experiments.methods.method import Recipe
+from experiments.methods.builtin import BUILT_IN, built_in
+from experiments.methods.evidence import Evidence
+from experiments.methods.method import Method
 from experiments.results.consumes import NOTHING
-from experiments.running.corrections import CORRECTIONS, Case, outdated
+from experiments.running.corrections import CORRECTIONS, outdated
 
 _PROMPT_KEYS = {
     *("name", "classes", "formats", "answer", "verbatim", "strip", "replace"),
@@ -32,7 +33,7 @@ _PROMPT_KEYS = {
 _log = logging.getLogger("tare")
 
 
-class _Shot(Strict):
+class _SavedShot(Strict):
     fields: dict[str, str]
     answer: NonNegativeInt
 
@@ -50,9 +51,9 @@ class SavedCalibration(Strict):
     method: str
     task: dict[str, Any]
     spellings: tuple[str, ...]
-    shots: tuple[_Shot, ...]
+    shots: tuple[_SavedShot, ...]
     log_weights: dict[NonNegativeInt, tuple[FiniteFloat, ...]]
-    """By the number of shots kept."""
+    """The classes' log-weights for each number of shots kept."""
     corrections: NonNegativeInt = 0
     """How many of `CORRECTIONS` had been made when it was fitted."""
 
@@ -60,7 +61,7 @@ class SavedCalibration(Strict):
     def _check_sizes(self) -> Self:
         task = self.as_task(Path())
         classes = len(task.classes or ())
-        if {len(own) for own in (self.spellings, *self.log_weights.values())} != {classes}:
+        if {len(each) for each in (self.spellings, *self.log_weights.values())} != {classes}:
             raise ValueError("it must have one weight and one spelling for each class")
         if any(s.answer >= classes or set(task.columns) - set(s.fields) for s in self.shots):
             raise ValueError("a shot does not fit the prompt")
@@ -74,8 +75,8 @@ class SavedCalibration(Strict):
             return cls.model_validate(read_versioned(path) or {})
         except ValidationError as error:
             raise RunError(
-                f"{path} is damaged, or no file of --save-calibration ({first_fault(error)}). "
-                "Save it again."
+                f"{path} is damaged, or was not written by --save-calibration "
+                f"({first_fault(error)}). Save it again."
             ) from None
 
     def as_task(self, path: Path) -> Task:
@@ -85,70 +86,58 @@ class SavedCalibration(Strict):
     def examples(self) -> list[Example]:
         return [Example(shot.fields, shot.answer) for shot in self.shots]
 
-    def check(self, case: Case, path: Path) -> None:
+    def check(self, job: Job, path: Path) -> None:
         """Refuses another model, and warns if a fault of an earlier release touched the fit."""
-        if (case.lm.digest, case.lm.tokenizer.digest) != (self.model_digest, self.tokenizer_digest):
+        digests = job.model.digest, job.backend.tokenizer.digest
+        if digests != (self.model_digest, self.tokenizer_digest):
             raise RunError(
                 f"{path} was fitted on other weights or settings ({self.model}, {self.dtype}). "
                 "Use that model, or fit again with --train."
             )
-        # The file does not say whether the fit had a prior.
-        with_prior = dataclasses.replace(
-            case, settings=dataclasses.replace(case.settings, prior=(1.0,))
-        )
+        # The file does not say whether the fit had a prior, so both cases are checked.
+        with_prior = Job(job.cell, dataclasses.replace(job.settings, prior=(1.0,)), job.backend)
         made = {self.method: self.corrections}
-        for fault in (outdated(made, case) or outdated(made, with_prior)).values():
+        for fault in (outdated(made, job) or outdated(made, with_prior)).values():
             _log.warning(
                 "%s is from a release in which %s. If that may have touched it, fit it again.",
-                path,
-                fault,
+                *(path, fault),
             )
 
-    def recipe(self, notes: list[str]) -> Recipe:
-        """Each row's result depends on that row alone."""
+    def as_method(self) -> Method:
+        """A method that fits nothing, so that each row's result depends on that row alone."""
 
-        def weighted(group: Group, answers: np.ndarray) -> Any:
-            if (kept := len(group.shots)) in self.log_weights:
-                return group.logprobs + self.log_weights[kept]
+        def saved_weights(evidence: Evidence) -> ArrayLike | ClassWeights:
+            if (kept := len(evidence.shots)) in self.log_weights:
+                return ClassWeights(np.array(self.log_weights[kept]))
             if self.method == "none":
-                return group.logprobs
-            notes.append(
-                f"{len(group.inputs)} of the rows leave room for only {kept} shots, for which no "
-                "weights were saved. They were calibrated by contextual."
+                return evidence.logprobs
+            _log.warning(
+                "%d of the rows leave room for only %d shots, for which no weights were saved. "
+                "They were calibrated by contextual.",
+                *(len(evidence.inputs), kept),
             )
-            return BUILT_IN["contextual"].classify(group, answers)
+            return BUILT_IN["contextual"].function(evidence)
 
-        return Recipe(self.method, NOTHING, weighted)
+        return built_in(self.method, NOTHING, saved_weights)
 
-
-def fitted(
-    model: str | os.PathLike[str],
-    lm: gpt.LanguageModel,
-    cell: Cell,
-    settings: Settings,
-    method: str,
-    spellings: tuple[str, ...],
-    scored: Scored,
-    calibrated: np.ndarray,
-) -> SavedCalibration:
-    """A method that only weights the classes shows its weights in any row."""
-    dataset, changes = cell.dataset, calib.normalise(calibrated - scored.logprobs)
-    shots = (dataset.train[row] for row in cell.demo_indices)
-    return SavedCalibration(
-        model=os.path.abspath(model) if os.path.isdir(model) else os.fspath(model),
-        model_digest=lm.digest,
-        tokenizer_digest=lm.tokenizer.digest,
-        dtype=lm.dtype,
-        attention=cell.layout,
-        overflow=settings.overflow or dataset.task.defaults.overflow,
-        probes=settings.probe_texts,
-        method=method,
-        corrections=len(CORRECTIONS),
-        task=dataset.task.model_dump(mode="json", include=_PROMPT_KEYS),
-        spellings=spellings,
-        shots=tuple(_Shot(fields=shot.fields, answer=int(shot.answer)) for shot in shots),
-        log_weights={
-            len(group.shots): tuple(changes[places].mean(0))
-            for group, places in scored.groups.items()
-        },
-    )
+    @classmethod
+    def of(
+        cls, job: Job, method: str, spellings: Sequence[str], weights: Mapping[int, ClassWeights]
+    ) -> Self:
+        """`weights` has the fit for each number of shots kept."""
+        name, shots = job.model.name, (job.dataset.train[row] for row in job.cell.demo_indices)
+        return cls(
+            model=os.path.abspath(name) if os.path.isdir(name) else name,
+            model_digest=job.model.digest,
+            tokenizer_digest=job.backend.tokenizer.digest,
+            dtype=job.model.dtype,
+            attention=job.layout.name,
+            overflow=job.overflow,
+            probes=job.settings.probe_texts,
+            method=method,
+            corrections=len(CORRECTIONS),
+            task=job.task.model_dump(mode="json", include=_PROMPT_KEYS),
+            spellings=tuple(spellings),
+            shots=tuple(_SavedShot(fields=shot.fields, answer=int(shot.answer)) for shot in shots),
+            log_weights={n: tuple(calib.normalise(fit.log_weights)) for n, fit in weights.items()},
+        )

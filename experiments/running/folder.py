@@ -18,6 +18,7 @@ from experiments.errors import RunError
 from experiments.files import digest, read_versioned, write_atomically, write_versioned
 from experiments.results.aggregates import aggregates
 from experiments.results.cell_result import CellResult, describe, identity
+from experiments.results.entry import CellHeader, CellInfo
 from experiments.results.merging import differing_settings, read_cell, read_studies
 from experiments.results.run import FinishedRun
 from experiments.results.staleness import marked
@@ -29,7 +30,7 @@ class RunFolder:
     """Holds the folder's lock while open, and brings `results.json` up to date on closing."""
 
     def __init__(self, path: Path, shown: str = "") -> None:
-        """`shown` is what the user asked to write, where that is not the folder."""
+        """`shown` names the output in messages, if the user gave something other than `path`."""
         self.path, self._shown = path, shown or path
         self._held = contextlib.ExitStack()
         self._cells: dict[str, CellResult] = {}
@@ -53,8 +54,8 @@ class RunFolder:
                 raise
             raise RunError(f"Cannot write to --out {self.path}: {error.strerror}.") from None
         try:
-            for draft in () if is_remote(self.path) else self._drafts():
-                draft.unlink()
+            for path in () if is_remote(self.path) else self._temporary_files():
+                path.unlink()
             self._read_cells()
         except BaseException:
             self._held.close()
@@ -75,15 +76,15 @@ class RunFolder:
         cells = sorted(self._cells.values(), key=lambda cell: cell.info["position"])
         return FinishedRun(cells, read_studies(self.path))
 
-    def earlier(self, info: dict[str, Any]) -> CellResult | None:
-        """What an earlier run left of the very same cell, even if it was superseded since."""
+    def earlier(self, info: CellHeader) -> CellResult | None:
+        """An earlier result of this cell with the same settings, even a superseded one."""
         current = self._cells.get(_name(info))
         if current is not None and current.info["fingerprint"] == info["fingerprint"]:
             return current
         path = self._superseded_path(info)
         return read_cell(self.path, path) if path.exists() else None
 
-    def mark_stale(self, latest: Sequence[dict[str, Any]]) -> None:
+    def mark_stale(self, latest: Sequence[CellHeader]) -> None:
         """Marks the cells whose data, prompt or weights differ from those in `latest` entries."""
         for name, cell in self._cells.items():
             if (info := functools.reduce(marked, latest, cell.info)) != cell.info:
@@ -109,7 +110,7 @@ class RunFolder:
         cell = cell.with_info(cell.info | {"records": records, "position": position})
         _write_entry(self.path / "cells" / f"{name}.json", cell.info)
         self._cells[name] = cell
-        # Only now, so that at every moment an entry on disk has its records.
+        # Old files go last, so that every entry on disk always has its records.
         if current and stem not in current.info["records"]:
             self._superseded_path(cell.info).unlink(missing_ok=True)
         elif current and current.info["records"] != records:
@@ -120,8 +121,8 @@ class RunFolder:
         earlier = read_studies(self.path).get(name, {})
         write_versioned(self.path / "studies" / f"{name}.json", {"facts": earlier | facts})
 
-    def _drafts(self) -> list[Path]:
-        """At the top only ours: a user may have `predict` write there at this moment."""
+    def _temporary_files(self) -> list[Path]:
+        """Left by a killed run. Others in the top folder may belong to a running `predict`."""
         folders = ("cells", "scores/*", "superseded", "studies", "report", "report/*")
         patterns = [
             TEMPORARY_FILES.replace("*", "results.json.*"),
@@ -136,14 +137,14 @@ class RunFolder:
             else:
                 self._cells[path.stem] = cell
 
-    def _superseded_path(self, info: dict[str, Any]) -> Path:
+    def _superseded_path(self, info: CellHeader) -> Path:
         return self.path / "superseded" / f"{_name(info)}-{info['fingerprint'][:8]}.json"
 
 
-def _write_entry(path: Path, info: dict[str, Any]) -> None:
-    write_versioned(path, info | {"checksum": digest(info)})
+def _write_entry(path: Path, info: CellInfo) -> None:
+    write_versioned(path, {**info, "checksum": digest(info)})
 
 
-def _name(info: dict[str, Any]) -> str:
+def _name(info: CellHeader) -> str:
     task = re.sub(r"[^A-Za-z0-9]+", "-", info["task"])[:40]
     return f"{task}-{info['shots']}shot-seed{info['seed']}-{digest(identity(info))[:10]}"

@@ -22,7 +22,7 @@ def open_folder(path: Path, shown: str = "") -> Iterator[RunFolder]:
     if hosts.is_first():
         with RunFolder(path, shown) as folder:
             if hosts.are_several():
-                hosts.from_first(_packed(path))
+                hosts.from_first(_zipped(path))
             yield folder
         return
     with tempfile.TemporaryDirectory(prefix="tare-") as scratch:
@@ -32,7 +32,7 @@ def open_folder(path: Path, shown: str = "") -> Iterator[RunFolder]:
             yield folder
 
 
-def _packed(folder: Path) -> bytes:
+def _zipped(folder: Path) -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for path in (path for pattern in _DECIDING_FILES for path in folder.glob(pattern)):

@@ -1,115 +1,144 @@
-"""What a cell records about where its numbers came from."""
+"""Writes a cell's entry: its settings, its results, and where its numbers came from."""
 
 import functools
 import importlib.metadata
-import os
 import re
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import gpt
+from data.contamination.scanning import item_texts
 from data.schema.dataset import Dataset
-from experiments.cells.cell import Cell, Settings
-from experiments.evaluators.documents import windows_of
+from experiments.cells.job import Job
+from experiments.evaluators.documents import document_windows
+from experiments.evaluators.evaluator import Outcome
 from experiments.files import digest
 from experiments.methods.builtin import METHODS_VERSION
+from experiments.methods.method import Method
 from experiments.results.cell_result import SETTINGS
+from experiments.results.entry import CellHeader, CellInfo
 from experiments.results.stored_keys import keyed_entries, keyed_fields
+from experiments.running.corrections import CORRECTIONS
 
 _ROOT = Path(__file__).parents[2]
 _SHAPES_THE_PROMPT = {
     *("replace", "probe_replaces", "generation", "documents", "glm"),
     *("lettered", "length_normalised", "greedy_match", "size", "shots_from", "shot_pool"),
 }
+_MOST_COMPARED_CHARACTERS = 200_000
 
 
-def cell_header(
-    cell: Cell, settings: Settings, model: str | os.PathLike[str], lm: gpt.LanguageModel
-) -> dict[str, Any]:
+def cell_header(job: Job) -> CellHeader:
     """The part of a cell's entry that is known before it is evaluated."""
-    task = cell.dataset.task
-    windows = windows_of(cell, settings, lm) if task.documents else None
-    header = {
-        "model": os.fspath(model),
-        "task": task.name,
-        "format": cell.format,
-        "attention": cell.layout,
-        "trained_for_attention": lm.config.is_trained_for(cell.layout),
-        "shots": len(cell.demo_indices),
-        "seed": cell.seed,
-        "variant": cell.variant,
-        "group": task.group,
-        "group_size": task.group_size,
-        "category": task.category,
-        "category_size": task.category_size,
-        "average": "files" if task.glm else task.average,
-        "description": task.description,
-        "credit": task.credit,
-        "kind": task.kind,
-        "benchmark": task.benchmark,
-        "metric": task.metric,
-        "chance": cell.dataset.chance,
-        "released": task.released,
-        "not_zero_shot": bool(task.glm_130b_mix) and lm.config.family == "glm-130b",
-        "size": len(cell.test_indices),
-        "demo_indices": list(cell.demo_indices),
-        "limit": cell.limit or "all",
-        "dtype": lm.dtype,
-        "overflow": settings.overflow or task.defaults.overflow,
-        "window": windows and windows.size,
-        "stride": windows and windows.stride,
-        "probes": list(settings.probe_texts),
-        "prior": settings.prior and list(settings.prior),
-        "weights_digest": lm.weights_digest,
-        "model_digest": lm.digest,
-        "tokenizer_digest": lm.tokenizer.digest if lm.has_tokenizer else None,
-        "rows_digest": cell.dataset.digest,
-        "data_digest": data_digest(cell.dataset, cell.format),
-        "methods_version": METHODS_VERSION,
-        "standing_notes": _standing_notes(cell, lm),
-    }
+    cell, task, settings, model = job.cell, job.task, job.settings, job.model
+    windows = document_windows(job) if task.documents else None
+    header = CellHeader(
+        model=model.name,
+        task=task.name,
+        format=cell.format,
+        attention=job.layout.name,
+        trained_for_attention=job.layout.name in model.trained_layouts,
+        shots=len(cell.demo_indices),
+        seed=cell.seed,
+        variant=cell.variant,
+        group=task.group,
+        group_size=task.group_size,
+        category=task.category,
+        category_size=task.category_size,
+        average="files" if task.glm else task.average,
+        description=task.description,
+        credit=task.credit,
+        kind=task.kind,
+        benchmark=task.benchmark,
+        metric=task.metric,
+        chance=job.dataset.chance,
+        released=task.released,
+        not_zero_shot=bool(task.glm_130b_mix) and model.is_glm_130b,
+        size=len(cell.test_indices),
+        demo_indices=list(cell.demo_indices),
+        limit=cell.limit or "all",
+        dtype=model.dtype,
+        overflow=job.overflow,
+        window=windows.size if windows else None,
+        stride=windows.stride if windows else None,
+        probes=list(settings.probe_texts),
+        prior=None if settings.prior is None else list(settings.prior),
+        weights_digest=model.weights_digest,
+        model_digest=model.digest,
+        tokenizer_digest=model.tokenizer_digest,
+        rows_digest=job.dataset.digest,
+        data_digest=data_digest(job.dataset, cell.format),
+        methods_version=METHODS_VERSION,
+        standing_notes=_standing_notes(job),
+        fingerprint="",
+    )
     deciding = keyed_entries(header, (*SETTINGS, "data_digest", "demo_indices"))
-    return header | {"fingerprint": digest(deciding, cell.test_indices, settings.probes)}
+    header["fingerprint"] = digest(deciding, cell.test_indices, settings.probes)
+    return header
+
+
+def cell_entry(
+    job: Job, header: CellHeader, methods: Sequence[Method], outcome: Outcome, seconds: float
+) -> CellInfo:
+    drawn, rows, chance = len(job.cell.test_indices), len(job.dataset.test), job.dataset.chance
+    limited = f"{drawn:,} of {rows:,} items" if drawn < rows else ""
+    shortfalls = [text for text in (limited, outcome.shortfall, job.dataset.shortfall) if text]
+    if job.task.average == "normalised":  # as BIG-bench reports it: 0 at chance and 100 at best
+        for metrics in outcome.metrics.values():
+            metrics[job.task.metric] = accuracy = metrics["accuracy"]
+            metrics["normalised_score"] = 100 * (accuracy - chance) / (1 - chance)
+    return {
+        **header,
+        "devices": job.backend.devices or "stored scores",
+        "versions": software()["versions"],
+        "commit": software()["commit"],
+        **outcome.facts,
+        "partial": bool(shortfalls),
+        "partial_because": shortfalls,
+        "metrics": outcome.metrics,
+        "consumes": {method.name: method.consumes for method in methods},
+        "corrections": {method.name: len(CORRECTIONS) for method in methods},
+        "not_applicable": outcome.not_applicable,
+        "notes": [*header["standing_notes"], *outcome.notes, *_training_overlap_notes(job)],
+        "score_seconds": round(seconds, 3),
+    }
 
 
 def data_digest(dataset: Dataset, format: str) -> str:
-    """Of the rows, and of all that decides how they are written as prompts."""
+    """A digest of the rows, and of all that decides how they are written as prompts."""
     task = dataset.task
     rules = keyed_fields(task, _SHAPES_THE_PROMPT), keyed_fields(task.format(format))
     return digest(dataset.digest, rules)
 
 
-def machine(lm: gpt.LanguageModel, earlier: dict[str, Any]) -> dict[str, Any]:
-    """A model that was never loaded computed nothing, so the `earlier` devices stand."""
-    if not lm.is_loaded:
-        return {"devices": earlier.get("devices", "stored scores"), **software()}
-    devices = lm.engine.mesh.devices
-    return {"devices": f"{devices.size} x {devices.flat[0].device_kind}", **software()}
-
-
-def coverage(cell: Cell, shortfall: str) -> dict[str, Any]:
-    """Whether the cell's score is on only part of its task, and in what way."""
-    drawn, rows = len(cell.test_indices), len(cell.dataset.test)
-    limited = f"{drawn:,} of {rows:,} items" if drawn < rows else ""
-    reasons = [reason for reason in (limited, shortfall, cell.dataset.shortfall) if reason]
-    return {"partial": bool(reasons), "partial_because": reasons}
-
-
-def _standing_notes(cell: Cell, lm: gpt.LanguageModel) -> list[str]:
+def _standing_notes(job: Job) -> list[str]:
     """What a reader must know of this data and model, whatever the scores."""
-    dataset, task = cell.dataset, cell.dataset.task
+    dataset, task = job.dataset, job.task
     notes = [*dataset.notes]
     if task.fallback and task.fallback in dataset.shortfall:
         notes.append(f"{dataset.shortfall}.")
-    if lm.config.family == "glm-130b" and task.glm_130b_mix:
+    if job.model.is_glm_130b and task.glm_130b_mix:
         notes.append(f"Not zero-shot: GLM-130B's multi-task training holds {task.glm_130b_mix}.")
-    if lm.config.family == "glm-130b" and cell.demo_indices:
+    if job.model.is_glm_130b and job.cell.demo_indices:
         notes.append(
             "GLM-130B's multi-task training has no shots, so it favours zero-shot use; shots may "
             "add less than they do for other models."
         )
     return notes
+
+
+def _training_overlap_notes(job: Job) -> list[str]:
+    """Warns if the model is evaluated on text that `tare adapt` fine-tuned it on."""
+    if not job.model.adapted_on:
+        return []
+    texts, encode = item_texts(job.dataset, job.cell.test_indices), job.backend.tokenizer.encode
+    seen = job.backend.seen_in_training(encode(text[:_MOST_COMPARED_CHARACTERS]) for text in texts)
+    note = (
+        f"{sum(seen)} of {len(seen)} items stand in the text that this model was adapted on "
+        f"({', '.join(job.model.adapted_on)}), so their scores flatter it."
+    )
+    return [note] if any(seen) else []
 
 
 @functools.cache
@@ -128,7 +157,7 @@ def _version(distribution: str) -> str | None:
 
 
 def _commit() -> str | None:
-    """Only for a checkout: an installed copy may lie inside someone else's repository."""
+    """None unless this is a checkout: an installed copy may lie in someone else's repository."""
     if not (_ROOT / ".git").exists():
         return None
     # Unlike `git describe --dirty`, this never writes to the checkout, even on a full disk.
@@ -139,4 +168,6 @@ def _commit() -> str | None:
         return None
     commit = re.search(r"^# branch.oid (\w{12})", status, re.MULTILINE)
     is_dirty = any(not line.startswith("#") for line in status.splitlines())
-    return commit[1] + "-dirty" * is_dirty if commit else None
+    if commit is None:
+        return None
+    return f"{commit[1]}-dirty" if is_dirty else commit[1]

@@ -1,88 +1,59 @@
-"""The scores of one cell's prompts: from the store, or else from the model."""
+"""Reads scores from the store, and has the model compute those that are not there yet."""
 
-import functools
-import hashlib
-import io
 import logging
-import pickle
-import tempfile
 import time
-import weakref
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-import gpt
-from experiments.scoring.store import Store
-from gpt.text.requests import Request
+from experiments.backends import Backend
+from experiments.prompts.spool import PreparedPrompt
+from experiments.scoring.store import ScoreStore
 
 PROMPTS_AT_ONCE = 512
-"""For each lane. It bounds memory."""
+"""The most prompts for each data shard in one call to the model, which bounds memory."""
 SECONDS_PER_LINE = 60
-"""Of progress inside a long cell."""
-_SPOOLED_BYTES = 8 << 20
+"""How often a long cell logs its progress."""
 _log = logging.getLogger("tare")
-_shared = functools.lru_cache(1024)(tuple[int, ...])
 
 
-class Encoded(NamedTuple):
-    """A prompt with its answers: its key in the store, and its place with the `Scorer`."""
-
-    key: str
-    answer_lengths: tuple[int, ...]
-    place: int
-
-
+@dataclass(frozen=True)
 class Scorer:
-    """Every prompt is tokenised before any is scored, so that one too long stops the run at once.
+    backend: Backend
+    store: ScoreStore
 
-    Their tokens wait in a temporary file: 100,000 prompts would take gigabytes of memory.
-    """
+    def missing(self, prompts: Iterable[PreparedPrompt]) -> list[PreparedPrompt]:
+        """The distinct prompts that have no stored scores."""
+        return list({p.key: p for p in prompts if p.key not in self.store}.values())
 
-    def __init__(self, lm: gpt.LanguageModel, store: Store) -> None:
-        self._lm, self._store = lm, store
-        self._spool = tempfile.SpooledTemporaryFile(_SPOOLED_BYTES)  # noqa: SIM115
-        weakref.finalize(self, self._spool.close)
-
-    def keep(self, requests: list[Request]) -> Encoded:
-        digests = {c: c.digest() for c in {request.context for request in requests}}
-        facts = repr([(digests[request.context], request.answer) for request in requests])
-        place = self._spool.seek(0, io.SEEK_END)
-        self._spool.write(pickle.dumps(requests))
-        lengths = _shared(tuple(len(request.answer) for request in requests))
-        return Encoded(hashlib.sha256(facts.encode()).hexdigest()[:32], lengths, place)
-
-    def requests(self, prompt: Encoded) -> list[Request]:
-        self._spool.seek(prompt.place)
-        return list(pickle.load(self._spool))
-
-    def scores(
-        self, prompts: Sequence[Encoded], with_greedy: bool = False
-    ) -> Iterator[list[float]]:
-        """Each prompt's log-probabilities; `with_greedy`, then also 1 or 0 for each."""
-        suffix = "+greedy" * with_greedy
-        missing = [*{p.key: p for p in prompts if p.key + suffix not in self._store}.values()]
-        count = PROMPTS_AT_ONCE * self._lm.engine.data_shards if missing else 1
-        said_at = time.monotonic()
-        for start in range(0, len(missing), count):
-            if time.monotonic() - said_at > SECONDS_PER_LINE:
+    def compute(self, prompts: Iterable[PreparedPrompt]) -> None:
+        """Scores and stores what is missing. Prompts given together share their common tokens."""
+        missing = self.missing(prompts)
+        if not missing:
+            return
+        batch_size, logged_at = PROMPTS_AT_ONCE * self.backend.data_shards, time.monotonic()
+        for start in range(0, len(missing), batch_size):
+            if time.monotonic() - logged_at > SECONDS_PER_LINE:
                 _log.info("Scored %s of %s prompts", f"{start:,}", f"{len(missing):,}")
-                said_at = time.monotonic()
-            self._compute(missing[start : start + count], suffix)
-        return (self._store[prompt.key + suffix] for prompt in prompts)
+                logged_at = time.monotonic()
+            self._compute_batch(missing[start : start + batch_size])
 
-    def _compute(self, prompts: Sequence[Encoded], suffix: str) -> None:
-        sizes = {prompt.key: len(prompt.answer_lengths) for prompt in prompts}
-        owners = [(key, answer) for key, size in sizes.items() for answer in range(size)]
+    def scores(self, prompts: Sequence[PreparedPrompt]) -> Iterator[list[float]]:
+        """Each prompt's answers' log-probabilities, followed by their greedy flags if it asks."""
+        self.compute(prompts)
+        return (self.store[prompt.key] for prompt in prompts)
+
+    def _compute_batch(self, prompts: Sequence[PreparedPrompt]) -> None:
+        """Stores each prompt as soon as all its answers are scored, so that a kill loses little."""
+        owners = [(p, answer) for p in prompts for answer in range(len(p.answer_lengths))]
         found: dict[str, dict[int, tuple[float, float]]] = {prompt.key: {} for prompt in prompts}
 
-        def done(number: int, logprob: float, is_greedy: bool) -> None:
-            key, answer = owners[number]
-            found[key][answer] = float(logprob), float(is_greedy)
-            if len(found[key]) == sizes[key]:
-                logprobs, greedy = zip(*(found[key][n] for n in range(sizes[key])), strict=True)
-                self._store.add(key + suffix, logprobs + greedy * bool(suffix))
+        def on_score(request_index: int, logprob: float, is_greedy: bool) -> None:
+            prompt, answer = owners[request_index]
+            by_answer = found[prompt.key]
+            by_answer[answer] = float(logprob), float(is_greedy)
+            if len(by_answer) == len(prompt.answer_lengths):
+                logprobs, greedy = zip(*(by_answer[n] for n in sorted(by_answer)), strict=True)
+                self.store.add(prompt.key, logprobs + greedy if prompt.with_greedy else logprobs)
 
-        with self._store.writing():
-            self._lm.score_with_greedy(
-                [r for prompt in prompts for r in self.requests(prompt)], done
-            )
+        with self.store.writing():
+            self.backend.score([r for prompt in prompts for r in prompt.requests()], on_score)

@@ -1,7 +1,7 @@
-"""The score store: what the model said, under a digest of all that decided it.
+"""The score store: the model's outputs, each under a digest of the prompt that produced it.
 
-Each model digest has a folder of files that never change. A file is named after its content, so
-damage shows, and the stores of two runs are merged by copying.
+Each model has a folder of files that never change. A file is named after a digest of its content,
+so damage can be detected, and the stores of two runs can be merged by copying.
 """
 
 import contextlib
@@ -17,16 +17,16 @@ from typing import Any
 from experiments.files import digest, read_versioned, write_versioned
 
 SECONDS_PER_WRITE = 20.0
-"""With one step of the model, the most work that a kill loses."""
+"""A killed run loses at most this much work, plus one step of the model."""
 _log = logging.getLogger("tare")
 
 
-class Store:
+class ScoreStore:
     def __init__(self, run_folder: Path, model_digest: str) -> None:
         self._folder = run_folder / "scores" / model_digest[:24]
         self._unwritten: dict[str, Any] = {}
         self._written_at = time.monotonic()
-        # A third of a dictionary's memory. Pooled cells use it from their threads, one at a time.
+        # This takes a third of a dictionary's memory. Any thread may collect and so close it.
         self._index = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._index.close)
         self._index.execute("CREATE TABLE entries (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID")
@@ -45,7 +45,7 @@ class Store:
         return json.loads(self._find(key)[0])
 
     def add(self, key: str, value: Any) -> None:
-        """Inside `writing`, after which it can be read."""
+        """Call this inside `writing`. The value can be read once that block has ended."""
         self._unwritten[key] = value
         if time.monotonic() - self._written_at > SECONDS_PER_WRITE:
             self._write()

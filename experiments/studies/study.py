@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from experiments.cells.cell import Cell, Settings
+from experiments.cells.cell import Cell
 from experiments.cells.grid import Grid, Names, PathLike
-from experiments.methods.method import Recipe
+from experiments.cells.settings import Settings
+from experiments.methods.method import Method
 from experiments.reporting.section import Section
 from experiments.results.series import Series
 
@@ -27,7 +28,7 @@ class StudyRequest:
 @dataclass(frozen=True)
 class StudyPlan:
     cells: list[Cell]
-    recipes: Sequence[Recipe] = ()
+    recipes: Sequence[Method] = ()
     """Methods besides the user's."""
     facts: Facts = field(default_factory=dict)
     """Kept in the run folder, for what the section needs and no cell records."""

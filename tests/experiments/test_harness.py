@@ -6,6 +6,7 @@ import pytest
 from tiny import END_ID
 
 from experiments import RunError
+from experiments.backends.local import LocalBackend
 from experiments.harness_model import HarnessModel
 
 
@@ -19,7 +20,9 @@ def test_loglikelihood(lm, tiny, attention):
     pairs = [("Mood:", " sad"), ("", "ab"), ("0123456789\n", "x"), ("Mood:", " sad"), ("a", "")]
     tokens = [(encode("Mood:"), encode(" sad")), ([END_ID], encode("ab"))]
     tokens += [(encode("3456789"), encode("\nx")), tokens[0]]
-    *scores, empty = HarnessModel(lm, attention, window=8).loglikelihood(asked(*pairs))
+    *scores, empty = HarnessModel(LocalBackend(lm, "tiny"), attention, window=8).loglikelihood(
+        asked(*pairs)
+    )
     for (logprob, greedy), (context, answer) in zip(scores, tokens, strict=True):
         assert logprob == pytest.approx(tiny.score(context, answer, attention=attention), abs=1e-4)
         assert greedy == (tiny.greedy(context, len(answer), attention=attention) == list(answer))
@@ -27,7 +30,10 @@ def test_loglikelihood(lm, tiny, attention):
 
 
 def test_rolling_and_generation(lm, tiny):
-    model, digits = HarnessModel(lm, window=8), lm.tokenizer.encode("0123456789")
+    model, digits = (
+        HarnessModel(LocalBackend(lm, "tiny"), window=8),
+        lm.tokenizer.encode("0123456789"),
+    )
     expected = tiny.score([END_ID], digits[:8]) + tiny.score(digits[1:8], digits[8:])
     assert model.loglikelihood_rolling(asked(("0123456789",), ("",))) == pytest.approx(
         [expected, 0]
@@ -41,7 +47,7 @@ def test_rolling_and_generation(lm, tiny):
 
 
 def test_each_result_is_offered_to_the_cache_under_its_request(lm):
-    model, cache = HarnessModel(lm, window=8), []
+    model, cache = HarnessModel(LocalBackend(lm, "tiny"), window=8), []
     model.remember = lambda *entry: cache.append(entry)
     for kind, arguments in [
         ("loglikelihood", ("a", "b")),

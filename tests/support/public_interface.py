@@ -37,7 +37,7 @@ def parameters(function):
             found["**" if own.kind == own.VAR_KEYWORD else "*"] = "any number"
             for keywords in typing.get_args(own.annotation) if own.kind == own.VAR_KEYWORD else ():
                 found |= dict.fromkeys(keywords.__annotations__, "keyword, optional")
-        else:
+        elif not name.startswith("_"):
             position = "keyword" if own.kind == own.KEYWORD_ONLY else f"position {place}"
             default = REQUIRED if own.default is own.empty else f"default {own.default!r}"
             found[name] = f"{position}, {default}"

@@ -113,6 +113,30 @@ def test_a_users_function_is_a_method(run):
     assert "n/a for fussy: it is Tuesday." in str(results)
 
 
+def test_a_user_can_write_the_built_in_methods(run):
+    def my_auto(evidence):
+        assert evidence.answers is None
+        return calib.auto(
+            evidence.logprobs,
+            probes=evidence.probe_logprobs,
+            domain_probes=evidence.domain_logprobs,
+            shots=evidence.left_out_logprobs,
+            shot_answers=evidence.shot_classes,
+            label_lengths=evidence.label_lengths,
+        )
+
+    def my_pmi(evidence):
+        return evidence.logprobs - evidence.cue_logprobs
+
+    def my_contextual(evidence):
+        return calib.contextual(evidence.logprobs, evidence.score_probes(["N/A", "[MASK]", ""]))
+
+    names = ["auto", "pmi", "contextual"]
+    (cell,) = run(shots=3, seeds=0, methods=[my_auto, my_pmi, my_contextual, *names]).cells
+    for name in names:
+        assert confidences(cell, f"my_{name}") == pytest.approx(confidences(cell, name))
+
+
 def test_a_changed_function_replaces_its_old_result(run):
     for sign, label in [(1, "glad"), (-1, "sad")]:
         constant = Method("mine", lambda e, sign=sign: np.tile([0, sign], (len(e.inputs), 1)))

@@ -207,7 +207,7 @@ def test_an_earlier_result_is_never_lost(predict, tmp_path, caplog):
         ("--out out.csv --save-calibration out.csv", "would overwrite"),
         ("", "--out is missing"),
         ("--out out.pdf", "End its name in .csv"),
-        ("--out new.csv/out.csv", "no folder that you may write to"),
+        ("--out new.csv/out.csv", "not a folder that you may write to"),
         ("--out out.xlsx", "line 2 does not fit a workbook"),
         ("--out out.csv --method oracle", "needs no labels"),
         ("--out out.csv --method pride", "does not apply: it needs lettered options"),

@@ -12,7 +12,6 @@ import pytest
 
 import experiments
 import gpt
-from experiments.running import pooling
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +34,7 @@ def test_cells_share_steps_and_keep_their_results(run, make_task, load_once, tin
     options = {"task": task, "seeds": range(8), "methods": ["contextual"]}
     cells = run(**options, mesh=WIDE, out=tmp_path / "wide").cells
     assert cells[0].info["devices"].startswith("8 x")
-    # Alone, a cell gives each of the 8 lanes its shots to compute again.
+    # Alone, a cell gives each of the 8 data shards its shots to compute again.
     alone = load_once(tiny_folder).engine
     before = alone.tokens
     assert_same_cells(cells, run(**options).cells)
@@ -49,25 +48,17 @@ def test_cells_share_steps_and_keep_their_results(run, make_task, load_once, tin
     ]
 
 
-def test_an_error_comes_in_its_turn_and_leaves_no_thread(load_once, tiny_folder):
-    threads = []
+def test_a_failing_method_loses_no_scores_of_the_pool(run, load_once, tiny_folder, tmp_path):
+    def fails_at_seed_2(evidence):
+        return evidence.logprobs + 1 // (2 - evidence.seed)
 
-    def work(number):
-        def score(lm, clock):
-            threads.append(threading.current_thread())
-            for _ in range(number + 1):
-                lm.score([[5, number]], [[[7]]])
-            return 6 // (1 - number)
-
-        return score
-
-    results = pooling.pooled(load_once(tiny_folder, mesh=WIDE), map(work, range(4)))
-    assert next(results) == 6
+    engine = load_once(tiny_folder, mesh=WIDE).engine
     with pytest.raises(ZeroDivisionError):
-        next(results)
-    for thread in threads:
-        thread.join(10)
-    assert [thread.is_alive() for thread in threads] == [False] * 4
+        run(seeds=range(4), methods=[fails_at_seed_2], mesh=WIDE)
+    assert [cell.info["seed"] for cell in experiments.load(tmp_path / "run").cells] == [0, 1]
+    tokens = engine.tokens
+    assert len(run(seeds=range(4), methods="contextual", mesh=WIDE).cells) == 4
+    assert engine.tokens == tokens
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Run folders, resuming, the score store and the window, on the tiny model."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -13,7 +14,7 @@ import gpt
 from data.prompting.answers import extract
 from data.schema.task_parts import Generation
 from experiments.cells.grid import Grid
-from experiments.running import runner
+from experiments.evaluators import EVALUATORS
 from experiments.running.folder import RunFolder
 
 GENERATIVE = {"classes": None, "generation": {"max_tokens": 3, "released_top_tokens": 5}}
@@ -88,16 +89,15 @@ def test_running_again_or_adding_a_method_runs_no_model(run, tokens_fed, tmp_pat
 
 def test_an_interrupted_run_resumes_to_the_same_result(run, tmp_path, monkeypatch, tokens_fed):
     whole = run(out=tmp_path / "whole", seeds=range(3))
-    all_tokens, classify = tokens_fed(), runner.classify
+    all_tokens, usual = tokens_fed(), EVALUATORS["classes"]
 
-    def interrupted(cell, *rest):
-        outcome = classify(cell, *rest)
-        if cell.seed == 1:
+    def interrupted(plan, calibrated):
+        if plan.job.cell.seed == 1:
             raise KeyboardInterrupt
-        return outcome
+        return usual.record(plan, calibrated)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setitem(runner._EVALUATORS, "classes", interrupted)
+        patch.setitem(EVALUATORS, "classes", dataclasses.replace(usual, record=interrupted))
         run(seeds=range(3))
     assert len(stored(tmp_path)["cells"]) == 1
     resumed = run(seeds=range(3))

@@ -1,0 +1,18 @@
+"""The one door from `experiments` to a model. Everything else here uses only `Backend`."""
+
+from experiments.backends.backend import Backend, ModelFacts, VocabularyBackend
+from experiments.backends.local import check_models, open_backend
+from gpt.devices.meshes import MeshLike
+from gpt.inference.beams import Search
+from gpt.inference.generation import Decoding
+
+__all__ = [
+    "Backend",
+    "Decoding",
+    "MeshLike",
+    "ModelFacts",
+    "Search",
+    "VocabularyBackend",
+    "check_models",
+    "open_backend",
+]

@@ -1,0 +1,108 @@
+"""What tare needs of a model in order to evaluate it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from gpt.inference.beams import Search
+from gpt.inference.generation import Decoding
+from gpt.text.documents import Windows
+from gpt.text.layouts import Context, Layout, Tokens
+from gpt.text.prompts import ContextLike, Text
+from gpt.text.requests import Done, Request, Scores
+from gpt.text.tokenizer import Tokenizer
+
+OnAnswers = Callable[[int, list[list[int]]], None]
+"""Called with a context's index and its generated token sequences, as soon as they are complete."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFacts:
+    """What is known of a model without loading its weights."""
+
+    name: str
+    """As the user gave it."""
+    digest: str
+    """Covers all that decides a score, given the tokens. Stored scores are kept under it."""
+    weights_digest: str
+    tokenizer_digest: str | None
+    """None for a model without a tokenizer, which takes only token ids."""
+    dtype: str
+    context_window: int
+    trained_layouts: tuple[str, ...]
+    end_tokens: Tokens
+    never_generated: Tokens = ()
+    has_rotary_positions: bool = False
+    is_glm_130b: bool = False
+    """GLM-130B's evaluation files hold token ids and rules that apply to that model alone."""
+    adapted_on: tuple[str, ...] = ()
+    """The names of the texts on which `tare adapt` fine-tuned it."""
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return self.tokenizer_digest is not None
+
+
+class Backend(Protocol):
+    """A model that turns prompts into requests, scores them, and generates.
+
+    Only `score`, `generate` and `data_shards` may load weights, so that a run whose scores are all
+    stored starts quickly.
+    """
+
+    model: ModelFacts
+
+    @property
+    def tokenizer(self) -> Tokenizer: ...
+
+    @property
+    def data_shards(self) -> int:
+        """How many batches it computes in parallel."""
+
+    @property
+    def devices(self) -> str | None:
+        """The hardware in words, or None while the weights are not loaded."""
+
+    @property
+    def seconds(self) -> float:
+        """The time spent computing so far, without loading and compilation."""
+
+    def supported_layouts(self) -> list[str]:
+        """The attention layouts that it can run, starting with its default."""
+
+    def choose_layout(self, name: str | None) -> Layout:
+        """Checks that it can run the named layout. None stands for its default."""
+
+    def prepare(
+        self, prompt: ContextLike, answers: Sequence[Text], layout: Layout
+    ) -> list[Request]:
+        """Tokenises a prompt together with each of its possible answers."""
+
+    def prepare_context(self, prompt: ContextLike, layout: Layout) -> Context:
+        """Tokenises a prompt whose answer is not known yet."""
+
+    def document_windows(
+        self, layout: Layout, size: int | None, stride: int | None, usual_stride: int | None = None
+    ) -> Windows:
+        """How a long text is cut into requests. None stands for the default."""
+
+    def score(self, requests: Sequence[Request], on_score: Done | None = None) -> Scores:
+        """Computes each answer's log-probability, and calls `on_score` as each becomes known."""
+
+    def generate(
+        self, contexts: Sequence[Context], rules: Decoding | Search, on_answers: OnAnswers
+    ) -> None:
+        """Generates one sequence for each first-token rule, or else the beams, best first."""
+
+    def seen_in_training(self, texts: Iterable[Tokens]) -> list[bool]:
+        """For each text, whether it occurs in those that `model.adapted_on` names."""
+
+
+@runtime_checkable
+class VocabularyBackend(Protocol):
+    """An optional ability. Without it, calibration does not apply to generated answers."""
+
+    def next_token_logprobs(self, contexts: Sequence[Context]) -> np.ndarray:
+        """Log-probabilities [contexts, vocabulary] of the first token of an answer."""

@@ -1,0 +1,127 @@
+"""The back end that runs tare's own decoder in this process."""
+
+import os
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from experiments.backends.backend import Backend, ModelFacts, OnAnswers
+from gpt import LanguageModel, loading
+from gpt.devices import hosts, meshes
+from gpt.inference import beams, generation
+from gpt.text.documents import Windows, usual_windows
+from gpt.text.layouts import LAYOUTS, Context, Layout, Tokens, as_layout
+from gpt.text.prompts import ContextLike, Text
+from gpt.text.requests import Done, Request, Scores
+from gpt.text.tokenizer import Tokenizer
+from gpt.training.text import seen_in_training
+
+
+def open_backend(
+    model: str | os.PathLike[str], *, dtype: str = "float32", mesh: meshes.MeshLike = None
+) -> Backend:
+    """Opens a model. Its weights load when first needed, except that several hosts load at once."""
+    opener = loading.load if hosts.are_several() else loading.open_model
+    return LocalBackend(opener(model, dtype=dtype, mesh=mesh), os.fspath(model))
+
+
+def check_models(
+    models: Sequence[str | os.PathLike[str]],
+    layouts: Collection[str],
+    dtype: str,
+    mesh: meshes.MeshLike,
+) -> None:
+    """Checks all models up front, so that a fault in the last does not wait hours for the first."""
+    loading.check_dtype(dtype)
+    meshes.requested(mesh)
+    chosen = [as_layout(name) for name in layouts]
+    for model in models:
+        config = loading.find_checkpoint(model).config
+        for layout in chosen:
+            layout.check(config)
+
+
+class LocalBackend:
+    """Implements `Backend` and `VocabularyBackend`, whose docstrings describe the methods."""
+
+    def __init__(self, lm: LanguageModel, name: str) -> None:
+        self._lm, config = lm, lm.config
+        sources = (name for record in lm.source.adaptations for name in record["sources"])
+        self.model = ModelFacts(
+            name=name,
+            digest=lm.digest,
+            weights_digest=lm.weights_digest,
+            tokenizer_digest=lm.tokenizer.digest if lm.has_tokenizer else None,
+            dtype=lm.dtype,
+            context_window=config.window,
+            trained_layouts=(config.trained_attention, *config.also_trained_for),
+            end_tokens=config.end_tokens,
+            never_generated=beams.never_written(config),
+            has_rotary_positions=config.is_rotary,
+            is_glm_130b=config.family == "glm-130b",
+            adapted_on=tuple(dict.fromkeys(sources)),
+        )
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._lm.tokenizer
+
+    @property
+    def data_shards(self) -> int:
+        return self._lm.engine.data_shards
+
+    @property
+    def devices(self) -> str | None:
+        if not self._lm.is_loaded:
+            return None
+        devices = self._lm.engine.mesh.devices
+        return f"{devices.size} x {devices.flat[0].device_kind}"
+
+    @property
+    def seconds(self) -> float:
+        return self._lm.seconds
+
+    def supported_layouts(self) -> list[str]:
+        config = self._lm.config
+        names = [name for name, layout in LAYOUTS.items() if layout.can_run(config)]
+        return list(dict.fromkeys([config.trained_attention, *names]))
+
+    def choose_layout(self, name: str | None) -> Layout:
+        return self._lm.choose_layout(name)
+
+    def prepare(
+        self, prompt: ContextLike, answers: Sequence[Text], layout: Layout
+    ) -> list[Request]:
+        return self._lm.requests(prompt, answers, layout)
+
+    def prepare_context(self, prompt: ContextLike, layout: Layout) -> Context:
+        return self._lm.context(prompt, layout)
+
+    def document_windows(
+        self, layout: Layout, size: int | None, stride: int | None, usual_stride: int | None = None
+    ) -> Windows:
+        start = self.tokenizer.start if self.model.has_tokenizer else ()
+        return usual_windows(self._lm.config, layout, start, size, stride, usual_stride)
+
+    def score(self, requests: Sequence[Request], on_score: Done | None = None) -> Scores:
+        return self._lm.score_with_greedy(requests, on_score)
+
+    def generate(
+        self,
+        contexts: Sequence[Context],
+        rules: generation.Decoding | beams.Search,
+        on_answers: OnAnswers,
+    ) -> None:
+        def on_beams(index: int, found: list[beams.Beam]) -> None:
+            on_answers(index, [beam.tokens for beam in found])
+
+        if isinstance(rules, beams.Search):
+            beams.search(self._lm.engine, contexts, rules, on_beams)
+        else:
+            generation.generate(self._lm.engine, contexts, rules, on_answers)
+
+    def next_token_logprobs(self, contexts: Sequence[Context]) -> np.ndarray:
+        return self._lm.next_logprobs(contexts)
+
+    def seen_in_training(self, texts: Iterable[Tokens]) -> list[bool]:
+        return seen_in_training(self._lm.source.folder, texts)

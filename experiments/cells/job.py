@@ -1,0 +1,24 @@
+"""A cell on one model."""
+
+import functools
+
+from data.prompting.prompts import Prompter
+from experiments.backends import Backend
+from experiments.cells.cell import Cell
+from experiments.cells.settings import Settings
+
+
+class Job:
+    """A cell with the model that evaluates it, and with every default filled in."""
+
+    def __init__(self, cell: Cell, settings: Settings, backend: Backend) -> None:
+        self.cell, self.settings, self.backend = cell, settings, backend
+        self.dataset, self.task, self.model = cell.dataset, cell.dataset.task, backend.model
+        defaults = self.task.defaults
+        preferred = defaults.attention if defaults.attention in self.model.trained_layouts else None
+        self.layout = backend.choose_layout(cell.attention or preferred)
+        self.overflow = settings.overflow or defaults.overflow
+
+    @functools.cached_property
+    def prompter(self) -> Prompter:
+        return Prompter(self.dataset, self.cell.format)

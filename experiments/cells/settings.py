@@ -1,0 +1,69 @@
+"""The settings that all the cells of a run share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from calib.content_free import PROBES
+from data.schema.task import Task
+from experiments.backends import MeshLike
+from experiments.errors import RunError
+from experiments.results.scans import Scan
+
+DEFAULT_MODEL = "gpt2"
+_OVERFLOW_RULES = ("drop-shots", "truncate", "error")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Each field is the flag of the same name; None stands for the task's or paper's default."""
+
+    dtype: str = "float32"
+    mesh: MeshLike = None
+    overflow: str | None = None
+    probes: tuple[str, ...] | None = None
+    prior: tuple[float, ...] | None = None
+    window: int | None = None
+    stride: int | None = None
+    contamination: Scan | None = None
+
+    def __post_init__(self) -> None:
+        if self.overflow not in (None, *_OVERFLOW_RULES):
+            raise RunError(
+                f"Unknown --overflow {self.overflow!r}; choose from {', '.join(_OVERFLOW_RULES)}."
+            )
+        if not all(0 < share < math.inf for share in self.prior or ()):
+            raise RunError("--prior needs a positive number for each class, such as 0.8,0.2.")
+        for flag, count in [("--window", self.window), ("--stride", self.stride)]:
+            if count is not None and (type(count) is not int or count < 1):
+                raise RunError(f"{flag} takes a positive whole number of tokens, not {count!r}.")
+
+    def check_prior(self, task: Task) -> None:
+        if self.prior and len(self.prior) != len(task.classes or ()):
+            raise RunError(
+                f"--prior has {len(self.prior)} shares, but {task.name} has "
+                f"{len(task.classes or ())} classes. Give one for each class, in the task's order."
+            )
+
+    @property
+    def probe_texts(self) -> tuple[str, ...]:
+        return self.probes or PROBES
+
+
+def settings_from_flags(
+    dtype: str,
+    overflow: str | None,
+    probes: str | Sequence[str] | None,
+    prior: Sequence[float] | None,
+    mesh: MeshLike,
+) -> Settings:
+    texts = (probes,) if isinstance(probes, str) else probes
+    if texts is not None and not len(texts):
+        raise RunError("--probe is empty; give at least one value.")
+    return Settings(
+        dtype=dtype,
+        mesh=mesh,
+        overflow=overflow,
+        probes=None if texts is None else tuple(dict.fromkeys(texts)),
+        prior=None if prior is None else tuple(map(float, prior)),
+    )

@@ -1,0 +1,131 @@
+"""The prompts of a classification cell: its items', and those that calibration methods add."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from data.prompting.prompts import Item
+from experiments.cells.job import Job
+from experiments.errors import RunError
+from experiments.prompts.fitting import Shots
+from experiments.prompts.items import ItemPrompts, truncated_probes_notes
+from experiments.prompts.label_words import LabelWords
+from experiments.prompts.spool import PreparedPrompt, Spool
+from gpt.text.prompts import ContextLike, Text
+
+_DOMAIN_PROBES = 20
+_ROTATED_SHARE = 0.05
+
+
+class ClassPrompts:
+    """Prepares prompts whose possible answers are the task's label words."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.words, spool = job, LabelWords(job), Spool()
+        answers = self.words.answers
+
+        def tokenise(prompt: ContextLike, _: Sequence[Text] = ()) -> tuple[PreparedPrompt, int]:
+            requests = job.backend.prepare(prompt, answers, job.layout)
+            return spool.add(requests), max(request.length for request in requests)
+
+        self._tokenise, self._truncated = tokenise, set[Item]()
+        self.items = ItemPrompts(job, tokenise)
+
+    def groups(self) -> list["ItemGroup"]:
+        return [ItemGroup(self, *group) for group in self.items.by_shots().items()]
+
+    def after_shots(self, items: Iterable[Item], shots: Shots) -> list[PreparedPrompt]:
+        fitted = [(item, self.items.fitter.truncate_input(item, shots)) for item in items]
+        self._truncated |= {item for item, fit in fitted if fit.cut}
+        return [fit.tokenised for _, fit in fitted]
+
+    def verbatim(self, prompts: Iterable[ContextLike]) -> list[PreparedPrompt]:
+        measured, window = list(map(self._tokenise, prompts)), self.job.model.context_window
+        if any(length > window for _, length in measured):
+            raise RunError(
+                f"A method's prompt is longer than the window of {window} tokens. Shorten it."
+            )
+        return [prepared for prepared, _ in measured]
+
+    def notes(self) -> list[str]:
+        """Call it after the methods have run, since their inputs may have been truncated too."""
+        return self.words.warnings() + truncated_probes_notes(len(self._truncated))
+
+    @functools.cached_property
+    def domain_inputs(self) -> list[Item]:
+        job = self.job
+        rows = [job.dataset.test[row].fields for row in job.cell.test_indices]
+        return job.prompter.scrambled(rows, _DOMAIN_PROBES, job.cell.seed)
+
+    def training_rows(self, count: int) -> list[Item]:
+        """Up to `count` random training rows that are neither shots nor evaluated."""
+        job = self.job
+        return [job.prompter.shot(job.dataset.train[row]) for row in self._spare_rows[:count]]
+
+    @functools.cached_property
+    def _spare_rows(self) -> list[int]:
+        cell, dataset = self.job.cell, self.job.dataset
+        taken = {*cell.demo_indices, *(cell.test_indices if dataset.shares_rows else ())}
+        order = np.random.RandomState(cell.seed).permutation(len(dataset.train)).tolist()
+        return [row for row in order if row not in taken]
+
+
+@dataclass(frozen=True, eq=False)
+class ItemGroup:
+    """The items that kept the same shots, and the extra prompts that calibrating them needs.
+
+    A prompt's bias depends on its shots, so each group is calibrated by itself.
+    """
+
+    prompts: ClassPrompts
+    shots: Shots
+    indices: list[int]
+    """Which of the cell's items these are."""
+
+    def probes(self, texts: Sequence[str] = ()) -> list[PreparedPrompt]:
+        """Content-free inputs; by default, the run's."""
+        job = self.prompts.job
+        return self._after_shots(map(job.prompter.probe, texts or job.settings.probe_texts))
+
+    def domain_probes(self) -> list[PreparedPrompt]:
+        return self._after_shots(self.prompts.domain_inputs)
+
+    def answer_cue(self) -> list[PreparedPrompt]:
+        return self.prompts.verbatim([self.prompts.items.fitter.answer_cue()])
+
+    def shots_left_out(self) -> list[PreparedPrompt]:
+        """Each shot's input after the other shots."""
+        return [
+            self.prompts.after_shots([shot], self.shots[:index] + self.shots[index + 1 :])[0]
+            for index, shot in enumerate(self.shots)
+        ]
+
+    def training_rows(self, count: int) -> list[PreparedPrompt]:
+        return self._after_shots(self.prompts.training_rows(count))
+
+    @property
+    def rotated_items(self) -> list[int]:
+        order = np.random.RandomState(self.prompts.job.cell.seed).permutation(len(self.indices))
+        return order[: math.ceil(_ROTATED_SHARE * len(order))].tolist()
+
+    def rotations(self) -> list[PreparedPrompt]:
+        """Each of `rotated_items`, with the texts of its lettered options in every cyclic order."""
+        job, items = self.prompts.job, []
+        columns = job.task.lettered or ()
+        for index in self.rotated_items:
+            fields = job.dataset.test[job.cell.test_indices[self.indices[index]]].fields
+            texts = [fields[column] for column in columns]
+            for shift in range(len(columns)):
+                rotated = dict(zip(columns, texts[shift:] + texts[:shift], strict=True))
+                items.append(job.prompter.unanswered({**fields, **rotated}))
+        return self._after_shots(items)
+
+    def _after_shots(self, items: Iterable[Item]) -> list[PreparedPrompt]:
+        return self.prompts.after_shots(items, self.shots)
+
+
+PromptSet = Callable[[ItemGroup], list[PreparedPrompt]]
+"""Such as `ItemGroup.probes`."""

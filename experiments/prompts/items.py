@@ -1,0 +1,85 @@
+"""The prompts of a cell's test items."""
+
+import functools
+from typing import Generic
+
+from data.prompting.prompts import Item
+from data.values import folded, listing
+from experiments.cells.job import Job
+from experiments.prompts.fitting import PromptFitter, Shots, T, Tokenise
+from experiments.prompts.glm_fitting import GlmPromptFitter
+
+
+class ItemPrompts(Generic[T]):
+    """Writes each test item as a prompt that fits the context window.
+
+    Attributes:
+        shots: the cell's shots, before any is dropped or replaced.
+        fitted: one prompt for each of the cell's test rows, in their order.
+    """
+
+    def __init__(self, job: Job, tokenise: Tokenise[T]) -> None:
+        cell, self.job = job.cell, job
+        self.fitter = (GlmPromptFitter if job.task.glm else PromptFitter)(job, tokenise)
+        self._shots_of = functools.cache(
+            lambda rows: tuple(job.prompter.shot(job.dataset.train[row]) for row in rows)
+        )
+        self.shots: Shots = self._shots_of(cell.demo_indices)
+        self.fitted = [
+            self.fitter.fit_test_row(row, self._shots_of(cell.shot_rows_for(row)))
+            for row in cell.test_indices
+        ]
+
+    @property
+    def tokenised(self) -> list[T]:
+        return [fit.tokenised for fit in self.fitted]
+
+    @property
+    def dropped_count(self) -> int:
+        """How many items lost shots in order to fit."""
+        return sum(len(fit.shots) < len(self.shots) for fit in self.fitted)
+
+    def by_shots(self) -> dict[Shots, list[int]]:
+        """The indices of the items that kept the same shots. The largest group comes first."""
+        groups: dict[Shots, list[int]] = {}
+        for index, fit in enumerate(self.fitted):
+            groups.setdefault(fit.shots, []).append(index)
+        return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+
+    def notes(self) -> list[str]:
+        """Warnings of dropped shots, truncated inputs, and test items that leak into the prompt."""
+        cell, dataset, notes = self.job.cell, self.job.dataset, []
+        rows = list(zip(cell.test_indices, self.fitted, strict=True))
+        if dropped := self.dropped_count:
+            fewest = min(len(fit.shots) for fit in self.fitted)
+            notes.append(
+                f"{dropped} of {len(self.fitted)} items overflow the window, so shots were dropped "
+                f"from the front (the fewest kept is {fewest}). They have probes of their own."
+            )
+        if cut := [row for row, fit in rows if fit.cut]:
+            notes.append(
+                f"{len(cut)} of the inputs had to be cut from the left to fit the window"
+                f"{dataset.place(cut)}."
+            )
+        shown = functools.cache(lambda shot_rows: set(map(_question, self._shots_of(shot_rows))))
+        in_shots = [
+            row for row, fit in rows if _question(fit.item) in shown(cell.shot_rows_for(row))
+        ]
+        in_train = sorted(dataset.repeated_rows.intersection(cell.test_indices))
+        for found, what in [
+            (in_train, "also stand in the training file"),
+            (in_shots, "have the same input as a shot"),
+        ]:
+            if found:
+                notes.append(f"These test rows {what}: {listing(found)}{dataset.place(found)}.")
+        return notes + self.fitter.notes()
+
+
+def truncated_probes_notes(count: int) -> list[str]:
+    note = f"{count} of the methods' own inputs were cut from the left to fit beside the shots."
+    return [note] if count else []
+
+
+def _question(item: Item) -> tuple[str, ...]:
+    """What makes two items the same. Without an input, as in some of BIG-bench, the options do."""
+    return tuple(map(folded, (item.input, item.after) if item.input else item.options))

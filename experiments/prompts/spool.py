@@ -1,0 +1,55 @@
+"""Holds tokenised prompts until they are scored.
+
+A cell tokenises all its prompts before it scores any, so that one that is too long stops the run
+at once. The tokens wait in a temporary file, since 100,000 prompts would take gigabytes of memory.
+"""
+
+import functools
+import hashlib
+import io
+import pickle
+import tempfile
+import weakref
+from typing import IO, NamedTuple
+
+from gpt.text.requests import Request
+
+_BYTES_IN_MEMORY = 8 << 20
+_GREEDY_SUFFIX = "+greedy"
+_interned = functools.lru_cache(1024)(tuple[int, ...])
+
+
+class PreparedPrompt(NamedTuple):
+    """A tokenised prompt with its possible answers."""
+
+    key: str
+    """A digest of the tokens, under which the score store keeps the result."""
+    answer_lengths: tuple[int, ...]
+    token_count: int
+    spool: "Spool"
+    offset: int
+
+    @property
+    def with_greedy(self) -> bool:
+        """Whether the result also says if greedy decoding would give each answer."""
+        return self.key.endswith(_GREEDY_SUFFIX)
+
+    def requests(self) -> list[Request]:
+        self.spool.file.seek(self.offset)
+        return list(pickle.load(self.spool.file))
+
+
+class Spool:
+    def __init__(self, with_greedy: bool = False) -> None:
+        self._suffix = _GREEDY_SUFFIX if with_greedy else ""
+        self.file: IO[bytes] = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
+
+    def add(self, requests: list[Request]) -> PreparedPrompt:
+        digests = {context: context.digest() for context in {r.context for r in requests}}
+        content = repr([(digests[request.context], request.answer) for request in requests])
+        key = hashlib.sha256(content.encode()).hexdigest()[:32] + self._suffix
+        offset = self.file.seek(0, io.SEEK_END)
+        self.file.write(pickle.dumps(requests))
+        lengths = _interned(tuple(len(request.answer) for request in requests))
+        return PreparedPrompt(key, lengths, sum(r.length for r in requests), self, offset)

@@ -1,0 +1,101 @@
+"""Works out what is left to do of each cell, given what the run folder already holds."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from data.schema.dataset import Dataset
+from experiments.backends import VocabularyBackend
+from experiments.cells.job import Job
+from experiments.evaluators.evaluator import Outcome
+from experiments.methods.builtin import BUILT_IN
+from experiments.methods.method import Method
+from experiments.results.cell_result import CellResult, describe, identity
+from experiments.results.entry import CellHeader
+from experiments.results.merging import combine
+from experiments.results.series import grouped
+from experiments.results.staleness import marked
+from experiments.running import corrections, provenance
+from experiments.running.folder import RunFolder
+from gpt.devices import hosts
+
+_log = logging.getLogger("tare")
+
+
+@dataclass(frozen=True)
+class Work:
+    """A job, the methods that it still needs, and what an earlier run left of it."""
+
+    job: Job
+    header: CellHeader
+    methods: Sequence[Method]
+    earlier: CellResult | None
+
+    @property
+    def is_done(self) -> bool:
+        return self.earlier is not None and not self.methods
+
+    @property
+    def unsuited(self) -> dict[str, str]:
+        """The methods that cannot apply to this task and model, each with the reason."""
+        has_vocabulary = isinstance(self.job.backend, VocabularyBackend)
+        reasons = {m.name: m.why_unsuited(self.job.task, has_vocabulary) for m in self.methods}
+        return {name: reason for name, reason in reasons.items() if reason}
+
+    @property
+    def suited_methods(self) -> list[Method]:
+        return [method for method in self.methods if method.name not in self.unsuited]
+
+    def result(self, outcome: Outcome, seconds: float) -> CellResult:
+        """The cell with the new methods' results added to the earlier ones."""
+        outcome.not_applicable = self.unsuited | outcome.not_applicable
+        info = provenance.cell_entry(self.job, self.header, self.methods, outcome, seconds)
+        if self.earlier and self.job.backend.devices is None:  # the model computed nothing now
+            info["devices"] = self.earlier.info["devices"]
+        result = CellResult.of(info, outcome.records)
+        return combine(self.earlier, result) if self.earlier else result
+
+
+def remaining_work(
+    jobs: Iterable[tuple[Job, Sequence[Method]]], folder: RunFolder
+) -> Iterator[Work]:
+    """Also marks the folder's cells as stale where their data, prompt or weights have changed."""
+    checked: set[Dataset] = set()
+    for job, methods in jobs:
+        header = provenance.cell_header(job)
+        # Hosts may know the model by different paths, so its name is left out.
+        deciding = [identity(header)[1:], header["fingerprint"], [m.name for m in methods]]
+        hosts.check_same(f"data or flags for {header['task']}", deciding)
+        if job.dataset not in checked:
+            checked.add(job.dataset)
+            digests = {name: provenance.data_digest(job.dataset, name) for name in job.task.formats}
+            folder.mark_stale([header | {"format": f, "data_digest": digests[f]} for f in digests])
+        if earlier := folder.earlier(header):
+            earlier = _with_new_header(earlier, header)
+            methods = _methods_to_run(job, methods, earlier)
+        yield Work(job, header, methods, earlier)
+
+
+def _with_new_header(cell: CellResult, header: CellHeader) -> CellResult:
+    """Updates what changes no score, such as the task's description."""
+    notes = [note for note in cell.info["notes"] if note not in cell.info["standing_notes"]]
+    info = marked(cell.info, header)
+    return cell.with_info({**info, **header, "notes": header["standing_notes"] + notes})
+
+
+def _methods_to_run(job: Job, asked: Sequence[Method], earlier: CellResult) -> list[Method]:
+    """Those that are new, and those whose results a fault of an earlier release may have hit."""
+    info = earlier.info
+    made = {name: info.get("corrections", {}).get(name, 0) for name in info["consumes"]}
+    faults = corrections.outdated(made, job)
+    methods = {name: BUILT_IN[name] for name in faults if name in BUILT_IN}
+    methods |= {method.name: method for method in asked}
+    for fault, names in grouped(faults, faults.__getitem__).items():
+        redone = ", ".join(name for name in names if name in methods) or "nothing"
+        _log.warning("%s: in an earlier release %s. Redoing %s.", describe(info), fault, redone)
+    # A user's or a study's method can be redone only by a run that is given it.
+    if absent := faults.keys() - methods.keys():
+        _log.warning("%s: run %s again too.", describe(info), ", ".join(sorted(absent)))
+    # A user's function may have changed under the same name, so it always runs.
+    finished = made.keys() - faults.keys()
+    return [m for m in methods.values() if m.traits.is_users or m.name not in finished]
