@@ -18,6 +18,7 @@ setup(
         "experiments.studies": ["*.csv"],
     },
     install_requires=[
+        "backports.zstd>=1.0; python_version < '3.14'",
         "charset-normalizer>=3.3",
         "einops>=0.8",
         "etils[epath]>=1.13",
@@ -47,7 +48,6 @@ setup(
         "threadpoolctl>=3",
         "tokenizers>=0.23",
         "typer>=0.15",
-        "zstandard>=0.23",
     ],
     extras_require={
         "dev": [
@@ -60,6 +60,7 @@ setup(
             "pytest-xdist",
             "ruff",
             "types-PyYAML",
+            "zstandard",
             "types-tabulate",
         ],
         "cuda": ["jax[cuda13]"],

@@ -31,7 +31,7 @@ CASES = [
 
 
 def measure(datasets: list[Dataset], sample: bytes, path: Path, megabytes: int) -> list[float]:
-    """Megabytes read, processor seconds, and the process's peak memory."""
+    """Returns the megabytes read, processor seconds, and the process's peak memory."""
     with path.open("wb") as file:
         for _ in range(megabytes * 10**6 // len(sample)):
             file.write(sample)
@@ -48,7 +48,7 @@ def main() -> None:
     for name, tasks, source, suffix in CASES:
         datasets = data.load_datasets(tasks, data_dir)
         sources = data.load_datasets([source], data_dir)
-        texts = [text for own in sources for text in item_texts(own, range(len(own.test)))]
+        texts = [text for each in sources for text in item_texts(each, range(len(each.test)))]
         if suffix == ".jsonl":
             texts = [json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts]
         with tempfile.TemporaryDirectory() as folder:

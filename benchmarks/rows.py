@@ -36,9 +36,9 @@ def write_rows(path: Path, count: int) -> None:
 
 
 def measure(folder: Path, command: list[str], count: int) -> tuple[float, float]:
-    """Seconds and megabytes."""
+    """Returns the seconds taken and the peak memory in megabytes."""
     write_rows(folder / f"{count}.csv", count)
-    out = f"out-{command[0]}-{count}" + ".csv" * (command[0] == "predict")
+    out = f"predicted-{count}.csv" if command[0] == "predict" else f"run-{count}"
     files = {"--model": "model", "--train": "train.csv", "--test": f"{count}.csv", "--out": out}
     cost = cost_of(*command, *(f"{flag}={folder / name}" for flag, name in files.items()))
     return cost.seconds, 1000 * cost.gigabytes

@@ -1,4 +1,4 @@
-"""Tasks as YAML files, their examples, and the prompts made of them. No model is involved."""
+"""Reads tasks and their examples, and writes them as prompts. No model is involved."""
 
 from data.errors import DataError
 from data.loaders.catalog import task_names

@@ -1,4 +1,4 @@
-"""How large users' files may be. The limits lie far above real use, and keep a refusal quick."""
+"""Size limits for input files. They are far above real use, and keep the refusal quick."""
 
 from data.errors import DataError
 
@@ -8,34 +8,37 @@ CELLS = 50_000_000
 COLUMNS = 16_384
 FIELD_CHARACTERS = 1_000_000
 LINE_CHARACTERS = 10_000_000
-JSON_VALUES = 10_000_000
-"""In a file that is one JSON document."""
+JSON_DOCUMENT_VALUES = 10_000_000
 NESTING = 100
+CLASSES = 1_000
+# A task file is measured with its YAML aliases expanded.
 TASK_VALUES = 50_000
 TASK_CHARACTERS = 1_000_000
-"""Both count a task file with its aliases written out."""
-CLASSES = 1_000
 
 
-def check(place: object, count: int, limit: int, what: str, remedy: str) -> None:
+def exceeded(where: object, limit: int, what: str, remedy: str) -> DataError:
+    return DataError(f"{where}: over the limit of {limit:,} {what}. {remedy}.")
+
+
+def check(where: object, count: int, limit: int, what: str, remedy: str) -> None:
     if count > limit:
-        raise DataError(f"{place}: over the limit of {limit:,} {what}. {remedy}.")
+        raise exceeded(where, limit, what, remedy)
 
 
-def check_unpacked(place: object, size: int) -> None:
-    check(place, size, UNPACKED_BYTES, "bytes when unpacked", "Split the file")
+def check_unpacked(where: object, size: int) -> None:
+    check(where, size, UNPACKED_BYTES, "bytes when unpacked", "Split the file")
 
 
-def check_rows(place: object, rows: int, columns: int = 0) -> None:
-    check(place, rows, LINES, "lines or rows", "Split the file")
-    check(place, columns, COLUMNS, "columns", "Remove some")
-    check(place, rows * columns, CELLS, "cells", "Split the file, or remove columns")
+def check_rows(where: object, rows: int, columns: int = 0) -> None:
+    check(where, rows, LINES, "lines or rows", "Split the file")
+    check(where, columns, COLUMNS, "columns", "Remove some")
+    check(where, rows * columns, CELLS, "cells", "Split the file, or remove columns")
 
 
-def check_field(place: object, length: int) -> None:
+def field_too_long(where: object) -> DataError:
     remedy = "Shorten it, or close its double quotes"
-    check(place, length, FIELD_CHARACTERS, "characters in one field", remedy)
+    return exceeded(where, FIELD_CHARACTERS, "characters in one field", remedy)
 
 
-def check_nesting(place: object, depth: int) -> None:
-    check(place, depth, NESTING, "levels of nesting", "Flatten it")
+def nested_too_deeply(where: object) -> DataError:
+    return exceeded(where, NESTING, "levels of nesting", "Flatten it")

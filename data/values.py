@@ -1,4 +1,4 @@
-"""A cell's value as text, and when two spellings mean the same."""
+"""Converts table values to text, normalises text, and formats lists for messages."""
 
 import datetime
 import math
@@ -10,19 +10,19 @@ from typing import Any
 Rows = Iterator[tuple[int, dict[str, Any]]]
 """Each row's number in its file, and its values by column."""
 
-_EDGES = " \t\n\r\0\ufeff\u200b"
+_INVISIBLE = " \t\n\r\0\ufeff\u200b"
 _AMOUNT = re.compile(r"[-+]( ?[$¢-¥₠-₿]? ?\.?[0-9][0-9.,]*([eE][-+]?[0-9]+)?\s?[%$¢-¥₠-₿]?)?")
 """A signed number, percentage or sum of money, or a sign alone."""
 
 
 class Numeral(str):
-    """A number of a file that tells numbers from text, as it was written."""
+    """The text of a number from a typed format such as JSON. It keeps the digits as written."""
 
     __slots__ = ()
 
 
 def as_text(value: Any) -> Any:
-    """Text, a list of it, or None for nothing. A mapping stays as it is."""
+    """Converts a value, or each value in a list, to text. None and mappings are left alone."""
     if value is None or isinstance(value, str | dict):
         return value
     if isinstance(value, list):
@@ -40,29 +40,29 @@ def as_text(value: Any) -> Any:
     return str(value)
 
 
-def single(value: Any) -> Any:
-    """Annotation tools write one label as a list of one, and none as an empty list."""
+def unwrap_single(value: Any) -> Any:
+    """Annotation tools write one label as a list of one, and no label as an empty list."""
     return next(iter(value), None) if isinstance(value, list) and len(value) < 2 else value
 
 
 def is_blank(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip().strip(_EDGES))
+    return value is None or (isinstance(value, str) and not value.strip().strip(_INVISIBLE))
 
 
 def tidy(text: str) -> str:
-    """Without what nobody sees: space at the edges, no-break spaces, accents stored apart."""
+    """Strips the text, replaces no-break spaces, and composes accents (Unicode NFC)."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
-    return text.strip().strip(_EDGES)
+    return text.strip().strip(_INVISIBLE)
 
 
 def folded(text: str) -> str:
-    """Equal for names that differ only in case, width or spaces."""
+    """A key for comparing names that ignores case, character width and spacing."""
     return " ".join(tidy(unicodedata.normalize("NFKC", text)).casefold().split())
 
 
 def inert(text: str) -> str:
-    """With an apostrophe in front, if a spreadsheet would run it as a formula."""
+    """Prefixes an apostrophe if a spreadsheet would otherwise run the text as a formula."""
     start = text.strip()
     is_formula = start.startswith(("=", "+", "-", "@")) and not _AMOUNT.fullmatch(start)
     return "'" + text if is_formula else text
@@ -74,14 +74,14 @@ def listing(values: Sequence[object], most: int = 8) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def places(unit: str, numbers: Sequence[int]) -> str:
-    """Such as `lines 3, 5`."""
-    return f"{unit}{'s' * (len(numbers) > 1)} {listing(numbers, 20)}"
+def cite_rows(unit: str, numbers: Sequence[int]) -> str:
+    """A phrase such as `line 3` or `lines 3, 5`."""
+    return f"{unit}s {listing(numbers, 20)}" if len(numbers) > 1 else f"{unit} {listing(numbers)}"
 
 
 def is_number(text: str) -> bool:
-    """`007` is a name."""
+    """Digits with a leading zero, such as `007`, count as a name and not as a number."""
     return bool(re.fullmatch(r"[-+]?(0|[1-9][0-9]*)(\.[0-9]+)?", text))

@@ -2,7 +2,6 @@
 
 import codecs
 import csv
-import io
 import itertools
 import os
 from collections.abc import Iterable, Iterator
@@ -12,16 +11,17 @@ from typing import IO, Any
 from data.errors import DataError
 from data.files import tfds
 from data.files.buckets import as_path
-from data.files.compression import opened, plain_suffix
-from data.files.json_files import json_object
-from data.files.sources import on_this_host
+from data.files.compression import format_suffix, open_binary
+from data.files.json_files import parse_objects
+from data.files.sources import local_path
+from data.files.text import open_text
 
 PIECE_CHARACTERS = 1_000_000
-"""A longer plain file comes in pieces, each ending at white space where there is any."""
+"""A longer plain file is read in pieces, each of which ends at white space if possible."""
 
 
 def documents(sources: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
-    """The documents of each source in turn. A missing source is an error at once.
+    """Yields the documents of each source in turn. A missing source raises before any is read.
 
     A document is a line of JSON Lines, a row of CSV, TSV or TFDS, or a whole plain file.
     """
@@ -30,31 +30,27 @@ def documents(sources: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
 
 def has_rows(source: str | os.PathLike[str]) -> bool:
     """Whether a source yields separate documents, and not the pieces of one."""
-    return os.fspath(source).startswith(tfds.PREFIX) or plain_suffix(Path(source)) in _READERS
+    return os.fspath(source).startswith(tfds.PREFIX) or format_suffix(Path(source)) in _READERS
 
 
 def _source(name: str) -> Iterator[str]:
     if name.startswith(tfds.PREFIX):
         return (_text_of(row, name) for row in tfds.rows(name))
-    path = on_this_host(as_path(name))
+    path = local_path(as_path(name))
     if not path.is_file():
         raise DataError(f"There is no text file {name}. Give files or tfds:NAME:SPLIT.")
     return _file(path)
 
 
 def _file(path: Path) -> Iterator[str]:
-    read = _READERS.get(plain_suffix(path), _pieces)
-    try:
-        with opened(path) as start:
-            is_utf16 = start.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        with opened(path) as packed:
-            file = io.TextIOWrapper(packed, "utf-16" if is_utf16 else "utf-8-sig")
-            for text in read(file, path):
-                if read is _pieces and "\0" in text[:16]:  # binary, or UTF-16 without its mark
-                    raise UnicodeError
-                yield text
-    except UnicodeError:
-        raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    read = _READERS.get(format_suffix(path), _pieces)
+    with open_binary(path) as start:
+        is_utf16 = start.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    with open_text(path, "utf-16" if is_utf16 else "utf-8-sig") as file:
+        for text in read(file, path):
+            if read is _pieces and "\0" in text[:16]:  # binary, or UTF-16 with no byte-order mark
+                raise UnicodeError
+            yield text
 
 
 def _pieces(file: IO[str], path: Path) -> Iterator[str]:
@@ -71,19 +67,16 @@ def _pieces(file: IO[str], path: Path) -> Iterator[str]:
 
 
 def _json_lines(file: IO[str], path: Path) -> Iterator[str]:
-    for number, line in enumerate(file, start=1):
-        if line.strip():
-            place = f"{path}, line {number}"
-            yield _text_of(json_object(line, place), place)
+    return (_text_of(row, f"{path}, line {n}") for n, row in parse_objects(file, path))
 
 
 def _table(file: IO[str], path: Path) -> Iterator[str]:
-    """The column `text`; without one, all cells, and the first row may well be data."""
+    """Yields the column `text`. Without one, it yields every cell, even of the first row."""
     first = next((line for line in file if line.strip()), "")
     lines = itertools.chain([first], file)
     delimiter = max(",\t;", key=first.count)
     rows: Iterator[list[str]] = (line.rstrip("\n").split("\t") for line in lines)
-    if plain_suffix(path) == ".csv":
+    if format_suffix(path) == ".csv":
         csv.field_size_limit(max(csv.field_size_limit(), 100 * PIECE_CHARACTERS))
         rows = csv.reader(lines, delimiter=delimiter, strict=True)
     try:
@@ -99,13 +92,13 @@ def _table(file: IO[str], path: Path) -> Iterator[str]:
         raise DataError(f"{path}: {error}. Check its double quotes.") from None
 
 
-def _text_of(row: dict[str, Any], place: str) -> str:
-    """The field `text`; in a row without it, all text, however deep it is nested."""
-    own = row.get("text")
-    texts = [own] if isinstance(own, str) else list(_strings(row))
+def _text_of(row: dict[str, Any], where: str) -> str:
+    """Returns the field `text`, or else all the strings in the row, however deeply nested."""
+    text = row.get("text")
+    texts = [text] if isinstance(text, str) else list(_strings(row))
     if not texts:
-        raise DataError(f"{place}: no field holds text. Put it under the key text.")
-    # JSON can spell half of a surrogate pair, which no tokenizer takes.
+        raise DataError(f"{where}: no field holds text. Put it under the key text.")
+    # JSON can encode half of a surrogate pair, which tokenizers reject.
     text = "\n".join(texts)
     return text if text.isascii() else text.encode(errors="replace").decode()
 
@@ -118,10 +111,5 @@ def _strings(value: Any) -> Iterator[str]:
             yield from _strings(inner)
 
 
-_READERS = {
-    ".jsonl": _json_lines,
-    ".ndjson": _json_lines,
-    ".json": _json_lines,
-    ".csv": _table,
-    ".tsv": _table,
-}
+_READERS = dict.fromkeys([".jsonl", ".ndjson", ".json"], _json_lines)
+_READERS |= dict.fromkeys([".csv", ".tsv"], _table)

@@ -21,7 +21,7 @@ WORDS = 13
 FEWEST_WORDS = 8
 """A text of fewer than `WORDS` must occur whole; one of fewer than this is not looked for."""
 MOST_SHARERS = 10
-"""A run that more of a task's items share is the task's stock wording, and is not looked for."""
+"""A run shared by more of a task's items than this is boilerplate, and is not looked for."""
 
 _ANCHORS = (FEWEST_WORDS, 32)
 _CHUNK = 1 << 17
@@ -29,14 +29,14 @@ _CHARACTERS = 0x32400  # up to the last Han block; nothing later is a letter
 _BASE = 0x9E3779B97F4A7C15
 _SPACE, _MARK, _PUNCTUATION, _FIRST_LETTER = range(4)
 _ALONE = 1 << 20
-"""Set on a letter that is a word by itself."""
+"""A bit that marks a letter as a word by itself, as in Chinese."""
 BREAK = "\U0010ffff"
-"""Put between documents: a letter that no text has, so that no run goes across it."""
+"""Separates documents. It counts as a letter that no text has, so that no run crosses it."""
 
 
 @functools.cache
 def _codes() -> np.ndarray:
-    """For each character, its letter without case, width or accent, or else its kind."""
+    """Maps each character to its letter without case, width or accent, or else to its category."""
     alone = re.compile(f"[{UNSPACED}]").match
 
     def code(character: str) -> int:
@@ -61,7 +61,7 @@ def _encode(text: str) -> np.ndarray:
 
 
 def _words(codes: np.ndarray, ignored: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The letters, and for each whether it starts a word. The kinds `ignored` part no words."""
+    """Returns the letters, and whether each starts a word. `ignored` categories split no words."""
     for kind in ignored:
         if (found := codes == kind).any():
             codes = codes[~found]
@@ -69,8 +69,8 @@ def _words(codes: np.ndarray, ignored: tuple[int, ...]) -> tuple[np.ndarray, np.
     starts = is_alone.copy()
     starts[1:] |= ~is_letter[:-1] | is_alone[:-1]
     starts[:1] = True
-    places = np.flatnonzero(is_letter)
-    return codes.take(places), starts.take(places)
+    positions = np.flatnonzero(is_letter)
+    return codes.take(positions), starts.take(positions)
 
 
 @functools.cache
@@ -91,7 +91,7 @@ class _Hashes:
         return (self._sums.take(ends) - self._sums.take(starts)) * self._inverses.take(starts)
 
     def of_length(self, starts: np.ndarray, length: int) -> np.ndarray:
-        """Where most letters start a word, whole slices are faster than picking."""
+        """Where most letters start a word, slicing is faster than indexing."""
         count = len(self._sums) - length
         if 3 * len(starts) < count or not len(starts):
             return self.of(starts, starts + length)
@@ -99,7 +99,7 @@ class _Hashes:
 
 
 class _Runs(NamedTuple):
-    """One entry a run of words."""
+    """Arrays with one entry for each run of words. `owners` are the indices of the items."""
 
     owners: np.ndarray
     hashes: np.ndarray
@@ -132,18 +132,18 @@ class _Anchors:
         self._anchors, self._firsts, self._counts = np.unique(
             anchors[is_new], return_index=True, return_counts=True
         )
-        # Two bits an anchor, in a table small enough for the cache, spare most words the search.
+        # A Bloom filter that fits the CPU cache rules out most words before the binary search.
         bits = len(self._anchors).bit_length()
         self._shift, self._table = np.uint64(64 - bits), np.zeros(1 << bits, np.uint16)
         np.bitwise_or.at(self._table, *self._marks(self._anchors))
 
     def candidates(self, starts: np.ndarray, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Starts and ends: a pair for each length that a run with the anchor `hashes` has."""
+        """Returns a start and an end for each run length that a word's anchor hash allows."""
         slots, marks = self._marks(hashes)
         likely = np.flatnonzero(self._table.take(slots) & marks == marks)
-        found, places = _find(self._anchors, hashes.take(likely))
-        counts = self._counts.take(places)
-        skips = np.repeat(self._firsts.take(places) - (counts.cumsum() - counts), counts)
+        found, positions = _find(self._anchors, hashes.take(likely))
+        counts = self._counts.take(positions)
+        skips = np.repeat(self._firsts.take(positions) - (counts.cumsum() - counts), counts)
         starts = np.repeat(starts.take(likely.take(found)), counts)
         return starts, starts + self._run_lengths.take(np.arange(len(starts)) + skips)
 
@@ -156,15 +156,15 @@ class _Anchors:
 def _find(known: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which `values` are among the sorted `known`, and where. Searching in order is faster."""
     order = np.argsort(values)
-    places = np.searchsorted(known, values.take(order))
-    is_known = known.take(places, mode="clip") == values.take(order)
-    return order[is_known], places[is_known]
+    positions = np.searchsorted(known, values.take(order))
+    is_known = known.take(positions, mode="clip") == values.take(order)
+    return order[is_known], positions[is_known]
 
 
-def _telling_runs(items: Iterable[tuple[int, Sequence[str]]]) -> _Runs:
-    """Those of one task's numbered items, without its stock wording."""
-    texts = ((number, text) for number, own in items for text in own)
-    # Most options are a word or two, which is quicker seen here than in `_runs`.
+def _distinctive_runs(items: Iterable[tuple[int, Sequence[str]]]) -> _Runs:
+    """The runs of one task's numbered items, without its boilerplate."""
+    texts = ((number, text) for number, item in items for text in item)
+    # Most options are only a word or two, and it is faster to skip them here than in `_runs`.
     runs = _joined(
         [_runs(n, t) for n, t in texts if not t.isascii() or len(t.split()) >= FEWEST_WORDS]
     )
@@ -182,14 +182,15 @@ def _joined(parts: Sequence[_Runs]) -> _Runs:
 
 
 class Overlaps:
-    """Give it each task's items, `feed` it the stream, then ask which were `found`.
+    """An index of test items. `feed` it the corpus, and then ask which items were `found`.
 
-    An item is a list of texts, and no run goes from one into the next. Items are numbered through.
+    An item is a list of texts, and no run spans two of them. Items are numbered across the tasks.
     """
 
     def __init__(self, *tasks: Iterable[Sequence[str]]) -> None:
         numbers = itertools.count()
-        runs = _joined([_telling_runs((next(numbers), item) for item in own) for own in tasks])
+        numbered = [((next(numbers), item) for item in task) for task in tasks]
+        runs = _joined([_distinctive_runs(items) for items in numbered])
         self.too_short: list[int] = np.setdiff1d(range(next(numbers)), runs.owners).tolist()
         self._owners = runs.owners
         self._hashes, self._hash_of_run = np.unique(runs.hashes, return_inverse=True)
@@ -206,7 +207,7 @@ class Overlaps:
         self._last_code = np.array([_SPACE], np.uint32)
 
     def feed(self, text: str) -> None:
-        """The next stretch of the stream, of any length."""
+        """Adds the next part of the stream, which may be of any length."""
         for start in range(0, len(text), _CHUNK):
             self._pending.append(text[start : start + _CHUNK])
             self._pending_size += len(self._pending[-1])
@@ -221,8 +222,8 @@ class Overlaps:
 
     def _scan(self) -> None:
         codes = np.concatenate([self._last_code, _encode("".join(self._pending))])
-        again = int(codes[0] >= _FIRST_LETTER)  # it is there only to tell if a word goes on
-        fresh = (array[again:] for array in _words(codes, ignored=(_MARK,)))
+        carried = int(codes[0] >= _FIRST_LETTER)  # it only tells whether a word continues
+        fresh = (array[carried:] for array in _words(codes, ignored=(_MARK,)))
         letters, starts = map(np.concatenate, zip(self._tail, fresh, strict=True))
         self._tail = letters[-self._longest - 1 :], starts[-self._longest - 1 :]
         self._last_code, self._pending, self._pending_size = codes[-1:], [], 0

@@ -1,4 +1,4 @@
-"""Which test items of some tasks also stand in a corpus."""
+"""Scans a corpus for the test items of some tasks."""
 
 import logging
 import os
@@ -13,19 +13,19 @@ from data.schema import templates
 from data.schema.dataset import Dataset, Example
 
 _PROGRESS_CHARACTERS = 10**9
-_INDEX_BYTES_A_BYTE = 25
+_INDEX_BYTES_PER_BYTE = 25
 _log = logging.getLogger("tare")
 
 
 class Findings(NamedTuple):
-    """Test rows of one task."""
+    """The test rows of one task that were found, and those that were too short to look for."""
 
     contaminated: list[int]
     too_short: list[int]
 
 
 def scan(datasets: Sequence[Dataset], sources: Sequence[str | os.PathLike[str]]) -> list[Findings]:
-    """Reads the corpus once for all the tasks. Memory is set by the tasks alone."""
+    """Reads the corpus once for all the tasks. Memory use depends only on the tasks."""
     for dataset in datasets:
         if not all(example.fields for example in dataset.test):
             raise DataError(
@@ -49,21 +49,21 @@ def scan(datasets: Sequence[Dataset], sources: Sequence[str | os.PathLike[str]])
     numbers = overlaps.found(), overlaps.too_short
     findings, start = [], 0
     for dataset in datasets:
-        own = range(start, start + len(dataset.test))
-        findings.append(Findings(*([n - start for n in each if n in own] for each in numbers)))
-        start = own.stop
+        indices = range(start, start + len(dataset.test))
+        findings.append(Findings(*([n - start for n in each if n in indices] for each in numbers)))
+        start = indices.stop
     return findings
 
 
 def item_texts(dataset: Dataset, rows: Sequence[int]) -> Iterator[str]:
-    """Each item's own words, without the template's."""
+    """The text of each item, without the words of the template."""
     return (" ".join(parts) for parts in _parts(dataset, rows))
 
 
 def _check_memory(datasets: Sequence[Dataset]) -> None:
-    """Only documents come in such sizes."""
+    """Only tasks of documents can be large enough to matter."""
     largest = max(datasets, key=lambda dataset: dataset.bytes).task.name
-    needed = _INDEX_BYTES_A_BYTE * sum(dataset.bytes for dataset in datasets)
+    needed = _INDEX_BYTES_PER_BYTE * sum(dataset.bytes for dataset in datasets)
     if needed < 10**9:
         return
     about = f"The index of {largest} takes about {needed / 1e9:.0f} GB of memory"
@@ -73,20 +73,20 @@ def _check_memory(datasets: Sequence[Dataset]) -> None:
 
 
 def _parts(dataset: Dataset, rows: Sequence[int]) -> Iterator[list[str]]:
-    """Each item's stretches of running text. A corpus may put anything between two of them."""
+    """Splits each item into passages, since a corpus may have other text between its fields."""
     task, format = dataset.task, dataset.task.formats["default"]
     if task.documents:
         return (["".join(document.pieces)] for _, document in documents.read(dataset, rows))
     before = ["text"] if task.reader == "bigbench" else templates.fields(format.input)
     after = templates.fields(format.after)
     is_cloze = bool(after) or task.reader == "last-word"
-    return (_stretches(dataset.test[row], before, after, is_cloze) for row in rows)
+    return (_passages(dataset.test[row], before, after, is_cloze) for row in rows)
 
 
-def _stretches(
+def _passages(
     example: Example, before: Sequence[str], after: Sequence[str], is_cloze: bool
 ) -> list[str]:
-    """Each column and each option or free answer; an answer that fills a blank joins its sides."""
+    """Each column, option and answer is a passage. A cloze answer is joined with its two sides."""
     first, last = ([example.fields.get(name, "") for name in names] for names in (before, after))
     answers = [example.answer] if isinstance(example.answer, str) else list(example.options)
     if not (is_cloze and answers):

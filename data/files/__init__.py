@@ -1,1 +1,1 @@
-"""From local files, buckets and downloads to text."""
+"""Finds, downloads, decompresses and decodes files."""

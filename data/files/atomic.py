@@ -1,4 +1,4 @@
-"""Writes a file so that a kill or a full disk leaves the old one or the new one, never a part."""
+"""Atomic writes: a crash or a full disk leaves the old file or the new one, never part of one."""
 
 import contextlib
 import glob
@@ -9,31 +9,32 @@ from pathlib import Path
 from typing import IO
 
 TEMPORARY_FILES = ".*.draft"
-"""What a killed writer leaves behind."""
+"""A glob for the temporary files that a killed process leaves behind."""
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    draft = path.with_name(f".{path.name[:100]}.{os.getpid()}.draft")
+    """Yields a temporary file that replaces `path` if the block ends without an error."""
+    temporary = path.with_name(f".{path.name[:100]}.{os.getpid()}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
+        with temporary.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     except OSError as error:
-        if error.errno and error.filename in (None, str(draft)):
+        if error.errno and error.filename in (None, str(temporary)):
             error.filename = str(path)
         raise
     finally:
         with contextlib.suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
 def remove_temporary_files(path: Path, idle_seconds: float = 0) -> None:
-    """Removes the drafts of `path` that nobody has written to for `idle_seconds`."""
-    for draft in path.parent.glob(f".{glob.escape(path.name[:100])}.[0-9]*.draft"):
+    """Removes the temporary files of `path` that nobody has written to for `idle_seconds`."""
+    for temporary in path.parent.glob(f".{glob.escape(path.name[:100])}.[0-9]*.draft"):
         with contextlib.suppress(OSError):
-            if time.time() - draft.stat().st_mtime >= idle_seconds:
-                draft.unlink()
+            if time.time() - temporary.stat().st_mtime >= idle_seconds:
+                temporary.unlink()

@@ -26,24 +26,20 @@ def as_path(name: str | os.PathLike[str]) -> Path:
 
 
 def local_copy(path: Any, cache: Path) -> Path:
-    """Where a bucket's file or folder is on this host, brought up to date."""
+    """Mirrors a bucket's file or folder under `cache`, and returns the path of the copy."""
     copy = cache / os.fspath(path).removeprefix("gs://")
     if path.is_dir():
         kept = {local_copy(entry, cache) for entry in path.iterdir() if entry != path}
         gone = set(copy.glob("*")) - kept
     elif path.exists():
-        status, own = path.stat(), copy.stat() if copy.is_file() else None
-        if own is None or (own.st_size, int(own.st_mtime)) != (status.length, status.mtime):
-            _download(path, copy, status.mtime)
+        remote, local = path.stat(), copy.stat() if copy.is_file() else None
+        if local is None or (local.st_size, int(local.st_mtime)) != (remote.length, remote.mtime):
+            with path.open("rb") as source, replacing(copy) as target:
+                shutil.copyfileobj(source, target)
+            os.utime(copy, (remote.mtime, remote.mtime))
         gone = set()
     else:
         gone = {copy}
     for stale in gone:
         shutil.rmtree(stale) if stale.is_dir() else stale.unlink(missing_ok=True)
     return copy
-
-
-def _download(path: Any, copy: Path, changed: int) -> None:
-    with path.open("rb") as source, replacing(copy) as target:
-        shutil.copyfileobj(source, target)
-    os.utime(copy, (changed, changed))

@@ -1,34 +1,48 @@
-"""Where the benchmarks' files are published, and how to take one out of its archive."""
+"""Where the built-in tasks' files are published, and the hashes that they must have."""
 
-import contextlib
+import functools
 import hashlib
-import tarfile
-import zipfile
-from collections.abc import Iterator, Sequence
+import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 
 @dataclass(frozen=True)
 class Origin:
-    """`name` is the download's path under a mirror. Without a hash, the address holds a commit."""
+    """A file or an archive that can be downloaded. One without a hash is pinned by its address."""
 
     name: str
+    """Its path under a mirror."""
     addresses: tuple[str, ...]
-    """They are tried in turn."""
     sha256: str | None = None
+    git_blob_id: str | None = None
+
+    @property
+    def current_addresses(self) -> tuple[str, ...]:
+        mirror = os.environ.get("TARE_DATA_MIRROR")
+        return (f"{mirror.rstrip('/')}/{self.name}",) if mirror else self.addresses
 
     @property
     def is_archive(self) -> bool:
         return self.name.endswith((".zip", ".tar", ".tar.gz"))
 
-    def is_intact(self, path: Path) -> bool:
+    def matches_hash(self, path: Path) -> bool:
         with path.open("rb") as file:
-            return self.sha256 in (None, hashlib.file_digest(file, "sha256").hexdigest())
+            if self.git_blob_id is None:
+                return self.sha256 in (None, hashlib.file_digest(file, "sha256").hexdigest())
+            blob = b"blob %d\0" % path.stat().st_size + file.read()
+        return hashlib.sha1(blob, usedforsecurity=False).hexdigest() == self.git_blob_id
+
+    def is_cached_at(self, path: Path) -> bool:
+        """Only the files of Zhao et al. are hashed again each time that they are used."""
+        return path.is_file() and (self.git_blob_id is None or self.matches_hash(path))
 
 
-_CLUE = {
+_ZHAO_ET_AL = (
+    "https://raw.githubusercontent.com/tonyzhaozh/few-shot-learning/"
+    "e04d8643be91c2cce63f33e07760ff75d5aa3ad0/data/"
+)
+_CLUE_HASHES = {
     "afqmc": "5a4cb1556b833010c329fa2ad2207d9e98fc94071b7e474015e9dd7c385db4dc",
     "c3": "20dfa683c57c9795129e22d8dd0c299d6b2a29fbc84758ef2ebdb8b2904d7e12",
     "chid": "be02dbcc41a9c237542141f53836e70a209f7a686cf894891411c7e5534f73a4",
@@ -89,47 +103,32 @@ _BY_PREFIX = {
             (f"https://storage.googleapis.com/cluebenchmark/tasks/{name}_public.zip",),
             sha256,
         )
-        for name, sha256 in _CLUE.items()
+        for name, sha256 in _CLUE_HASHES.items()
     },
 }
-_BY_HAND = {
+_MANUAL_SOURCES = {
     "bigbench/": "the folder bigbench/benchmark_tasks of https://github.com/google/BIG-bench",
-    "pile/": "EleutherAI's Pile, whose test file is no longer at its first address",
+    "pile/": "EleutherAI's Pile, whose test file is no longer at its original address",
 }
 
 
-def of(name: str) -> Origin | None:
+def origin_of(name: str) -> Origin | None:
+    """The download that holds a file, given the file's path inside the data folder."""
+    if blob_id := _pins().get(name):
+        path = name.removeprefix("few-shot-learning/")
+        return Origin(path, (_ZHAO_ET_AL + path,), git_blob_id=blob_id)
     if name.startswith("fewclue/"):
         return Origin(name, (_FEWCLUE + name.removeprefix("fewclue/"),))
     return next((origin for prefix, origin in _BY_PREFIX.items() if name.startswith(prefix)), None)
 
 
-def by_hand(name: str) -> str | None:
-    """Where to get a file that has no fixed version to download."""
-    return next((place for prefix, place in _BY_HAND.items() if name.startswith(prefix)), None)
+def manual_source(name: str) -> str | None:
+    """Where users can get a file that has no fixed version for tare to download."""
+    return next((text for prefix, text in _MANUAL_SOURCES.items() if name.startswith(prefix)), None)
 
 
-@contextlib.contextmanager
-def unpacked(archive: Path, name: str) -> Iterator[IO[bytes]]:
-    """The member called `name`, if possible in a folder called alike.
-
-    No path from the archive is written to.
-    """
-    try:
-        if archive.suffix == ".zip":
-            with zipfile.ZipFile(archive) as zipped:
-                yield zipped.open(_closest(name, zipped.namelist()))
-        else:
-            with tarfile.open(archive) as tar:
-                member = tar.extractfile(_closest(name, [m.name for m in tar if m.isfile()]))
-                assert member is not None
-                yield member
-    except (zipfile.BadZipFile, tarfile.TarError, EOFError):
-        raise ValueError(f"{archive} is damaged") from None
-
-
-def _closest(name: str, members: Sequence[str]) -> str:
-    alike = [member for member in members if Path(member).name == Path(name).name]
-    if not alike:
-        raise ValueError("the archive does not hold it")
-    return max(alike, key=lambda member: Path(member).parent.name == Path(name).parent.name)
+@functools.cache
+def _pins() -> dict[str, str]:
+    """The git blob id of each file of Zhao et al., at the pinned commit."""
+    lines = (Path(__file__).parent / "pins.txt").read_text(encoding="utf-8").splitlines()
+    return {f"few-shot-learning/{name}": blob_id for blob_id, name in map(str.split, lines)}

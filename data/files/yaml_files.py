@@ -1,8 +1,9 @@
-"""YAML in which every value is the text typed, so that `no`, `007` and `None` stay as they are.
+"""Reads YAML with every scalar as a string, so that `no`, `007` and `None` stay as typed.
 
-Tags mean nothing here, so a file cannot build objects or run code.
+Tags are ignored, so a file cannot build objects or run code.
 """
 
+import collections
 import logging
 from pathlib import Path
 from typing import Any
@@ -26,8 +27,8 @@ def read_yaml(path: Path) -> Any:
         _check_limits(text, path)
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
-        if "nesting depth" in str(error.problem):  # the scanner looks ahead, and gets there first
-            limits.check_nesting(path, len(text))
+        if "nesting depth" in str(error.problem):  # libyaml's own limit can be hit before ours
+            raise limits.nested_too_deeply(path) from None
         mark, last = error.problem_mark, text.rstrip().count("\n")
         line = f", line {min(mark.line, last) + 1}" if mark else ""
         raise DataError(
@@ -48,17 +49,17 @@ class _TextLoader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignor
                 problem = f"the key {key.value} stands twice"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(key.value if isinstance(key.value, str) else None)
-        own = super().construct_mapping(node, deep)
-        merged = own.get("<<", [])
+        mapping = super().construct_mapping(node, deep)
+        merged = mapping.get("<<", [])
         parents = merged if isinstance(merged, list) else [merged]
         if not all(isinstance(parent, dict) for parent in parents):
-            return own
-        own.pop("<<", None)
-        return {key: value for keys in [*parents[::-1], own] for key, value in keys.items()}
+            return mapping
+        mapping.pop("<<", None)
+        return dict(collections.ChainMap(mapping, *parents))
 
 
 def _check_limits(text: str, path: Path) -> None:
-    """From the parser's events, before any alias is written out."""
+    """Counts from the parser's events, so that an oversized file is never expanded."""
     values = characters = 0
     anchored: dict[str, tuple[int, int]] = {}
     unclosed: list[tuple[str, int, int]] = []
@@ -70,7 +71,8 @@ def _check_limits(text: str, path: Path) -> None:
             size = anchored[str(event.anchor)] = (1, len(event.value))
         elif isinstance(event, yaml.CollectionStartEvent):
             unclosed.append((str(event.anchor), values, characters))
-            limits.check_nesting(path, len(unclosed))
+            if len(unclosed) > limits.NESTING:
+                raise limits.nested_too_deeply(path)
             size = (1, 0)
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, values_before, characters_before = unclosed.pop()

@@ -1,1 +1,1 @@
-"""From task files and users' tables to data sets."""
+"""Turns task files and users' tables into data sets. Start at `loading.load_datasets`."""

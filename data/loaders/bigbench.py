@@ -1,21 +1,21 @@
-"""BIG-bench's JSON tasks, by the rules of its `bigbench/api/json_task.py`."""
+"""Loads BIG-bench's JSON tasks, by the rules of its `bigbench/api/json_task.py`."""
 
 import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, FiniteFloat, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, FiniteFloat
 
 from data.errors import DataError
 from data.files import sources
-from data.files.json_files import json_file
+from data.files.json_files import read_document
 from data.files.sources import DataDir
 from data.loaders.locating import locate_files
 from data.prompting.answers import FIRST_CLAUSE
 from data.schema import templates
 from data.schema.dataset import Dataset, Example, check_encodable, digest_of, fewer_than_published
-from data.schema.task import Task, first_fault, validate
+from data.schema.task import Task, validate
 from data.schema.task_parts import Words
 
 _CHOICE = "multiple_choice_grade"
@@ -26,10 +26,10 @@ _MATCHES = {
     "rougeLsum": "rouge-l",
 }
 _ORDER_SEED = 42
-_MAX_TOKENS = 128  # GLM-130B's; BIG-bench leaves it to the model
+_MAX_TOKENS = 128  # GLM-130B's value, since BIG-bench leaves it to the model
 
 
-class _Example(BaseModel):
+class _ExampleJson(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     input: str
@@ -37,8 +37,8 @@ class _Example(BaseModel):
     target_scores: dict[str, FiniteFloat] = {}
 
 
-class _File(BaseModel):
-    """Subtasks inherit nothing from their parent."""
+class _TaskJson(BaseModel):
+    """The contents of a `task.json`. A subtask inherits nothing from its parent."""
 
     description: str = ""
     preferred_score: str
@@ -46,42 +46,42 @@ class _File(BaseModel):
     example_input_prefix: str = "\nQ: "
     example_output_prefix: str = "\nA: "
     choice_prefix: str = "\n  choice: "
-    # BIG-bench goes by Python's truth, so logic_grid_puzzle's "false" appends the choices.
+    # BIG-bench uses truthiness, so logic_grid_puzzle's string "false" counts as true.
     append_choices_to_input: Annotated[bool, BeforeValidator(bool)] = True
     few_shot_example_separator: str = "\n"
     stop_string: str | None = None
     output_regex: str | None = None
-    examples: list[_Example]
+    examples: list[_ExampleJson]
 
 
 def load(task: Task, data_dir: DataDir) -> list[Dataset]:
-    """The task, or each of its subtasks."""
+    """Returns a data set for the task, or one for each of its subtasks."""
     name, located = str(task.test), locate_files(task, data_dir).test[0]
     above = task.name.rpartition("/")[0]
     parent = above if above == f"{task.group}/{task.category}" else task.name
     path, folder = Path(located), sources.data_folder(data_dir)
-    if folder and not (task.path.parent / name).is_file():  # subtasks must come along from a bucket
-        path = sources.on_this_host((folder / name).parent) / path.name
-    files = _leaves(path, parent)
+    if folder and not (task.path.parent / name).is_file():  # a bucket's subtasks must be copied too
+        path = sources.local_path((folder / name).parent) / path.name
+    files = _find_subtasks(path, parent)
     shortfall = fewer_than_published(sum(len(c["examples"]) for _, c in files.values()), task.size)
     if shortfall and len(files) > 1:  # the published sizes are those of whole tasks
         shortfall = f"over all subtasks, {shortfall}"
     chosen = files if task.name == parent else {n: f for n, f in files.items() if n == task.name}
     if not chosen:
         raise DataError(f"Unknown task {task.name!r}; choose from {', '.join(files)}.")
-    place = {
+    grouping = {
         "group": task.group or task.name,
         "category": parent.rpartition("/")[2],
         "category_size": len(files),
     }
     return [
-        _dataset(task.model_copy(update=place | {"name": name}), *file, shortfall)
+        _dataset(task.model_copy(update=grouping | {"name": name}), *file, shortfall)
         for name, file in chosen.items()
     ]
 
 
-def _leaves(path: Path, name: str) -> dict[str, tuple[Path, dict[str, Any]]]:
-    content = json_file(path)
+def _find_subtasks(path: Path, name: str) -> dict[str, tuple[Path, dict[str, Any]]]:
+    content = read_document(path)
     if isinstance(content, dict) and isinstance(content.get("examples"), list):
         return {name: (path, content)}
     below = sorted(path.parent.glob("*/task.json"))
@@ -90,15 +90,13 @@ def _leaves(path: Path, name: str) -> dict[str, tuple[Path, dict[str, Any]]]:
             f"{path} has no list of examples, and no subtask has a folder beside it. "
             "Give a task in BIG-bench's JSON format."
         )
-    return {k: v for sub in below for k, v in _leaves(sub, f"{name}/{sub.parent.name}").items()}
+    subtasks = (_find_subtasks(file, f"{name}/{file.parent.name}") for file in below)
+    return {name: file for found in subtasks for name, file in found.items()}
 
 
 def _dataset(task: Task, path: Path, content: dict[str, Any], shortfall: str) -> Dataset:
     distinct = list({json.dumps(example): example for example in content["examples"]}.values())
-    try:
-        file = _File.model_validate(content | {"examples": distinct})
-    except ValidationError as error:
-        raise DataError(f"{path}: {first_fault(error)}. Correct the file.") from None
+    file = validate(_TaskJson, content | {"examples": distinct}, path, "Correct the file")
     if file.preferred_score not in (_CHOICE, *_MATCHES):
         raise DataError(
             f"{path} prefers the metric {file.preferred_score!r}, but tare has only "
@@ -113,18 +111,17 @@ def _dataset(task: Task, path: Path, content: dict[str, Any], shortfall: str) ->
             Example(e.fields, classes.index(e.options[int(e.answer)]), accepted=e.accepted)
             for e in examples
         ]
-    keys = (
-        task.model_dump() | _kind(file, classes) | {"formats": {"default": _format(file, classes)}}
-    )
-    task = validate(keys | {"description": file.description, "metric": file.preferred_score}, path)
+    keys = task.model_dump() | _kind(file, classes)
+    keys |= {"description": file.description, "metric": file.preferred_score}
+    task = validate(Task, keys | {"formats": {"default": _format(file, classes)}}, path)
     repeats = len(content["examples"]) - len(distinct)
-    notes = (f"As in BIG-bench, repeated examples are left out: {repeats}.",) * bool(repeats)
+    notes = (f"As in BIG-bench, repeated examples are left out: {repeats}.",) if repeats else ()
     return Dataset(task, examples, examples, digest_of(examples), shortfall, notes)
 
 
-def _example(file: _File, example: _Example, place: str) -> Example:
+def _example(file: _TaskJson, example: _ExampleJson, where: str) -> Example:
     scores, targets = example.target_scores, example.target or ()
-    check_encodable([example.input, *scores, *targets], place)
+    check_encodable([example.input, *scores, *targets], where)
     choices = ""
     if scores and file.append_choices_to_input:
         order = np.random.RandomState(_ORDER_SEED).permutation(len(scores))
@@ -132,11 +129,11 @@ def _example(file: _File, example: _Example, place: str) -> Example:
     fields = {"text": example.input, "choices": choices}
     if file.preferred_score != _CHOICE:
         if not targets:
-            raise DataError(f"{place} has no target. Give one, or remove the example.")
+            raise DataError(f"{where} has no target. Give one, or remove the example.")
         return Example(fields, targets[0], accepted=targets)
     if not all(scores) or not 0 <= min(scores.values(), default=1) < 1 >= max(scores.values()):
         raise DataError(
-            f"{place}: target_scores needs choices that are not empty, with scores from 0 to 1 of "
+            f"{where}: target_scores needs choices that are not empty, with scores from 0 to 1 of "
             "which one is below 1."
         )
     credits = tuple(scores.values())
@@ -144,14 +141,14 @@ def _example(file: _File, example: _Example, place: str) -> Example:
 
 
 def _shared_options(examples: list[Example]) -> tuple[str, ...]:
-    """The options, if all examples have the same and one right one: then they are classes."""
+    """The options, if they can be classes: all examples share them, and exactly one is correct."""
     options = examples[0].options
     one_right = [*[0.0] * (len(options) - 1), 1.0]
-    alike = all(set(e.options) == set(options) and sorted(e.credits) == one_right for e in examples)
-    return options if alike and all(text.strip() for text in options) else ()
+    same = all(set(e.options) == set(options) and sorted(e.credits) == one_right for e in examples)
+    return options if same and all(text.strip() for text in options) else ()
 
 
-def _kind(file: _File, classes: tuple[str, ...]) -> dict[str, Any]:
+def _kind(file: _TaskJson, classes: tuple[str, ...]) -> dict[str, Any]:
     if file.preferred_score == _CHOICE:
         return {"classes": classes} if classes else {"options": "target_scores"}
     is_plain = file.output_regex is None and file.stop_string is None
@@ -165,8 +162,8 @@ def _kind(file: _File, classes: tuple[str, ...]) -> dict[str, Any]:
     return {"generation": generation}
 
 
-def _format(file: _File, classes: tuple[str, ...]) -> dict[str, Any]:
-    """Classes list the same choices every time, so there a probe keeps them."""
+def _format(file: _TaskJson, classes: tuple[str, ...]) -> dict[str, Any]:
+    """With classes the choices never vary, so they are outside the input and probes keep them."""
     before, after = map(templates.literal, (file.example_input_prefix, file.example_output_prefix))
     return {
         "instruction": file.task_prefix,

@@ -1,35 +1,35 @@
-"""Readers for the layouts of CLUE and FewCLUE. Where a file is one JSON document, a row's number
-is that of its question."""
+"""Reads the file formats of CLUE and FewCLUE."""
 
 import contextlib
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from data.errors import DataError
-from data.files.json_files import json_file, json_objects, text_rows
+from data.files.json_files import NUMBERS_AS_TEXT, read_document, read_objects, read_text_rows
 from data.schema.task import Task
-from data.values import Numeral, Rows
+from data.values import Rows
 
 _BLANK = re.compile(r"#idiom\d*#")
 _OTHER_BLANK = "____"
 
 
 @contextlib.contextmanager
-def _expecting(layout: str, place: object) -> Iterator[None]:
+def _expecting(layout: str, where: object) -> Iterator[None]:
+    """Reports the errors that an unexpected JSON structure causes as a `DataError`."""
     try:
         yield
     except DataError:
         raise
     except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise DataError(f"{place}: not laid out like {layout} ({cause}). Check the file.") from None
+        raise DataError(f"{where}: not laid out like {layout} ({cause}). Check the file.") from None
 
 
 def json_lines(task: Task, path: Path) -> Rows:
-    """Adds columns for what is nested: CSL's keywords, WSC's spans, and FewCLUE's one idiom."""
-    for number, row in text_rows(path):
+    """Flattens nested values into columns: CSL's keywords, WSC's spans, FewCLUE's idiom blank."""
+    for number, row in read_text_rows(path):
         with _expecting("CLUE", f"{path}, line {number}"):
             if "keyword" in row:
                 row["keyword_list"] = "、".join(row["keyword"])
@@ -45,9 +45,8 @@ def _spans(text: str, target: dict[str, str]) -> dict[str, str]:
     """`marked` brackets the pronoun, since a sentence may hold it twice."""
     start, pronoun = int(target["span2_index"]), target["span2_text"]
     if not text.startswith(pronoun, start):
-        start = min(
-            re.finditer(re.escape(pronoun), text), key=lambda m: abs(m.start() - start)
-        ).start()
+        found = [match.start() for match in re.finditer(re.escape(pronoun), text)]
+        start = min(found, key=lambda position: abs(position - start))
     marked = f"{text[:start]}【{pronoun}】{text[start + len(pronoun) :]}"
     return {"marked": marked, "noun": target["span1_text"], "pronoun": pronoun}
 
@@ -63,27 +62,35 @@ def _around(blank: re.Match[str], candidates: list[str]) -> dict[str, Any]:
 
 
 def chid(task: Task, path: Path, answers_path: Path) -> Rows:
-    """One row a blank; a passage's other blanks stay open."""
-    answers = json_file(answers_path, Numeral)
-    for number, row in json_objects(path):
+    """Yields a row for each blank. The passage's other blanks stay unfilled."""
+    answers = read_document(answers_path, NUMBERS_AS_TEXT)
+    for number, row in read_objects(path):
         with _expecting(f"ChID with {answers_path.name}", f"{path}, line {number}"):
             blanks = [blank for text in row["content"] for blank in _BLANK.finditer(text)]
             rows = [_around(b, row["candidates"]) | {"answer": answers[b[0]]} for b in blanks]
         yield from ((number, each) for each in rows)
 
 
+def chid_companions(path: PurePath) -> list[PurePath]:
+    return [path.with_name(path.name.removesuffix(".json") + "_answer.json")]
+
+
 def c3(task: Task, *paths: Path) -> Rows:
-    """The dialogues, then the mixed texts."""
+    """Yields a row for each question, first of the dialogues and then of the mixed texts."""
     rows = []
     for path in dict.fromkeys(paths):
         with _expecting("C3", path):
             rows += [
                 question
                 | {"passage": "\n".join(lines), "choice_list": "；".join(question["choice"])}
-                for lines, questions, *_ in json_file(path)
+                for lines, questions, *_ in read_document(path)
                 for question in questions
             ]
     return enumerate(rows, start=1)
+
+
+def c3_companions(path: PurePath) -> list[PurePath]:
+    return [path.with_name(path.name.replace("d-", "m-", 1))]
 
 
 def squad(task: Task, path: Path) -> Rows:
@@ -94,7 +101,7 @@ def squad(task: Task, path: Path) -> Rows:
                 "question": question["question"],
                 "label": [answer["text"] for answer in question["answers"]],
             }
-            for article in json_file(path, Numeral)["data"]
+            for article in read_document(path, NUMBERS_AS_TEXT)["data"]
             for paragraph in article["paragraphs"]
             for question in paragraph["qas"]
         ]

@@ -1,4 +1,4 @@
-"""Which of a table's columns hold the text and the label."""
+"""Infers which columns of a table hold the text and the label."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -13,26 +13,28 @@ from data.values import folded, listing
 
 _MOST_LABELS = 100
 _LONGEST_LABEL = 60
-_NO_NAME = re.compile(r"(column|unnamed:) \d+")
+_UNNAMED = re.compile(r"(column|unnamed:) \d+")
 _PROSE = re.compile(rf"[^\W\d]\W* \W*\w|[{UNSPACED}]{{2}}")
 
 
-def named(table: DataTable, name: str, remedy: str) -> int:
+def find_named(table: DataTable, names: Sequence[str], remedy: str) -> list[int]:
+    return [_find_one(table, name, remedy) for name in names]
+
+
+def _find_one(table: DataTable, name: str, remedy: str) -> int:
     found = table.find(name)
     if len(found) != 1:
         if table.header_number and not _with_name(table, KNOWN_NAMES):
             remedy += f". If {table.unit} {table.header_number} is data, {table.naming_remedy()}"
-        raise DataError(
-            f"{table.source} has {len(found)} columns called {name!r}, among "
-            f"{_listed(table, range(len(table.names)))}. {remedy}."
-        )
+        cause = f"has {len(found)} columns called {name!r}, among {_listed(table)}"
+        raise DataError(f"{table.source} {cause}. {remedy}.")
     return found[0]
 
 
 def label_by_name(table: DataTable, taken: Collection[int] = ()) -> list[int]:
-    """A column called `label`, or else all that have a usual name for one."""
-    usual = [n for n in _with_name(table, LABEL_NAMES) if n not in taken and table.texts(n)]
-    return [n for n in usual if folded(table.names[n]) == "label"] or usual
+    """The column called `label`, or else all the columns that have a common name for labels."""
+    common = [n for n in _with_name(table, LABEL_NAMES) if n not in taken and table.texts(n)]
+    return [n for n in common if folded(table.names[n]) == "label"] or common
 
 
 def infer_label(table: DataTable, text: Collection[int], by_content: bool = True) -> int:
@@ -48,44 +50,41 @@ def infer_label(table: DataTable, text: Collection[int], by_content: bool = True
             found = [n for n in free or filled if _may_be_distinct_labels(table.texts(n))]
     if not found and table.is_headerless:
         raise DataError(
-            f"{table.source} has no header, and no column that plainly holds labels. If one does, "
+            f"{table.source} has no header, and no column that clearly holds labels. If one does, "
             f"{table.naming_remedy(is_labelled=True)}."
         )
     if not found:
         raise DataError(
-            f"{table.source}: no column holds labels, among "
-            f"{_listed(table, range(len(table.names)))}. Give --label-column, or to label this "
-            "file, pass it as --test to `tare predict`."
+            f"{table.source}: no column holds labels, among {_listed(table)}. Give "
+            "--label-column, or to label this file, pass it as --test to `tare predict`."
         )
-    return _only(table, found, "label", "--label-column")
+    return _single_match(table, found, "label", "--label-column")
 
 
 def infer_text(table: DataTable, taken: Collection[int]) -> list[int]:
-    """One column, or a pair that has a pair's usual names."""
+    """Returns one column, or two that have the common names of a pair, such as `premise`."""
     for pair in PAIR_NAMES:
         if all(len(table.find(name)) == 1 for name in pair):
             return [table.find(name)[0] for name in pair]
     samples = {n: table.texts(n, SAMPLE_ROWS) for n in _candidates(table) if n not in taken}
-    usual = [n for n in _with_name(table, TEXT_NAMES) if n in samples]
-    if len(plain := [n for n in usual if folded(table.names[n]) == "text"]) == 1:
+    common = [n for n in _with_name(table, TEXT_NAMES) if n in samples]
+    if len(plain := [n for n in common if folded(table.names[n]) == "text"]) == 1:
         return plain
     found = [
-        n for n, texts in samples.items() if _is_prose(texts) or (n in usual and _varies(texts))
+        n for n, texts in samples.items() if _is_prose(texts) or (n in common and _varies(texts))
     ]
-    if not found and (worded := [n for n, texts in samples.items() if _has_words(texts)]):
-        found = [max(worded, key=lambda n: fmean(map(len, samples[n])))]
+    if not found and (with_words := [n for n, texts in samples.items() if _has_words(texts)]):
+        found = [max(with_words, key=lambda n: fmean(map(len, samples[n])))]
     if not found:
-        raise DataError(
-            f"{table.source}: no column holds text, among "
-            f"{_listed(table, range(len(table.names)))}. Give --text-column."
-        )
-    if usual == [max(found, key=lambda n: fmean(map(len, samples[n])))]:
-        return usual
-    return [_only(table, found, "text", "--text-column (several, for a pair)")]
+        cause = f"no column holds text, among {_listed(table)}"
+        raise DataError(f"{table.source}: {cause}. Give --text-column.")
+    if common == [max(found, key=lambda n: fmean(map(len, samples[n])))]:
+        return common
+    return [_single_match(table, found, "text", "--text-column (several, for a pair)")]
 
 
-def paired(table: DataTable, fields: Sequence[str], found: Sequence[int]) -> dict[str, int]:
-    """Each field's column: the one of its name, or else the next, in a pair's usual order."""
+def assign_fields(table: DataTable, fields: Sequence[str], found: Sequence[int]) -> dict[str, int]:
+    """Gives each field the `found` column of the same name, and assigns the rest in order."""
     chosen = {field: n for field in fields for n in table.find(field) if n in found}
     rest = [field for field in fields if field not in chosen]
     rest = next(([*pair] for pair in PAIR_NAMES if {*pair} == {*rest}), rest)
@@ -93,48 +92,47 @@ def paired(table: DataTable, fields: Sequence[str], found: Sequence[int]) -> dic
 
 
 def check_is_named(table: DataTable, column: int) -> None:
-    """For a lone column, whose first text would otherwise pass for its name."""
-    if not has_usual_names(table, [column]):
+    """Refuses a table of one column whose first text might be mistaken for its name."""
+    if not has_common_names(table, [column]):
         raise DataError(
             f"{table.source} starts with {_listed(table, [column])}. If that is its column's name, "
             f"give it as --text-column. If it is data, {table.naming_remedy()}."
         )
 
 
-def has_usual_names(table: DataTable, columns: Sequence[int]) -> bool:
+def has_common_names(table: DataTable, columns: Sequence[int]) -> bool:
     return set(columns) <= set(_with_name(table, KNOWN_NAMES))
 
 
-def stray(table: DataTable) -> list[int]:
-    """The columns that have no name and are mostly empty, as where a comma split a few texts."""
-    unnamed = (n for n, name in enumerate(table.names) if _NO_NAME.fullmatch(folded(name)))
+def stray_columns(table: DataTable) -> list[int]:
+    """The unnamed and mostly empty columns, which arise when unquoted commas split some texts."""
+    unnamed = (n for n, name in enumerate(table.names) if _UNNAMED.fullmatch(folded(name)))
     return [n for n in unnamed if 2 * len(table.texts(n)) < len(table.rows)]
 
 
 def _candidates(table: DataTable) -> list[int]:
-    return sorted(set(range(len(table.names))) - set(stray(table)))
+    return sorted(set(range(len(table.names))) - set(stray_columns(table)))
 
 
 def _with_name(table: DataTable, names: Collection[str]) -> list[int]:
-    return [place for place, name in enumerate(table.names) if folded(name) in names]
+    return [index for index, name in enumerate(table.names) if folded(name) in names]
 
 
-def _only(table: DataTable, found: Sequence[int], role: str, flag: str) -> int:
+def _single_match(table: DataTable, found: Sequence[int], role: str, flag: str) -> int:
     if len(found) > 1:
-        raise DataError(
-            f"{table.source}: the {role} could be in {_listed(table, found)}. Choose with {flag}."
-        )
+        cause = f"the {role} could be in {_listed(table, found)}"
+        raise DataError(f"{table.source}: {cause}. Choose with {flag}.")
     return found[0]
 
 
 def _is_categorical(texts: Sequence[str]) -> bool:
-    count = len(labels.spellings(texts))
+    count = len(labels.count_spellings(texts))
     is_short = max(map(len, texts)) <= _LONGEST_LABEL
     return is_short and 2 <= count <= min(_MOST_LABELS, len(texts) - 1)
 
 
 def _may_be_distinct_labels(texts: Sequence[str]) -> bool:
-    """Unlike ids, such labels are few, and free of digits unless they are 0 and 1."""
+    """Labels that never repeat differ from ids: they are few, and have no digits but 0 and 1."""
     has_digits = any(re.search(r"\d", text) for text in texts)
     return len(set(texts)) == 1 or (len(texts) <= 20 and not has_digits) or {*texts} == {"0", "1"}
 
@@ -144,13 +142,14 @@ def _varies(texts: Sequence[str]) -> bool:
 
 
 def _has_words(texts: Sequence[str]) -> bool:
-    worded = sum(bool(re.search(r"[^\W\d]{2}", text)) for text in texts)
-    return worded > len(texts) / 2 and _varies(texts)
+    with_words = sum(bool(re.search(r"[^\W\d]{2}", text)) for text in texts)
+    return with_words > len(texts) / 2 and _varies(texts)
 
 
 def _is_prose(texts: Sequence[str]) -> bool:
     return len({text for text in texts if _PROSE.search(text)}) > len(texts) / 2
 
 
-def _listed(table: DataTable, columns: Sequence[int]) -> str:
-    return listing([repr(table.names[n][:40]) for n in columns], 15)
+def _listed(table: DataTable, columns: Sequence[int] = ()) -> str:
+    """The quoted names of `columns`, or of all the columns."""
+    return listing([repr(table.names[n][:40]) for n in columns or range(len(table.names))], 15)

@@ -1,17 +1,17 @@
-"""Whole texts to score. They are streamed, so a file may be larger than memory."""
+"""Reads whole texts for scoring. They are streamed, so a file may be larger than memory."""
 
-import contextlib
 import hashlib
-import io
 import re
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from data.errors import DataError
 from data.files import compression
-from data.files.json_files import json_object
+from data.files.json_files import parse_objects
 from data.files.sources import DataDir
+from data.files.text import open_text
 from data.loaders.locating import locate_files
 from data.schema.dataset import Dataset, Example, Ids, check_encodable, fewer_than_published
 from data.schema.task import Task
@@ -21,7 +21,7 @@ _ARTICLE = re.compile(r" = [^=].* = \r?\n")
 
 
 class Document:
-    """`pieces` can be read once; `bytes` and `words` then hold the whole text's counts."""
+    """A streamed text. `pieces` can be read once, and `bytes` and `words` are counted meanwhile."""
 
     def __init__(self, pieces: Iterable[str], subset: str = "", ids: Ids | None = None) -> None:
         self.subset, self.ids = subset, ids
@@ -47,11 +47,11 @@ def is_ids(value: Any) -> bool:
 
 def load(task: Task, data_dir: DataDir) -> Dataset:
     _, test, shortfall = locate_files(task, data_dir)
-    return index(task, Path(test[0]), shortfall)
+    return index_file(task, Path(test[0]), shortfall)
 
 
-def index(task: Task, path: Path, shortfall: str = "") -> Dataset:
-    """Reads the file through once, to check, count and digest its documents."""
+def index_file(task: Task, path: Path, shortfall: str = "") -> Dataset:
+    """Reads the file once to check, count and hash its documents, without keeping them."""
     assert task.documents is not None
     digest, size = hashlib.sha256(), 0
     by_subset: dict[str, Example] = {}
@@ -75,7 +75,7 @@ def index(task: Task, path: Path, shortfall: str = "") -> Dataset:
 def read(
     dataset: Dataset, rows: Collection[int], limit: int | None = None
 ) -> Iterator[tuple[int, Document]]:
-    """The `rows`, in file order. WikiText is one document, so `limit` counts its articles."""
+    """Yields `rows` in file order. WikiText is one document, so `limit` counts its articles."""
     assert dataset.source is not None
     wanted = set(rows)
     for row, document in enumerate(_documents(dataset.task, dataset.source, limit)):
@@ -87,7 +87,7 @@ def read(
 
 
 def _documents(task: Task, path: Path, limit: int | None = None) -> Iterator[Document]:
-    suffix = "" if task.reader else compression.plain_suffix(path)
+    suffix = "" if task.reader else compression.format_suffix(path)
     if task.reader == "jsonl" or suffix in (".jsonl", ".ndjson", ".json"):
         return _json_lines(path)
     if task.reader not in (None, "wikitext") or suffix in (".csv", ".tsv", ".parquet", ".xlsx"):
@@ -98,55 +98,48 @@ def _documents(task: Task, path: Path, limit: int | None = None) -> Iterator[Doc
     return iter([Document(_articles(path, limit) if task.reader == "wikitext" else _pieces(path))])
 
 
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[io.TextIOWrapper]:
-    """Line ends stay as they are, since they count as bytes."""
-    try:
-        with compression.opened(path) as file:
-            yield io.TextIOWrapper(file, "utf-8-sig", newline="\n")
-    except UnicodeError:
-        raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+def _open(path: Path) -> AbstractContextManager[IO[str]]:
+    return open_text(path, "utf-8-sig", newline="\n")  # line ends are kept, as they count as bytes
 
 
 def _pieces(path: Path) -> Iterator[str]:
-    with _opened(path) as file:
+    with _open(path) as file:
         yield from iter(lambda: file.read(_PIECE_CHARACTERS), "")
 
 
 def _articles(path: Path, limit: int | None) -> Iterator[str]:
     """The lines of the first `limit` articles. A title follows a blank line."""
     titles, previous = 0, ""
-    with _opened(path) as file:
+    with _open(path) as file:
         for line in file:
-            titles += bool(_ARTICLE.fullmatch(line)) and not previous.strip()
+            if _ARTICLE.fullmatch(line) and not previous.strip():
+                titles += 1
             if limit is not None and titles > limit:
                 return
             yield (previous := line)
 
 
 def _json_lines(path: Path) -> Iterator[Document]:
-    with _opened(path) as file:
-        for number, line in enumerate(file, start=1):
-            if not line.isspace():
-                place = f"{path}, line {number}"
-                yield _document(json_object(line, place), place)
+    with _open(path) as file:
+        for number, row in parse_objects(file, path):
+            yield _document(row, f"{path}, line {number}")
 
 
-def _document(row: dict[str, Any], place: str) -> Document:
+def _document(row: dict[str, Any], where: str) -> Document:
     """GLM-130B's files have token ids under `text`, and the text under `text_pretokenized`."""
     ids = tuple(row["text"]) if is_ids(row.get("text")) else None
     text = row.get("text_pretokenized", row.get("text"))
     if not isinstance(text, str):
         key = "text" if ids is None else "text_pretokenized"
-        raise DataError(f"{place}: no text under {key!r}. Fill it in or remove the row.")
+        raise DataError(f"{where}: no text under {key!r}. Fill it in or remove the row.")
     meta = row.get("meta")
     subset = str(meta.get("pile_set_name", "")) if isinstance(meta, dict) else ""
-    check_encodable([subset], place)
+    check_encodable([subset], where)
 
     def pieces() -> Iterator[str]:
         for start in range(0, len(text), _PIECE_CHARACTERS):
             piece = text[start : start + _PIECE_CHARACTERS]
-            check_encodable([piece], place)
+            check_encodable([piece], where)
             yield piece
 
     return Document(pieces(), subset, ids)

@@ -1,8 +1,9 @@
-"""GLM-130B's own task files and JSON lines. `docs/glm-tasks.md` lists where tare departs."""
+"""Loads GLM-130B's task files and data. `docs/glm-tasks.md` lists where tare differs."""
 
 import glob
 import logging
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -12,18 +13,16 @@ from pydantic import (
     FiniteFloat,
     NonNegativeInt,
     PositiveInt,
-    ValidationError,
     model_validator,
 )
 
 from data.errors import DataError, MissingFilesError
 from data.files import sources
-from data.files.json_files import json_object
+from data.files.json_files import PLAIN, read_objects
 from data.files.sources import DataDir
-from data.files.text import read_lines
 from data.loaders import documents
-from data.schema.dataset import Dataset, Example, check_encodable, digest_of, only
-from data.schema.task import Task, first_fault, validate
+from data.schema.dataset import Dataset, Example, check_encodable, digest_of, one_hot
+from data.schema.task import Task, validate
 from data.schema.task_parts import Word
 
 _LAMBADA, _PILE = "tasks.lambada.task.LAMBADA", "tasks.language-modeling.pile.Pile"
@@ -34,14 +33,14 @@ _METRICS = {
     "gen": ("EM", "F1"),
     "lm": ("PPL", "BPB"),
 }
-_IN_THE_MIX = re.compile(
+_IN_TRAINING_MIX = re.compile(
     r"ag.?news|dbpedia|\btrec\b|imdb|rotten.?tomatoes|openbook.?qa|super.?glue(?!.ax)",
     re.IGNORECASE,
 )
 _log = logging.getLogger("tare")
 
 
-class _Config(BaseModel):
+class _GlmTaskFile(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     name: Word
@@ -79,16 +78,14 @@ class _Config(BaseModel):
         return self
 
 
-def is_theirs(content: dict[str, Any]) -> bool:
+def is_glm_task(content: dict[str, Any]) -> bool:
     return "type" in content and "test" not in content
 
 
-def task(content: dict[str, Any], path: Path, pile_weights: dict[str, float]) -> Task:
-    """A stand-in for all the task's files, which only `load` can list."""
-    try:
-        config = _Config.model_validate({k.replace("-", "_"): v for k, v in content.items()})
-    except ValidationError as error:
-        raise DataError(f"{path}: {first_fault(error)}. See docs/glm-tasks.md.") from None
+def read_task(content: dict[str, Any], path: Path, pile_weights: dict[str, float]) -> Task:
+    """Translates a task file into one `Task`. `load` makes a copy of it for each data file."""
+    underscored = {key.replace("-", "_"): value for key, value in content.items()}
+    config = validate(_GlmTaskFile, underscored, path, "See docs/glm-tasks.md")
     if config.model_extra:
         _log.warning("%s: these keys have no effect: %s.", path, ", ".join(config.model_extra))
     left_to_right = config.unidirectional and config.type != "mul"
@@ -106,7 +103,7 @@ def task(content: dict[str, Any], path: Path, pile_weights: dict[str, float]) ->
         "test": config.path or ".",
         "benchmark": True,
         "average": "items",
-        "glm_130b_mix": config.name if _IN_THE_MIX.search(config.name) else "",
+        "glm_130b_mix": config.name if _IN_TRAINING_MIX.search(config.name) else "",
         "defaults": {"shots": 0, "seeds": 0, "overflow": "truncate", "attention": layout},
         "formats": {"default": {"template": "{input}{answer}"}},
         "glm": {
@@ -116,10 +113,10 @@ def task(content: dict[str, Any], path: Path, pile_weights: dict[str, float]) ->
             "recounts": left_to_right,
         },
     }
-    return validate(keys | _kind(config, pile_weights), path)
+    return validate(Task, keys | _kind(config, pile_weights), path)
 
 
-def _kind(config: _Config, pile_weights: dict[str, float]) -> dict[str, Any]:
+def _kind(config: _GlmTaskFile, pile_weights: dict[str, float]) -> dict[str, Any]:
     if config.type == "mul":
         return {"options": "choices"}
     if config.type == "lm":
@@ -144,22 +141,12 @@ def _kind(config: _Config, pile_weights: dict[str, float]) -> dict[str, Any]:
 
 
 def load(task: Task, data_dir: DataDir) -> list[Dataset]:
-    """One member a file; each pattern is a category."""
+    """Returns a data set for each file. The files that match one pattern form a category."""
     assert task.glm is not None
-    roots = [
-        root / (task.test or "")
-        for root in (sources.data_folder(data_dir), task.path.parent)
-        if root
-    ]
-    root = next((sources.on_this_host(each) for each in roots if each.is_dir()), roots[0])
-    found = {
-        group: [
-            n
-            for n in sorted(glob.glob(pattern, root_dir=root, recursive=True))
-            if (root / n).is_file()
-        ]
-        for group, pattern in task.glm.patterns.items()
-    }
+    folders = (sources.data_folder(data_dir), task.path.parent)
+    roots = [folder / (task.test or "") for folder in folders if folder]
+    root = next((sources.local_path(each) for each in roots if each.is_dir()), roots[0])
+    found = {group: _matching_files(root, pattern) for group, pattern in task.glm.patterns.items()}
     absent = ", ".join(str(root / task.glm.patterns[g]) for g, names in found.items() if not names)
     if not any(found.values()):
         raise MissingFilesError(
@@ -169,30 +156,34 @@ def load(task: Task, data_dir: DataDir) -> list[Dataset]:
         )
     if absent:
         _log.warning("%s: nothing matches %s, so its mean is partial.", task.name, absent)
+    read = documents.index_file if task.documents else _read
     datasets = []
     for group, names in found.items():
         for name in names:
-            place = {
+            grouping = {
                 "name": f"{task.name}/{group}/{name}",
                 "group": task.name,
                 "group_size": sum(max(len(each), 1) for each in found.values()),
                 "category": group,
                 "category_size": len(names),
             }
-            member = task.model_copy(update=place)
-            datasets.append((documents.index if task.documents else _read)(member, root / name))
+            datasets.append(read(task.model_copy(update=grouping), root / name))
     return datasets
 
 
+def _matching_files(root: Path, pattern: str) -> list[str]:
+    names = sorted(glob.glob(pattern, root_dir=root, recursive=True))
+    return [name for name in names if (root / name).is_file()]
+
+
 def _read(task: Task, path: Path) -> Dataset:
-    places = ((f"{path}, line {number}", line) for number, line in read_lines(path))
-    examples = [_example(task, json_object(line, place), place) for place, line in places]
+    examples = [_example(task, row, f"{path}, line {n}") for n, row in read_objects(path, PLAIN)]
     if not examples:
         raise DataError(f"{path} has no examples. Check the file.")
     return Dataset(task, examples, examples, digest_of(examples))
 
 
-def _example(task: Task, row: dict[str, Any], place: str) -> Example:
+def _example(task: Task, row: dict[str, Any], where: str) -> Example:
     key = "choices" if task.options else "targets"
     text, texts = row.get("inputs_pretokenized"), row.get(f"{key}_pretokenized")
     ids, answer_ids = row.get("inputs"), row.get(key)
@@ -207,11 +198,11 @@ def _example(task: Task, row: dict[str, Any], place: str) -> Example:
         f"{key} must be lists of token ids, none empty": not _all(answer_ids, documents.is_ids),
     }
     if fault := next((message for message, holds in faults.items() if holds), None):
-        raise DataError(f"{place}: {fault}. Correct the row.")
-    check_encodable([text or "", *(texts or ())], place)
+        raise DataError(f"{where}: {fault}. Correct the row.")
+    check_encodable([text or "", *(texts or ())], where)
     count = len(answer_ids or texts or ())
     if task.options and texts and len(texts) != count:
-        raise DataError(f"{place}: choices and choices_pretokenized differ in length. Correct one.")
+        raise DataError(f"{where}: choices and choices_pretokenized differ in length. Correct one.")
     fields = {} if text is None else {"text": text}
     given: dict[str, Any] = {
         "input_ids": None if ids is None else tuple(ids),
@@ -221,13 +212,14 @@ def _example(task: Task, row: dict[str, Any], place: str) -> Example:
         return Example(fields, texts[0] if texts else "", accepted=tuple(texts or ()), **given)
     label = row.get("label")
     if type(label) is not int or not 0 <= label < count:
-        raise DataError(f"{place}: label must be a number from 0 to {count - 1}. Correct the row.")
-    return Example(fields, label, tuple(texts or ()), only(label, count), **given)
+        raise DataError(f"{where}: label must be a number from 0 to {count - 1}. Correct the row.")
+    return Example(fields, label, tuple(texts or ()), one_hot(label, count), **given)
 
 
 def _is_text(value: Any) -> bool:
     return isinstance(value, str)
 
 
-def _all(values: Any, test: Any) -> bool:
+def _all(values: Any, test: Callable[[Any], bool]) -> bool:
+    """Whether `values` is absent, or a list of non-empty values that pass `test`."""
     return values is None or (isinstance(values, list) and all(v and test(v) for v in values))

@@ -1,9 +1,10 @@
-"""From the tasks that a user names to their examples, whatever the layout of the files."""
+"""Loads the tasks that a user names, with the loader that fits the files of each."""
 
 import dataclasses
+import itertools
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from data.errors import DataError, MissingFilesError, warn_unused
 from data.files.sources import DataDir, missing_files
@@ -12,7 +13,7 @@ from data.loaders.catalog import find_tasks
 from data.loaders.locating import uses_data_folder
 from data.loaders.splits import Unlabelled, load_dataset, load_unlabelled
 from data.loaders.user_data import UserData
-from data.loaders.user_task import inferred_task, overlaid_task
+from data.loaders.user_task import apply_flags, inferred_task
 from data.schema.dataset import Dataset
 from data.schema.task import Task
 
@@ -25,83 +26,101 @@ def load_datasets(
     *,
     own: UserData | None = None,
 ) -> list[Dataset]:
-    """A group goes on, with a warning, while any of its members has its files.
+    """Loads tasks with their training and test examples.
 
-    Without names, the user's own files make the task.
+    Args:
+        names: each is a built-in task (`sst2`), a group (`mmlu`), a group's member (`lama/P19`) or
+            category (`mmlu/stem`), or the path of a task file of tare, GLM-130B or BIG-bench.
+        data_dir: the folder that holds the data files. The default is `TARE_DATA_DIR`; without
+            that, the built-in tasks' files are downloaded to the cache.
+        own: the user's files and prompt flags, from `user_data_from_flags`. They override those
+            of the named tasks. If `names` is empty, a task is inferred from them.
+
+    Returns:
+        A data set for each task or member of a group, with the attributes `task`, `train` and
+        `test`. Members whose files are missing are skipped with a warning, unless all are.
+
+    Raises:
+        DataError: if a name is unknown, or a file is missing or malformed.
+
+    Examples:
+        >>> import data
+        >>> (demo,) = data.load_datasets(["demo"])
+        >>> len(demo.train), len(demo.test), demo.task.classes
+        (16, 48, ('Negative', 'Positive'))
     """
-    own = own or UserData()
+    user_data = own or UserData()
+    groups = [_tasks_with_flags(name, user_data) for name in names] or [[inferred_task(user_data)]]
     datasets: dict[str, Dataset] = {}
-    every: list[Task] = []
-    for tasks in [_own_tasks(name, own) for name in names] or [[inferred_task(own)]]:
-        absent: list[MissingFilesError] = []
-        every += tasks
-        for task in tasks:
-            try:
-                loaded = _load(task, data_dir, own)
-            except MissingFilesError as error:
-                absent.append(error)
-                continue
-            finally:
-                own.forget()
-            for dataset in loaded:
-                name = dataset.task.name
-                if datasets.setdefault(name, dataset).task != dataset.task:
-                    raise DataError(f"Two tasks are called {name}. Set name in {task.path}.")
-        files = list(dict.fromkeys(name for error in absent for name in error.files))
-        if len(absent) == len(tasks):
-            raise absent[0] if len(tasks) == 1 else missing_files(files, task.path.parent, data_dir)
-        if absent:
-            _log.warning(
-                "%s: running the %d of %d members whose files are present. Missing: %s.",
-                *(tasks[0].group, len(tasks) - len(absent), len(tasks), ", ".join(files)),
-            )
-    _warn_of_unused_flags(every, data_dir, own)
+    for tasks in groups:
+        for dataset in _load_group(tasks, data_dir, user_data):
+            task = dataset.task
+            if datasets.setdefault(task.name, dataset).task != task:
+                raise DataError(f"Two tasks are called {task.name}. Set name in {task.path}.")
+    _warn_of_unused_flags(itertools.chain(*groups), data_dir, user_data)
     return list(datasets.values())
 
 
 def load_for_prediction(
-    name: str | os.PathLike[str] | None, format: str | None, data_dir: DataDir, own: UserData
+    name: str | os.PathLike[str] | None, format: str | None, data_dir: DataDir, user_data: UserData
 ) -> Unlabelled:
-    """The task has one format, `default`. Its labelled rows, wherever they are, are for shots."""
+    """Loads the rows to label. The task keeps one format, and its labelled rows supply shots."""
     if name is None:
-        task = inferred_task(own, labelled_test=False)
+        task = inferred_task(user_data, labelled_test=False)
     else:
-        task, *others = _own_tasks(name, dataclasses.replace(own, test=None))
+        task, *others = _tasks_with_flags(name, dataclasses.replace(user_data, test=None))
         if others or not task.classes or task.reader == "bigbench":
             raise DataError(f"{os.fspath(name)} is not one task with classes, as predict needs.")
-    chosen = task.format(
-        format or (task.defaults.format if task.defaults.format in task.formats else "default")
-    )
-    shots_from = task.train or task.test if name or own.train else None
+    default = task.defaults.format if task.defaults.format in task.formats else "default"
+    chosen = task.format(format or default)
+    shot_file = task.train or task.test if name or user_data.train else None
     known_as = task.known_as or task.formats["default"].labels
-    changes = {"formats": {"default": chosen}, "train": shots_from, "known_as": known_as}
+    changes = {"formats": {"default": chosen}, "train": shot_file, "known_as": known_as}
     task = task.model_copy(update=changes)
-    loaded = load_unlabelled(task, data_dir, own)
-    if own.label_column and not own.train:
+    loaded = load_unlabelled(task, data_dir, user_data)
+    if user_data.label_column and not user_data.train:
         warn_unused("--label-column", "predict reads labels only from --train")
-    _warn_of_unused_flags([task.model_copy(update={"test": None})], data_dir, own)
+    _warn_of_unused_flags([task.model_copy(update={"test": None})], data_dir, user_data)
     return loaded
 
 
-def _warn_of_unused_flags(tasks: Iterable[Task], data_dir: DataDir, own: UserData) -> None:
-    own.warn_of_unused_flags()
+def _warn_of_unused_flags(tasks: Iterable[Task], data_dir: DataDir, user_data: UserData) -> None:
+    user_data.warn_of_unused_flags()
     if data_dir and not any(map(uses_data_folder, tasks)):
         warn_unused("--data-dir", "every file was given by a flag, or lies beside its task file")
 
 
-def _own_tasks(name: str | os.PathLike[str], own: UserData) -> list[Task]:
+def _tasks_with_flags(name: str | os.PathLike[str], user_data: UserData) -> list[Task]:
     tasks = find_tasks(name)
-    if len(tasks) > 1 and (own.train or own.test):
+    if len(tasks) > 1 and user_data.files:
         raise DataError(
             f"--train and --test replace one task's files, but {os.fspath(name)} is a group. Name "
             f"a member, such as {tasks[0].name}."
         )
-    return [overlaid_task(task, own) for task in tasks]
+    return [apply_flags(task, user_data) for task in tasks]
 
 
-def _load(task: Task, data_dir: DataDir, own: UserData) -> list[Dataset]:
-    if task.glm:
-        return glm_files.load(task, data_dir)
-    if task.reader == "bigbench":
-        return bigbench.load(task, data_dir)
-    return [documents.load(task, data_dir) if task.documents else load_dataset(task, data_dir, own)]
+def _load_group(tasks: list[Task], data_dir: DataDir, user_data: UserData) -> Iterator[Dataset]:
+    absent: list[MissingFilesError] = []
+    for task in tasks:
+        try:
+            if task.glm:
+                yield from glm_files.load(task, data_dir)
+            elif task.reader == "bigbench":
+                yield from bigbench.load(task, data_dir)
+            elif task.documents:
+                yield documents.load(task, data_dir)
+            else:
+                yield load_dataset(task, data_dir, user_data)
+        except MissingFilesError as error:
+            absent.append(error)
+        finally:
+            user_data.clear_cache()
+    files = list(dict.fromkeys(name for error in absent for name in error.files))
+    if len(absent) == len(tasks):
+        raise absent[0] if len(tasks) == 1 else missing_files(files, task.path.parent, data_dir)
+    if absent:
+        _log.warning(
+            "%s: running the %d of %d members whose files are present. Missing: %s.",
+            *(task.group, len(tasks) - len(absent), len(tasks), ", ".join(files)),
+        )

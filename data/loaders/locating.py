@@ -1,39 +1,36 @@
-"""Which files a task reads, and whether each is a table or has a layout of its own."""
+"""Finds the files that a task reads, and decides which of them are ordinary tables."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from data.errors import DataError, MissingFilesError
 from data.files import sources, tfds
 from data.files.sources import DataDir
-from data.loaders import readers
-from data.loaders.user_data import file_of
+from data.loaders.readers import READERS
 from data.schema.task import Task
-from data.tables.reading import format_of, split_sheet
-
-_PLAIN_LINES = ("label-first", "mit-slots", "atis-slots")
+from data.tables.reading import file_of, format_of, split_sheet
 
 
-class Located(NamedTuple):
-    """Every file that each split takes."""
+class TaskFiles(NamedTuple):
+    """The paths of all the files that each split needs."""
 
     train: list[str]
     test: list[str]
     shortfall: str
-    """What to say if the test file is the fallback."""
+    """A warning if the fallback replaced the test file, and otherwise empty."""
 
 
-def locate_files(task: Task, data_dir: DataDir) -> Located:
+def locate_files(task: Task, data_dir: DataDir) -> TaskFiles:
     test = task.test or task.train
     if test is None:
         raise DataError(f"{task.path} names no test file. Add the key test, or give --test.")
 
-    def locate(test: str, shortfall: str = "") -> Located:
+    def locate(test: str, shortfall: str = "") -> TaskFiles:
         names = [task.train or test, test]
-        paths = _paths([name for own in names for name in _files_of(task, own)], task, data_dir)
-        first, second = ([paths[name] for name in _files_of(task, own)] for own in names)
-        return Located(first, second, shortfall)
+        paths = _paths([name for split in names for name in _files_of(task, split)], task, data_dir)
+        first, second = ([paths[name] for name in _files_of(task, split)] for split in names)
+        return TaskFiles(first, second, shortfall)
 
     try:
         return locate(test)
@@ -57,23 +54,25 @@ def uses_data_folder(task: Task) -> bool:
 
 
 def _paths(names: Sequence[str], task: Task, data_dir: DataDir) -> dict[str, str]:
-    """A sheet's name stays behind its file's."""
+    """Maps each name to its local path, keeping any `#sheet` at its end."""
     files = {name: split_sheet(name)[0] for name in names if not name.startswith(tfds.PREFIX)}
     found = sources.locate([*dict.fromkeys(files.values())], task.path.parent, data_dir)
     return {n: str(found[files[n]]) + n[len(files[n]) :] if n in files else n for n in names}
 
 
 def _files_of(task: Task, name: str) -> list[str]:
-    return [name] if is_table(task, name) else readers.files_of(task, name)
+    if is_table(task, name):
+        return [name]
+    return [name, *map(str, READERS[task.reader].companions(PurePosixPath(name)))]
 
 
 def is_table(task: Task, name: str) -> bool:
-    """A table may replace a file that has a layout of its own, unless that looks like a table."""
+    """A user's table may replace a published file, unless their formats could be confused."""
     format = format_of(name)
-    if task.reader in (None, "csv", "jsonl") or format in ("xlsx", "parquet", "tfds"):
+    if task.reader not in READERS or format in ("xlsx", "parquet", "tfds"):
         return True
     is_users = Path(name).is_absolute() and not name.lower().endswith((".txt", ".query.csv"))
-    return task.reader in _PLAIN_LINES and is_users and format is not None
+    return READERS[task.reader].is_plain_text and is_users and format is not None
 
 
 def is_same_file(first: str, second: str) -> bool:

@@ -1,19 +1,16 @@
-"""What a user says by flags, in place of a task file or on top of one."""
+"""The flags that describe a user's data, either instead of a task file or on top of one."""
 
 import dataclasses
-import functools
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from data.errors import DataError, warn_unused
-from data.files import tfds
 from data.files.buckets import as_path
-from data.files.sources import on_this_host
-from data.schema.labels import Wording, parse_wording
-from data.tables.reading import FILE_TYPES, FORMATS, format_of, read_table, split_sheet
+from data.files.sources import local_path
+from data.schema.labels import LabelEntry, parse_entry
+from data.tables.reading import FILE_TYPES, FORMATS, file_of, format_of, read_table, split_sheet
 from data.tables.table import DataTable
 from data.values import folded, tidy
 
@@ -39,7 +36,7 @@ class UserDataFlags(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class UserData:
-    """`UserDataFlags`, checked. Files have absolute names."""
+    """`UserDataFlags` after checking, with absolute paths. It also caches the tables it reads."""
 
     train: str | None = None
     test: str | None = None
@@ -48,67 +45,71 @@ class UserData:
     train_columns: tuple[str, ...] = ()
     test_columns: tuple[str, ...] = ()
     file_type: str | None = None
-    labels: tuple[Wording, ...] = ()
+    labels: tuple[LabelEntry, ...] = ()
     instruction: str | None = None
     template: str | None = None
     encoding: str | None = None
     balanced: bool = False
+    _tables: dict[str, DataTable] = field(default_factory=dict, init=False, compare=False)
+    _sources_read: set[str] = field(default_factory=set, init=False, compare=False)
+
+    @property
+    def files(self) -> list[str]:
+        return [source for source in (self.train, self.test) if source]
+
+    @property
+    def label_columns(self) -> list[str]:
+        return [self.label_column] if self.label_column else []
 
     @property
     def flags(self) -> list[str]:
-        """Those that were given."""
-        given = (f.name for f in dataclasses.fields(self) if getattr(self, f.name) != f.default)
+        """The names of the flags that were given."""
+        fields = (f for f in dataclasses.fields(self) if f.init)
+        given = (f.name for f in fields if getattr(self, f.name) != f.default)
         return ["--" + name.replace("_", "-") for name in given]
 
     def table(self, source: str, wanted: Sequence[str], fallback: str | None = None) -> DataTable:
-        """Each file is read once, until `forget`."""
+        """Reads a table, or returns it from the cache. `fallback` is the default file type."""
         if source not in self._tables:
             flag = {self.test: "--test-columns", self.train: "--train-columns"}.get(source)
             file_type = (flag and self.file_type) or fallback
             self._tables[source] = read_table(
                 source, wanted, self.encoding, file_type, self._column_names(source), flag
             )
-            self._read.add(source)
+            self._sources_read.add(source)
         return self._tables[source]
 
-    def calls_a_table(self, source: str) -> bool:
+    def is_declared_table(self, source: str) -> bool:
         """Whether flags say that the file is a table, whatever its name or the task's reader."""
-        has_type = self.file_type is not None and source in (self.train, self.test)
+        has_type = self.file_type is not None and source in self.files
         return has_type or bool(self._column_names(source))
 
-    def meant_for(self, table: DataTable, names: Sequence[str]) -> Sequence[str]:
-        """The columns that a flag `names`, unless only the user's other file has them."""
+    def columns_for(self, table: DataTable, names: Sequence[str]) -> Sequence[str]:
+        """Returns a flag's column `names`, or nothing if only the user's other file has them."""
         if all(map(table.find, names)):
             return names
-        given = (s for s in (self.train, self.test) if s and (format_of(s) or self.file_type))
+        given = (s for s in self.files if format_of(s) or self.file_type)
         tables = (self.table(source, names) for source in given)
         return () if any(all(map(other.find, names)) for other in tables) else names
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         self._tables.clear()
 
     def warn_of_unused_flags(self) -> None:
-        """To be called once the files are read."""
-        formats = {format_of(source) or FORMATS.get(f".{self.file_type}") for source in self._read}
+        """Call this after the files have been read."""
+        declared = FORMATS.get(f".{self.file_type}")
+        formats = {format_of(source) or declared for source in self._sources_read}
         if not formats:
             for flag in set(self.flags) & {"--text-column", "--label-column"}:
                 warn_unused(flag, "no file was read as a table")
         if self.encoding and formats.isdisjoint(["csv", "jsonl"]):
             warn_unused("--encoding", "it applies only to tables in CSV, TSV, text or JSON files")
-        if self.file_type and all(format_of(s) for s in (self.train, self.test) if s):
-            warn_unused("--file-type", "it is for a --train or --test whose name tells no format")
+        if self.file_type and all(map(format_of, self.files)):
+            warn_unused("--file-type", "it is for a --train or --test file with an unknown suffix")
 
     def _column_names(self, source: str) -> tuple[str, ...]:
         of_train = self.train_columns if source == self.train else ()
         return of_train or (self.test_columns if source == self.test else ())
-
-    @functools.cached_property
-    def _read(self) -> set[str]:
-        return set()
-
-    @functools.cached_property
-    def _tables(self) -> dict[str, DataTable]:
-        return {}
 
 
 def user_data_from_flags(flags: UserDataFlags) -> UserData:
@@ -130,7 +131,7 @@ def user_data_from_flags(flags: UserDataFlags) -> UserData:
         train_columns=_names(flags.get("train_columns"), flags.get("train"), "--train"),
         test_columns=_names(flags.get("test_columns"), flags.get("test"), "--test"),
         file_type=file_type,
-        labels=_wordings(flags.get("labels") or ()),
+        labels=_label_entries(flags.get("labels") or ()),
         instruction=flags.get("instruction"),
         template=flags.get("template"),
         encoding=flags.get("encoding"),
@@ -138,17 +139,13 @@ def user_data_from_flags(flags: UserDataFlags) -> UserData:
     )
 
 
-def file_of(source: str) -> Path | None:
-    return None if source.startswith(tfds.PREFIX) else Path(split_sheet(source)[0])
-
-
 def _source(given: str | os.PathLike[str] | None, flag: str) -> str | None:
     if given is None:
         return None
-    if os.fspath(given).startswith(tfds.PREFIX):
+    if file_of(os.fspath(given)) is None:  # a TFDS data set
         return os.fspath(given)
     name, sheet = split_sheet(os.fspath(given))
-    if not (path := on_this_host(as_path(name))).is_file():
+    if not (path := local_path(as_path(name))).is_file():
         cause = "a folder, not a file" if name and path.is_dir() else "there is no such file"
         raise DataError(f"{flag} {name}: {cause}. Give a table, or tfds:NAME:SPLIT.")
     return str(path.absolute()) + (f"#{sheet}" if sheet else "")
@@ -163,11 +160,11 @@ def _names(given: str | Sequence[str] | None, source: object, flag: str) -> tupl
     return names
 
 
-def _wordings(given: Labels) -> tuple[Wording, ...]:
+def _label_entries(given: Labels) -> tuple[LabelEntry, ...]:
     if isinstance(given, Mapping):
         return tuple(
             (str(label), (words,) if isinstance(words, str) else tuple(words))
             for label, words in given.items()
         )
     entries = given.split(",") if isinstance(given, str) else given
-    return tuple(parse_wording(str(entry)) for entry in entries)
+    return tuple(parse_entry(str(entry)) for entry in entries)

@@ -1,9 +1,9 @@
-"""Free answers: which part of the generated text is the answer, and what it earns."""
+"""Extracts the answer from generated text, and grades it."""
 
-import collections
 import re
 import string
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 
 from data.files.text import UNSPACED
@@ -15,7 +15,7 @@ FIRST_CLAUSE = r"[^\.\?\!\;\n]+"
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _DASH = re.compile("[\N{HYPHEN}-\N{HORIZONTAL BAR}\N{MINUS SIGN}]")
-_MARK_OF_A_NUMBER = re.compile(
+_NUMBER_PUNCTUATION = re.compile(
     r"""
       (?<=\d) [.:/-] (?=\d)              # 7.5, 3:30, 1/2, 1-2
     | (?<=\d) , (?=\d) (?!\d{3}(?!\d))   # 7,5, but not the comma of 1,000
@@ -28,9 +28,9 @@ _QUANTIFIED_GROUP = re.compile(r"(?<!\\)\((?!\?[^P])(?:[^()\\]|\\.)*\)[?*+{]")
 
 
 def extract(texts: Sequence[str], rules: Generation, published: bool = False) -> str:
-    """The answer within the generated `texts`, which are the beams, best first, or just one.
+    """Extracts the answer from `texts`: one generated text, or the beams with the best first.
 
-    Under a `published` benchmark's rules, which are BIG-bench's, the stop string is part of it.
+    With `published`, BIG-bench's rules apply, under which the answer includes the stop string.
     """
     if rules.extract == "first-word":
         return _first_word(texts)
@@ -40,13 +40,13 @@ def extract(texts: Sequence[str], rules: Generation, published: bool = False) ->
         text = text.removeprefix(rules.stop)
     if _has_stopped(text, rules):
         text = text[: text.index(rules.stop) + len(rules.stop)]
-    if rules.pattern:  # it sees the stop string, so that it can be anchored there
+    if rules.pattern:  # the stop string is still there, so a pattern can anchor on it
         text = next(iter(re.findall(rules.pattern, text)), "")
     return (text if published else text.removesuffix(rules.stop)).strip()
 
 
 def pattern_notes(rules: Generation) -> list[str]:
-    """A group that is optional or repeated was probably not meant to be the answer."""
+    """Warns of an optional or repeated group, which was probably not meant as the answer."""
     note = (
         f"The answer is what the group of the pattern {rules.pattern} matches, and that group is "
         "optional or repeated. To take the whole match, start the group with (?: instead."
@@ -55,7 +55,7 @@ def pattern_notes(rules: Generation) -> list[str]:
 
 
 def before_ending(answer: str, ending: str) -> str:
-    """Without the template's `ending`, or as much of it as there were tokens left to write."""
+    """Removes the template's `ending` from an answer, even if generation stopped inside it."""
     if not ending.strip():
         return answer
     answer, found, _ = answer.partition(ending.rstrip())
@@ -75,9 +75,9 @@ def is_complete(text: str, rules: Generation) -> bool:
 def grade(
     answer: str, accepted: Sequence[str], rules: Generation, published: bool = False
 ) -> dict[str, float]:
-    """`accuracy` and, for the normalised matches, `f1`; each against its best accepted answer.
+    """Returns `accuracy`, and `f1` for normalised matches, against the closest accepted answer.
 
-    Under a `published` benchmark's rules, `normalised` drops the punctuation of numbers too.
+    With `published`, the match `normalised` also drops the punctuation inside numbers.
     """
     if not published:
         accepted = [gold.removesuffix(rules.stop) for gold in accepted]
@@ -88,10 +88,10 @@ def grade(
         return {"accuracy": float(any(fold(answer) == fold(gold.strip()) for gold in accepted))}
     normalised = _normalised_words if published else _words_and_numbers
     words = _squad_words if rules.match == "squad" else normalised
-    ours, golds = words(answer), [words(gold) for gold in accepted]
-    shared = [(collections.Counter(ours) & collections.Counter(gold)).total() for gold in golds]
-    scores = [_f_measure(count, ours, gold) for count, gold in zip(shared, golds, strict=True)]
-    return {"accuracy": float(ours in golds), "f1": max(scores)}
+    predicted, golds = words(answer), [words(gold) for gold in accepted]
+    shared = [(Counter(predicted) & Counter(gold)).total() for gold in golds]
+    scores = [_f_measure(count, predicted, gold) for count, gold in zip(shared, golds, strict=True)]
+    return {"accuracy": float(predicted in golds), "f1": max(scores)}
 
 
 def _has_stopped(text: str, rules: Generation) -> bool:
@@ -100,7 +100,7 @@ def _has_stopped(text: str, rules: Generation) -> bool:
 
 
 def _first_word(texts: Sequence[str]) -> str:
-    """Of the best beam whose second word is punctuation: GLM-130B's rule for LAMBADA."""
+    """GLM-130B's rule for LAMBADA: use the best beam whose second word is punctuation."""
     beams = [text.strip().split(" ") for text in texts]
     closed = (words for words in beams if len(words) > 1 and words[1] in string.punctuation)
     return next(closed, beams[0])[0]
@@ -112,31 +112,31 @@ def _squad_words(text: str) -> list[str]:
 
 
 def _normalised_words(text: str) -> list[str]:
-    """As for SQuAD, but without any script's punctuation, and a Chinese character is a word."""
+    """Like SQuAD's, but it drops all Unicode punctuation and splits Chinese into characters."""
     folded = unicodedata.normalize("NFKC", text)
     bare = "".join(c for c in folded if not unicodedata.category(c).startswith("P"))
     return _squad_words(" ".join(_WORD.findall(bare)))
 
 
 def _words_and_numbers(text: str) -> list[str]:
-    """As `_normalised_words`, but a number keeps its sign, its point and what parts its digits."""
+    """Like `_normalised_words`, but numbers keep their signs, decimal points and separators."""
     folded = unicodedata.normalize("NFKC", text)
-    # Written as letters, those marks survive the removal of punctuation.
-    spelt = _MARK_OF_A_NUMBER.sub(lambda mark: f"mark{ord(mark[0])}x", _DASH.sub("-", folded))
+    # Spelt out as letters, these marks survive the removal of punctuation.
+    spelt = _NUMBER_PUNCTUATION.sub(lambda mark: f"mark{ord(mark[0])}x", _DASH.sub("-", folded))
     return _normalised_words(spelt)
 
 
-def _f_measure(shared: int, ours: Sequence[str], gold: Sequence[str]) -> float:
-    return 2 * shared / (len(ours) + len(gold)) if shared else 0.0
+def _f_measure(shared: int, predicted: Sequence[str], gold: Sequence[str]) -> float:
+    return 2 * shared / (len(predicted) + len(gold)) if shared else 0.0
 
 
 def _rouge_l(answer: str, gold: str) -> float:
     """The F-measure of the longest common subsequence of ASCII words."""
-    ours, theirs = (re.findall(r"[a-z0-9]+", text.lower()) for text in (answer, gold))
-    lengths = [0] * (len(theirs) + 1)
-    for word in ours:
+    predicted, reference = (re.findall(r"[a-z0-9]+", text.lower()) for text in (answer, gold))
+    lengths = [0] * (len(reference) + 1)
+    for word in predicted:
         above = lengths.copy()
-        for place, other in enumerate(theirs):
-            longest = max(above[place + 1], lengths[place])
-            lengths[place + 1] = above[place] + 1 if word == other else longest
-    return _f_measure(lengths[-1], ours, theirs)
+        for index, other in enumerate(reference):
+            longest = max(above[index + 1], lengths[index])
+            lengths[index + 1] = above[index] + 1 if word == other else longest
+    return _f_measure(lengths[-1], predicted, reference)

@@ -16,21 +16,21 @@ _UNSPACED = re.compile(f"[{UNSPACED}]")
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """A row as a prompt shows it."""
+    """One example, as the pieces of text that a prompt shows."""
 
     input: str
     answer: str = ""
     after: str = ""
     """The text that follows the answer."""
     ending: str = ""
-    """Follows `after`, but only in a shot."""
+    """The text that follows `after`, in shots only."""
     options: tuple[str, ...] = ()
     worded: str = ""
-    """What a shot shows in place of `answer`: in BIG-bench, a choice may have its own target."""
+    """If set, a shot shows this and not `answer`. BIG-bench may give a choice such a target."""
 
 
 class Prompter:
-    """A prompt is `opening(shots) + query(input)`; an answer follows it after `gap`."""
+    """Builds prompts as `opening(shots) + query(input)`. The answer follows after `gap`."""
 
     def __init__(self, dataset: Dataset, format: str = "default") -> None:
         self.dataset, self.task, self.format = dataset, dataset.task, dataset.task.format(format)
@@ -41,7 +41,7 @@ class Prompter:
             if all(row.fields[name] == rows[0].fields[name] for row in rows):
                 self._constants[name] = rows[0].fields[name]
         self.columns_after = [name for name in following if name not in self._constants]
-        """Those that follow the answer and differ between rows."""
+        """The columns that follow the answer and differ between rows."""
         self.columns = list(dict.fromkeys(templates.fields(self.format.input) + self.columns_after))
         question, _ = templates.partition(self.format.template, "answer")
         self._question = question.rstrip(" ")
@@ -49,7 +49,7 @@ class Prompter:
 
     @property
     def labels(self) -> list[str]:
-        """Each class's first label word; empty for free answers."""
+        """Each class's first label word. The list is empty if the task has no classes."""
         return [synonyms[0] for synonyms in self.format.labels or ()]
 
     @property
@@ -62,8 +62,8 @@ class Prompter:
     def ending(self) -> str:
         """The words that follow the answer in every shot."""
         template = self.format.after + self.format.shot_ending
-        if own := [name for name in templates.fields(template) if name not in self._constants]:
-            template, _ = templates.partition(template, own[0])
+        if varying := [name for name in templates.fields(template) if name not in self._constants]:
+            template, _ = templates.partition(template, varying[0])
         return templates.fill(template, self._constants)
 
     def input(self, fields: Mapping[str, str]) -> str:
@@ -73,7 +73,7 @@ class Prompter:
         return Item(self.input(fields), after=self._after(fields))
 
     def bare(self, input: str, answer: str = "") -> Item:
-        """An item that comes from no row, so that only the template's own words follow it."""
+        """An item for a given input. The columns that follow the answer are left empty."""
         return Item(input, answer, self._after(dict.fromkeys(self.columns_after, "")))
 
     def shot(self, example: Example) -> Item:
@@ -87,41 +87,40 @@ class Prompter:
         )
 
     def probe(self, text: str) -> Item:
-        """What stands for the content-free `text`. Other fields are left empty."""
+        """A content-free item, with `text` in the fields of `probe_replaces` and the rest empty."""
         replaced = self.task.probe_replaces
         if replaced == ("input",):
             return self.bare(text)
         return self.unanswered({name: text if name in replaced else "" for name in self.columns})
 
     def scrambled(self, rows: Sequence[Mapping[str, str]], count: int, seed: int) -> list[Item]:
-        """Inputs of random words from `rows`, each field of its mean length (Fei et al. 2023).
+        """Draws inputs of random words from `rows`, at each field's mean length (Fei et al. 2023).
 
         In a field that is written without spaces, the words are characters.
         """
         random = np.random.RandomState(seed)
-        pools = {name: _Pool([row[name] for row in rows]) for name in self.columns}
+        pools = {name: _WordPool([row[name] for row in rows]) for name in self.columns}
         return [
-            self.unanswered({name: pool.nonsense(random) for name, pool in pools.items()})
+            self.unanswered({name: pool.random_text(random) for name, pool in pools.items()})
             for _ in range(count)
         ]
 
     def opening(self, shots: Sequence[Item]) -> str:
-        """The instruction and the shots."""
+        """The start of a prompt: the instruction and the shots."""
         format = self.format
         joint = format.separator if format.after_instruction is None else format.after_instruction
-        answers = ((shot.worded or shot.answer) + shot.after + shot.ending for shot in shots)
-        shown = (
-            self.query(s.input) + self.gap + text for s, text in zip(shots, answers, strict=True)
-        )
-        instruction = format.instruction + joint if format.instruction else ""
-        return instruction + "".join(text + format.separator for text in shown)
+        parts = [format.instruction, joint] if format.instruction else []
+        for shot in shots:
+            parts += [self.query(shot.input), self.gap, shot.worded or shot.answer]
+            parts += [shot.after, shot.ending, format.separator]
+        return "".join(parts)
 
     def query(self, input: str) -> str:
         return templates.fill(self._question, {**self._constants, "input": input})
 
     def _after(self, fields: Mapping[str, str]) -> str:
-        own = {name: self._replaced(fields[name]) for name in self.columns_after}
-        return templates.fill(self.format.after, self._constants | own)
+        varying = {name: self._replaced(fields[name]) for name in self.columns_after}
+        return templates.fill(self.format.after, self._constants | varying)
 
     def _replaced(self, text: str) -> str:
         for old, new in self.task.replace:
@@ -129,8 +128,8 @@ class Prompter:
         return text
 
 
-class _Pool:
-    """The words of some texts, by number. Listing them would take many times the texts' memory."""
+class _WordPool:
+    """Draws words from texts by position. A list of all the words would take far more memory."""
 
     def __init__(self, texts: Sequence[str]) -> None:
         counts = [len(text.split()) for text in texts]
@@ -140,12 +139,12 @@ class _Pool:
             counts = [len(self._words(text)) for text in texts]
         self._starts = np.cumsum([0, *counts])
 
-    def nonsense(self, random: np.random.RandomState) -> str:
+    def random_text(self, random: np.random.RandomState) -> str:
         total = int(self._starts[-1])
-        places = random.choice(total, math.ceil(total / len(self._texts)))
-        owners = np.searchsorted(self._starts, places, "right") - 1
-        pairs = zip(owners, places - self._starts[owners], strict=True)
-        words = [self._words(self._texts[owner])[place] for owner, place in pairs]
+        positions = random.choice(total, math.ceil(total / len(self._texts)))
+        text_indices = np.searchsorted(self._starts, positions, "right") - 1
+        pairs = zip(text_indices, positions - self._starts[text_indices], strict=True)
+        words = [self._words(self._texts[index])[position] for index, position in pairs]
         return "".join([*words, "。"]) if self._is_unspaced else " ".join([*words, "."])
 
     def _words(self, text: str) -> Sequence[str]:

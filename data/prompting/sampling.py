@@ -1,4 +1,4 @@
-"""Which rows are evaluated and which are shots, drawn as in Zhao et al.'s code."""
+"""Draws the test items and the shots, with the same random numbers as Zhao et al.'s code."""
 
 import functools
 import itertools
@@ -10,24 +10,26 @@ from data.errors import DataError
 from data.schema.dataset import Dataset
 
 
-def draw_items(dataset: Dataset, limit: int | None, shots: Sequence[int] = ()) -> tuple[int, ...]:
-    """Test rows; None means all, in file order. A smaller limit gives the start of a larger one.
+def draw_items(
+    dataset: Dataset, limit: int | None, shot_rows: Sequence[int] = ()
+) -> tuple[int, ...]:
+    """Draws `limit` test rows, or all rows in file order. A smaller limit gives a prefix.
 
-    Where `shots` cannot also be items, they are left out and further rows take their places.
+    If a row cannot be both a shot and an item, other rows replace the `shot_rows`.
     """
-    if not (shots and _keeps_apart(dataset)):
+    if not (shot_rows and _shots_exclude_items(dataset)):
         return _items(len(dataset.test), limit)
-    taken = set(shots)
-    rows = _items(len(dataset.test), limit and limit + len(shots))
+    taken = set(shot_rows)
+    rows = _items(len(dataset.test), limit and limit + len(shot_rows))
     return tuple(row for row in rows if row not in taken)[:limit]
 
 
-def _keeps_apart(dataset: Dataset) -> bool:
+def _shots_exclude_items(dataset: Dataset) -> bool:
     """Whether shots and items come from the same rows, and a row may be only one of the two."""
     return dataset.shares_rows and dataset.task.shots_from != "others"
 
 
-@functools.lru_cache(4)  # a task's cells then share one copy
+@functools.lru_cache(4)  # so that a task's cells share one copy
 def _items(size: int, limit: int | None) -> tuple[int, ...]:
     return tuple(range(size) if limit is None else _draw(size, min(limit, size), seed=0))
 
@@ -46,7 +48,7 @@ def most_shots(dataset: Dataset) -> int:
 
 
 def draw_shots(dataset: Dataset, count: int, seed: int, limit: int | None = None) -> list[int]:
-    """Training rows. Those among the `limit` items come last, so every seed has the same items."""
+    """Draws training rows. It avoids the `limit` items, so that all seeds share those items."""
     pool, most = shot_pool(dataset), most_shots(dataset)
     if count > most:
         raise DataError(
@@ -55,24 +57,23 @@ def draw_shots(dataset: Dataset, count: int, seed: int, limit: int | None = None
         )
     if dataset.task.shots_from == "first":
         return pool[:count]
-    items = set(draw_items(dataset, limit) if limit and _keeps_apart(dataset) else ())
+    items = set(draw_items(dataset, limit) if limit and _shots_exclude_items(dataset) else ())
     if dataset.task.shots_from == "balanced":
         return _balanced(dataset, pool, count, seed, items)
-    drawn = [pool[place] for place in _draw(len(pool), min(count + len(items), len(pool)), seed)]
+    drawn = [pool[index] for index in _draw(len(pool), min(count + len(items), len(pool)), seed)]
     return sorted(drawn, key=items.__contains__)[:count]
 
 
-def spare_shot(dataset: Dataset, shots: Sequence[int], seed: int) -> int:
+def spare_shot(dataset: Dataset, shot_rows: Sequence[int], seed: int) -> int:
     """The row that stands in for a shot while that shot is the test item."""
-    return next(
-        row for row in _draw(len(dataset.train), len(shots) + 1, seed)[::-1] if row not in shots
-    )
+    drawn = _draw(len(dataset.train), len(shot_rows) + 1, seed)
+    return next(row for row in reversed(drawn) if row not in shot_rows)
 
 
 def _balanced(
     dataset: Dataset, pool: Sequence[int], count: int, seed: int, items: set[int]
 ) -> list[int]:
-    """The classes take turns while they have rows. The order of the shots is random."""
+    """Takes a row from each class in turn, and then shuffles the result."""
     random = np.random.RandomState(seed)
     by_class: dict[int | str, list[int]] = {}
     for row in random.permutation(pool).tolist():

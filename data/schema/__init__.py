@@ -1,1 +1,1 @@
-"""What a task, its templates and its examples are."""
+"""The types of a task, its prompt templates and its examples."""

@@ -1,4 +1,4 @@
-"""A task's examples."""
+"""A task together with its training and test examples."""
 
 import functools
 import hashlib
@@ -10,32 +10,32 @@ from statistics import fmean
 
 from data.errors import DataError
 from data.schema.task import Task
-from data.values import folded, places
+from data.values import cite_rows, folded
 
 Ids = tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """`answer` is the number of the class or option, or the text of a free answer."""
+    """One row. `answer` is the index of the class or option, or the text to generate."""
 
     fields: dict[str, str]
     answer: int | str
     options: tuple[str, ...] = ()
     credits: tuple[float, ...] = ()
-    """What each option earns."""
+    """The score for choosing each option."""
     accepted: tuple[str, ...] = ()
-    """Every right free answer, where there are several."""
+    """All the correct answers of a generation task, if there are several."""
     input_ids: Ids | None = None
     answer_ids: tuple[Ids, ...] | None = None
-    """Of the options or the accepted answers. Only GLM-130B's files hold ids."""
+    """Token ids of the options or accepted answers. Only GLM-130B's files give token ids."""
     line: int = field(default=0, compare=False)
-    """Where it stands in its file, if that has one example a row."""
+    """Its line or row number, if its file has one example a row."""
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Without a training file, `train` is `test`, and no item is ever its own shot."""
+    """A task's examples. With no training file `train` is `test`, but no item is its own shot."""
 
     task: Task
     train: list[Example]
@@ -47,16 +47,16 @@ class Dataset:
     source: Path | None = None
     """The file that documents are streamed from; they are not kept in `test`."""
     bytes: int = 0
-    """Of all the documents."""
+    """The total size of the documents."""
     test_file: tuple[str, str] | None = None
-    """Its name, and what the examples' `line` counts."""
+    """The test file's name, and what `Example.line` counts in it, such as `line` or `row`."""
 
     def place(self, rows: Sequence[int]) -> str:
-        """Where some test rows stand, as a phrase in brackets; empty if that is unknown."""
+        """Cites test rows for a message, as in ` (test.csv, line 4)`. It is empty if unknown."""
         if self.test_file is None:
             return ""
         name, unit = self.test_file
-        return f" ({name}, {places(unit, [self.test[row].line for row in rows])})"
+        return f" ({name}, {cite_rows(unit, [self.test[row].line for row in rows])})"
 
     @property
     def shares_rows(self) -> bool:
@@ -64,7 +64,7 @@ class Dataset:
 
     @functools.cached_property
     def repeated_rows(self) -> frozenset[int]:
-        """The test rows whose input, in any case or spacing, is in a separate training file."""
+        """The test rows whose input is also in the training file, ignoring case and spacing."""
         if self.shares_rows:
             return frozenset()
         known = {tuple(map(folded, example.fields.values())) for example in self.train}
@@ -73,7 +73,7 @@ class Dataset:
 
     @functools.cached_property
     def chance(self) -> float:
-        """What a uniform guess earns over all test rows."""
+        """The expected accuracy of guessing uniformly at random."""
         if self.task.classes:
             return 1 / len(self.task.classes)
         return fmean(fmean(example.credits or [0]) for example in self.test)
@@ -94,13 +94,13 @@ def digest_of(*splits: Sequence[Example]) -> str:
     return digest.hexdigest()
 
 
-def check_encodable(texts: Sequence[str], place: str) -> None:
+def check_encodable(texts: Sequence[str], where: str) -> None:
     try:
         "".join(texts).encode()
     except UnicodeEncodeError:
-        raise DataError(f"{place}: half of a surrogate pair. Correct the \\u escape.") from None
+        raise DataError(f"{where}: half of a surrogate pair. Correct the \\u escape.") from None
 
 
-def only(answer: int, count: int) -> tuple[float, ...]:
-    """The credits of `count` options of which one is right."""
+def one_hot(answer: int, count: int) -> tuple[float, ...]:
+    """The credits of `count` options, of which only `answer` is correct."""
     return tuple(float(option == answer) for option in range(count))

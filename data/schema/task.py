@@ -1,48 +1,26 @@
-"""What a task file may say; `docs/tasks.md` describes each key."""
+"""`TaskFile` is what a task file may say, and `Task` adds what the loader finds out."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
-from pydantic import Field, PositiveInt, ValidationError, model_validator
+from pydantic import BaseModel, Field, PositiveInt, ValidationError, model_validator
 
 from data import limits
 from data.errors import DataError
+from data.schema import task_parts as parts
 from data.schema import templates
-from data.schema.task_parts import (
-    Date,
-    Defaults,
-    Documents,
-    Format,
-    Generation,
-    GlmRules,
-    ShotPool,
-    Strict,
-    Word,
-    Words,
-)
+from data.schema.task_parts import Format, Strict, Word, Words
 
 FORMAT_VERSION = 1
 BUILT_IN_TASKS = Path(__file__).absolute().parents[1] / "tasks"
 PLAIN_FORMAT = {"template": "{input} {answer}"}
 
 Kind = Literal["classes", "options", "generation", "greedy_match", "documents"]
-Reader = Literal[
-    "csv",
-    "jsonl",
-    "label-first",
-    "last-word",
-    "mit-slots",
-    "atis-slots",
-    "lama",
-    "mmlu",
-    "clue",
-    "c3",
-    "chid",
-    "squad",
-    "wikitext",
-    "bigbench",
+GeneralReader = Literal["csv", "jsonl", "label-first", "last-word", "squad"]
+BuiltInReader = Literal[
+    "mit-slots", "atis-slots", "lama", "mmlu", "clue", "c3", "chid", "wikitext", "bigbench"
 ]
-_KINDS: tuple[Kind, ...] = ("classes", "options", "generation", "greedy_match", "documents")
+_Model = TypeVar("_Model", bound=BaseModel)
 _PLAIN_CAUSES = {
     "extra_forbidden": "unknown key",
     "missing": "this key is required",
@@ -51,65 +29,55 @@ _PLAIN_CAUSES = {
 }
 
 
-class Task(Strict):
-    """A task, or one member of a group of tasks."""
+class TaskFile(Strict):
+    """The keys of a task file, or of one member of a group. `docs/tasks.md` describes each."""
 
+    # What the task is.
     name: Word
     description: str = ""
     credit: str = ""
-    released: Date | None = None
+    released: parts.Date | None = None
     glm_130b_mix: str = ""
-    """The set in GLM-130B's multi-task training that holds these rows."""
+    """The data set in GLM-130B's multi-task training that contains these rows."""
     benchmark: bool = False
     size: PositiveInt | None = None
-    """The items of the published set."""
-    reader: Reader | None = None
+    """The number of items in the published set."""
+    # Where its rows come from.
+    reader: Literal[GeneralReader, BuiltInReader] | None = None
     slot: str = ""
     train: Word | None = None
     test: Word | None = None
     fallback: Word | None = None
     answer: Word = "label"
     answer_gives: Literal["column", "text", "number"] | None = None
-    """What the answer column gives of the right option, where the file leaves that unclear."""
+    """How the answer column identifies the correct option, if the file is ambiguous."""
     unlabelled: Word | None = None
+    # What kind of answer it has. Exactly one of the first five keys is given.
     classes: tuple[Word, ...] | None = None
     options: Words | None = None
-    generation: Generation | None = None
+    generation: parts.Generation | None = None
     greedy_match: bool = False
-    documents: Documents | None = None
+    documents: parts.Documents | None = None
     lettered: Words | None = None
     length_normalised: bool = False
+    # How its prompts are built.
     verbatim: bool = False
     strip: tuple[str, ...] = ()
     replace: tuple[tuple[Annotated[str, Field(min_length=1)], str], ...] = ()
     probe_replaces: Words = ("input",)
     shots_from: Literal["random", "balanced", "first", "others"] = "random"
-    shot_pool: ShotPool | None = None
-    defaults: Defaults = Defaults()
+    shot_pool: parts.ShotPool | None = None
+    defaults: parts.Defaults = parts.Defaults()
     formats: dict[str, Format] = Field(default={"default": Format.model_validate(PLAIN_FORMAT)})
+    # How it is averaged within its group.
     category: Word | None = None
     average: Literal["members", "items", "normalised"] = "members"
-    # The rest is filled in by the loader.
-    path: Path
-    group: str | None = None
-    group_description: str = ""
-    group_size: int = 1
-    category_size: int = 1
-    is_inferred: bool = False
-    """From a user's files, with no task file."""
-    known_as: tuple[Words, ...] = ()
-    """Each class's label words before flags changed them; a file may still use them."""
-    glm: GlmRules | None = None
-    metric: str = "accuracy"
-    """What the benchmark itself calls its score."""
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
-        given = [kind for kind in _KINDS if getattr(self, kind) not in (None, False)]
-        if len(given) != 1 and self.reader != "bigbench":
+        if len(self._given_kinds()) != 1 and self.reader != "bigbench":
             raise ValueError(
-                "give either classes (classification) or generation (free answers), or one of "
-                "options, greedy_match and documents"
+                "give either classes or generation, or one of options, greedy_match and documents"
             )
         classes = self.classes or ()
         if self.classes is not None and len(set(classes)) != max(len(classes), 2):
@@ -134,7 +102,7 @@ class Task(Strict):
             if len(format.labels or ()) != len(self.classes or ()):
                 raise ValueError(
                     f"format {name} has {len(format.labels or ())} labels for "
-                    f"{len(self.classes or ())} classes; give one a class"
+                    f"{len(self.classes or ())} classes; give one for each class"
                 )
             columns = [*templates.fields(format.input), *templates.fields(format.after)]
             if self.answer in format.shown:
@@ -147,23 +115,17 @@ class Task(Strict):
             raise ValueError(f"strip names {unknown.pop()!r}, which no format uses")
         return self
 
+    def _given_kinds(self) -> list[Kind]:
+        return [kind for kind in get_args(Kind) if getattr(self, kind) not in (None, False)]
+
     @property
     def kind(self) -> Kind:
-        return next((kind for kind in _KINDS if getattr(self, kind)), "options")
-
-    @property
-    def takes_shots(self) -> bool:
-        """GLM-130B's files hold finished prompts, and a document is no answer to anything."""
-        return not (self.documents or self.glm)
-
-    @property
-    def has_published_rules(self) -> bool:
-        """Whether free answers are cut and matched as a published benchmark does it."""
-        return self.reader == "bigbench" or self.path.parent == BUILT_IN_TASKS
+        """A BIG-bench task counts as `options` until its file has been read."""
+        return next(iter(self._given_kinds()), "options")
 
     @property
     def keeps_spaces(self) -> bool:
-        """A column that touches the answer brings the space between them itself."""
+        """Whether fields stay unstripped. One that touches the answer supplies the space there."""
         formats = self.formats.values()
         return self.verbatim or any(
             "{input}{answer}" in f.template or templates.fields(f.after) for f in formats
@@ -171,7 +133,7 @@ class Task(Strict):
 
     @property
     def columns(self) -> list[str]:
-        """The columns that prompts are made of."""
+        """The columns that the prompts use."""
         used = [(*f.shown, *templates.fields(f.shot_ending)) for f in self.formats.values()]
         return list(dict.fromkeys(column for columns in used for column in columns))
 
@@ -183,16 +145,45 @@ class Task(Strict):
         return self.formats[name]
 
 
-def validate(content: dict[str, Any], origin: object) -> Task:
+class Task(TaskFile):
+    """A loaded task. The loader sets the fields below, and a task file may not."""
+
+    path: Path
+    group: str | None = None
+    group_description: str = ""
+    group_size: int = 1
+    category_size: int = 1
+    is_inferred: bool = False
+    """Whether it was inferred from the user's data, without a task file."""
+    known_as: tuple[Words, ...] = ()
+    """Each class's label words before flags changed them. A data file may still use these."""
+    glm: parts.GlmRules | None = None
+    metric: str = "accuracy"
+    """The benchmark's own name for its score."""
+
+    @property
+    def takes_shots(self) -> bool:
+        """Documents have no prompt, and GLM-130B's files hold prompts that are complete."""
+        return not (self.documents or self.glm)
+
+    @property
+    def has_published_rules(self) -> bool:
+        """Whether generated answers are extracted and graded by a published benchmark's rules."""
+        return self.reader == "bigbench" or self.path.parent == BUILT_IN_TASKS
+
+
+def validate(
+    model: type[_Model], content: Any, where: object, remedy: str = "See docs/tasks.md"
+) -> _Model:
     try:
-        return Task.model_validate(content)
+        return model.model_validate(content)
     except ValidationError as error:
-        raise DataError(f"{origin}: {first_fault(error)}. See docs/tasks.md.") from None
+        raise DataError(f"{where}: {first_fault(error)}. {remedy}.") from None
 
 
 def first_fault(error: ValidationError) -> str:
-    # A misspelt key also shows as a missing one; the misspelling is the cause.
+    # A misspelt key is reported both as unknown and as missing, and the former is the cause.
     first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-    place = ".".join(map(str, first["loc"]))
+    key = ".".join(map(str, first["loc"]))
     cause = _PLAIN_CAUSES.get(first["type"], first["msg"].removeprefix("Value error, "))
-    return f"{place}: {cause}" if place else cause
+    return f"{key}: {cause}" if key else cause

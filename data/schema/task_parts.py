@@ -1,6 +1,7 @@
 """The nested parts of a task file; `docs/tasks.md` describes each key."""
 
 import collections
+import contextlib
 import datetime
 import re
 from typing import Annotated, Any, Literal
@@ -32,13 +33,11 @@ def _whole_numbers(value: Any) -> Any:
 
 
 def check_date(text: str) -> str:
-    """A year, a month or a day. Cut to the same length, two of them compare as text."""
+    """Accepts a year, a month or a day. Cut to one length, such dates compare as strings."""
     whole = text + "-01-01"[len(text) - 4 :]
-    try:
+    with contextlib.suppress(ValueError):
         if len(text) in (4, 7, 10) and datetime.date.fromisoformat(whole).isoformat() == whole:
             return text
-    except ValueError:
-        pass
     raise ValueError("it must be a date such as 2021, 2021-06 or 2021-06-30")
 
 
@@ -57,13 +56,14 @@ class Format(Strict):
 
     instruction: str = ""
     after_instruction: str | None = None
-    """None stands for the separator."""
+    """The text after the instruction. None means the separator."""
     input: str = "{text}"
     template: str
     separator: str = "\n\n"
     labels: tuple[Words, ...] | None = None
+    """The verbalizer: for each class, its label word and any synonyms."""
     shot_ending: str = ""
-    """Follows the template in shots only, so it may give the answer away."""
+    """Text that ends each shot but never the test item, so it may reveal the answer."""
 
     @field_validator("input")
     @classmethod
@@ -75,10 +75,8 @@ class Format(Strict):
     @field_validator("template")
     @classmethod
     def _check_template(cls, template: str) -> str:
-        if [f for f in templates.fields(template) if f in ("input", "answer")] != [
-            "input",
-            "answer",
-        ]:
+        slots = [name for name in templates.fields(template) if name in ("input", "answer")]
+        if slots != ["input", "answer"]:
             raise ValueError("it must hold {input} once and then {answer} once")
         return template
 
@@ -114,7 +112,7 @@ class Format(Strict):
 
 
 class Beams(Strict):
-    """GLM-130B's beam search; the defaults are its own."""
+    """Settings of beam search. The defaults are GLM-130B's."""
 
     count: PositiveInt = 4
     length_penalty: FiniteFloat = 1.0
@@ -123,7 +121,7 @@ class Beams(Strict):
 
 
 class Generation(Strict):
-    """Settings of a task whose answers are free text."""
+    """Settings of a task whose answers are generated."""
 
     max_tokens: PositiveInt = 5
     extract: Literal["first-line", "first-word", "all"] = "first-line"
@@ -150,20 +148,20 @@ class Documents(Strict):
     """Settings of a task that scores whole texts."""
 
     stride: PositiveInt = 256
-    """For layouts other than `causal`, which has no overlap unless asked."""
+    """The step between windows. Under `causal`, windows overlap only if the user asks."""
     bytes: PositiveInt | None = None
-    """Of the published set."""
+    """The size of the published set."""
     weights: dict[str, Annotated[FiniteFloat, Field(gt=0)]] = {}
 
 
 class GlmRules(Strict):
-    """What one of GLM-130B's own task files asks for beyond tare's keys."""
+    """The settings in a GLM-130B task file for which tare's task files have no key."""
 
     patterns: dict[str, str]
     max_length: PositiveInt
     multitask: bool = False
     recounts: bool = False
-    """Left to right, every window of a document is scored whole."""
+    """Whether causal scoring counts every token of each window, so that overlaps count again."""
 
 
 class Defaults(Strict):
@@ -173,7 +171,7 @@ class Defaults(Strict):
     format: Word = "default"
     overflow: Literal["drop-shots", "truncate", "error"] = "drop-shots"
     attention: Literal["causal", "infill", "gmask"] | None = None
-    """For GLM models; any other gets the layout that it was trained for."""
+    """The attention mask for GLM models. Any other model gets the one that it was trained with."""
 
 
 class ShotPool(Strict):

@@ -26,7 +26,7 @@ def partition(template: str, field: str) -> tuple[str, str]:
 
 
 def span(template: str, rename: Callable[[str], str]) -> tuple[str, str, str]:
-    """The templates before the first slot, from there to the last, and after; slots are renamed."""
+    """Splits a template before its first slot and after its last, and renames the slots."""
     slots = [part for part in _PART.finditer(template) if part[1]]
     start, end = slots[0].start(), slots[-1].end()
     inner = _PART.sub(lambda p: f"{{{rename(p[1])}}}" if p[1] else p[0], template[start:end])
@@ -34,5 +34,5 @@ def span(template: str, rename: Callable[[str], str]) -> tuple[str, str, str]:
 
 
 def literal(text: str) -> str:
-    """The template that gives exactly `text`."""
+    """Escapes braces, so that filling the result gives back `text`."""
     return text.replace("{", "{{").replace("}", "}}")

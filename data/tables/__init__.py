@@ -1,1 +1,1 @@
-"""Users' tables: `reading.read_table` and `writing.write_table`, and a module for each format."""
+"""Reads and writes users' tables. Start at `reading.read_table` and `writing.write_table`."""

@@ -17,8 +17,8 @@ _IF_NAMES = "If it is the header, give the text's name as --text-column."
 _SENTENCE = re.compile(rf"\S\s+\S+\s+\S|\w[.!。！]$|[{UNSPACED}]{{8}}")
 
 
-def settled(table: DataTable, wanted: Collection[str]) -> DataTable:
-    """The table with its first row put back, if that is plainly data. A doubt is never silent.
+def resolve(table: DataTable, wanted: Collection[str]) -> DataTable:
+    """Moves the header into the rows if it is clearly data. If in doubt, it warns or raises.
 
     `wanted` are the folded names that the user or the task gave.
     """
@@ -49,6 +49,7 @@ def settled(table: DataTable, wanted: Collection[str]) -> DataTable:
 def _verdict(
     table: DataTable, wanted: Collection[str]
 ) -> Literal["names", "probably names", "unclear", "data"]:
+    """The rules are listed under "Files without a header" in `docs/your-data.md`."""
     first = [folded(cell) for cell in table.header]
     is_pandas_default = first == [str(number) for number in range(len(first))]
     if is_pandas_default or not set(first).isdisjoint(wanted):
@@ -56,13 +57,9 @@ def _verdict(
     below = [table.texts(column, SAMPLE_ROWS) for column in range(len(first))]
     columns = [(cell, texts) for cell, texts in zip(first, below, strict=True) if cell and texts]
     of_labels = [(c, texts) for c, texts in columns if _holds_labels([c, *texts])]
-    recurring = [cell for cell, texts in of_labels if labels.key(cell) in labels.spellings(texts)]
-    usual = any(
-        KNOWN_NAMES.intersection([cell, *cell.split("_")])
-        for cell in first
-        if cell not in recurring
-    )
-    if usual:
+    recurring = [c for c, texts in of_labels if labels.key(c) in labels.count_spellings(texts)]
+    unique = [cell for cell in first if cell not in recurring]
+    if any(KNOWN_NAMES.intersection([cell, *cell.split("_")]) for cell in unique):
         return "names"
     if any(_is_word_above_numbers(cell, texts) for cell, texts in columns):
         return "probably names" if recurring else "names"
@@ -72,7 +69,7 @@ def _verdict(
     if starts_with_id or recurring:
         has_name = any(_is_word_above_prose(cell, texts) for cell, texts in columns)
         return "probably names" if has_name else "data"
-    # Unless it asks a question or holds a usual name, a phrase is as likely to be a text.
+    # A phrase may well be data, unless it is a question or contains a common column name.
     phrases = [c for c in first if not (c.endswith("?") or KNOWN_NAMES.intersection(c.split()))]
     has_sentence = any(map(_SENTENCE.search, phrases))
     if not of_labels:
@@ -83,12 +80,12 @@ def _verdict(
 
 
 def _holds_labels(texts: Sequence[str]) -> bool:
-    """Whether values repeat throughout, and not by chance. There may be many, as with intents."""
-    return len(labels.spellings(texts)) <= 0.75 * len(texts)
+    """Whether values repeat too often for chance. There may be many classes, as with intents."""
+    return len(labels.count_spellings(texts)) <= 0.75 * len(texts)
 
 
 def _is_word_above_numbers(cell: str, texts: Sequence[str]) -> bool:
-    """Such as a name above ids, dates or times."""
+    """This is typical of a column name above ids, dates or times."""
     return not re.search(r"\d", cell) and all(re.search(r"\d", text) for text in texts)
 
 
@@ -97,6 +94,6 @@ def _is_word_above_prose(cell: str, texts: Sequence[str]) -> bool:
 
 
 def _is_id_like(cell: str, texts: Sequence[str]) -> bool:
-    """Whether the cell and all the texts are short, and alike but for their digits."""
+    """Whether the cell and all the texts are short, and differ only in their digits."""
     shapes = {re.sub(r"[-+]?\d+", "0", folded(text)) for text in (cell, *texts)}
     return len(shapes) == 1 and bool(re.fullmatch(r"\S*0\S*( 0\S*)?", shapes.pop()))

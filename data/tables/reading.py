@@ -1,4 +1,4 @@
-"""Reads a table in whatever format its name says."""
+"""Reads a table in the format that its name indicates."""
 
 import dataclasses
 import re
@@ -7,9 +7,9 @@ from pathlib import Path
 
 from data.errors import DataError
 from data.files import tfds
-from data.files.compression import plain_suffix
+from data.files.compression import format_suffix
 from data.tables import delimited, first_row, records
-from data.tables.header import familiar
+from data.tables.header import name_score
 from data.tables.table import DataTable
 from data.values import folded
 
@@ -23,17 +23,19 @@ FILE_TYPES = ("csv", "tsv", "txt", "json", "jsonl", "xlsx", "parquet")
 
 
 def split_sheet(source: str) -> tuple[str, str | None]:
-    """`book.xlsx#Sheet` as the file and its sheet, and `data.json#train` likewise."""
-    match = re.fullmatch(
-        r"(.*?\.(?:xls[xm]|json)(?:\.[a-z2]{2,3})?)#([^/]+)", source, re.IGNORECASE
-    )
+    """Splits `book.xlsx#Sheet` or `data.json#train` into the file and its sheet or key."""
+    match = re.fullmatch(r"(?i)(.*?\.(?:xls[xm]|json)(?:\.[a-z2]{2,3})?)#([^/]+)", source)
     return (match[1], match[2]) if match else (source, None)
 
 
+def file_of(source: str) -> Path | None:
+    """The file that a source names, or None for a TFDS data set."""
+    return None if source.startswith(tfds.PREFIX) else Path(split_sheet(source)[0])
+
+
 def format_of(source: str) -> str | None:
-    if source.startswith(tfds.PREFIX):
-        return "tfds"
-    return FORMATS.get(plain_suffix(Path(split_sheet(source)[0])))
+    path = file_of(source)
+    return FORMATS.get(format_suffix(path)) if path else "tfds"
 
 
 def read_table(
@@ -49,8 +51,8 @@ def read_table(
     Args:
         source: a file's name, perhaps with `#` and a sheet or key, or `tfds:NAME:SPLIT`.
         wanted: names of columns that should be there, which help to find the header.
-        encoding: that of a text file that is not Unicode.
-        file_type: an ending such as `tsv`, for a file whose name does not tell its format.
+        encoding: the encoding to use if the file is text but not Unicode.
+        file_type: a suffix such as `tsv`, for a file whose name does not tell its format.
         names: the columns' names, for a file that has no header.
         naming_flag: the flag that gives `names`, for messages.
 
@@ -63,12 +65,12 @@ def read_table(
     if not table.header:
         raise DataError(f"{source} is empty. Check the file.")
     if names:
-        table = _checked_against(table, names)
+        table = _apply_given_names(table, names)
     if not table.rows:
-        may_be_data = table.header_number and not familiar(table.header, hints)
+        may_be_data = table.header_number and not name_score(table.header, hints)
         remedy = f"If it is data, {table.naming_remedy()}" if may_be_data else "Check the file"
         raise DataError(f"{source} has a header, but no rows below it. {remedy}.")
-    return first_row.settled(table, hints)
+    return first_row.resolve(table, hints)
 
 
 def _read(
@@ -78,14 +80,14 @@ def _read(
         return records.read_tfds(source)
     name, sheet = split_sheet(source)
     path = Path(name)
-    suffix = plain_suffix(path) if format_of(source) else f".{file_type}"
+    suffix = format_suffix(path) if format_of(source) else f".{file_type}"
     match FORMATS.get(suffix):
         case "csv":
             return delimited.read(path, suffix, wanted, encoding, names)
         case "jsonl":
             return records.read_json(path, suffix, sheet, encoding, names)
         case "xlsx":
-            from data.tables import workbook  # its library is slow to load, as is Parquet's
+            from data.tables import workbook  # imported late: openpyxl and pyarrow load slowly
 
             return workbook.read(path, sheet, wanted, names)
         case "parquet":
@@ -98,8 +100,8 @@ def _read(
     )
 
 
-def _checked_against(table: DataTable, names: Sequence[str]) -> DataTable:
-    """Without a first row that only repeats the `names` that the user gave."""
+def _apply_given_names(table: DataTable, names: Sequence[str]) -> DataTable:
+    """Checks the column names that the user gave, and drops a first row that repeats them."""
     if [*table.header[: len(names)]] != [*names]:
         raise DataError(f"{table.source} names its columns itself. Leave out {table.naming_flag}.")
     first = [folded(str(cell)) for row in table.rows[:1] for cell in row[: len(names)]]

@@ -1,23 +1,24 @@
-"""A table as it stands in its file, whatever the format."""
+"""A table in memory, in the same form for every file format."""
 
 import functools
+import itertools
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from data import limits
 from data.files import tfds
-from data.values import as_text, folded, is_blank, single, tidy
+from data.values import as_text, folded, is_blank, tidy, unwrap_single
 
-Numbered = Iterable[tuple[int, Sequence[Any]]]
+NumberedRows = Iterator[tuple[int, Sequence[Any]]]
 SAMPLE_ROWS = 5000
 """How many rows are read to judge what a column holds."""
 
 
 class FailedFormula(str):
-    """A workbook's error, such as `#N/A`: copied as it is, but neither a text nor a label."""
+    """A workbook's error value, such as `#N/A`. It is copied to output, but counts as empty."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -32,22 +33,22 @@ class DataTable:
     """What `numbers` count in the file: lines, rows or records, from 1."""
     notes: tuple[str, ...] = ()
     from_spreadsheet: bool = False
-    """Such a program wants a byte-order mark, and takes any digits that are typed for a number."""
+    """If so, its numbers count as text, and a CSV copy gets a byte-order mark."""
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """By column, where the format records them."""
+    """The class names of each column, if the format records them."""
     arrow: Any = None
     """An open Parquet file, whose types a copy should keep."""
     delimiter: str | None = None
     header_number: int | None = None
-    """Where the header stands, if it is a row like any other and so might be data."""
+    """The number of the header row, in formats where that row might really be data."""
     is_headerless: bool = False
-    """The file does not name its columns and neither did the user, so they are numbered."""
+    """Whether the columns are numbered, because neither the file nor the user named them."""
     naming_flag: str | None = None
-    """The flag that would name this file's columns."""
+    """The flag with which the user can name this file's columns."""
 
     @functools.cached_property
     def names(self) -> list[str]:
-        """The header, tidied. A column without a name is called like `column 3`."""
+        """The tidied header. An unnamed column gets a name such as `column 3`."""
         return [tidy(name) or f"column {n}" for n, name in enumerate(self.header, start=1)]
 
     @property
@@ -55,49 +56,54 @@ class DataTable:
         """The source without its folders."""
         return self.source if self.source.startswith(tfds.PREFIX) else Path(self.source).name
 
+    def numbers_where(self, test: Callable[[Sequence[Any]], bool]) -> list[int]:
+        """The numbers in the file of the rows that pass `test`."""
+        return list(itertools.compress(self.numbers, map(test, self.rows)))
+
     def naming_remedy(self, is_labelled: bool = False) -> str:
-        """How to name the columns of a file that has no header, with an example that fits it."""
+        """Advice on naming the columns of a file without a header, with an example that fits."""
         width = len(self.header)
         names = ["label"] * 2 if is_labelled and width == 2 else [f"c{n + 1}" for n in range(width)]
         rows = self.rows[:100] or [tuple(self.header)]
-        names[max(range(width), key=lambda n: sum(len(str(row[n] or "")) for row in rows))] = "text"
-        example = ",".join(names[:12]) + ",…" * (width > 12)
+        lengths = [sum(len(str(row[n] or "")) for row in rows) for n in range(width)]
+        names[lengths.index(max(lengths))] = "text"
+        example = ",".join(names if width <= 12 else [*names[:12], "…"])
         if self.naming_flag is None:
             return f"add a first row that names the columns, such as {example}"
         return f"name the columns in their order, as in {self.naming_flag} {example}"
 
     def find(self, name: str) -> list[int]:
-        """The columns of that name; failing that, those that differ from it in case or spaces."""
-        exact = [place for place, own in enumerate(self.names) if own == name]
-        return exact or [n for n, own in enumerate(self.names) if folded(own) == folded(name)]
+        """The indices of the columns called `name`. Case and spacing matter only to break ties."""
+        exact = [index for index, each in enumerate(self.names) if each == name]
+        return exact or [n for n, each in enumerate(self.names) if folded(each) == folded(name)]
 
     def text(self, value: Any) -> Any:
         text = None if isinstance(value, FailedFormula) else as_text(value)
         return str(text) if self.from_spreadsheet and text is not None else text
 
-    def is_header(self, row: Sequence[Any]) -> bool:
-        """As it recurs where files were joined."""
+    def repeats_header(self, row: Sequence[Any]) -> bool:
+        """Whether this row repeats the header, as happens where files were concatenated."""
         return len(row) > 1 and row[-1] == self.header[-1] and [*row] == [*self.header]
 
     def texts(self, column: int, most_rows: int | None = None) -> list[str]:
-        """The cells of a column that hold text."""
-        rows = (row for row in self.rows[:most_rows] if not self.is_header(row))
-        cells = (single(self.text(row[column])) for row in rows)
+        """The non-blank cells of a column, as tidied text."""
+        rows = (row for row in self.rows[:most_rows] if not self.repeats_header(row))
+        cells = (unwrap_single(self.text(row[column])) for row in rows)
         return [tidy(cell) for cell in cells if isinstance(cell, str) and not is_blank(cell)]
 
 
-def collect(
-    source: str, header: Sequence[str], numbered: Numbered, unit: str, **facts: Any
+def build_table(
+    source: str, header: Sequence[str], numbered: NumberedRows, unit: str, **fields: Any
 ) -> DataTable:
-    """Holds the rows to the limits. `header` may still grow while they are read."""
+    """Reads the rows within the size limits. The reader may extend `header` as it goes."""
     rows: list[tuple[Any, ...]] = []
     numbers, characters = array("q"), 0
     for number, cells in numbered:
         lengths = [len(cell) for cell in cells if isinstance(cell, str | bytes)]
         characters += (size := sum(lengths))
-        if size > limits.FIELD_CHARACTERS:
-            limits.check_field(f"{source}, {unit} {number}", max(lengths))
-        if size > 1000 or len(cells) > 100 or len(rows) % 100 == 0:
+        if size > limits.FIELD_CHARACTERS and max(lengths) > limits.FIELD_CHARACTERS:
+            raise limits.field_too_long(f"{source}, {unit} {number}")
+        if size > 1000 or len(cells) > 100 or len(rows) % 100 == 0:  # checking every row is slow
             limits.check_unpacked(source, characters)
             limits.check_rows(source, len(rows), len(header))
         rows.append(tuple(cells))
@@ -105,6 +111,6 @@ def collect(
     limits.check_rows(source, len(rows), len(header))
     while rows and unit != "record" and all(map(is_blank, rows[-1])):
         del rows[-1], numbers[-1]
-    for place, row in enumerate(rows):
-        rows[place] = row + (None,) * (len(header) - len(row))
-    return DataTable(source=source, header=header, rows=rows, numbers=numbers, unit=unit, **facts)
+    for index, row in enumerate(rows):
+        rows[index] = row + (None,) * (len(header) - len(row))
+    return DataTable(source=source, header=header, rows=rows, numbers=numbers, unit=unit, **fields)

@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Reads and writes Excel workbooks."""
 
 import datetime
 import functools
@@ -17,25 +17,23 @@ from openpyxl.utils.escape import unescape
 
 from data import limits
 from data.errors import DataError
-from data.files.compression import read_whole
-from data.tables.header import SAMPLE_ROWS, familiar, find_header, title_notes
-from data.tables.table import DataTable, FailedFormula, collect
+from data.files.compression import read_bytes
+from data.tables.header import HEADER_SEARCH_ROWS, find_header, name_score, title_notes
+from data.tables.table import DataTable, FailedFormula, NumberedRows, build_table
 from data.values import as_text, is_blank, listing
 
 MOST_ROWS = 1_048_575
 _MOST_CHARACTERS = 32_767
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
-SheetRows = Iterator[tuple[int, list[Any]]]
-
 
 def read(path: Path, sheet: str | None, wanted: Collection[str], names: Sequence[str]) -> DataTable:
-    """With `names`, the sheet has no header."""
-    content = bytes(read_whole(path))
+    """If `names` are given, the sheet has no header."""
+    content = bytes(read_bytes(path))
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             limits.check_unpacked(path, sum(entry.file_size for entry in archive.infolist()))
-        with warnings.catch_warnings(action="ignore"):  # about styles and other unread parts
+        with warnings.catch_warnings(action="ignore"):  # they concern styles and other unread parts
             return _table(_Book(content), path, sheet, wanted, names)
     except (DataError, MemoryError):
         raise
@@ -47,7 +45,7 @@ def read(path: Path, sheet: str | None, wanted: Collection[str], names: Sequence
 
 
 def write(file: IO[bytes], rows: Iterable[Sequence[Any]]) -> None:
-    """Text is stored as text, so none of it is ever a formula."""
+    """Strings are stored as text, so that none is run as a formula."""
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
 
@@ -77,8 +75,8 @@ def have_same_content(first: bytes, second: bytes) -> bool:
         return False
 
 
-def has_room(text: str) -> bool:
-    """openpyxl would cut a longer text without a word."""
+def fits_in_cell(text: str) -> bool:
+    """openpyxl would silently truncate a longer text."""
     return len(_escaped(text)) <= _MOST_CHARACTERS
 
 
@@ -103,17 +101,14 @@ class _Book:
     def _computed(self) -> Any:
         return openpyxl.load_workbook(io.BytesIO(self._content), read_only=True, data_only=True)
 
-    def rows(self, title: str) -> SheetRows:
-        """A formula gives its saved result, or without one its own text."""
+    def rows(self, title: str) -> NumberedRows:
+        """A formula gives its saved result, or its source text if no result was saved."""
         computed: Iterator[Any] | None = None
         for number, cells in enumerate(self._cells(self._typed, title), start=1):
             if computed is None and any(cell.data_type == "f" for cell in cells):
                 computed = itertools.islice(self._cells(self._computed, title), number - 1, None)
             results = cells if computed is None else next(computed)
-            values = [
-                _shown(cell if result.value is None and result.data_type == "n" else result)
-                for cell, result in zip(cells, results, strict=True)
-            ]
+            values = list(map(_displayed_value, cells, results))
             while values and values[-1] is None:
                 values.pop()
             yield number, values
@@ -124,7 +119,8 @@ class _Book:
         return iter(book[title].iter_rows())
 
 
-def _shown(cell: Any) -> Any:
+def _displayed_value(typed: Any, result: Any) -> Any:
+    cell = typed if result.value is None and result.data_type == "n" else result
     value = getattr(cell.value, "text", cell.value)
     if cell.data_type == "e":
         return FailedFormula(value)
@@ -138,41 +134,41 @@ def _shown(cell: Any) -> Any:
 def _table(
     book: _Book, path: Path, sheet: str | None, wanted: Collection[str], names: Sequence[str]
 ) -> DataTable:
-    title = _choose(book, path, sheet, wanted)
-    suffix = f"#{title}" * (len(book.sheets) > 1)
+    title = _choose_sheet(book, path, sheet, wanted)
+    suffix = f"#{title}" if len(book.sheets) > 1 else ""
     rows = itertools.dropwhile(lambda row: not row[1], book.rows(title))
-    sample = list(itertools.islice(rows, SAMPLE_ROWS))
+    sample = list(itertools.islice(rows, HEADER_SEARCH_ROWS))
     header, header_number, above = list(names), None, []
     if sample and not names:
-        place = find_header([cells for _, cells in sample], wanted) or 0
-        above, (header_number, first), sample = sample[:place], sample[place], sample[place + 1 :]
+        index = find_header([cells for _, cells in sample], wanted) or 0
+        above, (header_number, first), sample = sample[:index], sample[index], sample[index + 1 :]
         header = [as_text(cell) or "" for cell in first]
 
-    def body() -> SheetRows:
+    def body() -> NumberedRows:
         for number, cells in itertools.chain(sample, rows):
             header.extend([""] * (len(cells) - len(header)))
             yield number, cells
 
     notes = title_notes(path.name + suffix, above, "row")
-    facts = {"notes": notes, "from_spreadsheet": True, "header_number": header_number}
-    return collect(f"{path}{suffix}", header, body(), "row", **facts)
+    fields = {"notes": notes, "from_spreadsheet": True, "header_number": header_number}
+    return build_table(f"{path}{suffix}", header, body(), "row", **fields)
 
 
-def _choose(book: _Book, path: Path, sheet: str | None, wanted: Collection[str]) -> str:
-    """The visible sheet that looks most like data."""
+def _choose_sheet(book: _Book, path: Path, sheet: str | None, wanted: Collection[str]) -> str:
+    """The sheet that the user named, or else the visible sheet that looks most like a table."""
     if sheet is not None:
         if found := [title for title in book.sheets if title.casefold() == sheet.casefold()]:
             return found[0]
         raise DataError(f"{path} has no sheet {sheet!r}; choose from {listing([*book.sheets])}.")
 
-    def likeness(title: str) -> tuple[bool, ...]:
-        rows = [cells for _, cells in itertools.islice(book.rows(title), SAMPLE_ROWS)]
-        if (place := find_header(rows, wanted)) is None:
+    def score_of(title: str) -> tuple[bool, ...]:
+        rows = [cells for _, cells in itertools.islice(book.rows(title), HEADER_SEARCH_ROWS)]
+        if (index := find_header(rows, wanted)) is None:
             return ()
-        names, width = familiar(rows[place], wanted), sum(not is_blank(c) for c in rows[place])
-        return (book.sheets[title], any(rows[place + 1 :]), names > 1, names > 0, width > 1)
+        names, width = name_score(rows[index], wanted), sum(not is_blank(c) for c in rows[index])
+        return (book.sheets[title], any(rows[index + 1 :]), names > 1, names > 0, width > 1)
 
-    scores = {title: likeness(title) for title in book.sheets}
+    scores = {title: score_of(title) for title in book.sheets}
     best = [title for title, score in scores.items() if score == max(scores.values())]
     if len(best) > 1 and scores[best[0]]:
         raise DataError(

@@ -1,4 +1,4 @@
-"""Writes a table again, with columns added. Its text stays text in every format."""
+"""Writes a copy of a table with added columns. Text stays text in every format."""
 
 import csv
 import io
@@ -26,7 +26,7 @@ def check_suffix(path: Path) -> None:
 
 
 def check_fits(table: DataTable, path: Path) -> None:
-    """Before any work, that the format of `path` can hold all of the table."""
+    """Checks that the format of `path` can hold the table, before time is spent on scoring."""
     is_workbook = path.suffix.lower() == ".xlsx"
     for number, row in zip(table.numbers, table.rows, strict=True):
         texts = [_cell_text(value) for value in row]
@@ -34,7 +34,7 @@ def check_fits(table: DataTable, path: Path) -> None:
         if is_workbook:
             from data.tables import workbook
 
-            if len(table.rows) > workbook.MOST_ROWS or not all(map(workbook.has_room, texts)):
+            if len(table.rows) > workbook.MOST_ROWS or not all(map(workbook.fits_in_cell, texts)):
                 raise DataError(
                     f"{table.source}, {table.unit} {number} does not fit a workbook, which holds "
                     "1,048,576 rows and 32,767 characters a cell. Write a .csv file."
@@ -42,7 +42,7 @@ def check_fits(table: DataTable, path: Path) -> None:
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:
-    """`taken` holds folded names."""
+    """The first of `name`, `name_2`, `name_3`… whose folded form is not in `taken`."""
     numbered = (f"{name}_{number}" for number in itertools.count(2))
     return next(each for each in itertools.chain([name], numbered) if folded(each) not in taken)
 
@@ -56,18 +56,18 @@ def write_table(
 ) -> None:
     """Writes `table` and the `added` columns. `labels` are the names of the classes."""
     by_row = zip(table.rows, zip(*added.values(), strict=True), strict=True)
-    rows = (own + new for own, new in by_row)
+    rows = (original + new for original, new in by_row)
     header = [*table.header, *added]
     match suffix.lower():
         case ".csv" | ".tsv" as kind:
-            own_delimiter = table.delimiter if table.delimiter in (";", "|") else ","
-            delimiter = own_delimiter if kind == ".csv" else "\t"
+            csv_delimiter = table.delimiter if table.delimiter in (";", "|") else ","
+            delimiter = csv_delimiter if kind == ".csv" else "\t"
             every = itertools.chain([header], rows)
-            _delimited(file, every, delimiter, table.from_spreadsheet, labels)
+            _write_delimited(file, every, delimiter, table.from_spreadsheet, labels)
         case ".jsonl":
-            file.writelines(line + b"\n" for line in _objects(_keys(header), rows))
+            file.writelines(line + b"\n" for line in _json_lines(_unique_names(header), rows))
         case ".json":
-            for number, line in enumerate(_objects(_keys(header), rows)):
+            for number, line in enumerate(_json_lines(_unique_names(header), rows)):
                 file.write((b",\n" if number else b"[\n") + line)
             file.write(b"\n]\n")
         case ".xlsx":
@@ -81,20 +81,20 @@ def write_table(
         case _:
             from data.tables import parquet
 
-            own = [[_number(row[n]) for row in table.rows] for n in range(len(table.header))]
-            parquet.write(file, _keys(header), [*own, *added.values()], table.arrow)
+            original = [[_number(row[n]) for row in table.rows] for n in range(len(table.header))]
+            parquet.write(file, _unique_names(header), [*original, *added.values()], table.arrow)
 
 
-def _delimited(
+def _write_delimited(
     file: IO[bytes],
     rows: Iterable[Sequence[Any]],
     delimiter: str,
-    marked: bool,
+    with_bom: bool,
     labels: Collection[str],
 ) -> None:
-    # A label such as -ve must stay as it is spelt, and one word can call nothing.
+    # A label such as -ve must keep its spelling, and a single word cannot call a function.
     plain = {label for label in labels if re.fullmatch(r"[-+]+\w*", label)}
-    text = io.TextIOWrapper(file, "utf-8-sig" if marked else "utf-8", newline="")
+    text = io.TextIOWrapper(file, "utf-8-sig" if with_bom else "utf-8", newline="")
     writer, changed = csv.writer(text, delimiter=delimiter), 0
     for row in rows:
         cells = [_cell_text(value) for value in row]
@@ -109,8 +109,8 @@ def _delimited(
         )
 
 
-def _keys(header: Sequence[str]) -> list[str]:
-    """A sheet may repeat a name or leave it out; an object may not."""
+def _unique_names(header: Sequence[str]) -> list[str]:
+    """A sheet may have repeated or empty column names, but JSON and Parquet may not."""
     keys: dict[str, None] = {}
     for number, name in enumerate(header, start=1):
         is_free = name and name not in keys
@@ -119,12 +119,12 @@ def _keys(header: Sequence[str]) -> list[str]:
     return list(keys)
 
 
-def _objects(keys: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[bytes]:
+def _json_lines(keys: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[bytes]:
     return (_json(dict(zip(keys, row, strict=True))).encode() for row in rows)
 
 
 def _json(value: Any) -> str:
-    """Numbers keep their digits."""
+    """Like `json.dumps`, but numbers keep the digits with which they were written."""
     if isinstance(value, Numeral):
         return value
     if isinstance(value, dict):
@@ -140,5 +140,5 @@ def _cell_text(value: Any) -> str:
 
 
 def _number(value: Any) -> Any:
-    """A JSON number as Python's, where that loses no digit."""
+    """Converts a `Numeral` to a Python number, unless that would lose digits."""
     return json.loads(value) if isinstance(value, Numeral) and len(value) <= 15 else value

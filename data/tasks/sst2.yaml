@@ -12,7 +12,7 @@ formats:
   default:
     template: "Review: {input}\nSentiment: {answer}"
     labels: [Negative, Positive]
-  # The 15 kinds of format that Zhao et al. compare, in their order and in our words.
+  # The 15 kinds of format that Zhao et al. compare, in their order, but reworded.
   answer:
     template: "Review: {input}\nAnswer: {answer}"
   answer-good-bad:

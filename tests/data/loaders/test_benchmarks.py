@@ -1,4 +1,4 @@
-"""The built-in benchmarks, and what task files gained for them."""
+"""The built-in benchmarks, and the task-file keys that they need."""
 
 import hashlib
 import io
@@ -234,7 +234,7 @@ def test_text_follows_the_blank_under_infill_only(run_glm, cloze, keys):
     ]
 
 
-def test_a_free_answer_fills_the_blank(run_glm, cloze):
+def test_a_generated_answer_fills_the_blank(run_glm, cloze):
     lm, task = run_glm.lm, cloze(classes=None, generation={"max_tokens": 3, "extract": "all"})
     (cell,) = run_glm(task, shots=0, seeds=0).cells
     (text,) = lm.generate([gpt.Prompt("Paris is", gpt.BLANK, ", now.")], max_tokens=3)
@@ -257,7 +257,7 @@ def test_a_free_answer_fills_the_blank(run_glm, cloze):
         ("New York", " ", "New York"),
     ],
 )
-def test_a_free_answer_ends_where_the_template_goes_on(output, ending, answer):
+def test_a_generated_answer_ends_where_the_template_goes_on(output, ending, answer):
     assert before_ending(output, ending) == answer
 
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import data
-from data.files import sources
+from data.files import origins
 from data.loaders.catalog import find_tasks
 from data.prompting.prompts import Prompter
 from data.prompting.sampling import draw_items, draw_shots
@@ -206,7 +206,7 @@ def test_downloads_are_checked_cached_and_repaired(mirror, tmp_path, monkeypatch
     row = json.dumps({"premise": "p", "hypothesis": "h", "label": "neutral"}).encode()
     blob = hashlib.sha1(f"blob {len(row)}\0".encode() + row).hexdigest()
     names = ["few-shot-learning/cb/train.jsonl", "few-shot-learning/cb/val.jsonl"]
-    monkeypatch.setattr(sources, "_pins", lambda: dict.fromkeys(names, blob))
+    monkeypatch.setattr(origins, "_pins", lambda: dict.fromkeys(names, blob))
     (mirror.root / "cb").mkdir()
     (mirror.root / "cb/train.jsonl").write_bytes(row)
     (mirror.root / "cb/val.jsonl").write_bytes(row + b" ")

@@ -157,7 +157,7 @@ def test_the_command_shows_its_choice_and_keeps_shots_apart(tare, table, tiny_fo
         assert sorted([*cell.info["demo_indices"], *cell.rows]) == list(range(6))
 
 
-def test_a_study_takes_own_files(run, table, tiny_folder, tmp_path):
+def test_a_study_takes_the_user_s_files(run, table, tiny_folder, tmp_path):
     options = {"model": tiny_folder, "out": tmp_path / "run", "report": False}
     cells = experiments.study("order", train=table(), shots=2, seeds=0, **options).cells
     assert [cell.info["task"] for cell in cells] == ["rows"] * 2
