@@ -46,7 +46,7 @@ class _TextLoader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignor
         seen = set()
         for key, _ in node.value:
             if isinstance(key.value, str) and key.value in seen:
-                problem = f"the key {key.value} stands twice"
+                problem = f"the key {key.value} appears twice"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(key.value if isinstance(key.value, str) else None)
         mapping = super().construct_mapping(node, deep)

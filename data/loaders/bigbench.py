@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, FiniteFloat
+from pydantic import BaseModel, BeforeValidator, FiniteFloat
 
 from data.errors import DataError
 from data.files import sources
@@ -29,9 +29,7 @@ _ORDER_SEED = 42
 _MAX_TOKENS = 128  # GLM-130B's value, since BIG-bench leaves it to the model
 
 
-class _ExampleJson(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
+class _ExampleJson(BaseModel, coerce_numbers_to_str=True):
     input: str
     target: Words | None = None
     target_scores: dict[str, FiniteFloat] = {}

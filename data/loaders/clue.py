@@ -72,7 +72,7 @@ def chid(task: Task, path: Path, answers_path: Path) -> Rows:
 
 
 def chid_companions(path: PurePath) -> list[PurePath]:
-    return [path.with_name(path.name.removesuffix(".json") + "_answer.json")]
+    return [path.parent / (path.name.removesuffix(".json") + "_answer.json")]
 
 
 def c3(task: Task, *paths: Path) -> Rows:
@@ -90,7 +90,7 @@ def c3(task: Task, *paths: Path) -> Rows:
 
 
 def c3_companions(path: PurePath) -> list[PurePath]:
-    return [path.with_name(path.name.replace("d-", "m-", 1))]
+    return [path.parent / path.name.replace("d-", "m-", 1)]
 
 
 def squad(task: Task, path: Path) -> Rows:

@@ -13,6 +13,8 @@ from data.values import Rows, cite_rows, counted, is_blank, listing, tidy, unwra
 
 
 class RowSource(NamedTuple):
+    """A file's rows, with what messages need in order to cite them."""
+
     path: str
     name: str
     unit: str
@@ -50,9 +52,9 @@ def read_examples(task: Task, source: RowSource) -> Split:
             skipped["no label" if has_input else "no text"].append(number)
         else:
             raise DataError(f"{where}: the input or answer is empty. Fill it in or remove the row.")
-    fate = "left out" if source.is_labelled else "kept without a prediction"
+    outcome = "left out" if source.is_labelled else "kept without a prediction"
     split.notes = [
-        f"{name}: {counted(len(numbers), 'row')} with {reason}, {fate} "
+        f"{name}: {counted(len(numbers), 'row')} with {reason}, {outcome} "
         f"({cite_rows(unit, numbers)})."
         for reason, numbers in skipped.items()
     ]
@@ -110,7 +112,7 @@ class _RowReader:
             self.candidates.append(candidates_of(task, answers[0], options, where))
             return Example(fields, "", options, line=line)
         if task.classes:
-            return Example(fields, self._class_number(tidy(answers[0]), where), line=line)
+            return Example(fields, self._class_index(tidy(answers[0]), where), line=line)
         accepted = tuple(dict.fromkeys(t if task.greedy_match else t.strip() for t in answers))
         return Example(fields, accepted[0], accepted=accepted if accepted[1:] else (), line=line)
 
@@ -122,7 +124,7 @@ class _RowReader:
             raise DataError(f"{where}: {found} under {column!r}. Correct it or remove the row.")
         return value
 
-    def _class_number(self, label: str, where: str) -> int:
+    def _class_index(self, label: str, where: str) -> int:
         if (number := self._class_of(label)) is None:
             raise DataError(
                 f"{where}: the label {label[:60]!r} is not one of "

@@ -7,14 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    FiniteFloat,
-    NonNegativeInt,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import BaseModel, FiniteFloat, NonNegativeInt, PositiveInt, model_validator
 
 from data.errors import DataError, MissingFilesError
 from data.files import sources
@@ -27,7 +20,7 @@ from data.schema.task_parts import Word
 
 _LAMBADA, _PILE = "tasks.lambada.task.LAMBADA", "tasks.language-modeling.pile.Pile"
 _MODULES = {_LAMBADA: "gen", _PILE: "lm", "tasks.mmlu.task.MMLU": "mul"}
-# Averaged over all items, precision, recall and their F1 are the accuracy.
+# Averaged over all items, precision, recall and their F1 all equal the accuracy.
 _METRICS = {
     "mul": ("Accuracy", "Precision", "Recall", "F1_mul"),
     "gen": ("EM", "F1"),
@@ -40,9 +33,7 @@ _IN_TRAINING_MIX = re.compile(
 _log = logging.getLogger("tare")
 
 
-class _GlmTaskFile(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
+class _GlmTaskFile(BaseModel, extra="allow"):
     name: Word
     type: Literal["mul", "gen", "lm"]
     path: str

@@ -27,10 +27,10 @@ def locate_files(task: Task, data_dir: DataDir) -> TaskFiles:
         raise DataError(f"{task.path} names no test file. Add the key test, or give --test.")
 
     def locate(test: str, shortfall: str = "") -> TaskFiles:
-        names = [task.train or test, test]
-        paths = _paths([name for split in names for name in _files_of(task, split)], task, data_dir)
-        first, second = ([paths[name] for name in _files_of(task, split)] for split in names)
-        return TaskFiles(first, second, shortfall)
+        splits = _files_of(task, task.train or test), _files_of(task, test)
+        paths = _paths([*splits[0], *splits[1]], task, data_dir)  # at once, for a single error
+        train_paths, test_paths = ([paths[name] for name in split] for split in splits)
+        return TaskFiles(train_paths, test_paths, shortfall)
 
     try:
         return locate(test)
@@ -57,7 +57,8 @@ def _paths(names: Sequence[str], task: Task, data_dir: DataDir) -> dict[str, str
     """Maps each name to its local path, keeping any `#sheet` at its end."""
     files = {name: split_sheet(name)[0] for name in names if not name.startswith(tfds.PREFIX)}
     found = sources.locate([*dict.fromkeys(files.values())], task.path.parent, data_dir)
-    return {n: str(found[files[n]]) + n[len(files[n]) :] if n in files else n for n in names}
+    paths = {name: f"{found[file]}{name.removeprefix(file)}" for name, file in files.items()}
+    return {name: paths.get(name, name) for name in names}
 
 
 def _files_of(task: Task, name: str) -> list[str]:
@@ -71,8 +72,8 @@ def is_table(task: Task, name: str) -> bool:
     format = format_of(name)
     if task.reader not in READERS or format in ("xlsx", "parquet", "tfds"):
         return True
-    is_users = Path(name).is_absolute() and not name.lower().endswith((".txt", ".query.csv"))
-    return READERS[task.reader].is_plain_text and is_users and format is not None
+    from_flag = Path(name).is_absolute() and not name.lower().endswith((".txt", ".query.csv"))
+    return READERS[task.reader].is_plain_text and from_flag and format is not None
 
 
 def is_same_file(first: str, second: str) -> bool:

@@ -82,6 +82,6 @@ def resolve_answers(
 
 
 def _with_answer(example: Example, answer: int) -> Example:
-    """An option that repeats the right one's text is right too: no model can tell them apart."""
+    """An option with the correct one's text is correct too, as no model can tell them apart."""
     credits = tuple(float(option == example.options[answer]) for option in example.options)
     return dataclasses.replace(example, answer=answer, credits=credits)

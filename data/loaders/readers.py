@@ -55,7 +55,7 @@ def _atis_slots(task: Task, queries: Path, slots: Path, vocabulary: Path, tag_na
 
 def _atis_companions(queries: PurePath) -> list[PurePath]:
     slots = queries.name.replace(".query.", ".slots.")
-    return [*map(queries.with_name, (slots, "atis.dict.vocab.csv", "atis.dict.slots.csv"))]
+    return [queries.parent / name for name in (slots, "atis.dict.vocab.csv", "atis.dict.slots.csv")]
 
 
 def _look_up(path: Path, dictionary: Path) -> list[list[str]]:

@@ -160,7 +160,7 @@ def _template_columns(template: str | None) -> tuple[str, ...]:
 
 
 def _parse_template(template: str) -> dict[str, str]:
-    """Turns `--template` into format keys. It may use columns for `{input}`, and `{label}`."""
+    """Returns format keys. Columns may replace `{input}`, and `{label}` may replace `{answer}`."""
     try:
         slots = templates.fields(template)
     except ValueError as error:
@@ -168,7 +168,7 @@ def _parse_template(template: str) -> dict[str, str]:
     if len(slots) < 2 or slots[-1] not in {"answer", "label"} - set(slots[:-1]):
         raise DataError(
             "--template needs the text and then the answer, once, as in "
-            "'Review: {input}\\nSentiment: {answer}'. Columns may stand for {input}."
+            "'Review: {input}\\nSentiment: {answer}'. Columns may replace {input}."
         )
     question, after = templates.partition(template, slots[-1])
     if slots[:-1] == ["input"]:

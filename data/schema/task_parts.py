@@ -91,7 +91,7 @@ class Format(Strict):
     def _check_labels(cls, labels: tuple[Words, ...] | None) -> tuple[Words, ...] | None:
         counts = collections.Counter(word for synonyms in labels or () for word in synonyms)
         if repeated := [word for word, count in counts.items() if count > 1]:
-            raise ValueError(f"{repeated[0]!r} stands twice; every label word must differ")
+            raise ValueError(f"{repeated[0]!r} appears twice; every label word must differ")
         return labels
 
     @property

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import tarfile
 import zipfile
 
 import numpy as np
@@ -321,6 +322,20 @@ def test_an_archive_is_checked_and_unpacked(server, tmp_path, monkeypatch):
     for _ in range(2):
         assert data.load_datasets(["clue/afqmc"])[0].test[0].answer == 1
     assert server.asked == ["/afqmc_public.zip"] * 2
+
+
+def test_one_tar_archive_supplies_both_splits(server, mmlu, tmp_path, monkeypatch):
+    monkeypatch.setenv("TARE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("TARE_DATA_MIRROR", server.address)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setitem(origins._BY_PREFIX, "mmlu/", origins.Origin("mmlu.tar", ()))
+    mmlu("anatomy", 2)
+    with tarfile.open(server.root / "mmlu.tar", "w") as archive:
+        archive.add(tmp_path / "mmlu", "data")
+    (dataset,) = data.load_datasets(["mmlu/anatomy"])
+    assert (len(dataset.train), len(dataset.test), server.asked) == (5, 2, ["/mmlu.tar"])
+    with pytest.raises(data.DataError, match="the archive does not hold it"):
+        data.load_datasets(["mmlu/virology"])
 
 
 def test_a_second_address_serves_where_the_first_fails(server, tmp_path, monkeypatch):
