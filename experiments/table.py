@@ -1,17 +1,21 @@
-"""One table, as plain text, Markdown, CSV or LaTeX. Users' text stays text in each."""
+"""Renders a table as plain text, Markdown, CSV or LaTeX, and escapes users' text for each."""
 
 import csv
+import functools
 import io
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
+
+from tabulate import SEPARATING_LINE, tabulate
 
 from data.values import inert
 
 
 @dataclass(frozen=True)
 class Number:
-    """A value with its format specification; CSV gets more digits."""
+    """A number and the format in which it is shown. A CSV file gets six decimals instead."""
 
     value: float
     spec: str = ".1f"
@@ -19,6 +23,8 @@ class Number:
 
 Value = str | int | Number | None
 
+# Values arrive formatted, and a label such as "007" or " yes" must stay as it is.
+_tabulate = functools.partial(tabulate, disable_numparse=True, preserve_whitespace=True)
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -48,16 +54,21 @@ class Table:
     rows: Sequence[Sequence[Value]]
     notes: Sequence[str] = ()
 
+    @classmethod
+    def of(cls, title: str, rows: Sequence[dict[str, Value]], notes: Sequence[str] = ()) -> Self:
+        """Builds a table from one or more rows that have the same keys, which name the columns."""
+        return cls(title, list(rows[0]), [list(row.values()) for row in rows], notes)
+
     @property
-    def numeric(self) -> list[bool]:
-        """Which columns hold no text, and are set to the right."""
+    def alignments(self) -> list[str]:
+        """A column is aligned to the left if it holds any text, and otherwise to the right."""
         return [
-            not any(isinstance(row[place], str) for row in self.rows)
-            for place in range(len(self.columns))
+            "left" if any(isinstance(row[index], str) for row in self.rows) else "right"
+            for index in range(len(self.columns))
         ]
 
     def shown(self, escape: Callable[[str], str] = str) -> list[list[str]]:
-        """The header and the rows as text."""
+        """Returns the header and the rows as strings."""
 
         def show(value: Value) -> str:
             if isinstance(value, Number):
@@ -68,26 +79,20 @@ class Table:
 
     def text(self) -> str:
         header, *rows = self.shown()
-        widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-        sides = [str.rjust if numeric else str.ljust for numeric in self.numeric]
-        lines = [
-            "  ".join(pad(c, w) for c, w, pad in zip(row, widths, sides, strict=True)).rstrip()
-            for row in (header, ["-" * width for width in widths], *rows)
-        ]
+        # The header goes in as a row, because tabulate would widen each column that has a header.
+        grid = _tabulate([header, SEPARATING_LINE, *rows], colalign=self.alignments)
+        _top_rule, *lines, _bottom_rule = grid.split("\n")
         return "\n".join([spelt_out(self.title), "", *lines, *map(spelt_out, self.notes)]) + "\n"
 
     def markdown(self) -> str:
-        header, *rows = self.shown(_markdown)
-        rule = ["--:" if numeric else "---" for numeric in self.numeric]
-        grid = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-        return (
-            "\n\n".join([f"**{_markdown(self.title)}**", grid, *map(_markdown, self.notes)]) + "\n"
-        )
+        grid = _tabulate(self.shown(_markdown), "firstrow", "pipe", colalign=self.alignments)
+        paragraphs = [f"**{_markdown(self.title)}**", grid, *map(_markdown, self.notes)]
+        return "\n\n".join(paragraphs) + "\n"
 
     def latex(self) -> str:
-        """Needs the booktabs package."""
+        """Returns a table for a document that loads the booktabs package."""
         header, *rows = (" & ".join(row) + r" \\" for row in self.shown(_latex))
-        sides = "".join("r" if numeric else "l" for numeric in self.numeric)
+        sides = "".join(side[0] for side in self.alignments)
         caption = _latex(" ".join([f"{self.title}.", *self.notes]))
         lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
         lines += [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", header, r"\midrule", *rows]
@@ -100,7 +105,7 @@ class Table:
 
 
 def spelt_out(text: str, keep: str = "") -> str:
-    """With escapes for control characters, so that none breaks a row or steers a terminal."""
+    """Escapes control characters, so that they cannot break a row or control a terminal."""
     return re.sub(
         r"[\x00-\x1f\x7f-\x9f]", lambda m: m[0] if m[0] in keep else repr(m[0])[1:-1], text
     )

@@ -1,7 +1,7 @@
-"""The one door from `experiments` to a model. Everything else here uses only `Backend`."""
+"""Opens models. The rest of `experiments` uses a model only through the `Backend` protocol."""
 
 from experiments.backends.backend import Backend, ModelFacts, VocabularyBackend
-from experiments.backends.local import check_models, open_backend
+from experiments.backends.local import check_models, open_backend, supported_layouts
 from gpt.devices.meshes import MeshLike
 from gpt.inference.beams import Search
 from gpt.inference.generation import Decoding
@@ -15,4 +15,5 @@ __all__ = [
     "VocabularyBackend",
     "check_models",
     "open_backend",
+    "supported_layouts",
 ]

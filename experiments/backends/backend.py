@@ -69,9 +69,6 @@ class Backend(Protocol):
     def seconds(self) -> float:
         """The time spent computing so far, without loading and compilation."""
 
-    def supported_layouts(self) -> list[str]:
-        """The attention layouts that it can run, starting with its default."""
-
     def choose_layout(self, name: str | None) -> Layout:
         """Checks that it can run the named layout. None stands for its default."""
 

@@ -41,6 +41,13 @@ def check_models(
             layout.check(config)
 
 
+def supported_layouts(model: str | os.PathLike[str]) -> list[str]:
+    """Lists the attention layouts that a model can run, starting with its default."""
+    config = loading.find_checkpoint(model).config
+    names = [name for name, layout in LAYOUTS.items() if layout.can_run(config)]
+    return list(dict.fromkeys([config.trained_attention, *names]))
+
+
 class LocalBackend:
     """Implements `Backend` and `VocabularyBackend`, whose docstrings describe the methods."""
 
@@ -80,11 +87,6 @@ class LocalBackend:
     @property
     def seconds(self) -> float:
         return self._lm.seconds
-
-    def supported_layouts(self) -> list[str]:
-        config = self._lm.config
-        names = [name for name, layout in LAYOUTS.items() if layout.can_run(config)]
-        return list(dict.fromkeys([config.trained_attention, *names]))
 
     def choose_layout(self, name: str | None) -> Layout:
         return self._lm.choose_layout(name)

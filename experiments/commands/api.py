@@ -176,7 +176,7 @@ def study(
     return execute(
         model,
         plan.cells,
-        resolve([*study_methods, *plan.recipes]),
+        resolve([*study_methods, *plan.methods]),
         settings,
         Path("runs", name) if out is None else out,
         report=report,

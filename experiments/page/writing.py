@@ -4,6 +4,7 @@ import base64
 import io
 import re
 import warnings
+import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,14 @@ from typing import Any
 from experiments.errors import RunError
 from experiments.files import digest, read_versioned, write_atomically, write_versioned
 from experiments.page.sections import cell_table, report_sections
-from experiments.reporting.plots import wrap_titles
-from experiments.reporting.section import Plot
+from experiments.reporting.accuracy import HARMS
+from experiments.reporting.plots import Plot
 from experiments.results.run import FinishedRun
 from experiments.running.provenance import software
 from experiments.table import Table
-from gpt.paths import checksum
 
 _PAGE = "index.html"
-_LIST = ".files.json"
+_MANIFEST = ".files.json"
 _DOTS_PER_INCH = 130
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a label may hold dollar signs
@@ -33,23 +33,24 @@ _STYLE: dict[Any, Any] = {
 
 
 def check_report_folder(folder: Path) -> None:
-    if folder.is_file() or ((folder / _PAGE).exists() and not (folder / _LIST).exists()):
+    if folder.is_file() or ((folder / _PAGE).exists() and not (folder / _MANIFEST).exists()):
         raise RunError(f"{folder} holds something that is not a report. Choose another --out.")
 
 
 def update_report(results: FinishedRun, folder: Path) -> Path:
-    """As `write_report`, unless the folder has the whole report of these very results."""
-    listed = _listed(folder)
-    is_current = listed.get("of") == _subject(results, ()) and "checksums" in listed
-    is_current = is_current and listed["checksums"] == _checksums(folder, listed["files"])
-    return folder / _PAGE if is_current else write_report(results, folder)
+    """Writes the report, unless the folder has an undamaged report of the same results."""
+    manifest = _read_manifest(folder)
+    is_current = manifest.get("of") == _inputs_digest(results, ())
+    if is_current and manifest.get("checksums") == _checksums(folder, manifest["files"]):
+        return folder / _PAGE
+    return write_report(results, folder)
 
 
 def write_report(
     results: FinishedRun, folder: Path, compare: Sequence[tuple[str, str]] = ()
 ) -> Path:
-    """Replaces the files of an earlier report in `folder`, and no others."""
-    import jinja2  # a run that finds its report current need not wait for it
+    """Writes the report and returns its page. Only files of an earlier report are replaced."""
+    import jinja2  # imported late, because a run whose report is up to date never needs it
 
     sections = report_sections(results, compare)
     check_report_folder(folder)
@@ -59,31 +60,36 @@ def write_report(
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     files.contents[_PAGE] = environment.from_string(template).render(
         sections=sections,
+        harms=HARMS,
         models=list(dict.fromkeys(cell.info["model"] for cell in results.cells)),
         cells=len(results.cells),
         add_table=files.add_table,
         add_plot=files.add_plot,
     )
-    written = {path.relative_to(folder).as_posix(): path for path in folder.glob("*/*")}
-    for name in written.keys() & set(_listed(folder).get("files", ())) - files.contents.keys():
-        written[name].unlink()
-    write_versioned(folder / _LIST, {"files": list(files.contents)})
+    earlier = set(_read_manifest(folder).get("files", ()))
+    for path in list(folder.glob("*/*")):
+        name = path.relative_to(folder).as_posix()
+        if name in earlier and name not in files.contents:
+            path.unlink()
+    # The manifest comes first, so that an interrupted report is still recognised as a report.
+    write_versioned(folder / _MANIFEST, {"files": list(files.contents)})
     for name, content in files.contents.items():
         write_atomically(folder / name, content)
-    listed = {"files": [*files.contents], "checksums": _checksums(folder, files.contents)}
-    write_versioned(folder / _LIST, listed | {"of": _subject(results, compare)})
+    manifest = {"files": list(files.contents), "checksums": _checksums(folder, files.contents)}
+    write_versioned(folder / _MANIFEST, manifest | {"of": _inputs_digest(results, compare)})
     return folder / _PAGE
 
 
 def _checksums(folder: Path, names: Iterable[str]) -> list[int | None]:
-    return [checksum(folder / name) if (folder / name).exists() else None for name in names]
+    paths = (folder / name for name in names)
+    return [zlib.crc32(path.read_bytes()) if path.exists() else None for path in paths]
 
 
-def _listed(folder: Path) -> dict[str, Any]:
-    return (read_versioned(folder / _LIST) or {}) if (folder / _LIST).exists() else {}
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    return (read_versioned(folder / _MANIFEST) or {}) if (folder / _MANIFEST).exists() else {}
 
 
-def _subject(results: FinishedRun, compare: Sequence[tuple[str, str]]) -> str:
+def _inputs_digest(results: FinishedRun, compare: Sequence[tuple[str, str]]) -> str:
     return digest([cell.info for cell in results.cells], results.studies, compare, software())
 
 
@@ -95,27 +101,26 @@ class _Files:
         self._stems: set[str] = set()
 
     def add_table(self, table: Table) -> str:
-        """Returns the files' path without a suffix."""
-        stem = self._new_stem("tables", table.title)
+        """Adds the table in each format, and returns the files' path without a suffix."""
+        stem = self._unused_stem("tables", table.title)
         text = table.csv()
-        # Without the byte-order mark, Excel misreads what is not ASCII.
+        # Without the byte-order mark, Excel misreads text that is not ASCII.
         self.contents[f"{stem}.csv"] = text.encode("ascii" if text.isascii() else "utf-8-sig")
         self.contents[f"{stem}.md"] = table.markdown()
         self.contents[f"{stem}.tex"] = table.latex()
         return stem
 
     def add_plot(self, plot: Plot) -> dict[str, Any]:
-        """Returns what the page needs to embed the figure."""
-        import matplotlib  # takes half a second, which `tare --help` should not pay
+        """Draws the figure, and returns what the page needs to embed it."""
+        import matplotlib  # imported late, because it would slow `tare --help` by half a second
         from matplotlib.figure import Figure
 
-        stem = self._new_stem("figures", plot.title)
+        stem = self._unused_stem("figures", plot.title)
         png, pdf = io.BytesIO(), io.BytesIO()
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = Figure(layout="constrained")
             plot.draw(figure)
-            wrap_titles(figure)
             figure.savefig(png, format="png", dpi=_DOTS_PER_INCH)
             figure.set_layout_engine("none")
             figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
@@ -123,11 +128,11 @@ class _Files:
         data = base64.b64encode(png.getvalue()).decode()
         return {"stem": stem, "data": data, "width": round(96 * figure.get_figwidth())}
 
-    def _new_stem(self, kind: str, title: str) -> str:
+    def _unused_stem(self, subfolder: str, title: str) -> str:
         words = re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[-100:]
-        stem, copies = f"{kind}/{words}", 1
+        stem, copies = f"{subfolder}/{words}", 1
         while stem in self._stems:
             copies += 1
-            stem = f"{kind}/{words}-{copies}"
+            stem = f"{subfolder}/{words}-{copies}"
         self._stems.add(stem)
         return stem

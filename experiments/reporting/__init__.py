@@ -1,1 +1,1 @@
-"""Tables, figures and the HTML page, all made from finished cells."""
+"""Builds tables and figures from finished cells."""

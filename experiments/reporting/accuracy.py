@@ -1,101 +1,117 @@
-"""The main tables: each method's accuracy over seeds, and its paired gain over `none`."""
+"""The main tables: each method's accuracy over seeds, and its gain over no calibration."""
 
-from collections.abc import Iterable, Sequence
-from typing import Literal
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from calib.content_free import PROBES
 from calib.intervals import Interval
 from data.values import listing
-from experiments.results.cell_result import describe, qualifiers, shots_text
+from experiments.results.cell_result import CellResult, describe, qualifiers, shots_text
 from experiments.results.consumes import EVALUATED_LABELS
-from experiments.results.series import Series, grouped, has_one_prompt, setting
+from experiments.results.series import (
+    Series,
+    alike_but_for,
+    grouped,
+    has_one_prompt,
+    headline_series,
+    methods_in_any,
+    stale_last,
+)
 from experiments.table import Number, Table, Value, percent, points
 
 LEGEND = (
-    "Accuracy in %: mean, population standard deviation and worst over seeds. The gain over none "
-    "is paired; its 95% interval covers both the choice of shots and of items."
+    "Accuracy is in %. Mean, sd (population) and worst are over seeds, which draw the shots. Gain "
+    "is a method's accuracy minus that of none, the uncalibrated model, on the same shots and "
+    "items; its 95% interval covers the random choice of both. Uses is the data that a method "
+    "needs besides the prompt."
 )
+SPREAD_COLUMNS = ("mean", "sd", "worst")
 INTERVAL_COLUMNS = ("95% low", "95% high")
+HURTS, MAY_HURT = HARMS = ("HURTS", "may hurt")
+
+Block = Sequence[Series]
+"""Series that differ only in their number of shots, from fewest to most. They share a table."""
 
 
-def blocks(series: Iterable[Series]) -> list[list[Series]]:
-    """Series that differ only in their number of shots, which make one table."""
-    alike = grouped(series, lambda one: setting(one, "shots")).values()
-    found = [sorted(same, key=lambda one: one.info["shots"]) for same in alike]
-    return sorted(found, key=lambda block: bool(block[0].info["stale"]))
+def blocks(series: Iterable[Series]) -> list[Block]:
+    alike = alike_but_for(stale_last(series), "shots")
+    return [sorted(same, key=lambda one: one.info["shots"]) for same in alike]
 
 
 def title(series: Series, *varying: str) -> str:
-    """Task, model and whatever else is unusual, except the entries `varying`."""
+    """Names the task, the model and any unusual setting, except for the keys `varying`."""
     info = series.info
     usual = {"dtype": "float32", "overflow": "drop-shots", "probes": list(PROBES), "prior": None}
+    if info["benchmark"] and info["overflow"] == "truncate":
+        del usual["overflow"]
     unusual = [f"{key} {info.get(key)}" for key, value in usual.items() if info.get(key) != value]
-    unusual = [text for text in unusual if text != "overflow truncate" or not info["benchmark"]]
     return ", ".join([f"{info['task']} on {info['model']}", *qualifiers(info, *varying), *unusual])
 
 
-def interval_cells(interval: Interval | None) -> list[Value]:
+def interval_values(interval: Interval | None) -> list[Value]:
     return [None] * 3 if interval is None else [points(value) for value in interval]
 
 
-def verdict(interval: Interval | None) -> str:
-    if interval is None or abs(interval.mean) < 1e-12:
+def spread_values(accuracies: np.ndarray) -> list[Value]:
+    return [percent(accuracies.mean()), percent(accuracies.std()), percent(accuracies.min())]
+
+
+def verdict(gain: Interval | None) -> str:
+    if gain is None or abs(gain.mean) < 1e-12:
         return ""
-    if interval.mean < 0:
-        return "HURTS" if interval.high < 0 else "may hurt"
-    return "helps" if interval.low > 0 else "may help"
+    if gain.mean < 0:
+        return HURTS if gain.high < 0 else MAY_HURT
+    return "helps" if gain.low > 0 else "may help"
 
 
-def spread_cells(values: np.ndarray) -> list[Value]:
-    """Mean, standard deviation and worst."""
-    return [percent(values.mean()), percent(values.std()), percent(values.min())]
-
-
-def accuracy_table(block: Sequence[Series]) -> Table:
+def accuracy_table(block: Block) -> Table:
     rows: list[list[Value]] = []
     for series in block:
-        for method, consumes in series.consumes.items():
-            row: list[Value] = [series.info["shots"], method, consumes]
+        for method, uses in series.consumes.items():
+            row: list[Value] = [series.info["shots"], method, uses]
             if series.seeds(method):
-                interval = series.gain(method)
-                row += [*spread_cells(series.values(method)), *interval_cells(interval)]
-                rows.append([*row, verdict(interval)])
+                gain = series.gain(method)
+                row += [*spread_values(series.values(method)), *interval_values(gain)]
+                rows.append([*row, verdict(gain)])
             else:
                 rows.append([*row, *[None] * 6, "n/a"])
-    columns = ["shots", "method", "uses", "mean", "sd", "worst", "gain", *INTERVAL_COLUMNS, ""]
-    about = [f"{text.rstrip('.')}." for text in [block[0].info["description"]] if text]
-    about *= len({cell.info["description"] for cell in block[0].cells}) == 1
-    about += [f"Data: {credit}." for credit in [block[0].info["credit"]] if credit]
-    return Table(title(block[0]), columns, rows, [*about, *_extent(block), *method_notes(block)])
+    columns = ["shots", "method", "uses", *SPREAD_COLUMNS, "gain", *INTERVAL_COLUMNS, ""]
+    notes = [*_task_notes(block), *_prompt_notes(block), *method_notes(block)]
+    return Table(title(block[0]), columns, rows, notes)
 
 
-def quality_table(block: Sequence[Series]) -> Table:
-    """The metrics besides accuracy, for a task with classes."""
+def quality_table(block: Block) -> Table:
+    """Tabulates the metrics other than accuracy, for a task with classes."""
     rows: list[list[Value]] = [
         [
-            series.info["shots"],
-            method,
-            consumes,
+            *(series.info["shots"], method, uses),
             percent(series.values(method, "macro_f1").mean()),
             *(Number(series.values(method, name).mean(), ".3f") for name in ("ece", "brier")),
             Number(series.values(method, "ties").mean()),
-            Number(100 * _mean_of(series, "label_mass"), ".3g"),
+            Number(100 * series.mean("label_mass"), ".3g"),
         ]
         for series in block
-        for method, consumes in series.consumes.items()
-        if series.seeds(method)
+        for method, uses in methods_in_any([series]).items()
     ]
     columns = ["shots", "method", "uses", "macro-F1", "ECE", "Brier", "ties", "% on label words"]
-    return Table(f"{title(block[0])}: other metrics", columns, rows, ["Means over seeds."])
+    note = (
+        "All values are means over seeds. ECE is the expected calibration error. Ties counts the "
+        "items with several best classes. The last column is the probability that the model's "
+        "answer starts with a label word."
+    )
+    return Table(f"{title(block[0])}: other metrics", columns, rows, [note])
 
 
-def method_notes(block: Sequence[Series]) -> list[str]:
-    """Which methods saw the answers, and which did not apply and why."""
-    peeking = {m: None for s in block for m, use in s.consumes.items() if use == EVALUATED_LABELS}
-    notes = [f"{m} is fitted on the evaluated labels: a ceiling, not a result." for m in peeking]
-    refused = [(s.why_not(m), m) for s in block for m in s.consumes if not s.seeds(m)]
+def method_notes(series: Sequence[Series]) -> list[str]:
+    """Says which methods saw the test answers, and why some methods have no result."""
+    oracles = {
+        m: None for s in series for m, uses in s.consumes.items() if uses == EVALUATED_LABELS
+    }
+    notes = [
+        f"{m} is fitted on the evaluated labels, so it is only an upper bound." for m in oracles
+    ]
+    refused = [(s.why_not(m), m) for s in series for m in s.consumes if not s.seeds(m)]
     for reason, pairs in grouped(refused, lambda pair: pair[0]).items():
         notes.append(f"n/a for {', '.join(dict.fromkeys(m for _, m in pairs))}: {reason}.")
     return notes
@@ -105,70 +121,68 @@ def harm_warnings(every: Sequence[Series]) -> list[str]:
     warnings = []
     for series in headline_series(every):
         for method in series.consumes:
-            interval = series.gain(method)
-            if interval is not None and "hurt" in verdict(interval).lower():
-                mean, low, high = (100 * value for value in interval)
+            if (gain := series.gain(method)) and verdict(gain) in HARMS:
+                mean, low, high = (100 * value for value in gain)
                 warnings.append(
-                    f"Calibration {verdict(interval).lower()}: {method} loses {-mean:.1f} points "
+                    f"Calibration {verdict(gain).lower()}: {method} loses {-mean:.1f} points "
                     f"on {describe(series.info, seed=False)} "
                     f"(95% interval {low:+z.1f} to {high:+z.1f})."
                 )
     return warnings
 
 
-def headline_series(series: Sequence[Series]) -> list[Series]:
-    """Without the members of a group whose mean is there."""
-    averaged = {cell for one in series if len(one.members) > 1 for cell in one.cells}
-    return [one for one in series if len(one.members) > 1 or not averaged.issuperset(one.cells)]
+def are_after_crawl(cells: Iterable[CellResult]) -> bool:
+    return all("contamination" in c.info and c.info["contamination"]["after_crawl"] for c in cells)
 
 
-def _mean_of(series: Series, key: Literal["label_mass", "majority", "mean_shots_kept"]) -> float:
-    return float(np.mean([cell.info[key] for cell in series.cells]))
-
-
-def _extent(block: Sequence[Series]) -> list[str]:
-    """How much was evaluated, and what happened to it."""
-
-    def span(values: Iterable[int]) -> str:
-        low, *_, high = sorted([*values] * 2)
-        return f"{low}" if low == high else f"{low} to {high}"
-
+def _task_notes(block: Block) -> Iterator[str]:
+    """Says what the task is and how much of it was evaluated."""
+    first, info = block[0], block[0].info
+    if info["description"] and len({cell.info["description"] for cell in first.cells}) == 1:
+        yield f"{info['description'].rstrip('.')}."
+    if info["credit"]:
+        yield f"Data: {info['credit']}."
     sizes = (sum(m[seed].info["size"] for m in s.members) for s in block for seed in s.seeds())
-    seeds = span(len(s.seeds(m)) for s in block for m in s.consumes if s.seeds(m))
-    notes = [f"{span(sizes)} items, {seeds} seed{'s' * (seeds != '1')}."]
-    if len(block[0].members) > 1:
-        names = [one.task for one in block[0].split()]
-        by_items = " over the items" * (block[0].info["average"] in ("items", "files"))
-        notes[0] += (
-            f" The mean{by_items} of {listing(names, 4 if block[0].info['benchmark'] else 50)}."
+    seeds = _span(len(s.seeds(m)) for s in block for m in methods_in_any([s]))
+    extent = f"{_span(sizes)} items, {seeds} {'seed' if seeds == '1' else 'seeds'}."
+    if first.is_group:
+        names = listing([one.task for one in first.split()], 4 if info["benchmark"] else 50)
+        over = "all items of" if info["average"] in ("items", "files") else "the tasks"
+        extent += f" Scores are means over {over} {names}."
+    elif first.labels:
+        masses = ", ".join(f"{100 * series.mean('label_mass'):.3g}%" for series in block)
+        extent += (
+            f" The model puts {masses} of its probability on the label words. Always predicting "
+            f"the most common label would score {100 * first.mean('majority'):.1f}."
         )
-    elif block[0].info["labels"]:
-        masses = (f"{100 * _mean_of(series, 'label_mass'):.3g}%" for series in block)
-        notes[0] += f" Probability on the label words: {', '.join(masses)}."
-        majority = 100 * _mean_of(block[0], "majority")
-        notes[0] += f" Always giving the commonest label would score {majority:.1f}."
-    if reasons := block[0].partial_because:
-        notes.append(f"Partial: {'; '.join(reasons)}.")
-    if any(cell.info["not_zero_shot"] for cell in block[0].cells):
-        notes.append("Not zero-shot: this set is part of the model's multi-task training.")
-    if all(cell.info.get("contamination", {}).get("after_crawl") for cell in block[0].cells):
-        notes.append("This set is newer than the crawl.")
+    yield extent
+    if first.partial_because:
+        yield f"Only part of the task was evaluated: {'; '.join(first.partial_because)}."
+    if any(cell.info["not_zero_shot"] for cell in first.cells):
+        yield "Not zero-shot: this data set is part of the model's multi-task training."
+    if are_after_crawl(first.cells):
+        yield "This data set is newer than the crawl of the model's training data."
+
+
+def _prompt_notes(block: Block) -> Iterator[str]:
     for series in block:
-        at = f"At {shots_text(series.info['shots'])}"
+        at, infos = f"At {shots_text(series.info['shots'])}", [cell.info for cell in series.cells]
         if series.info["shots"] and has_one_prompt(series):
-            notes.append(f"{at} there is one set of shots, so the interval covers the items only.")
-        if dropped := sum(cell.info["items_with_dropped_shots"] for cell in series.cells):
-            notes.append(
-                f"{at}, {dropped} of {sum(cell.info['size'] for cell in series.cells)} prompts "
-                f"overflowed and lost shots; {_mean_of(series, 'mean_shots_kept'):.2f} were kept "
-                "on average."
+            yield f"{at} there is one set of shots, so the interval covers item sampling only."
+        if dropped := sum(info["items_with_dropped_shots"] for info in infos):
+            yield (
+                f"{at}, {dropped} of {sum(info['size'] for info in infos)} prompts overflowed the "
+                f"context window and lost shots; {series.mean('mean_shots_kept'):.2f} shots were "
+                "kept on average."
             )
         ties = {
-            method: sum(
-                cell.info["metrics"].get(method, {}).get("ties", 0) for cell in series.cells
-            )
+            method: sum(info["metrics"].get(method, {}).get("ties", 0) for info in infos)
             for method in series.consumes
         }
         if tied := ", ".join(f"{method} {count}" for method, count in ties.items() if count):
-            notes.append(f"{at} there are ties, which go to the first label: {tied}.")
-    return notes
+            yield f"{at} there are ties, which go to the first label: {tied}."
+
+
+def _span(counts: Iterable[int]) -> str:
+    distinct = set(counts)
+    return f"{min(distinct)} to {max(distinct)}" if len(distinct) > 1 else str(min(distinct))

@@ -1,4 +1,4 @@
-"""A benchmark's own tables: scores beside chance, spreads over prompts, and bits per byte."""
+"""Tables for benchmarks: scores beside chance, scores over prompts, and bits per byte."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -7,124 +7,122 @@ import numpy as np
 
 from calib.intervals import ratio_interval
 from data.values import listing
-from experiments.reporting.accuracy import INTERVAL_COLUMNS, method_notes
-from experiments.results.aggregates import Prompts, prompt_sets
-from experiments.results.cell_result import CellResult, document_logprob, qualifiers, stale_mark
+from experiments.reporting.accuracy import INTERVAL_COLUMNS, are_after_crawl, method_notes
+from experiments.results.aggregates import PromptSet, prompt_sets
+from experiments.results.cell_result import CellResult, document_logprob, qualifiers
 from experiments.results.entry import CellInfo, ItemRecord, PartScores
-from experiments.results.series import Series, grouped
+from experiments.results.series import Series, grouped, headline_series, methods_in_all, stale_last
 from experiments.table import Number, Table, Value, percent
 
-_AVERAGES = {
-    "members": "A group's score is the mean over its members.",
+_AVERAGE_NOTES = {
+    "members": "A group's score is the mean over its tasks.",
     "items": "The score of a group or category is the mean over its items.",
-    "files": "A pattern's score is the mean over its items. The task's own row pools all its "
-    "patterns, dev and test alike.",
-    "normalised": "A normalised score is 0 at chance and 100 at best. Subtasks weigh the same "
-    "within a task, and so do tasks.",
+    "files": "The score of a file pattern is the mean over the items of its files. The task's own "
+    "row pools all its patterns, both dev and test.",
+    "normalised": "A normalised score is 0 at chance and 100 at best. All tasks have equal weight, "
+    "as do the subtasks within a task.",
 }
-_MORE = {"f1": ("F1", 100, ".1f"), "perplexity": ("perplexity", 1, ".5g")}
-
-
-def is_benchmark(series: Series) -> bool:
-    """Also a user's task whose metrics the accuracy table has no room for."""
-    return series.info["benchmark"] or any(series.has("none", metric) for metric in _MORE)
+# Each further metric's column, scale and format.
+_EXTRA_METRICS = {"f1": ("F1", 100, ".1f"), "perplexity": ("perplexity", 1, ".5g")}
 
 
 def by_benchmark(series: Iterable[Series]) -> list[list[Series]]:
-    """For each benchmark, model and layout: its groups' series and its members'."""
-    keys = ("model", "attention", "dtype", "variant")
-    return list(
-        grouped(
-            filter(is_benchmark, series),
-            lambda one: (one.info["group"] or one.task, *(one.info.get(key) for key in keys)),
-        ).values()
-    )
+    """Groups series by benchmark and model. A task with an F1 or a perplexity counts as one."""
+
+    def key(one: Series) -> tuple[str, ...]:
+        info = one.info
+        task = info["group"] or one.task
+        return task, info["model"], info["attention"], info["dtype"], info["variant"]
+
+    chosen = (one for one in series if one.info["benchmark"] or _extra_metrics([one]))
+    return list(grouped(chosen, key).values())
 
 
 def tables(series: Sequence[Series]) -> tuple[list[Table], list[Table]]:
-    """One benchmark's main tables, and those that only the report shows."""
-    groups = [one for one in series if len(one.members) > 1]
-    members = [one for one in series if len(one.members) == 1]
-    averaged = {cell for one in groups for cell in one.cells}
+    """Returns one benchmark's main tables, and the detailed ones that only the report shows."""
+    groups = [one for one in series if one.is_group]
     overview = [part for one in groups for part in (one, *(one.categories() or one.split()))]
-    overview += [one for one in members if not averaged.issuperset(one.cells)]
-    main = [_scores(overview, "scores")]
-    details = [_scores(members, "members")] if any(one.categories() for one in groups) else []
-    if prompts := prompt_sets(series):
-        spread = _spreads(sorted(prompts, key=lambda own: -len(own.series[0].members)))
+    overview += [one for one in headline_series(series) if not one.is_group]
+    main, details = [_score_table(overview, "scores")], []
+    if any(one.categories() for one in groups):
+        details.append(_score_table([one for one in series if not one.is_group], "members"))
+    if sets := prompt_sets(series):
         if len({one.info["format"] for one in series}) > 2:
             main, details = [], main + details
-        main.append(spread)
+        main.append(_prompt_table(sorted(sets, key=lambda s: -len(s.series[0].members))))
     return main, details
 
 
-def _title(info: CellInfo, what: str) -> str:
-    name = f"{info['group'] or info['task']} on {info['model']}"
-    unusual = [info["dtype"]] * (info["dtype"] != "float32")
-    return f"{', '.join([name, *qualifiers(info, 'format'), *unusual])}: {what}"
+def _title(info: CellInfo, subject: str) -> str:
+    parts = [f"{info['group'] or info['task']} on {info['model']}", *qualifiers(info, "format")]
+    if info["dtype"] != "float32":
+        parts.append(info["dtype"])
+    return f"{', '.join(parts)}: {subject}"
 
 
-def _scores(series: Sequence[Series], what: str) -> Table:
-    info = series[0].cells[0].info
+def _extra_metrics(series: Sequence[Series]) -> list[str]:
+    return [metric for metric in _EXTRA_METRICS if any(one.has("none", metric) for one in series)]
+
+
+def _score_table(series: Sequence[Series], subject: str) -> Table:
+    info, extras = series[0].cells[0].info, _extra_metrics(series)
     is_normalised = info["average"] == "normalised"
-    more = [metric for metric in _MORE if any(one.has("none", metric) for one in series)]
-    formats = ["format"] * any(one.info["format"] != "default" for one in series)
-    rows: list[list[Value]] = []
-    for one in series:
-        for method in filter(one.seeds, one.consumes):
-            row: list[Value] = [
-                one.task,
-                *(one.info["format"] for _ in formats),
-                one.info["shots"],
-                method,
-            ]
-            if is_normalised:
-                metrics = dict.fromkeys(cell.info["metric"] for cell in one.cells)
-                row += [next(iter(metrics)) if len(metrics) == 1 else "each task's own"]
-                row += [percent(one.values(method).mean()), percent(one.chance)]
-            row += map(percent, one.score(method, is_normalised))
-            row += [percent(one.chance)] * (not is_normalised)
-            row += [_more(one, method, metric) for metric in more]
-            rows.append([*row, one.size, _marks(one.cells, bool(one.partial_because))])
-    scores = ["metric", "raw", "chance", "normalised"] if is_normalised else ["accuracy"]
-    scores += [*INTERVAL_COLUMNS, *["chance"] * (not is_normalised), *(_MORE[m][0] for m in more)]
-    notes = ["In %. The interval covers the choice of items and, with several seeds, of shots."]
-    notes += [_AVERAGES[info["average"]]] * (is_normalised or len(series[0].members) > 1)
-    columns = ["task", *formats, "shots", "method", *scores, "items", ""]
-    return Table(_title(info, what), columns, rows, notes + _caveats(series))
+    has_formats = any(one.info["format"] != "default" for one in series)
 
-
-def _more(series: Series, method: str, metric: str) -> Value:
-    _, scale, spec = _MORE[metric]
-    has = series.has(method, metric)
-    return Number(scale * series.values(method, metric).mean(), spec) if has else None
-
-
-def _spreads(sets: Sequence[Prompts]) -> Table:
-    has_f1 = any(own.series[0].has("none", "f1") for own in sets)
-    rows: list[list[Value]] = []
-    for own in sets:
-        first, cells = own.series[0], [cell for one in own.series for cell in one.cells]
-        size = sum({one.task: one.size for one in own.series}.values())
-        marks = _marks(cells, any(one.partial_because for one in own.series))
-        for method in own.methods():
-            f1 = [one.values(method, "f1").mean() for one in own.series if one.has(method, "f1")]
-            rows.append(
-                [
-                    *(own.task, first.info["shots"], method, len(own.series)),
-                    *map(percent, own.spread(method).values()),
-                    *[percent(float(np.mean(f1))) if f1 else None] * has_f1,
-                    *(percent(first.chance), size, marks),
-                ]
+    def row(one: Series, method: str) -> dict[str, Value]:
+        values: dict[str, Value] = {"task": one.task}
+        if has_formats:
+            values["format"] = one.info["format"]
+        values |= {"shots": one.info["shots"], "method": method}
+        score, *ends = map(percent, one.score(method, is_normalised))
+        interval, chance = dict(zip(INTERVAL_COLUMNS, ends, strict=True)), percent(one.chance)
+        if is_normalised:
+            names = {cell.info["metric"] for cell in one.cells}
+            values["metric"] = names.pop() if len(names) == 1 else "each task's own"
+            values["raw"] = percent(one.values(method).mean())
+            values |= {"chance": chance, "normalised": score, **interval}
+        else:
+            values |= {"accuracy": score, **interval, "chance": chance}
+        for metric in extras:
+            column, scale, spec = _EXTRA_METRICS[metric]
+            has = one.has(method, metric)
+            values[column] = (
+                Number(scale * one.values(method, metric).mean(), spec) if has else None
             )
-    columns = ["task", "shots", "method", "prompts", "max", "median", "mean", *["mean F1"] * has_f1]
+        return values | {"items": one.size, "": _marks(one.cells, bool(one.partial_because))}
+
+    rows = [row(one, method) for one in series for method in methods_in_all([one])]
+    notes = [
+        "Scores are in %, and chance is the score of a random guess. The interval covers the "
+        "choice of items and, with several seeds, of shots."
+    ]
+    if is_normalised or series[0].is_group:
+        notes.append(_AVERAGE_NOTES[info["average"]])
+    return Table.of(_title(info, subject), rows, notes + _caveats(series))
+
+
+def _prompt_table(sets: Sequence[PromptSet]) -> Table:
+    has_f1 = any(prompts.series[0].has("none", "f1") for prompts in sets)
+    rows: list[dict[str, Value]] = []
+    for prompts in sets:
+        series, first = prompts.series, prompts.series[0]
+        size = sum({one.task: one.size for one in series}.values())
+        cells = [cell for one in series for cell in one.cells]
+        marks = _marks(cells, any(one.partial_because for one in series))
+        for method in methods_in_all(series):
+            row: dict[str, Value] = {"task": prompts.task, "shots": first.info["shots"]}
+            row |= {"method": method, "prompts": len(series)}
+            row |= {name: percent(value) for name, value in prompts.summary(method).items()}
+            if has_f1:
+                f1 = [one.values(method, "f1").mean() for one in series if one.has(method, "f1")]
+                row["mean F1"] = percent(float(np.mean(f1))) if f1 else None
+            rows.append(row | {"chance": percent(first.chance), "items": size, "": marks})
     note = (
-        "Accuracy in %. The maximum is chosen on the evaluated items, so it flatters. The report "
-        "has each prompt's score and interval."
+        "Accuracy is in %, summarised over the task's prompts. The maximum is optimistic, because "
+        "it is chosen on the evaluated items. The HTML report has each prompt's score and interval."
     )
-    notes = [note, *_caveats([one for own in sets for one in own.series])]
-    title = _title(sets[0].series[0].cells[0].info, "over prompts")
-    return Table(title, [*columns, "chance", "items", ""], rows, notes)
+    notes = [note, *_caveats([one for prompts in sets for one in prompts.series])]
+    return Table.of(_title(sets[0].series[0].cells[0].info, "over prompts"), rows, notes)
 
 
 def _marks(cells: Sequence[CellResult], partial: bool) -> str:
@@ -132,114 +130,105 @@ def _marks(cells: Sequence[CellResult], partial: bool) -> str:
         "STALE": any("stale" in cell.info for cell in cells),
         "partial": partial,
         "not zero-shot": any(cell.info["not_zero_shot"] for cell in cells),
-        "newer than the crawl": all(
-            c.info.get("contamination", {}).get("after_crawl") for c in cells
-        ),
+        "newer than the crawl": are_after_crawl(cells),
     }
     return ", ".join(mark for mark, holds in marks.items() if holds)
 
 
 def _caveats(series: Sequence[Series]) -> list[str]:
     widest = max(series, key=lambda one: len(one.members))
+    notes = _partial_notes(widest.task, widest.partial_because)
     cells = {cell for one in series for cell in one.cells}
-    notes = [_partial_note(widest.task, widest.partial_because)] * bool(widest.partial_because)
     records = [(cell, record) for cell in cells for record in cell.records]
     dropped = sum(record["shots_kept"] < cell.info["shots"] for cell, record in records)
     cut = sum("characters_cut" in record or "tokens_cut" in record for _, record in records)
     if dropped or cut:
         notes.append(
             f"Of {len(records):,} prompts, {dropped:,} lost shots and {cut:,} had their input cut "
-            "to fit the window."
+            "to fit the context window."
         )
     return notes + method_notes(series)
 
 
-def _partial_note(task: str, reasons: Sequence[str]) -> str:
-    return f"{task} is partial, so not comparable with published scores: {'; '.join(reasons)}."
+def _partial_notes(task: str, reasons: Sequence[str]) -> list[str]:
+    note = f"Only part of {task} was evaluated, so do not compare with published scores"
+    return [f"{note}: {'; '.join(reasons)}."] if reasons else []
 
 
 def document_tables(cells: Iterable[CellResult]) -> list[Table]:
-    in_order = sorted(cells, key=lambda cell: "stale" in cell.info)
-    return [_documents(cell) for cell in in_order if cell.info["kind"] == "documents"]
+    return [_document_table(cell) for cell in stale_last(cells) if cell.info["kind"] == "documents"]
 
 
-def _documents(cell: CellResult) -> Table:
+def _document_table(cell: CellResult) -> Table:
     info, scored = cell.info, [record for record in cell.records if record["tokens"]]
     marks = _marks([cell], info["partial"])
 
     def row(name: str, records: Sequence[ItemRecord], totals: dict[str, float]) -> list[Value]:
         bits = [-document_logprob(record) / math.log(2) for record in records]
         sizes = [record["bytes"] for record in records]
-        _, *ends = ratio_interval(bits, sizes) if len(records) > 1 else (None, None, None)
-        numbers = [
-            None if x is None else Number(x, ".4f") for x in (totals["bits_per_byte"], *ends)
-        ]
-        return [
-            name,
-            *numbers,
+        ends: list[Value] = [None, None]
+        if len(records) > 1:
+            ends = [Number(end, ".4f") for end in ratio_interval(bits, sizes)[1:]]
+        score, perplexity = (
+            Number(totals["bits_per_byte"], ".4f"),
             Number(totals["perplexity"], ".5g"),
-            len(records),
-            sum(sizes),
-            marks,
-        ]
+        )
+        return [name, score, *ends, perplexity, len(records), sum(sizes), marks]
 
     rows = [row("all", scored, info["metrics"]["none"])]
     notes = [
-        f"Total bits over total bytes; perplexity is per word. Window {info['window']}, stride "
-        f"{info['stride']}. The interval covers the choice of documents."
+        "Bits per byte is total bits over total bytes, and perplexity is per word. Documents were "
+        f"read in windows of {info['window']} tokens with a stride of {info['stride']}. The "
+        "interval covers the choice of documents."
     ]
     if "weighted_subsets" in info:
         weighted = Number(info["metrics"]["none"]["weighted_bits_per_byte"], ".4f")
         present, wanted = info["weighted_subsets"]
-        own = _marks([cell], info["partial"] or present < wanted)
-        rows.append(["weighted", weighted, *[None] * 5, own])
-        notes.append(f"The weighted mean has {present} of its {wanted} subsets.")
+        is_partial = info["partial"] or present < wanted
+        rows.append(["weighted", weighted, *[None] * 5, _marks([cell], is_partial)])
+        notes.append(f"The weighted mean includes {present} of the task's {wanted} subsets.")
     by_subset = grouped(scored, lambda record: record["subset"])
     rows += [row(name, by_subset[name], totals) for name, totals in info["subsets"].items()]
-    notes += [_partial_note(info["task"], info["partial_because"])] * info["partial"]
+    notes += _partial_notes(info["task"], info["partial_because"])
     columns = ["subset", "bits per byte", *INTERVAL_COLUMNS, "perplexity", "documents", "bytes", ""]
     return Table(_title(info | {"group": None}, "bits per byte"), columns, rows, notes)
 
 
 def contamination_tables(cells: Iterable[CellResult]) -> list[Table]:
-    """Items of all members and seeds are pooled."""
-    marked = [cell for cell in cells if cell.info.get("contamination", {}).get("corpus")]
-    keys = ("model", "format", "attention", "shots", "variant")
-    sets = grouped(
-        marked,
-        lambda c: (
-            c.info["group"] or c.info["task"],
-            *(c.info.get(k) for k in keys),
-            stale_mark(c.info),
-        ),
-    )
+    """Scores clean and contaminated items separately, pooled over a group's tasks and seeds."""
+
+    def key(cell: CellResult) -> tuple[str, str, int]:
+        info = cell.info
+        task = ", ".join([info["group"] or info["task"], *qualifiers(info)])
+        return task, info["model"], info["shots"]
+
+    scanned = [c for c in cells if "contamination" in c.info and c.info["contamination"]["corpus"]]
     rows: list[list[Value]] = []
-    for same in sets.values():
-        info, seeds = same[0].info, len({cell.info["seed"] for cell in same})
-        for method in (m for m in info["metrics"] if all(m in c.info["metrics"] for c in same)):
-            row: list[Value] = [
-                ", ".join([info["group"] or info["task"], *qualifiers(info)]),
-                info["model"],
-                info["shots"],
-                method,
-            ]
+    for name, same in grouped(scanned, key).items():
+        infos = [cell.info for cell in same]
+        seeds, scans = len({info["seed"] for info in infos}), [i["contamination"] for i in infos]
+        for method in (m for m in infos[0]["metrics"] if all(m in i["metrics"] for i in infos)):
+            row: list[Value] = [*name, method]
             for state in ("clean", "contaminated"):
-                parts = [cell.info["contamination"][state] for cell in same]
+                parts = [scan[state] for scan in scans]
                 row += [round(sum(part["size"] for part in parts) / seeds), _pooled(parts, method)]
-            short = sum(cell.info["contamination"]["too_short"]["size"] for cell in same)
-            rows.append([*row, round(short / seeds)])
+            rows.append([*row, round(sum(scan["too_short"]["size"] for scan in scans) / seeds)])
     columns = ["task", "model", "shots", "method", "clean", "clean score"]
     columns += ["contaminated", "contaminated score", "too short to tell"]
-    corpus = list(dict.fromkeys(name for c in marked for name in c.info["contamination"]["corpus"]))
-    note = f"Counts of items; accuracy in %, or bits per byte. The corpus is {listing(corpus)}."
+    corpus = dict.fromkeys(name for c in scanned for name in c.info["contamination"]["corpus"])
+    note = (
+        f"Contaminated items were found in {listing(list(corpus))}, and clean ones were not. A "
+        "score is the accuracy in %, or bits per byte for documents; the other columns count items."
+    )
     return [Table("Clean and contaminated items", columns, rows, [note])] if rows else []
 
 
 def _pooled(parts: Sequence[PartScores], method: str) -> Value:
-    filled = [part for part in parts if part["metrics"]]
-    if not filled:
+    scored = [part for part in parts if part["metrics"]]
+    if not scored:
         return None
-    name = "bits_per_byte" if "bytes" in filled[0] else "accuracy"
-    values = [part["metrics"][method][name] for part in filled]
-    mean = float(np.average(values, weights=[part.get("bytes", part["size"]) for part in filled]))
-    return percent(mean) if name == "accuracy" else Number(mean, ".4f")
+    if "bytes" in scored[0]:
+        bits = [part["metrics"][method]["bits_per_byte"] for part in scored]
+        return Number(float(np.average(bits, weights=[part["bytes"] for part in scored])), ".4f")
+    accuracies = [part["metrics"][method]["accuracy"] for part in scored]
+    return percent(float(np.average(accuracies, weights=[part["size"] for part in scored])))

@@ -1,34 +1,37 @@
-"""Paired differences between two models, layouts, formats or methods."""
+"""Paired differences between two models, attention layouts, formats or methods."""
 
 import itertools
-import json
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from data.values import listing
 from experiments.errors import RunError
-from experiments.reporting.accuracy import INTERVAL_COLUMNS, interval_cells
+from experiments.reporting.accuracy import INTERVAL_COLUMNS, interval_values
 from experiments.results.cell_result import shots_text, stale_mark
 from experiments.results.series import Series, difference, grouped
 from experiments.table import Table, Value
 
-_AXES = ("model", "attention", "format")
+Name = Literal["model", "task", "format", "attention", "variant"]
+Axis = Literal["model", "attention", "format", "method"]
+_NAMES: tuple[Name, ...] = ("model", "task", "format", "attention", "variant")
 _SETTINGS = ("limit", "dtype", "overflow", "probes", "prior")
 
 
 def comparison_tables(series: Sequence[Series], pairs: Sequence[tuple[str, str]]) -> list[Table]:
-    """The `pairs` asked for; without any, every two models or layouts that ran the same task.
+    """Compares each of `pairs`, or by default every two models or layouts that ran the same task.
 
-    Runs that cannot be paired get a note that says why, in place of their rows.
+    Runs that cannot be paired get no rows, but a note that says why.
     """
-    values = {
-        axis: list(dict.fromkeys(str(one.info.get(axis)) for one in series)) for axis in _AXES
+    values: dict[Axis, list[str]] = {
+        key: list(dict.fromkeys(one.info[key] for one in series))
+        for key in ("model", "attention", "format")
     }
     values["method"] = list(dict.fromkeys(method for one in series for method in one.consumes))
     if not pairs:
         found = [
-            _table(series, axis, first, second)
-            for axis in ("model", "attention")
-            for first, second in itertools.combinations(values[axis], 2)
+            _table(series, key, first, second)
+            for key in ("model", "attention")
+            for first, second in itertools.combinations(values[key], 2)
         ]
         return [table for table in found if table.notes]
     tables = []
@@ -37,7 +40,8 @@ def comparison_tables(series: Sequence[Series], pairs: Sequence[tuple[str, str]]
         if not axes or first == second:
             known = "; ".join(f"{axis}: {', '.join(names)}" for axis, names in values.items())
             raise RunError(
-                f"--compare {first},{second} needs two of one kind. The runs have {known}."
+                f"--compare {first},{second} needs two of one kind, such as two models or two "
+                f"methods. The runs have {known}."
             )
         tables.append(_table(series, axes[0], first, second))
         if not tables[-1].notes:
@@ -48,58 +52,56 @@ def comparison_tables(series: Sequence[Series], pairs: Sequence[tuple[str, str]]
     return tables
 
 
-def _table(series: Sequence[Series], axis: str, first: str, second: str) -> Table:
-    shown = [key for key in ("model", "task", "format", "attention", "variant") if key != axis]
-    shown = [key for key in shown if key == "task" or len({s.info.get(key) for s in series}) > 1]
-    marks = [""] * any(one.info["stale"] for one in series)
-    rows: list[list[Value]] = []
-    unpaired: dict[str, list[Series]] = {}
+def _table(series: Sequence[Series], axis: Axis, first: str, second: str) -> Table:
+    varying = [key for key in _NAMES if key == "task" or len({s.info[key] for s in series}) > 1]
+    shown = [key for key in (*varying, "shots", "method") if key != axis]
+    columns = [*shown, "uses", "difference", *INTERVAL_COLUMNS]
+    if has_stale := any(one.info["stale"] for one in series):
+        columns.append("")
+    rows = []
+    unpaired: dict[str, list[str]] = {}
     for one, other in _counterparts(series, axis, first, second):
-        if reasons := _differences(one, other, axis):
-            unpaired.setdefault(" and ".join(reasons), []).append(one)
+        if reasons := " and ".join(_other_differences(one, other, axis)):
+            name = f"{one.task} at {shots_text(one.info['shots'])}"
+            unpaired.setdefault(reasons, []).append(name)
             continue
         by_method = [(first, second)] if axis == "method" else [(m, m) for m in one.consumes]
         for method, other_method in by_method:
             if (interval := difference(one, method, other, other_method)) is not None:
+                names: dict[str, Value] = {key: one.info[key] for key in varying}
+                names |= {"shots": one.info["shots"], "method": method}
                 uses = dict.fromkeys([one.consumes[method], other.consumes[other_method]])
-                rows.append(
-                    [
-                        *(str(one.info.get(key)) for key in shown),
-                        one.info["shots"],
-                        *[method] * (axis != "method"),
-                        " / ".join(uses),
-                        *interval_cells(interval),
-                        *[stale_mark(one.info) or stale_mark(other.info)] * len(marks),
-                    ]
-                )
-    columns = [*shown, "shots", *["method"] * (axis != "method"), "uses", "difference"]
-    notes = ["Points of accuracy, paired on the same shots and items."] * bool(rows)
-    for reason, own in unpaired.items():
-        names = dict.fromkeys(f"{one.task} at {shots_text(one.info['shots'])}" for one in own)
-        notes.append(f"Not paired, because the runs differ in {reason}: {listing([*names])}.")
-    return Table(f"{second} minus {first}", [*columns, *INTERVAL_COLUMNS, *marks], rows, notes)
+                row = [*(names[key] for key in shown), " / ".join(uses), *interval_values(interval)]
+                if has_stale:
+                    row.append(stale_mark(one.info) or stale_mark(other.info))
+                rows.append(row)
+    notes = ["Differences are in points of accuracy, on the same shots and items."] if rows else []
+    for reasons, tasks in unpaired.items():
+        where = listing(list(dict.fromkeys(tasks)))
+        notes.append(f"Not paired, because the runs differ in {reasons}: {where}.")
+    return Table(f"{second} minus {first}", columns, rows, notes)
 
 
 def _counterparts(
-    series: Sequence[Series], axis: str, first: str, second: str
+    series: Sequence[Series], axis: Axis, first: str, second: str
 ) -> Iterator[tuple[Series, Series]]:
-    """Series whose names differ only along `axis`, where one has `first` and the other `second`."""
+    """Yields the pairs whose names differ only in having `first` and `second` on the axis."""
     if axis == "method":
         yield from ((one, one) for one in series)
         return
 
-    def key(one: Series) -> str:
-        names = [one.info.get(name) for name in (*_AXES, "shots", "variant") if name != axis]
-        return json.dumps([names, [member.task for member in one.split()]])
+    def key(one: Series) -> tuple[object, ...]:
+        names = (one.info[name] for name in _NAMES if name not in (axis, "task"))
+        return *names, one.info["shots"], *(member.task for member in one.split())
 
     for alike in grouped(series, key).values():
         for one, other in itertools.product(alike, alike):
-            if (one.info.get(axis), other.info.get(axis)) == (first, second):
+            if (one.info[axis], other.info[axis]) == (first, second):
                 yield one, other
 
 
-def _differences(one: Series, other: Series, axis: str) -> list[str]:
-    """Whatever besides `axis` could explain a difference between two series."""
+def _other_differences(one: Series, other: Series, axis: Axis) -> list[str]:
+    """Lists what besides the axis could explain a difference between two series."""
     cells = [
         (ours[seed].info, theirs[seed].info)
         for ours, theirs in zip(one.members, other.members, strict=True)

@@ -1,22 +1,9 @@
-"""The parts of a report, before any is drawn or written."""
+"""A section of a report, before it is drawn or written."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from experiments.reporting.plots import Plot
 from experiments.table import Table
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-
-@dataclass(frozen=True)
-class Plot:
-    """`draw` fills an empty figure; it runs only when the report is written."""
-
-    title: str
-    caption: str
-    draw: Callable[["Figure"], None]
 
 
 @dataclass
@@ -26,5 +13,5 @@ class Section:
     tables: list[Table] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)
     details: list[Table] = field(default_factory=list)
-    """Tables that the page shows folded, and the terminal not at all."""
+    """Tables that are collapsed on the page and left out of the terminal."""
     prompts: dict[str, str] = field(default_factory=dict)

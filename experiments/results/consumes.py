@@ -1,4 +1,4 @@
-"""What a method may use beyond the prompt. Every table names it beside the method."""
+"""The data that a method may use besides the prompt. Tables show it in the column `uses`."""
 
 NOTHING = "nothing"
 UNLABELLED = "unlabelled inputs"

@@ -61,7 +61,7 @@ def read_cell(folder: Path, path: Path) -> CellResult | None:
 
 
 def read_runs(folders: Iterable[Path]) -> FinishedRun:
-    """Reads run folders as one. Cells that share a name must agree on settings and predictions."""
+    """Merges run folders. Cells of the same name must agree on settings and predictions."""
     found: dict[tuple[Any, ...], list[tuple[Path, CellResult]]] = {}
     studies: dict[str, dict[str, Any]] = {}
     for folder in dict.fromkeys(folders):
@@ -89,8 +89,8 @@ def read_studies(folder: Path) -> dict[str, dict[str, Any]]:
 def _merge(
     first: tuple[Path, CellResult], second: tuple[Path, CellResult]
 ) -> tuple[Path, CellResult]:
-    (place, old), (other_place, new) = first, second
-    conflict = f"{place} and {other_place} conflict on {describe(old.info)}"
+    (folder, old), (other_folder, new) = first, second
+    conflict = f"{folder} and {other_folder} conflict on {describe(old.info)}"
     remedy = "Report them separately, or repeat one run with the other's settings."
     if old.info["fingerprint"] != new.info["fingerprint"]:
         raise RunError(
@@ -100,4 +100,4 @@ def _merge(
         pairs = zip(old.stream(), new.stream(), strict=True)
         if any(a["predictions"].get(method) != b["predictions"].get(method) for a, b in pairs):
             raise RunError(f"{conflict}: their predictions for {method} differ. {remedy}")
-    return place, combine(old, new)
+    return folder, combine(old, new)

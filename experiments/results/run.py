@@ -17,5 +17,5 @@ class FinishedRun:
 
     @functools.cached_property
     def series(self) -> list[Series]:
-        """The cells grouped by all but their seed. Cached, as each memoises its intervals."""
+        """The cells, gathered over seeds. Cached, because each series memoises its intervals."""
         return series_of(self.cells)

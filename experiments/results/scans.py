@@ -1,11 +1,11 @@
-"""The result of `tare contamination`: its file, its table, and the marks that it puts on cells."""
+"""Runs, stores and shows a contamination scan, and applies it to finished cells."""
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, TypedDict
 
 import data
 from data.contamination import scanning
@@ -19,36 +19,57 @@ from experiments.results.cell_result import CellResult, document_totals
 from experiments.results.entry import CellInfo, Contamination, ItemRecord, PartScores
 from experiments.table import Table, Value, percent
 
-_KEYS = {"rows_digest", "size", "released", "after_crawl", "contaminated", "too_short"}
 _log = logging.getLogger("tare")
+
+
+class TaskScan(TypedDict):
+    rows_digest: str
+    size: int
+    released: str | None
+    after_crawl: bool | None
+    contaminated: list[int]
+    too_short: list[int]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scan:
-    """Printing it shows a table. `tasks` has, by name, the rows that are `contaminated`."""
+    """The result of `experiments.contamination`: which test items occur in a corpus.
+
+    Printing it shows a table with a row for each task. To score clean and contaminated items
+    separately, pass `contamination=scan.path` to `experiments.run`.
+
+    Attributes:
+        path: The JSON file in which the scan is stored.
+        corpus: The files or data sets that were searched.
+        crawl_date: When the model's training data was collected, if that was given.
+        tasks: A plain dictionary for each task's name. `contaminated` lists the test rows, from 0,
+            that were found, and `too_short` those with too few words to tell. `size` counts all
+            test rows, `released` is the task's date, and `after_crawl` says whether that is later
+            than `crawl_date` (None if either is unknown).
+    """
 
     path: Path
     corpus: list[str]
     crawl_date: str | None
-    tasks: dict[str, dict[str, Any]]
+    tasks: dict[str, TaskScan]
 
     @classmethod
     def read(cls, path: Path) -> Self:
         content = (read_versioned(path) if path.is_file() else None) or {}
-        tasks = content.get("tasks")
+        tasks, keys = content.get("tasks"), TaskScan.__required_keys__
         if (
             content.keys() != {"corpus", "crawl_date", "tasks"}
             or not isinstance(tasks, dict)
-            or not all(isinstance(own, dict) and own.keys() >= _KEYS for own in tasks.values())
+            or not all(isinstance(task, dict) and task.keys() >= keys for task in tasks.values())
         ):
             raise RunError(f"{path} is not a file that `tare contamination` wrote. Give its --out.")
         return cls(path, **content)
 
     def check(self, datasets: Sequence[Dataset]) -> None:
-        """Row numbers mean nothing for other data."""
+        """Refuses data that differs from what was scanned, as the row numbers would be wrong."""
         for dataset in datasets:
             name = dataset.task.name
-            if self.tasks.get(name, {}).get("rows_digest") != dataset.digest:
+            if name not in self.tasks or self.tasks[name]["rows_digest"] != dataset.digest:
                 fault = "other data for" if name in self.tasks else "no result for"
                 raise RunError(f"{self.path} has {fault} {name}. Run `tare contamination` on it.")
 
@@ -74,28 +95,30 @@ class Scan:
 
     def __repr__(self) -> str:
         rows: list[list[Value]] = []
-        every = self.tasks.values()
-        whole: dict[str, Any] = {
-            key: [row for own in every for row in own[key]] for key in ("contaminated", "too_short")
-        }
-        total = {"size": sum(own["size"] for own in every), "released": " ", "after_crawl": None}
-        for name, own in [*self.tasks.items(), *[("all", whole | total)] * (len(every) > 1)]:
-            found, short = len(own["contaminated"]), len(own["too_short"])
-            counts: list[Value] = [found, percent(found / own["size"]), short]
-            newer = "newer than the crawl" if own["after_crawl"] else ""
-            released = own["released"] or "unknown"
-            rows.append(
-                [name, own["size"], *(counts if self.corpus else [None] * 3), released, newer]
-            )
+        for name, task in self.tasks.items():
+            newer = "newer than the crawl" if task["after_crawl"] else ""
+            rows.append([name, *self._counts([task]), task["released"] or "unknown", newer])
+        if len(rows) > 1:
+            rows.append(["all", *self._counts(self.tasks.values()), "", ""])
         columns = ["task", "items", "contaminated", "%", "too short", "released", ""]
         notes = [
-            f"An item is contaminated if {WORDS} words in a row of one of its fields stand in the "
-            f"corpus, or all of a shorter field. It is too short to tell if no field has "
-            f"{FEWEST_WORDS} words besides its task's stock wording.",
-            f"To score clean and contaminated items apart: tare run --contamination {self.path}",
+            f"An item is contaminated if the corpus contains {WORDS} consecutive words of one of "
+            "its fields, or the whole of a shorter field. It is too short to tell if no field has "
+            f"{FEWEST_WORDS} words, not counting wording that many of the task's items share.",
+            "To score clean and contaminated items separately: "
+            f"tare run --contamination {self.path}",
         ]
-        sources = [*self.corpus, *[f"a crawl of {self.crawl_date}"] * bool(self.crawl_date)]
+        sources = (
+            [*self.corpus, f"a crawl of {self.crawl_date}"] if self.crawl_date else self.corpus
+        )
         return Table(f"Overlap with {', '.join(sources)}", columns, rows, notes).text().rstrip()
+
+    def _counts(self, tasks: Collection[TaskScan]) -> list[Value]:
+        size = sum(task["size"] for task in tasks)
+        found, short = (sum(len(t[key]) for t in tasks) for key in ("contaminated", "too_short"))
+        return (
+            [size, found, percent(found / size), short] if self.corpus else [size, None, None, None]
+        )
 
 
 def _scores(info: CellInfo, records: Sequence[ItemRecord]) -> PartScores:
@@ -129,13 +152,14 @@ def scan(
     nothing = [scanning.Findings([], [])] * len(datasets)
     findings = scanning.scan(datasets, corpus) if corpus else nothing
     tasks = {
-        dataset.task.name: {
-            "rows_digest": dataset.digest,
-            "size": len(dataset.test),
-            "released": dataset.task.released,
-            "after_crawl": _is_later(dataset.task.released, crawl_date),
-            **found._asdict(),
-        }
+        dataset.task.name: TaskScan(
+            rows_digest=dataset.digest,
+            size=len(dataset.test),
+            released=dataset.task.released,
+            after_crawl=_is_later(dataset.task.released, crawl_date),
+            contaminated=found.contaminated,
+            too_short=found.too_short,
+        )
         for dataset, found in zip(datasets, findings, strict=True)
     }
     result = Scan(out, [os.fspath(source) for source in corpus], crawl_date, tasks)
@@ -144,7 +168,7 @@ def scan(
 
 
 def _check_out(out: Path) -> None:
-    """Before a scan that may take days. Only an earlier scan's file is replaced."""
+    """Fails early, because a scan may take days. Only an earlier scan may be overwritten."""
     if out.exists():
         try:
             Scan.read(out)
@@ -158,7 +182,7 @@ def _check_out(out: Path) -> None:
 
 
 def _is_later(released: str | None, crawl_date: str | None) -> bool | None:
-    """Compared to the year or month, if either date says no more."""
+    """Compares two dates at the precision of the coarser one: a year, a month or a day."""
     if released is None or crawl_date is None:
         return None
     return released[: len(crawl_date)] > crawl_date[: len(released)]

@@ -1,4 +1,4 @@
-"""Cells that differ only in their seed, and the statistics over them."""
+"""Gathers cells that differ only in their seed, and computes statistics over the seeds."""
 
 import collections
 import dataclasses
@@ -6,7 +6,7 @@ import functools
 import json
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -17,12 +17,14 @@ from experiments.results.entry import CellInfo, ItemRecord
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
+Result = TypeVar("Result", CellResult, "Series")
 _SHARED = tuple(key for key in (*IDENTITY, *SETTINGS) if key != "seed")
-_UNSHOWN = {"limit": "limit {}", "data_digest": "data {:.6}", "model_digest": "weights {:.6}"}
+# A title shows these settings only if two series would otherwise have the same title.
+_MARKS = {"limit": "limit {}", "data_digest": "data {:.6}", "model_digest": "weights {:.6}"}
 
 
 def grouped(values: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    """Groups in order of first appearance."""
+    """Groups values by their key, in order of first appearance."""
     groups: dict[K, list[T]] = {}
     for value in values:
         groups.setdefault(key(value), []).append(value)
@@ -31,20 +33,28 @@ def grouped(values: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """One task's cells by seed, or those of several members of a group or of a category."""
+    """The cells of one task at all its seeds, or of several tasks that are averaged.
+
+    The averaged tasks are the members of a group, such as MMLU, or of one of its categories.
+    """
 
     name: str
     members: list[dict[int, CellResult]]
-    parts: tuple[int, int] = (1, 1)
-    """How many of the group's members ran, and how many it has."""
+    """For each task, its cells by seed."""
+    coverage: tuple[int, int] = (1, 1)
+    """How many of the group's tasks ran, and how many it has."""
     told_apart_by: tuple[str, ...] = ()
-    """What its title must add, where another series would have the same one."""
+    """The phrases that distinguish this series from others with the same title."""
     _gains: dict[str, Interval | None] = field(default_factory=dict, repr=False)
 
     @property
     def task(self) -> str:
-        ran, size = self.parts
+        ran, size = self.coverage
         return self.name if ran >= size else f"{self.name} ({ran} of {size})"
+
+    @property
+    def is_group(self) -> bool:
+        return len(self.members) > 1
 
     @property
     def cells(self) -> list[CellResult]:
@@ -52,7 +62,7 @@ class Series:
 
     @functools.cached_property
     def info(self) -> CellInfo:
-        """The first cell's entry, under this series' name and marks."""
+        """The first cell's entry, but with the name and the staleness of the whole series."""
         cells = self.cells
         stale = dict.fromkeys(aspect for cell in cells for aspect in cell.info.get("stale", ()))
         info = cells[0].info | {"task": self.task, "stale": list(stale)}
@@ -65,7 +75,7 @@ class Series:
 
     @property
     def consumes(self) -> dict[str, str]:
-        """What each method that was asked for consumes, applicable or not."""
+        """Every requested method, with or without a result, and the data that it uses."""
         return {name: use for cell in self.cells for name, use in cell.info["consumes"].items()}
 
     @property
@@ -75,10 +85,11 @@ class Series:
     @property
     def weights(self) -> np.ndarray:
         """Each member's share in the mean."""
-        infos, rule = self._infos, self._infos[0]["average"]
-        together = collections.Counter(map(_unit, infos))
-        by_items = rule in ("items", "files")
-        weights = np.array([i["size"] if by_items else 1 / together[_unit(i)] for i in infos])
+        if self.info["average"] in ("items", "files"):
+            weights = np.array([info["size"] for info in self._infos])
+        else:
+            subtasks = collections.Counter(map(_parent_task, self._infos))
+            weights = np.array([1 / subtasks[_parent_task(info)] for info in self._infos])
         return weights / weights.sum()
 
     @property
@@ -87,86 +98,91 @@ class Series:
 
     @property
     def partial_because(self) -> list[str]:
-        """Empty only if every published item was evaluated."""
-        if len(self.members) == 1 and self.parts == (1, 1):
+        """The ways in which published items were left out, if any were."""
+        if not self.is_group and self.coverage == (1, 1):
             return list(self.info["partial_because"])
-        ran, size = self.parts
-        cut = sum(info["partial"] for info in self._infos)
-        reasons = [f"{size - ran} of its {size} parts did not run"] * (ran < size)
+        reasons = []
+        ran, size = self.coverage
         subtasks = collections.Counter(info["category"] for info in self._infos)
-        if self.info["average"] == "normalised":
-            lacking = any(subtasks[i["category"]] < i["category_size"] for i in self._infos)
-            reasons += ["some subtasks did not run"] * (lacking and ran >= size)
-        return reasons + [f"{cut} of {len(self.members)} members ran on only some items"] * bool(
-            cut
-        )
+        lacks_subtasks = any(subtasks[i["category"]] < i["category_size"] for i in self._infos)
+        if ran < size:
+            reasons.append(f"{size - ran} of its {size} tasks did not run")
+        elif lacks_subtasks and self.info["average"] == "normalised":
+            reasons.append("some subtasks did not run")
+        if cut := sum(info["partial"] for info in self._infos):
+            reasons.append(f"{cut} of {len(self.members)} tasks ran on only some of their items")
+        return reasons
 
     @property
     def _infos(self) -> list[CellInfo]:
         return [next(iter(member.values())).info for member in self.members]
 
     def split(self) -> list["Series"]:
+        """Returns a series for each member."""
         return [Series(i["task"], [m]) for i, m in zip(self._infos, self.members, strict=True)]
 
     def categories(self) -> list["Series"]:
-        """Empty for a group that has none."""
+        """Returns a series for each of the group's categories, if it has any."""
         found = []
-        for category, own in grouped(self.split(), lambda one: one.info["category"]).items():
-            info = own[0].info
-            name = str(category) if category == info["group"] else f"{info['group']}/{category}"
-            members = [one.members[0] for one in own]
-            found += [Series(name, members, (len(own), info["category_size"]))] * bool(category)
+        for category, tasks in grouped(self.split(), lambda one: one.info["category"]).items():
+            if category:
+                info, members = tasks[0].info, [one.members[0] for one in tasks]
+                name = category if category == info["group"] else f"{info['group']}/{category}"
+                found.append(Series(name, members, (len(tasks), info["category_size"])))
         return [one for one in found if one.name != self.name]
 
     def has(self, method: str, metric: str) -> bool:
         return all(metric in cell.info["metrics"].get(method, ()) for cell in self.cells)
 
+    def mean(self, key: Literal["label_mass", "majority", "mean_shots_kept"]) -> float:
+        return float(np.mean([cell.info[key] for cell in self.cells]))
+
     def score(self, method: str, normalised: bool = False) -> Interval:
-        """The accuracy; `normalised`, each member's is first scaled to be 0 at chance."""
+        """Returns the accuracy. If `normalised`, each member's is first scaled to 0 at chance."""
         seeds = self.seeds(method)
-        parts = [_by_seed(own, seeds, method, _items(own, seeds)) for own in self.members]
+        parts = [_credits(member, seeds, method, _items(member, seeds)) for member in self.members]
         if has_one_prompt(self):
             parts = [part.mean(0, keepdims=True) for part in parts]
-        chances = np.array([info["chance"] * normalised for info in self._infos])
+        chances = np.array([info["chance"] if normalised else 0 for info in self._infos])
         weights = self.weights / (1 - chances)
         raw = score_interval(*parts, weights=weights)
         return Interval(*(float(weights.sum() * value - weights @ chances) for value in raw))
 
     def seeds(self, method: str = "none") -> list[int]:
-        """The seeds at which every member has a result for the method."""
+        """Returns the seeds at which every member has a result for the method."""
         having = [{s for s, c in m.items() if method in c.info["metrics"]} for m in self.members]
         return sorted(set.intersection(*having))
 
     def values(self, method: str, metric: str = "accuracy") -> np.ndarray:
-        """One value a seed."""
+        """Returns the metric at each of the method's seeds, averaged over the members."""
         seeds = self.seeds(method)
         table = [[m[s].info["metrics"][method][metric] for s in seeds] for m in self.members]
         return np.average(table, 0, self.weights)
 
     def gain(self, method: str) -> Interval | None:
-        """The method's accuracy less that of `none`."""
+        """Returns the method's accuracy minus the uncalibrated accuracy."""
         if method != "none" and method not in self._gains:
             self._gains[method] = difference(self, "none", self, method)
         return self._gains.get(method)
 
     def records(self, method: str) -> Iterator[ItemRecord]:
-        """The items of all seeds and members that have a prediction of the method."""
+        """Yields the records of all members, at the seeds where the method has a result."""
         seeds = self.seeds(method)
         return (record for m in self.members for seed in seeds for record in m[seed].stream())
 
     def why_not(self, method: str) -> str:
+        """Returns the reason why the method has no result."""
         reasons = (cell.info["not_applicable"].get(method) for cell in self.cells)
-        return next(filter(None, reasons), "only some members have a result for it")
+        return next(filter(None, reasons), "only some of the group's tasks have a result for it")
 
 
 def series_of(cells: Iterable[CellResult]) -> list[Series]:
-    """A series for each task, then one for each group of which several members ran.
+    """Returns a series for each task, then one for each group of which several members ran.
 
-    Cells with different settings or data never share a series. Documents have no accuracy, and
-    are in none. Stale series come after the others of their kind.
+    Cells with different settings or data never share a series. Tasks of documents have no
+    accuracy, so they are left out.
     """
-    in_order = sorted(cells, key=lambda cell: "stale" in cell.info)
-    answered = (cell for cell in in_order if cell.info["kind"] != "documents")
+    answered = (cell for cell in stale_last(cells) if cell.info["kind"] != "documents")
     by_task = grouped(answered, lambda cell: _key(cell.info, (*_SHARED, "data_digest")))
     tasks = [
         Series(same[0].info["task"], [{cell.info["seed"]: cell for cell in same}])
@@ -174,43 +190,44 @@ def series_of(cells: Iterable[CellResult]) -> list[Series]:
     ]
     group_keys = [key for key in (*_SHARED, "group") if key not in ("task", "overflow")]
     by_group = grouped((s for s in tasks if s.info["group"]), lambda s: _key(s.info, group_keys))
-    groups = [
-        _group([series.members[0] for series in members], [series.info for series in members])
-        for members in by_group.values()
-        if len(members) == len({series.task for series in members}) > 1
-    ]
+    groups = [_group(same) for same in by_group.values() if _are_several_tasks(same)]
     return _told_apart(tasks + [group for group in groups if group.seeds()])
 
 
-def _told_apart(series: Sequence[Series]) -> list[Series]:
-    """Where series of one name differ in what no title shows, each gets that as a mark."""
-    names = [key for key in (*IDENTITY, "dtype", "stale") if key not in ("shots", "seed")]
-    alike = grouped(series, lambda one: _key(one.info, names))
-    differing = {
-        name: [key for key in _UNSHOWN if len({one.info.get(key) for one in same}) > 1]
-        for name, same in alike.items()
-    }
-
-    def marks(info: CellInfo) -> tuple[str, ...]:
-        return tuple(_UNSHOWN[key].format(info.get(key)) for key in differing[_key(info, names)])
-
-    return [dataclasses.replace(one, told_apart_by=marks(one.info)) for one in series]
+def stale_last(results: Iterable[Result]) -> list[Result]:
+    return sorted(results, key=lambda result: bool(result.info.get("stale")))
 
 
-def setting(series: Series, *varying: str) -> str:
-    """Equal for series that differ in nothing but the entries `varying`."""
+def without_variants(series: Iterable[Series]) -> list[Series]:
+    """Returns the series whose shots and items were drawn as usual, and not chosen by a study."""
+    return [one for one in series if not one.info["variant"]]
+
+
+def headline_series(series: Sequence[Series]) -> list[Series]:
+    """Returns the groups, and the tasks that no group's average includes."""
+    averaged = {cell for one in series if one.is_group for cell in one.cells}
+    return [one for one in series if one.is_group or not averaged.issuperset(one.cells)]
+
+
+def alike_but_for(series: Iterable[Series], *varying: str) -> list[list[Series]]:
+    """Groups the series that differ in nothing but the keys `varying`."""
     data = "rows_digest" if "format" in varying else "data_digest"
-    return _key(series.info, [key for key in (*_SHARED, data, "stale") if key not in varying])
+    keys = [key for key in (*_SHARED, data, "stale") if key not in varying]
+    return list(grouped(series, lambda one: _key(one.info, keys)).values())
 
 
-def methods_of(series: Sequence[Series]) -> dict[str, str]:
-    """The methods that have a result in any of `series`, with what they consume."""
+def methods_in_any(series: Sequence[Series]) -> dict[str, str]:
+    """Returns the methods with a result in any of the series, and the data that each uses."""
     asked = {method: use for one in series for method, use in one.consumes.items()}
     return {m: use for m, use in asked.items() if any(one.seeds(m) for one in series)}
 
 
+def methods_in_all(series: Sequence[Series]) -> dict[str, str]:
+    return {m: use for m, use in series[0].consumes.items() if all(s.seeds(m) for s in series)}
+
+
 def difference(first: Series, method: str, second: Series, other_method: str) -> Interval | None:
-    """Accuracy of the second less that of the first, over the seeds and items that both have."""
+    """Returns the second's accuracy minus the first's, over the seeds and items that both have."""
     seeds = sorted(set(first.seeds(method)) & set(second.seeds(other_method)))
     if not seeds:
         return None
@@ -218,7 +235,7 @@ def difference(first: Series, method: str, second: Series, other_method: str) ->
     for ours, theirs in zip(first.members, second.members, strict=True):
         items = _items(ours, seeds)
         pair = np.array(
-            [_by_seed(ours, seeds, method, items), _by_seed(theirs, seeds, other_method, items)]
+            [_credits(ours, seeds, method, items), _credits(theirs, seeds, other_method, items)]
         )
         pair[:, np.isnan(pair).any(0)] = np.nan
         if np.isnan(pair[0]).all(1).any():
@@ -228,7 +245,7 @@ def difference(first: Series, method: str, second: Series, other_method: str) ->
         before.append(pair[0])
         after.append(pair[1])
     mean, low, high = gain_interval(before, after, first.weights)
-    # An oracle starts its search from no calibration, and so is never below it.
+    # An oracle starts its search from the uncalibrated model, so it can never do worse than that.
     if first is second and (method, second.consumes[other_method]) == ("none", EVALUATED_LABELS):
         low = max(low, 0)
     if first is second and (other_method, first.consumes[method]) == ("none", EVALUATED_LABELS):
@@ -237,7 +254,7 @@ def difference(first: Series, method: str, second: Series, other_method: str) ->
 
 
 def has_one_prompt(series: Series) -> bool:
-    """True at 0 shots or with one seed: the seeds then say nothing about the luck of shots."""
+    """Returns whether all seeds have the same shots, as they do at 0 shots or with one seed."""
     return all(
         len({tuple(cell.info["demo_indices"]) for cell in member.values()}) == 1
         for member in series.members
@@ -248,28 +265,41 @@ def _key(info: CellInfo, keys: Sequence[str]) -> str:
     return json.dumps([info.get(key) for key in keys])
 
 
-def _group(members: list[dict[int, CellResult]], infos: Sequence[CellInfo]) -> Series:
-    parts = len(set(map(_unit, infos))), infos[0]["group_size"]
-    return Series(str(infos[0]["group"]), members, parts)
+def _are_several_tasks(series: Sequence[Series]) -> bool:
+    return len(series) == len({one.task for one in series}) > 1
 
 
-def _unit(info: CellInfo) -> str:
-    """What a group counts as one part: in BIG-bench, a task with all its subtasks."""
-    return str(
-        info["category"] if info["average"] == "normalised" and info["category"] else info["task"]
-    )
+def _group(tasks: Sequence[Series]) -> Series:
+    info, ran = tasks[0].info, len({_parent_task(one.info) for one in tasks})
+    return Series(str(info["group"]), [one.members[0] for one in tasks], (ran, info["group_size"]))
+
+
+def _parent_task(info: CellInfo) -> str:
+    """BIG-bench counts a task with all its subtasks once. Any other task is its own parent."""
+    return (info["category"] or info["task"]) if info["average"] == "normalised" else info["task"]
+
+
+def _told_apart(series: Sequence[Series]) -> list[Series]:
+    """Marks the series that would share a title with the settings in which they differ."""
+    title_keys = [key for key in (*IDENTITY, "dtype", "stale") if key not in ("shots", "seed")]
+    marks = {}
+    for same in grouped(series, lambda one: _key(one.info, title_keys)).values():
+        keys = [key for key in _MARKS if len({one.info.get(key) for one in same}) > 1]
+        for one in same:
+            marks[one] = tuple(_MARKS[key].format(one.info.get(key)) for key in keys)
+    return [dataclasses.replace(one, told_apart_by=marks[one]) for one in series]
 
 
 def _items(member: dict[int, CellResult], seeds: Sequence[int]) -> np.ndarray:
     return np.unique(np.concatenate([member[seed].rows for seed in seeds]))
 
 
-def _by_seed(
+def _credits(
     member: dict[int, CellResult], seeds: Sequence[int], method: str, items: np.ndarray
 ) -> np.ndarray:
-    """Credits [seeds, items]; NaN where an item was a shot."""
+    """Returns the credit [seeds, items] from 0 to 1, with NaN where an item served as a shot."""
     table = np.full((len(seeds), len(items)), np.nan)
     for row, seed in zip(table, seeds, strict=True):
-        _, places, own = np.intersect1d(items, member[seed].rows, True, return_indices=True)
-        row[places] = member[seed].correct(method)[own]
+        _, in_table, in_cell = np.intersect1d(items, member[seed].rows, True, return_indices=True)
+        row[in_table] = member[seed].correct(method)[in_cell]
     return table

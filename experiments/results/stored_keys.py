@@ -1,8 +1,8 @@
-"""What goes into the digests under which cells and scores are stored.
+"""Decides what goes into the digests under which cells and scores are stored.
 
 A digest must stay the same when tare gains a field or a setting, or every stored cell would be
-superseded. So the fields of format version 1 always count, and a later one counts only when it is
-not at its default. The names listed here are frozen: never add to them.
+superseded. So the fields of format version 1 are always digested, and a later field only when it
+is not at its default. The names listed here are frozen: never add to them.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -31,8 +31,8 @@ _FIRST_ENTRIES = {
 
 
 def keyed_fields(part: BaseModel, names: Collection[str] | None = None) -> dict[str, Any]:
-    """The fields of a task or of one of its parts that count, among `names` if they are given."""
-    first = next((own.split() for kind, own in _FIRST_FIELDS.items() if isinstance(part, kind)), [])
+    """Returns the fields to digest of a task or of a part of one, among `names` if given."""
+    first = next((v1.split() for kind, v1 in _FIRST_FIELDS.items() if isinstance(part, kind)), [])
     fields = {}
     for name, field in type(part).model_fields.items():
         value = getattr(part, name)
@@ -43,7 +43,7 @@ def keyed_fields(part: BaseModel, names: Collection[str] | None = None) -> dict[
 
 
 def keyed_entries(info: Mapping[str, Any], keys: Iterable[str]) -> list[Any]:
-    """A cell's entries under `keys`. A later key's default must be None, as in older cells."""
+    """Returns the values to digest. A later key must default to None, as older cells lack it."""
     return [
         info[key] if key in _FIRST_ENTRIES else (key, info[key])
         for key in keys

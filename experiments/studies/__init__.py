@@ -1,4 +1,4 @@
-"""The studies: those of Zhao et al. 2021, and attention. Each chooses cells and makes a section."""
+"""The studies of Zhao et al. 2021, and one that compares attention layouts."""
 
 from experiments.errors import RunError
 from experiments.studies import attention, bias, content_free, formats, oracle, order, paper

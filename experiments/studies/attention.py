@@ -1,145 +1,135 @@
-"""`tare study attention`: accuracy and bias of several layouts, on the same items and shots."""
+"""`tare study attention`: accuracy and bias under several attention masks (layouts)."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from experiments.backends import supported_layouts
 from experiments.cells.cell import Cell
-from experiments.cells.grid import Grid, PathLike
+from experiments.cells.grid import Grid
 from experiments.reporting import accuracy, plots
-from experiments.reporting.section import Plot, Section
-from experiments.results.series import Series, difference, grouped, methods_of, setting
+from experiments.reporting.plots import Axes, Plot
+from experiments.reporting.section import Section
+from experiments.results.series import (
+    Series,
+    alike_but_for,
+    difference,
+    headline_series,
+    methods_in_all,
+    methods_in_any,
+    without_variants,
+)
 from experiments.studies.bias import patterns
-from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest, applicable, plain
+from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
 from experiments.table import Number, Table, Value, percent, points
-from gpt.config import LAYOUTS
-from gpt.loading import find_checkpoint
-from gpt.text.layouts import can_run
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _VARYING = ("model", "model_digest", "tokenizer_digest", "attention")
-_PATTERN_SHARE = 8
-"""Each of the many patterns of labels gets this much fewer items than the main cell."""
+_PATTERN_DIVISOR = 8
+"""There are many patterns of labels, so each is run on an eighth of the items."""
 _UNTRAINED = "never trained for"
 _UNTRAINED_NOTE = (
-    f"A variant marked '{_UNTRAINED}' shows how the weights break under a layout that is new to "
-    "them, not whether the layout is good. Train them for it with tare adapt."
+    f"In a row marked '{_UNTRAINED}', the model runs with an attention mask that it was not "
+    "trained with, so a low score does not mean that the mask is bad. Fine-tune the model for it "
+    "with tare adapt."
 )
 
 
 def plan(request: StudyRequest) -> StudyPlan:
     cells = request.cells
     if len(request.models) == 1 and all(cell.attention is None for cell in cells):
-        layouts = _layouts_of(request.models[0])
+        layouts = supported_layouts(request.models[0])
         cells = [dataclasses.replace(c, attention=layout) for layout in layouts for c in cells]
     return StudyPlan([*cells, *patterns.cells([_with_fewer_items(cell) for cell in cells])])
 
 
-def _layouts_of(model: PathLike) -> list[str]:
-    """All that the model can run, its default first."""
-    config = find_checkpoint(model).config
-    others = (layout for layout in LAYOUTS if can_run(config, layout))
-    return list(dict.fromkeys([config.trained_attention, *others]))
-
-
 def _with_fewer_items(cell: Cell) -> Cell:
-    return dataclasses.replace(cell, limit=max(len(cell.test_indices) // _PATTERN_SHARE, 2))
+    return dataclasses.replace(cell, limit=max(len(cell.test_indices) // _PATTERN_DIVISOR, 2))
 
 
-def _variant(series: Series) -> list[Value]:
+def _name_values(series: Series) -> list[Value]:
     info = series.info
     return [info["model"], info["attention"], "" if info["trained_for_attention"] else _UNTRAINED]
 
 
-def _name(series: Series) -> str:
-    """Without the folders above a model, which say little and take much room."""
-    model, attention, mark = map(str, _variant(series))
-    return f"{model.rstrip('/').rpartition('/')[2]}, {attention}" + f" ({mark})" * bool(mark)
+def _short_name(series: Series) -> str:
+    """Names the model and layout, without the model's parent folders."""
+    info = series.info
+    name = f"{info['model'].rstrip('/').rpartition('/')[2]}, {info['attention']}"
+    return name if info["trained_for_attention"] else f"{name} ({_UNTRAINED})"
 
 
 def _subject(series: Series) -> str:
     info = series.info
-    format = f", format {info['format']}" * (info["format"] != "default")
+    format = "" if info["format"] == "default" else f", format {info['format']}"
     return f"{info['task']}{format}, {info['shots']}-shot"
 
 
-def _notes(variants: Sequence[Series]) -> list[str]:
-    untrained = not all(one.info["trained_for_attention"] for one in variants)
-    return [*[_UNTRAINED_NOTE] * untrained, *accuracy.method_notes(variants)]
-
-
-def _accuracy_table(variants: Sequence[Series]) -> Table:
-    first = variants[0]
+def _accuracy_table(compared: Sequence[Series]) -> Table:
+    first = compared[0]
     rows: list[list[Value]] = []
-    for one in variants:
-        masses = [cell.info["label_mass"] for cell in one.cells if "label_mass" in cell.info]
-        mass = Number(100 * float(np.mean(masses)), ".3g") if masses else None
-        for method in applicable([one]):
+    for one in compared:
+        mass = Number(100 * one.mean("label_mass"), ".3g") if one.labels else None
+        for method in methods_in_all([one]):
             change = None if one is first else difference(first, method, one, method)
-            spread = accuracy.spread_cells(one.values(method))
-            rows.append([*_variant(one), mass, method, *spread, *accuracy.interval_cells(change)])
-    columns = ["model", "attention", "", "% on labels", "method", "mean", "sd", "worst"]
-    note = (
-        f"Accuracy in % over seeds. The change is from {_name(first)} under the same method, "
-        "paired on shots and items."
-    )
+            values = accuracy.spread_values(one.values(method)) + accuracy.interval_values(change)
+            rows.append([*_name_values(one), mass, method, *values])
+    columns = ["model", "attention", "", "% on labels", "method", *accuracy.SPREAD_COLUMNS]
     columns += ["change", *accuracy.INTERVAL_COLUMNS]
-    return Table(f"Attention: {_subject(first)}", columns, rows, [note, *_notes(variants)])
+    notes = [
+        f"Accuracy is in %, over seeds. Change is the difference from {_short_name(first)} with "
+        "the same method, shots and items. '% on labels' is the probability of the label words."
+    ]
+    if not all(one.info["trained_for_attention"] for one in compared):
+        notes.append(_UNTRAINED_NOTE)
+    notes += accuracy.method_notes(compared)
+    return Table(f"Attention: {_subject(first)}", columns, rows, notes)
 
 
-def _bias_table(families: Sequence[Sequence[Series]]) -> Table:
+def _bias_table(pattern_sets: Sequence[Sequence[Series]]) -> Table:
     rows: list[list[Value]] = []
-    for family in families:
-        for method in applicable(family):
-            own = patterns.effects(family, method)
-            measures = [percent(own.share), points(own.majority), points(own.recency)]
-            rows.append([*_variant(family[0]), method, *measures])
-    first = families[0][0]
-    second = first.labels[1]
+    for series in pattern_sets:
+        for method in methods_in_all(series):
+            effects = patterns.effects(series, method)
+            measures = [percent(effects.share), points(effects.majority), points(effects.recency)]
+            rows.append([*_name_values(series[0]), method, *measures])
+    first = pattern_sets[0][0]
+    label = first.labels[1]
     note = (
-        f"Over every pattern of the shots' labels, each on {first.info['size']} balanced items. "
-        f"Majority is the rise in predictions of {second}, in points, when one more shot is "
-        f"{second}; recency is that rise for the last shot less that for the first. A variant "
-        "that nearly always gives one answer shows neither."
+        f"Every pattern of the shots' labels was run on {first.info['size']} items, half of each "
+        f"class. Majority is how many points more often {label} is predicted when one more shot "
+        f"is labelled {label}. Recency is that effect for the last shot minus that for the first. "
+        "A model that nearly always gives the same answer shows neither bias."
     )
-    columns = ["model", "attention", "", "method", f"% {second}", "majority", "recency"]
+    columns = ["model", "attention", "", "method", f"% {label}", "majority", "recency"]
     return Table(f"Attention and bias: {_subject(first)}", columns, rows, [note])
 
 
-def _plot(variants: Sequence[Series]) -> Plot:
-    def draw(figure: "Figure") -> None:
-        (axes,) = plots.panels(figure, 1, size=(7.5, 0.45 * len(variants) + 0.8))
-        methods = plots.colours(plots.plotted_methods(variants))
-        for number, (method, ink) in enumerate(methods.items()):
-            shift = 0.6 * ((number + 0.5) / len(methods) - 0.5)
-            found = {
-                p + shift: one.values(method) for p, one in enumerate(variants) if one.seeds(method)
-            }
-            lows, means, highs = ([100 * f(v) for v in found.values()] for f in (min, np.mean, max))
-            axes.hlines(list(found), lows, highs, color=ink, linewidth=1)
-            axes.plot(means, list(found), "o", color=ink, label=method)
-        axes.set_yticks(range(len(variants)), [_name(one) for one in variants])
-        axes.set(
-            title=_subject(variants[0]), xlabel="Accuracy (%)", ylim=(len(variants) - 0.5, -0.5)
-        )
-        plots.shared_legend(figure)
+def _plot(compared: Sequence[Series]) -> Plot:
+    subject, count = _subject(compared[0]), len(compared)
+
+    def draw(axes: Axes) -> None:
+        for method, colour, offset in plots.side_by_side(plots.plotted_methods(compared), 0.6):
+            by_y = {i + offset: s.values(method) for i, s in enumerate(compared) if s.seeds(method)}
+            lows, means, highs = ([100 * f(v) for v in by_y.values()] for f in (min, np.mean, max))
+            axes.hlines(list(by_y), lows, highs, color=colour, linewidth=1)
+            axes.plot(means, list(by_y), "o", color=colour, label=method)
+        axes.set_yticks(range(count), [_short_name(one) for one in compared])
+        axes.set(title=subject, xlabel="Accuracy (%)", ylim=(count - 0.5, -0.5))
 
     caption = "Dots are means over seeds; lines run from the worst seed to the best."
-    return Plot(f"Attention: {_subject(variants[0])}", caption, draw)
+    return Plot(f"Attention: {subject}", caption, [draw], (7.5, 0.45 * count + 0.8))
 
 
 def section(series: Sequence[Series], facts: Facts) -> Section:
-    result = Section("Attention variants")
-    headline = [one for one in accuracy.headline_series(plain(series)) if methods_of([one])]
-    for variants in grouped(headline, lambda one: setting(one, *_VARYING)).values():
-        result.tables.append(_accuracy_table(variants))
-        result.plots.append(_plot(variants))
-    alike = grouped(patterns.families(series), lambda f: setting(f[0], *_VARYING, "variant"))
-    result.tables += map(_bias_table, alike.values())
+    result = Section("Attention layouts")
+    scored = [one for one in headline_series(without_variants(series)) if methods_in_any([one])]
+    for compared in alike_but_for(scored, *_VARYING):
+        result.tables.append(_accuracy_table(compared))
+        result.plots.append(_plot(compared))
+    by_first = {same[0]: same for same in patterns.pattern_sets(series)}
+    for firsts in alike_but_for(by_first, *_VARYING, "variant"):
+        result.tables.append(_bias_table([by_first[one] for one in firsts]))
     return result
 
 

@@ -1,21 +1,30 @@
-"""`tare study format`: the same shots and items in every format (the paper's figures 3, 7, 9)."""
+"""`tare study format`: accuracy in every prompt format (figures 3, 7 and 9 of Zhao et al. 2021)."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from functools import partial
 
 import numpy as np
 
 from experiments.cells.grid import Grid
 from experiments.errors import RunError
 from experiments.reporting import accuracy, plots
-from experiments.reporting.section import Plot, Section
-from experiments.results.series import Series, grouped, setting
-from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest, applicable, plain
-from experiments.studies.variation import RANGE_COLUMNS, draw_boxes, range_cells
+from experiments.reporting.plots import Axes, Plot
+from experiments.reporting.section import Section
+from experiments.results.series import (
+    Series,
+    alike_but_for,
+    grouped,
+    methods_in_all,
+    without_variants,
+)
+from experiments.studies.common import (
+    BOX_CAPTION,
+    RANGE_COLUMNS,
+    draw_boxes,
+    range_values,
+)
+from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
 from experiments.table import Table, Value, percent
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 ByShots = dict[int, list[Series]]
 
@@ -31,94 +40,69 @@ def plan(request: StudyRequest) -> StudyPlan:
 
 
 def _means(formats: Sequence[Series], method: str) -> np.ndarray:
-    """Each format's accuracy, averaged over seeds."""
+    """Returns each format's accuracy, averaged over seeds."""
     return np.array([one.values(method).mean() for one in formats])
 
 
-def _summary(name: str, by_shots: ByShots) -> Table:
+def _summary_table(name: str, by_shots: ByShots) -> Table:
     rows: list[list[Value]] = []
     for shots, formats in by_shots.items():
-        for method, consumes in applicable(formats).items():
-            gains = np.round(_means(formats, method) - _means(formats, "none"), 12)
-            counts = (
-                [None] * 2 if method == "none" else [int(n.sum()) for n in (gains > 0, gains < 0)]
-            )
-            rows.append(
-                [
-                    shots,
-                    method,
-                    consumes,
-                    len(formats),
-                    *range_cells(_means(formats, method)),
-                    *counts,
-                ]
-            )
+        for method, uses in methods_in_all(formats).items():
+            means = _means(formats, method)
+            gains = np.round(means - _means(formats, "none"), 12)
+            counts = [None if method == "none" else int(n.sum()) for n in (gains > 0, gains < 0)]
+            rows.append([shots, method, uses, len(formats), *range_values(means), *counts])
     columns = ["shots", "method", "uses", "formats", *RANGE_COLUMNS, "gains on", "loses on"]
+    note = (
+        "Accuracy is in %, over formats. The last two columns count the formats on which the "
+        "method is better, and worse, than no calibration."
+    )
     notes = accuracy.method_notes([one for formats in by_shots.values() for one in formats])
-    return Table(f"Across formats: {name}", columns, rows, ["Accuracy in % over formats.", *notes])
+    return Table(f"Across formats: {name}", columns, rows, [note, *notes])
 
 
-def _each_format(name: str, by_shots: ByShots) -> Table:
-    rows: list[list[Value]] = [
-        [
-            *(one.info["format"], shots, method, consumes),
-            percent(one.values(method).mean()),
-            *accuracy.interval_cells(one.gain(method)),
-        ]
-        for shots, formats in by_shots.items()
-        for one in formats
-        for method, consumes in applicable([one]).items()
-    ]
+def _detail_table(name: str, by_shots: ByShots) -> Table:
+    rows: list[list[Value]] = []
+    for shots, formats in by_shots.items():
+        for one in formats:
+            for method, uses in methods_in_all([one]).items():
+                mean, gain = one.values(method).mean(), accuracy.interval_values(one.gain(method))
+                rows.append([one.info["format"], shots, method, uses, percent(mean), *gain])
     columns = ["format", "shots", "method", "uses", "mean", "gain", *accuracy.INTERVAL_COLUMNS]
     return Table(f"Each format: {name}", columns, rows)
 
 
-def _boxes(name: str, shots: int, formats: Sequence[Series]) -> Plot:
-    def draw(figure: "Figure") -> None:
-        (axes,) = plots.panels(figure, 1, size=(10, 3.6))
-        methods = [m for m in plots.plotted_methods(formats) if m in applicable(formats)]
-        samples = {method: [one.values(method) for one in formats] for method in methods}
+def _box_plot(name: str, formats: Sequence[Series]) -> Plot:
+    def draw(axes: Axes) -> None:
+        samples = {m: [one.values(m) for one in formats] for m in plots.plotted_in_all(formats)}
         draw_boxes(axes, [one.info["format"] for one in formats], samples)
-        axes.set_title(f"{name}, {shots}-shot")
-        plots.shared_legend(figure)
+        axes.set_title(f"{name}, {formats[0].info['shots']}-shot")
 
-    return Plot(f"Formats: {name}", "Quartiles and extremes over sets of shots.", draw)
+    return Plot(f"Formats: {name}", BOX_CAPTION.format("seeds"), [draw], (10, 3.6))
 
 
-def _curves(tasks: dict[str, ByShots]) -> Plot:
-    def draw(figure: "Figure") -> None:
-        for axes, (name, by_shots) in zip(
-            plots.panels(figure, len(tasks), 2), tasks.items(), strict=True
-        ):
-            every = [one for formats in by_shots.values() for one in formats]
-            methods = plots.plotted_methods(every)
-            for method, consumes in methods.items():
-                curve = {
-                    n: _means(f, method) for n, f in by_shots.items() if method in applicable(f)
-                }
-                if curve:
-                    plots.draw_curve(axes, method, consumes, curve, plots.colours(methods)[method])
-            axes.set_title(name)
-        plots.shared_legend(figure)
-
-    return Plot("Accuracy across formats", "Mean and one standard deviation over formats.", draw)
+def _draw_curves(name: str, by_shots: ByShots, axes: Axes) -> None:
+    methods = plots.plotted_methods([one for formats in by_shots.values() for one in formats])
+    plots.draw_curves(axes, methods, by_shots, _means)
+    axes.set_title(name)
 
 
 def section(series: Sequence[Series], facts: Facts) -> Section:
     result = Section("Format of the prompt")
-    single = sorted(
-        (s for s in plain(series) if len(s.members) == 1), key=lambda s: s.info["shots"]
-    )
-    tasks = {}
-    for same in grouped(single, lambda one: setting(one, "format", "shots")).values():
+    tasks = [one for one in without_variants(series) if not one.is_group]
+    curves = {}
+    for same in alike_but_for(sorted(tasks, key=lambda one: one.info["shots"]), "format", "shots"):
         counts = grouped(same, lambda one: one.info["shots"])
         if by_shots := {shots: formats for shots, formats in counts.items() if len(formats) > 1}:
             name = accuracy.title(same[0], "format")
-            tasks[name] = by_shots
-            result.tables.append(_summary(name, by_shots))
-            result.details.append(_each_format(name, by_shots))
-            result.plots.append(_boxes(name, max(by_shots), by_shots[max(by_shots)]))
-    result.plots.append(_curves(tasks))
+            result.tables.append(_summary_table(name, by_shots))
+            result.details.append(_detail_table(name, by_shots))
+            result.plots.append(_box_plot(name, by_shots[max(by_shots)]))
+            curves[name] = partial(_draw_curves, name, by_shots)
+    caption = "Lines are the mean accuracy over formats, and bands are one standard deviation."
+    result.plots.append(
+        Plot("Accuracy across formats", caption, [*curves.values()], most_columns=2)
+    )
     return result
 
 

@@ -1,53 +1,58 @@
-"""`tare study oracle`: how near content-free calibration comes to the best W (figure 8)."""
+"""`tare study oracle`: how close calibration comes to weights fitted on the test labels."""
 
 from collections.abc import Sequence
-
-import numpy as np
 
 from experiments.cells.grid import Grid
 from experiments.errors import RunError
 from experiments.methods.builtin import resolve
 from experiments.reporting import accuracy
+from experiments.reporting.accuracy import Block
 from experiments.reporting.section import Section
-from experiments.results.series import Series
-from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest, applicable, plain
+from experiments.results.series import (
+    Series,
+    methods_in_all,
+    without_variants,
+)
+from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
 from experiments.table import Number, Table, Value, percent
 
-_CEILING = "oracle-heldout"
+_HELD_OUT = "oracle-heldout"
 
 
 def plan(request: StudyRequest) -> StudyPlan:
-    if free := [c.dataset.task.name for c in request.cells if c.dataset.task.generation]:
-        raise RunError(f"The oracle weights classes, but {free[0]} has free answers. Drop it.")
-    return StudyPlan(request.cells, resolve([_CEILING, "oracle"]))
+    if generated := [c.dataset.task.name for c in request.cells if c.dataset.task.generation]:
+        raise RunError(f"The oracle needs classes, but {generated[0]} has none. Leave it out.")
+    return StudyPlan(request.cells, resolve([_HELD_OUT, "oracle"]))
 
 
-def _table(block: Sequence[Series]) -> Table:
+def _table(block: Block) -> Table:
     rows: list[list[Value]] = []
     for series in block:
         infos = [cell.info for cell in series.cells]
-        kept = Number(float(np.mean([info["mean_shots_kept"] for info in infos])))
+        kept = Number(series.mean("mean_shots_kept"))
         overflowing = sum(info["items_with_dropped_shots"] for info in infos)
         share = percent(overflowing / sum(info["size"] for info in infos))
         base = series.values("none").mean()
-        gain = series.gain(_CEILING)
+        gain = series.gain(_HELD_OUT)
         gap = gain.mean if gain and gain.low > 0 else None
-        for method, consumes in applicable([series]).items():
+        for method, uses in methods_in_all([series]).items():
             values = series.values(method)
             closed = Number(100 * (values.mean() - base) / gap, "z.0f") if gap else None
-            spread = accuracy.spread_cells(values)
-            rows.append([series.info["shots"], kept, share, method, consumes, *spread, closed])
+            spread = accuracy.spread_values(values)
+            rows.append([series.info["shots"], kept, share, method, uses, *spread, closed])
     columns = ["shots", "kept", "% overflow", "method", "uses", "mean", "sd", "worst", "% of gap"]
     notes = [
-        "Kept is the mean number of shots that fit the window. The gap runs from none to "
-        f"{_CEILING}; shares of it are shown only where its 95% interval lies above zero.",
+        "Accuracy is in %, over seeds. Kept is the mean number of shots that fit the context "
+        "window, and '% overflow' is the share of prompts that lost some.",
+        "'% of gap' is the method's gain over no calibration, as a share of the gain of "
+        f"{_HELD_OUT}. It is blank unless the 95% interval of that gain lies above zero.",
         *accuracy.method_notes(block),
     ]
     return Table(f"Oracle: {accuracy.title(block[0])}", columns, rows, notes)
 
 
 def section(series: Sequence[Series], facts: Facts) -> Section:
-    blocks = accuracy.blocks(one for one in plain(series) if one.seeds("oracle"))
+    blocks = accuracy.blocks(one for one in without_variants(series) if one.seeds("oracle"))
     return Section("Content-free calibration and the oracle", tables=list(map(_table, blocks)))
 
 

@@ -1,10 +1,9 @@
-"""`tare study order`: each set of shots in every order (the paper's figure 2)."""
+"""`tare study order`: each set of shots in every order (figure 2 of Zhao et al. 2021)."""
 
 import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,27 +11,35 @@ from experiments.cells.grid import Grid, check_size
 from experiments.errors import RunError
 from experiments.reporting import plots
 from experiments.reporting.accuracy import method_notes, title
-from experiments.reporting.section import Plot, Section
-from experiments.results.series import Series, grouped, setting
-from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest, applicable
-from experiments.studies.variation import RANGE_COLUMNS, draw_boxes, range_cells
+from experiments.reporting.plots import Axes, Plot
+from experiments.reporting.section import Section
+from experiments.results.series import (
+    Series,
+    alike_but_for,
+    grouped,
+    methods_in_all,
+)
+from experiments.studies.common import (
+    BOX_CAPTION,
+    RANGE_COLUMNS,
+    draw_boxes,
+    range_values,
+)
+from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
 from experiments.table import Table, Value
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _ORDERS = 24
 _VARIANT = "order "
 
 
-def orders_of(shots: int, count: int) -> list[tuple[int, ...]]:
-    """All orders, or `count` random ones that start with the drawn order and extend any fewer."""
-    if math.factorial(shots) <= count:
-        return list(itertools.permutations(range(shots)))
+def orders_of(shot_count: int, count: int) -> list[tuple[int, ...]]:
+    """Returns up to `count` orders, the original first. A larger count extends the same sample."""
+    if math.factorial(shot_count) <= count:
+        return list(itertools.permutations(range(shot_count)))
     random = np.random.RandomState(0)
-    found = {tuple(range(shots)): None}
+    found = {tuple(range(shot_count)): None}
     while len(found) < count:
-        found[tuple(random.permutation(shots).tolist())] = None
+        found[tuple(random.permutation(shot_count).tolist())] = None
     return list(found)
 
 
@@ -45,8 +52,8 @@ def plan(request: StudyRequest) -> StudyPlan:
         [
             dataclasses.replace(
                 cell,
-                demo_indices=tuple(cell.demo_indices[place] for place in order),
-                variant=_VARIANT + "-".join(str(place + 1) for place in order),
+                demo_indices=tuple(cell.demo_indices[index] for index in order),
+                variant=_VARIANT + "-".join(str(index + 1) for index in order),
             )
             for cell in request.cells
             for order in orders_of(len(cell.demo_indices), count)
@@ -55,7 +62,7 @@ def plan(request: StudyRequest) -> StudyPlan:
 
 
 def _by_seed(orders: Sequence[Series], method: str) -> dict[int, np.ndarray]:
-    """Each set of shots' accuracies, one an order."""
+    """Returns, for each seed, the accuracy under each order of its shots."""
     pairs = [p for s in orders for p in zip(s.seeds(method), s.values(method), strict=True)]
     by_seed = grouped(pairs, lambda pair: pair[0])
     return {seed: np.array([value for _, value in by_seed[seed]]) for seed in sorted(by_seed)}
@@ -63,37 +70,30 @@ def _by_seed(orders: Sequence[Series], method: str) -> dict[int, np.ndarray]:
 
 def _table(name: str, orders: Sequence[Series]) -> Table:
     rows: list[list[Value]] = []
-    for method, consumes in applicable(orders).items():
-        by_seed = _by_seed(orders, method)
-        samples = {str(seed): values for seed, values in by_seed.items()}
-        samples["all"] = np.concatenate(list(by_seed.values()))
-        rows += [[method, consumes, seed, len(v), *range_cells(v)] for seed, v in samples.items()]
-    notes = [
-        f"Accuracy in % over orders, on {orders[0].info['size']} items.",
-        *method_notes(orders),
-    ]
-    return Table(
-        f"Order: {name}", ["method", "uses", "seed", "orders", *RANGE_COLUMNS], rows, notes
-    )
+    for method, uses in methods_in_all(orders).items():
+        samples = {str(seed): values for seed, values in _by_seed(orders, method).items()}
+        samples["all"] = np.concatenate(list(samples.values()))
+        rows += [[method, uses, seed, len(v), *range_values(v)] for seed, v in samples.items()]
+    columns = ["method", "uses", "seed", "orders", *RANGE_COLUMNS]
+    note = f"Accuracy is in % on {orders[0].info['size']} items, over orders of each seed's shots."
+    return Table(f"Order: {name}", columns, rows, [note, *method_notes(orders)])
 
 
 def _plot(name: str, orders: Sequence[Series]) -> Plot:
-    def draw(figure: "Figure") -> None:
-        (axes,) = plots.panels(figure, 1, size=(8, 3.4))
+    def draw(axes: Axes) -> None:
         samples = {m: _by_seed(orders, m) for m in plots.plotted_methods(orders)}
         seeds = sorted(set.intersection(*map(set, samples.values())))
         boxes = {method: [by_seed[seed] for seed in seeds] for method, by_seed in samples.items()}
         draw_boxes(axes, [str(seed) for seed in seeds], boxes)
         axes.set(xlabel="Set of shots (seed)", title=name)
-        plots.shared_legend(figure)
 
-    return Plot(f"Order: {name}", "Quartiles and extremes over the orders of each set.", draw)
+    return Plot(f"Order: {name}", BOX_CAPTION.format("orders of the same shots"), [draw], (8, 3.4))
 
 
 def section(series: Sequence[Series], facts: Facts) -> Section:
     result = Section("Order of the shots")
     ordered = [one for one in series if one.info["variant"].startswith(_VARIANT)]
-    for orders in grouped(ordered, lambda one: setting(one, "variant")).values():
+    for orders in alike_but_for(ordered, "variant"):
         name = f"{title(orders[0], 'variant')}, {orders[0].info['shots']} shots"
         result.tables.append(_table(name, orders))
         result.plots.append(_plot(name, orders))

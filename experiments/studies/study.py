@@ -1,4 +1,4 @@
-"""What a study is."""
+"""A study chooses which cells to run, and makes a section of the report from their results."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -28,27 +28,17 @@ class StudyRequest:
 @dataclass(frozen=True)
 class StudyPlan:
     cells: list[Cell]
-    recipes: Sequence[Method] = ()
+    methods: Sequence[Method] = ()
     """Methods besides the user's."""
     facts: Facts = field(default_factory=dict)
-    """Kept in the run folder, for what the section needs and no cell records."""
+    """What the section needs besides the cells. It is stored in the run folder."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
-    """`grid` and `methods` are defaults. `section` picks what concerns it from all series."""
+    """`grid` and `methods` are defaults. `section` gets all series, and must select its own."""
 
     grid: Grid
     methods: tuple[str, ...] = ("contextual", "auto")
     plan: Callable[[StudyRequest], StudyPlan] = lambda request: StudyPlan(request.cells)
     section: Callable[[Sequence[Series], Facts], Section]
-
-
-def plain(series: Sequence[Series]) -> list[Series]:
-    """The series whose shots and items were drawn as usual."""
-    return [one for one in series if not one.info["variant"]]
-
-
-def applicable(series: Sequence[Series]) -> dict[str, str]:
-    """The methods that have a result in all of `series`, with what they consume."""
-    return {m: use for m, use in series[0].consumes.items() if all(s.seeds(m) for s in series)}

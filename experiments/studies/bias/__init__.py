@@ -1,12 +1,12 @@
-"""`tare study bias`: the majority-label, recency and common-token biases (figures 4 and 5)."""
+"""`tare study bias`: the majority-label, recency and common-token biases of Zhao et al. 2021."""
 
 from collections.abc import Sequence
 
 from experiments.cells.grid import Grid
 from experiments.reporting.section import Section
-from experiments.results.series import Series
+from experiments.results.series import Series, without_variants
 from experiments.studies.bias import common_tokens, patterns, repeats, threshold
-from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest, plain
+from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
 
 
 def plan(request: StudyRequest) -> StudyPlan:
@@ -16,11 +16,11 @@ def plan(request: StudyRequest) -> StudyPlan:
 
 def section(series: Sequence[Series], facts: Facts) -> Section:
     result = Section("Majority-label, recency and common-token bias")
-    single = [one for one in plain(series) if len(one.members) == 1]
+    tasks = [one for one in without_variants(series) if not one.is_group]
     patterns.add_to(result, series)
-    threshold.add_to(result, single)
-    repeats.add_to(result, single)
-    common_tokens.add_to(result, single, facts)
+    threshold.add_to(result, tasks)
+    repeats.add_to(result, tasks)
+    common_tokens.add_to(result, tasks, facts)
     return result
 
 

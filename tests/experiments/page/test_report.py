@@ -153,7 +153,6 @@ def test_titles_stay_inside_the_figure(run):
     figure = Figure(layout="constrained")
     with matplotlib.rc_context(writing._STYLE):
         plots.confusion_plot(series).draw(figure)
-        plots.wrap_titles(figure)
         figure.draw_without_rendering()
     assert all(axes.title.get_window_extent().x1 <= figure.bbox.x1 for axes in figure.axes)
 
@@ -210,9 +209,36 @@ def test_someone_elses_page_is_not_overwritten(run, tmp_path):
 def test_text_stays_text_in_every_table_format():
     table = Table("t", ["name", "gain"], [["=A1|<b>_5% & \\x\n", Number(-1.25, "+.2f")]])
     assert table.csv() == 'name,gain\r\n"\'=A1|<b>_5% & \\x\n",-1.25\r\n'
-    assert r"| =A1\|\<b\>\_5% \& \\x\\n | -1.25 |" in table.markdown()
+    assert r"| =A1\|\<b\>\_5% \& \\x\\n | -1.25 |" in re.sub(" +", " ", table.markdown())
     escaped = r"=A1\textbar{}\textless{}b\textgreater{}\_5\% \& \textbackslash{}x\textbackslash{}n"
     assert f"{escaped} & -1.25" in table.latex()
+
+
+def test_labels_that_look_like_numbers_are_shown_as_typed():
+    rows = [["007", Number(50), None], ["1e5", Number(2.5, "+.2f"), 1000], [" 1.0", None, 7]]
+    table = Table("t", ["label", "score", "n"], rows)
+    assert table.text().splitlines()[2:] == [
+        "label  score     n",
+        "-----  -----  ----",
+        "007     50.0",
+        "1e5    +2.50  1000",
+        " 1.0             7",
+    ]
+    assert table.markdown().splitlines()[4:] == [
+        "| 007     |    50.0 |      |",
+        "| 1e5     |   +2.50 | 1000 |",
+        "|  1.0    |         |    7 |",
+    ]
+
+
+def test_chinese_labels_take_two_columns_a_character():
+    table = Table("t", ["label", "n"], [["很不好", 1], ["good", 22]])
+    assert table.text().splitlines()[2:] == ["label    n", "------  --", "很不好   1", "good    22"]
+    assert table.markdown().splitlines()[4:] == ["| 很不好  |   1 |", "| good    |  22 |"]
+
+
+def test_a_table_without_rows_keeps_its_header_and_notes():
+    assert Table("t", ["a", "bb"], [], ["Why."]).text() == "t\n\na  bb\n-  --\nWhy.\n"
 
 
 @pytest.fixture

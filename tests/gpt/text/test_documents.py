@@ -120,7 +120,7 @@ def test_totals_against_numpy(run, tiny, lm, tmp_path, window, stride):
     assert cell.info["subsets"]["Github"]["bits_per_byte"] == pytest.approx(github, rel=1e-5)
     assert (cell.info["window"], cell.info["stride"]) == (window, stride or window)
     assert "with their bytes: 1." in cell.info["notes"][0]
-    assert "2 of its 18 subsets" in str(results) and "4 of the 214,584" in str(results)
+    assert "2 of the task's 18 subsets" in str(results) and "4 of the 214,584" in str(results)
 
 
 def test_a_uniform_model_over_bytes_takes_eight_bits(run, tmp_path):
