@@ -20,7 +20,7 @@ SIZES = {"vocab_size": 150_528, "width": 1536, "inner": 4096, "layers": 63}
 
 
 def write_ranks(folder: Path) -> None:
-    """With the tests' writer of PyTorch files. All tensors are cut from one run of noise."""
+    """Uses the tests' writer of PyTorch files. All tensors are slices of one array of noise."""
     sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
     families, torch_files = map(importlib.import_module, ["families", "torch_files"])
     shapes = families.glm130b_shapes(RANKS, **SIZES)

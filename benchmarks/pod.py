@@ -1,9 +1,9 @@
-"""How full a run keeps 64 devices, and how its bookkeeping grows with the number of cells.
+"""Measures the padding in a run on 64 devices, and how its overhead grows with the cell count.
 
     python benchmarks/pod.py [--data-dir DIR]        a few minutes
 
-The devices are virtual, and the model is tiny but has GPT-2's tokenizer, so rows are those of real
-prompts. Times are processor time. Exits with status 1 if a target is missed.
+The devices are virtual. The model is tiny but has GPT-2's tokenizer, so its rows are as long as
+those of real prompts. Times are processor time. Exits with status 1 if a target is missed.
 """
 
 import argparse
@@ -57,7 +57,7 @@ def main() -> None:
         tokens, padded = lm.engine.tokens, lm.engine.padded_tokens
         print(
             f"{CELLS} cells of 8-shot SST-2 on {DEVICES} devices: {tokens / padded:.1%} of "
-            f"{padded:,} positions hold a token, {tokens / CELLS:,.0f} a cell",
+            f"{padded:,} positions hold a token, {tokens / CELLS:,.0f} per cell",
             flush=True,
         )
         # Without shots all seeds have the same prompts, so nothing but bookkeeping is left.

@@ -1,6 +1,6 @@
 """Compiles GLM-130B's scoring step for a real TPU slice, and compares its memory with the plan's.
 
-It needs `pip install "jax[tpu]"` but no TPU. libtpu may ask a cloud's metadata server who it is,
+It needs `pip install "jax[tpu]"` but no TPU. libtpu may contact a cloud's metadata server,
 so run it without a network:
 
     unshare -n python benchmarks/tpu_memory.py
@@ -33,7 +33,7 @@ SLICE = {
 
 
 def layer_programs(config: ModelConfig, dtype: str, mesh: Any) -> list[tuple[Any, tuple[Any, ...]]]:
-    """A layer's two programs, with the largest arguments that prompts of the usual length give."""
+    """Returns a layer's two halves, each with its largest arguments for prompts of usual length."""
     row, slots, capacity = memory.step_sizes(config, None)
     shards, decoder = data_shards(mesh), abstract_decoder(config, dtype, mesh)
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
@@ -75,7 +75,7 @@ def main() -> None:
         planned = memory.footprint(config, "bfloat16", model)
         sizes = [kept, planned.weights + planned.cache, passing, planned.activations]
         print(
-            "{} on v5e-64 as {}x{}, GiB a chip as compiled (and as planned): weights and cache "
+            "{} on v5e-64 as {}x{}, GiB per chip as compiled (and as planned): weights and cache "
             "{:.2f} ({:.2f}), activations {:.2f} ({:.2f}); the plan is off by {:+.1%}".format(
                 *(name, data, model),
                 *(size / planning.GIB for size in sizes),

@@ -9,7 +9,6 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from gpt.errors import ModelError
 
-LAYOUTS = ("causal", "prefix", "block", "infill", "gmask")
 Activation = Literal["gelu_tanh", "gelu_erf", "relu", "silu"]
 Size = Annotated[int, Field(strict=True, gt=0)]
 Positive = Annotated[float, Field(strict=True, gt=0)]

@@ -2,4 +2,7 @@
 
 
 class ModelError(ValueError):
-    """A model, its files or a request to it cannot be used; the message gives cause and remedy."""
+    """Raised when a model, its files or a request to it cannot be used.
+
+    It is a `ValueError`, and its message gives the cause and the remedy.
+    """

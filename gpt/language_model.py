@@ -27,15 +27,20 @@ if TYPE_CHECKING:
     from gpt.inference.engine import Engine
 
 NUMERICS_VERSION = 1
-"""Part of every model's digest. A fix that changes scores raises it, which retires stored ones."""
+"""Part of every model's digest. Raise it when a fix changes scores, to invalidate stored ones."""
 
 _log = logging.getLogger("tare")
 
 
 class LanguageModel:
-    """Made by `gpt.load`. Its public methods are `score`, `generate` and `logits`.
+    """A decoder with its tokenizer, as `gpt.load` returns it.
 
-    The others work on tokens, for callers that store results under them.
+    The public methods are `score`, `generate` and `logits`. The others work on token ids, for
+    callers that store results by their tokens.
+
+    Attributes:
+        config: The model's sizes, architecture and special tokens.
+        digest: A hash of all that decides its scores: weights, config and dtype.
     """
 
     def __init__(
@@ -48,7 +53,7 @@ class LanguageModel:
     ) -> None:
         self.source, self.config, self.dtype = source, config, dtype
         self.weights_digest = source.weights_digest
-        self._engine = functools.cache(start_engine)  # which copies of this object share
+        self._engine = functools.cache(start_engine)
         self.has_tokenizer = tokenizer is not None
         self._encoder = Encoder(self.config, tokenizer)
         self.context, self.requests = self._encoder.context, self._encoder.requests
@@ -63,7 +68,19 @@ class LanguageModel:
         *,
         attention: str | Layout | None = None,
     ) -> list[np.ndarray]:
-        """For each context, the summed natural log-probability of each of its options."""
+        """Scores each context's options: the sum over i of ln p(token i | context, tokens < i).
+
+        Tokens that contexts or options share are computed once. Scores do not depend on the batch
+        or its order, beyond float32 rounding.
+
+        Args:
+            contexts: Strings, lists of token ids, or `gpt.Prompt`s.
+            options: For each context, a list of answers, as strings or token ids.
+            attention: The attention mask (layout). By default, the one the model was trained for.
+
+        Returns:
+            For each context, an array with the log-probability of each of its options.
+        """
         _check_list("contexts", contexts)
         _check_list("options", options)
         if len(options) != len(contexts) or not all(map(_is_list, options)):
@@ -83,16 +100,23 @@ class LanguageModel:
         stop: str | Sequence[str] = (),
         attention: str | Layout | None = None,
     ) -> list[Any]:
-        """Greedy continuations, each cut before the end token or the first `stop` string.
+        """Continues each context by greedy decoding, up to the model's end token.
 
-        A context with several blanks gets a list: they are filled from the left, each with up to
-        `max_tokens` tokens and in sight of the earlier answers.
+        Args:
+            contexts: Strings, lists of token ids, or `gpt.Prompt`s.
+            max_tokens: The most tokens to generate for one answer.
+            stop: A string, or several. An answer is cut before the first that occurs in it.
+            attention: The attention mask (layout). By default, the one the model was trained for.
+
+        Returns:
+            A string for each context, or a list of strings if the context has several blanks.
+            Blanks are filled from the left, and each answer sees the earlier ones.
         """
         _check_list("contexts", contexts)
         stops = list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else [stop]
         if not isinstance(max_tokens, int | np.integer) or max_tokens < 1:
             raise ModelError(f"max_tokens must be a whole number, at least 1, not {max_tokens!r}.")
-        if not all(isinstance(each, str) for each in stops):
+        if not all(isinstance(text, str) for text in stops):
             raise ModelError(f"stop takes a string or a list of strings, not {stop!r:.60}.")
         if not all(stops):
             raise ModelError("A stop string is empty. Leave it out.")
@@ -106,50 +130,58 @@ class LanguageModel:
 
         layout, decoding = self.choose_layout(attention), generation.Decoding(max_tokens, finished)
         unfilled = dict(enumerate(self.context(context, layout) for context in contexts))
-        later = [
+        later_blanks = [
             layouts.later_blanks(self.config, context) if layout.shows_text_after_blank else []
             for context in unfilled.values()
         ]
         for number, context in unfilled.items():
-            room = (max_tokens + 1) * len(later[number]) + max_tokens - 1
-            self._check_fits(number, len(context.tokens) + room)
+            answer_tokens = (max_tokens + 1) * len(later_blanks[number]) + max_tokens - 1
+            self._check_fits(number, len(context.tokens) + answer_tokens)
         fills: list[list[str]] = [[] for _ in contexts]
         while unfilled:
             answers = generation.generate(self.engine, list(unfilled.values()), decoding)
             for number, (tokens,) in zip(list(unfilled), answers, strict=True):
                 text, context = self.decode(tokens), unfilled.pop(number)
                 fills[number].append(text[: first_stop(text)])
-                if later[number]:
+                if later_blanks[number]:
                     if first_stop(text) is not None:
                         tokens = list(self.tokenizer.encode(fills[number][-1]))[:max_tokens]
                     filled = context.extended(self._without_end(tokens))
-                    unfilled[number] = layouts.open_blank(self.config, filled, later[number].pop(0))
-        return [own[0] if len(own) == 1 else own for own in fills]
+                    blank = later_blanks[number].pop(0)
+                    unfilled[number] = layouts.open_blank(self.config, filled, blank)
+        return [texts[0] if len(texts) == 1 else texts for texts in fills]
 
     def logits(self, tokens: ArrayLike, positions: ArrayLike, attend: ArrayLike) -> np.ndarray:
-        """Logits [t, v] of tokens [t] at positions [t] or [2, t]; `attend[i, j]`: i sees j.
+        """Runs the model on one sequence, with any positions and any attention mask.
 
-        `attend` holds booleans, or 0 and 1. A token whose row is all false sees only itself.
+        Args:
+            tokens: Token ids [T].
+            positions: Positions [T], or [2, T] with GLM's block positions in the second row.
+            attend: A mask [T, T] that is true (or 1) where token i sees token j. A token whose row
+                is all false sees only itself.
+
+        Returns:
+            Float32 logits [T, V] of the token that follows each token.
         """
         ids = np.array(self._encoder.checked(token_ids(tokens)), np.int32)
-        places, mask = _numbers("positions", positions), _numbers("attend", attend)
+        position_ids, mask = _numbers("positions", positions), _numbers("attend", attend)
         shapes = (ids.shape, (2, len(ids)))
-        if not len(ids) or places.shape not in shapes or mask.shape != 2 * ids.shape:
+        if not len(ids) or position_ids.shape not in shapes or mask.shape != 2 * ids.shape:
             raise ModelError(
                 "tokens, positions and attend need shapes [T], [T] or [2, T], and [T, T] with "
-                f"T > 0, not {ids.shape}, {places.shape} and {mask.shape}."
+                f"T > 0, not {ids.shape}, {position_ids.shape} and {mask.shape}."
             )
-        if places.ndim == 1:
-            places = np.stack([places, np.zeros_like(places)])
-        if places[1].any() and self.config.positions != "learned-2d":
+        if position_ids.ndim == 1:
+            position_ids = np.stack([position_ids, np.zeros_like(position_ids)])
+        if position_ids[1].any() and self.config.positions != "learned-2d":
             raise ModelError("This model has no block positions. Give positions of shape [T].")
-        if not np.isin(places, range(count := self.config.position_count)).all():
+        if not np.isin(position_ids, range(count := self.config.position_count)).all():
             raise ModelError(f"Positions must be whole numbers from 0 to {count - 1}.")
-        return self.engine.logits(ids, places.T.astype(np.int32), _visibility(mask))
+        return self.engine.logits(ids, position_ids.T.astype(np.int32), _visibility(mask))
 
     @property
     def engine(self) -> Engine:
-        """Its first use loads JAX and the weights."""
+        """The first use of the engine imports JAX and loads the weights."""
         return self._engine()
 
     @property
@@ -164,9 +196,6 @@ class LanguageModel:
     @property
     def tokenizer(self) -> Tokenizer:
         return self._encoder.tokenizer
-
-    def layout(self, attention: str | None) -> str:
-        return self.choose_layout(attention).name
 
     def choose_layout(self, attention: str | Layout | None) -> Layout:
         """Returns the layout for `attention`, by default the one that the model was trained for.
@@ -226,8 +255,8 @@ def _numbers(name: str, values: ArrayLike) -> np.ndarray:
 
 
 def _visibility(mask: np.ndarray) -> np.ndarray:
-    """The mask as booleans, with no empty row: a softmax over nothing would spread over all."""
-    # An additive mask that hides nothing is all zeros.
+    """Converts `attend` to booleans. A softmax over an empty row would attend to every token."""
+    # A mask of only zeros is most likely an additive one that hides nothing.
     if not np.isin(mask, (0, 1)).all() or (len(mask) > 1 and not mask.any()):
         raise ModelError(
             "attend must be true (or 1) where a token is visible, and false (or 0) elsewhere. "

@@ -1,4 +1,4 @@
-"""From a model's name to a model in memory. JAX is loaded only with the weights."""
+"""Finds a model by its name and loads it. JAX is imported only when the weights are needed."""
 
 import dataclasses
 import os
@@ -26,14 +26,19 @@ def load(
     mesh: meshes.MeshLike = None,
     **overrides: Any,
 ) -> LanguageModel:
-    """Loads a hub id, a source folder or a converted one; sources are converted once, into a cache.
+    """Loads a language model. It is downloaded and converted once, into the cache, if need be.
 
     Args:
-        dtype: of the weights and products: `float32`, or `bfloat16` with float32 sums.
-        mesh: as `--mesh`, a dictionary of the same, or a JAX mesh with those axes.
-        overrides: config fields to replace, such as `num_heads`.
+        model: A Hugging Face id such as `gpt2`, a folder in a supported format, or a checkpoint.
+        dtype: The type of weights and matrix products: `float32`, or `bfloat16` with float32 sums.
+        mesh: A string such as `data=2,model=4`, a dictionary of the same, or a JAX mesh with those
+            two axes. By default, all devices with the smallest `model` axis that fits.
+        **overrides: Config fields to replace, such as `num_heads`.
+
+    Returns:
+        The model, with its weights on the devices.
     """
-    meshes.requested(mesh)  # a wrong one should not wait for a download
+    meshes.requested(mesh)  # refuses a wrong mesh before any download
     lm = open_model(model, dtype=dtype, mesh=mesh, **overrides)
     _ = lm.engine
     return lm
@@ -46,7 +51,7 @@ def open_model(
     mesh: meshes.MeshLike = None,
     **overrides: Any,
 ) -> LanguageModel:
-    """As `load`, but JAX and the weights are loaded only when the engine is first used."""
+    """Like `load`, but imports JAX and loads the weights only when the engine is first used."""
     check_dtype(dtype)
     meshes.check_syntax(mesh)
     fields = [field.name for field in dataclasses.fields(ModelConfig)]
@@ -61,18 +66,18 @@ def open_model(
     )
 
     def start_engine() -> "Engine":
-        with ThreadPoolExecutor(1) as pool:  # the files are read while JAX is imported
+        with ThreadPoolExecutor(1) as pool:  # checks the files while JAX is imported
             verifying = pool.submit(found.verify)
             from gpt.checkpoints import weights
             from gpt.inference import programs
             from gpt.inference.engine import Engine
-        whole = conversion.verified(found) if verifying.exception() else found
+        intact = conversion.verified(found) if verifying.exception() else found
         programs.enable_compilation_cache()
         devices, fsdp = meshes.choose(
             mesh, lambda shape: sum(memory.footprint(config, dtype, shape.model))
         )
         hosts.check_same("--mesh or --dtype", [dict(devices.shape), fsdp, dtype])
-        return Engine(weights.restore(whole, config, dtype, devices, fsdp), devices)
+        return Engine(weights.restore(intact, config, dtype, devices, fsdp), devices)
 
     return LanguageModel(found, config, dtype, tokenizer, start_engine)
 
@@ -80,7 +85,7 @@ def open_model(
 def find_checkpoint(
     model: str | os.PathLike[str], num_heads: int | None = None
 ) -> checkpoint.Checkpoint:
-    """Downloads and converts as far as needed, but loads nothing."""
+    """Downloads and converts the model if need be, without loading its weights."""
     folder = hub.locate(model)
     if (folder / checkpoint.MANIFEST).exists():
         return checkpoint.inspect(folder)

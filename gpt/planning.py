@@ -1,4 +1,4 @@
-"""What `tare plan` knows: models by their sizes, and hardware by its chips and their memory."""
+"""The model sizes and the hardware that `tare plan` knows."""
 
 import dataclasses
 import re
@@ -28,7 +28,7 @@ PRESETS = {
     "glm-130b-int8": dataclasses.replace(glm130b.RELEASED, weight_bits=8, scale_groups=8),
     "glm-130b-int4": dataclasses.replace(glm130b.RELEASED, weight_bits=4, scale_groups=8),
 }
-# GiB a device, and how many of the cores that a slice's name counts make one.
+# GiB per chip, and cores per chip where the name of a slice counts cores.
 _TPUS = {"v3": (16, 1), "v4": (32, 2), "v5e": (16, 1), "v5litepod": (16, 1), "v5p": (95, 2)}
 _TPUS |= {"v6e": (32, 1)}
 _GPUS = {"v100": 32, "a100-40": 40, "a100-80": 80, "h100": 80, "h200": 140, "l4": 22, "rtx3090": 24}
@@ -36,7 +36,7 @@ _GPUS = {"v100": 32, "a100-40": 40, "a100-80": 80, "h100": 80, "h200": 140, "l4"
 
 class Topology(NamedTuple):
     chips: int
-    bytes_a_chip: int
+    bytes_per_chip: int
 
 
 def topology(name: str) -> Topology:
@@ -55,7 +55,7 @@ def topology(name: str) -> Topology:
 
 
 def model_config(name: str) -> ModelConfig:
-    """Of a preset, a folder or a hub id. No weights are downloaded or read."""
+    """Returns the config of a preset, a folder or a hub id, without reading any weights."""
     if name.lower() in PRESETS:
         return PRESETS[name.lower()]
     try:

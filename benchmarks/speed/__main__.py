@@ -3,7 +3,7 @@
     python -m benchmarks.speed --peers PYTHON       half an hour on two idle cores
     python -m benchmarks.speed random               on an accelerator; needs no network or data
 
-PYTHON is that of an environment with `pip install lm-eval transformers torch accelerate`.
+PYTHON is an interpreter for which `pip install lm-eval transformers torch accelerate` has been run.
 Exit status: 0 if every target is met, 1 if one is missed, 2 if a peer's results are not ours.
 """
 
@@ -38,18 +38,18 @@ def parse() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("works", nargs="*", help=f"of {', '.join(WORKS)}; default: all but the last")
+    add("works", nargs="*", help=f"any of {', '.join(WORKS)}; default: all but the last")
     add("--peers", metavar="PYTHON", help="without it, the peers' rows are not measured")
     add("--peer-share", type=float, default=1.0, help="time slow peers on this share of the items")
-    add("--rounds", type=int, default=3, help="the best of this many counts for tare")
-    add("--items", type=int, help="fewer than the targets are set for, to try the command")
-    add("--layers", type=int, default=48, help="of the model with random weights")
+    add("--rounds", type=int, default=3, help="how often tare is timed; the best round counts")
+    add("--items", type=int, help="use fewer items than the targets assume, for a quick try")
+    add("--layers", type=int, default=48, help="the depth of the model with random weights")
     add("--data-dir")
     flags = parser.parse_args()
     if unknown := [work for work in flags.works if work not in WORKS]:
         parser.error(f"unknown work {unknown[0]!r}; choose from {', '.join(WORKS)}")
     if flags.peers and not shutil.which(flags.peers):
-        parser.error(f"--peers {flags.peers} is no program; give the environment's bin/python")
+        parser.error(f"--peers {flags.peers} is not a program; give the environment's bin/python")
     counts = (flags.rounds, flags.layers, 1 if flags.items is None else flags.items)
     if not 0 < flags.peer_share <= 1 or min(counts) < 1:
         parser.error("--peer-share must be above 0 and at most 1, and the counts at least 1")

@@ -13,12 +13,12 @@ _RELATIONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt}
 
 
 class DisagreementError(Exception):
-    """A peer failed, or computed something else, so that its time says nothing."""
+    """A peer failed or computed different results, so its time cannot be compared."""
 
 
 @dataclass(frozen=True)
 class Figure:
-    """`value` is None where it cannot be judged here; `form` formats it and the target."""
+    """A result and its target. `value` is None if this machine cannot measure it."""
 
     name: str
     value: float | None
@@ -38,7 +38,7 @@ class Figure:
 
 
 Lines = Iterator[Figure | str]
-"""Figures, and the measurements that they come from."""
+"""A benchmark's output: figures, and text with the measurements behind them."""
 
 
 def machine() -> str:

@@ -24,7 +24,7 @@ from gpt.text.tokenizer import Tokenizer
 
 
 class Timing(NamedTuple):
-    """`seconds` has each round's, with tokenising and packing but without compilation."""
+    """`seconds` has each round's time, including tokenising and packing but not compilation."""
 
     result: Any
     seconds: list[float]
@@ -37,7 +37,7 @@ class Timing(NamedTuple):
 
 
 def load(model: str, dtype: str = "float32") -> gpt.LanguageModel:
-    """On one device, as the products are."""
+    """Loads the model on one device, where the matrix products are timed too."""
     return gpt.load(model, dtype=dtype, mesh=make_mesh())
 
 

@@ -26,9 +26,9 @@ class Peer(NamedTuple):
     """Its name in `in_torch.py`."""
     batches: tuple[int, ...]
     sample: int
-    """The items on which the best of `batches` is found."""
+    """How many items are used to choose the best of the batch sizes."""
     is_slow: bool = True
-    """It shares nothing between items, so its time scales with their tokens."""
+    """Whether it shares nothing between items, so that its time can be scaled from a subset."""
 
 
 HARNESS = Peer("the harness", "harness", (1, 4, 8, 16), 16)
@@ -45,7 +45,7 @@ def against(
     flags: Namespace,
     **job: Any,
 ) -> Lines:
-    """The target is `least` times r, JAX's matmul rate over PyTorch's."""
+    """The target is a speed-up of `least` times r, which is JAX's matmul rate over PyTorch's."""
     name = f"against {peer.title}"
     if not flags.peers:
         yield Figure(name, None, ">=", least, "{:.1f} r")
@@ -60,7 +60,7 @@ def against(
     yield "  " + agreement([ours.result[number] for number in numbers], theirs["results"])
     tokens = np.array(token_counts(lm, cell))
     seconds = theirs["seconds"] * tokens.sum() / tokens[numbers].sum()
-    scaled = f", scaled by tokens from {len(items)} of {count} items" * (len(items) < count)
+    scaled = f", scaled by tokens from {len(items)} of {count} items" if len(items) < count else ""
     ratio, r = seconds / min(ours.seconds), ours.rates.best / theirs["rate"]
     yield f"  {seconds:.1f} s at batch {theirs['batch']}{scaled}; tare is {ratio:.2f} times as fast"
     yield f"  PyTorch's products: {theirs['rate'] / 1e9:.0f} GFLOP/s at best, so r = {r:.2f}"

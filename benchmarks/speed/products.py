@@ -1,4 +1,4 @@
-"""The rate of a dense product. The peers' environment imports this too, so it needs only NumPy."""
+"""Measures the rate of dense matrix products. It needs only NumPy, since the peers import it."""
 
 import statistics
 import time
@@ -13,7 +13,7 @@ _REPEATS = 10
 
 
 class Rates:
-    """Operations a second. `place` moves a NumPy array, and `multiply` waits for its result."""
+    """FLOP/s. `place` puts a NumPy array on the device, and `multiply` waits for its result."""
 
     def __init__(
         self,
@@ -38,10 +38,10 @@ class Rates:
 
     @property
     def best(self) -> float:
-        """That of the one fastest product, which is what the floor is made of."""
+        """The rate of the fastest single product, which gives the least possible time."""
         return max(map(max, self._samples.values()))
 
     @property
     def usual(self) -> float:
-        """The median of the best size. On a shared host it lies well below `best`."""
+        """The median rate at the fastest size. On a shared host it is well below `best`."""
         return max(map(statistics.median, self._samples.values()))

@@ -44,6 +44,6 @@ def random_cell(items: int, vocab_size: int) -> Cell:
 
 
 def distinct_tokens(contexts: list[Tokens]) -> int:
-    """The prefix that all share, once, plus every remainder."""
+    """Counts the prefix that all contexts share once, and the rest of every context."""
     shared = common_length(min(contexts), max(contexts))
     return sum(map(len, contexts)) - (len(contexts) - 1) * shared

@@ -1,4 +1,4 @@
-"""The works that are timed in this process, each with its targets."""
+"""The workloads that are timed in this process, each with its targets."""
 
 import dataclasses
 import itertools
@@ -12,7 +12,7 @@ from gpt.planning import PRESETS
 _SUBJECTS = ("abstract_algebra", "anatomy", "astronomy")
 _GENRE_TOKENS = 5
 _MOST_PROGRAMS = 32
-"""All that a CPU's shapes allow for causal scoring in a window of 1,024 tokens."""
+"""The number of programs that a CPU's buckets allow for causal scoring of up to 1,024 tokens."""
 
 
 def sst2(flags: Namespace) -> Lines:
@@ -65,7 +65,7 @@ def smollm2(flags: Namespace) -> Lines:
 
 
 def compilations(flags: Namespace) -> Lines:
-    """Real prompts on a narrow model, since the number of programs depends only on their sizes."""
+    """Counts programs on a narrow model, since only the prompts' lengths decide their number."""
     real = open_model("gpt2")
     narrow = dataclasses.replace(real.config, hidden_size=8, num_heads=1, mlp_size=8, num_layers=2)
     lm = ours.with_random_weights(narrow, "float32", real.tokenizer)
@@ -78,9 +78,9 @@ def compilations(flags: Namespace) -> Lines:
         for task, count, seed in itertools.product(tasks, shots, seeds):
             cell = prompts.cell(task, count, flags.items or 50, seed)
             requests = (lm.requests(*pair, "causal") for pair in zip(*cell, strict=True))
-            lm.score_requests([r for own in requests for r in own if r.length <= narrow.window])
+            lm.score_requests([r for group in requests for r in group if r.length <= narrow.window])
             cells += 1
-        yield f"{len(lm.engine.programs)} programs after {cells} cell{'s' * (cells > 1)}"
+        yield f"{len(lm.engine.programs)} programs after {cells} cell{'s' if cells > 1 else ''}"
     yield Figure("programs", len(lm.engine.programs), "<=", _MOST_PROGRAMS, "{:.0f}")
 
 

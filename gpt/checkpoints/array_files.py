@@ -1,4 +1,4 @@
-"""Trees of arrays on disk: the only module that calls Orbax."""
+"""Saves and restores trees of arrays. This is the only module that calls Orbax."""
 
 import contextlib
 import gc
@@ -16,7 +16,7 @@ from gpt import paths
 from gpt.errors import ModelError
 
 _CHUNK_BYTES = 16 << 20
-"""A device reads whole chunks, so small ones let it read little more than its shard."""
+"""Devices read whole chunks, so with small chunks each reads little more than its own shard."""
 T = TypeVar("T")
 
 
@@ -29,13 +29,13 @@ def save(path: Path, arrays: Any) -> None:
     )
     handler = ocp.PyTreeCheckpointHandler(
         type_handler_registry=registry,
-        use_compression=False,  # weights shrink by little, and would load at half the speed
-        multiprocessing_options=_this_host(),
+        use_compression=False,  # weights barely compress, and would load at half the speed
+        multiprocessing_options=_single_host(),
     )
     chunks = jax.tree.map(lambda _: ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES), arrays)
     with (
-        _plainly_named(path.parent) as folder,
-        ocp.Checkpointer(handler, multiprocessing_options=_this_host()) as checkpointer,
+        _glob_safe(path.parent) as folder,
+        ocp.Checkpointer(handler, multiprocessing_options=_single_host()) as checkpointer,
     ):
         checkpointer.save(folder / path.name, args=ocp.args.PyTreeSave(arrays, save_args=chunks))
     if sum(array.nbytes for array in jax.tree.leaves(arrays)) > _CHUNK_BYTES:
@@ -43,30 +43,30 @@ def save(path: Path, arrays: Any) -> None:
 
 
 def restore(path: Path, like: Any, padded: bool) -> Any:
-    """Reads straight into the shards and dtypes of `like`, whose shapes may be `padded`."""
-    handler = ocp.StandardCheckpointHandler(multiprocessing_options=_this_host())
+    """Reads directly into the shardings and dtypes of `like`, whose shapes may be `padded`."""
+    handler = ocp.StandardCheckpointHandler(multiprocessing_options=_single_host())
     with (
-        _plainly_named(path.parent) as folder,
-        ocp.Checkpointer(handler, multiprocessing_options=_this_host()) as checkpointer,
+        _glob_safe(path.parent) as folder,
+        ocp.Checkpointer(handler, multiprocessing_options=_single_host()) as checkpointer,
     ):
         arrays = ocp.args.StandardRestore(like, strict=not padded)
         return checkpointer.restore(folder / path.name, args=arrays)
 
 
 def save_state(folder: Path, step: int, state: Any, facts: dict[str, Any]) -> None:
-    """All hosts save a tree of arrays with its JSON `facts`; older states are then removed."""
+    """Saves a training state with its JSON `facts` and removes older ones. All hosts call it."""
     with paths.writing_to(folder.parent), _state_manager(folder) as manager:
         arrays = ocp.args.StandardSave(jax.tree.leaves(state))
         manager.save(step, args=ocp.args.Composite(arrays=arrays, facts=ocp.args.JsonSave(facts)))
 
 
 def latest_step(folder: Path) -> int | None:
-    """That of the latest whole state."""
+    """Returns the step of the latest completely saved training state."""
     return max(ocp.utils.checkpoint_steps(folder), default=None) if folder.is_dir() else None
 
 
 def restore_state(folder: Path, like: T) -> tuple[T, dict[str, Any]]:
-    """The latest state, placed and padded as `like` is, whatever mesh saved it."""
+    """Restores the latest state, sharded and padded as `like` is, whichever mesh saved it."""
     with _state_manager(folder) as manager:
         step = manager.latest_step()
         leaves, structure = jax.tree.flatten(like)
@@ -82,8 +82,8 @@ def restore_state(folder: Path, like: T) -> tuple[T, dict[str, Any]]:
         return jax.tree.unflatten(structure, saved["arrays"]), dict(saved["facts"])
 
 
-def _this_host() -> Any:
-    """Each host may have a copy of its own, so none waits for the others."""
+def _single_host() -> Any:
+    """Options under which this host waits for no other, since each may have its own copy."""
     rank = jax.process_index()
     return ocp.options.MultiprocessingOptions(primary_host=rank, active_processes={rank})
 
@@ -93,13 +93,13 @@ def _state_manager(folder: Path) -> Iterator[Any]:
     options = ocp.CheckpointManagerOptions(
         max_to_keep=1, cleanup_tmp_directories=True, enable_async_checkpointing=False
     )
-    with _plainly_named(folder) as plain, ocp.CheckpointManager(plain, options=options) as manager:
+    with _glob_safe(folder) as plain, ocp.CheckpointManager(plain, options=options) as manager:
         yield manager
 
 
 @contextlib.contextmanager
-def _plainly_named(folder: Path) -> Iterator[Path]:
-    """`folder`, or a link to it: Orbax reads a path as a glob pattern."""
+def _glob_safe(folder: Path) -> Iterator[Path]:
+    """Yields `folder`, or a link to it if Orbax would read its name as a glob pattern."""
     if not re.search(r"[\[*?\\]", folder.as_posix()):
         yield folder
         return

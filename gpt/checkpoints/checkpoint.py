@@ -1,10 +1,10 @@
-"""Our checkpoint format.
+"""Reads and writes tare's checkpoint format, which is a folder with these entries.
 
-tare.json              format version, config, digest of the weights, size and CRC-32 of every file
-tokenizer.json         or tokenizer.model, if the model has one
-weights/shared/        an Orbax checkpoint of all that is outside the layers
-weights/layer_000/ …   one a layer, unpadded; matrices are [outputs, inputs]
-weights/layer_000.1/ … where a layer is large, it goes on in further parts, as `tare.json` lists
+tare.json              the manifest: format version, config, weights' digest, files' sizes and CRCs
+tokenizer.json         or tokenizer.model, if the model has a tokenizer
+weights/shared/        an Orbax checkpoint of the embeddings, the final norm and the head
+weights/layer_000/ …   one for each layer, unpadded, with matrices as [outputs, inputs]
+weights/layer_000.1/ … the further parts of a large layer, which the manifest lists
 """
 
 import dataclasses
@@ -32,22 +32,22 @@ UNFINISHED = "training"
 _AGAIN = "Convert the model again."
 
 Weights = dict[str, Any]
-"""Arrays named like the attributes of `EmbeddingAndHead` or of `Layer`: nested, or with dots."""
+"""Arrays under the attribute names of `EmbeddingAndHead` or `Layer`, either nested or dotted."""
 Lazy = Callable[[], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Contents:
-    """What a converter hands over, with a `Lazy` in the place of each array."""
+    """A model to be written. Each array is a `Lazy` function that reads it when called."""
 
     config: ModelConfig
     shared: Weights
     layers: Iterable[Weights]
     files: Mapping[str, bytes]
-    """The tokenizer, and whatever else lies beside the weights."""
+    """The tokenizer and any other files that are stored next to the weights."""
 
     def groups(self) -> Iterator[tuple[str, list[tuple[str, Lazy]]]]:
-        """The shared weights and then each layer, with their tensors by name."""
+        """Yields the shared weights and then each layer, as a name and its named tensors."""
         names = group_names(self.config.num_layers)
         for name, weights in zip(names, [self.shared, *self.layers], strict=True):
             yield name, sorted(_flat(weights).items())
@@ -59,20 +59,20 @@ class Checkpoint:
     config: ModelConfig
     weights_digest: str
     adaptations: list[dict[str, Any]]
-    """What `tare adapt` did to it, oldest first."""
+    """A record of each `tare adapt` run that produced it, oldest first."""
     parts: dict[str, list[list[str]]]
     """For each group that is split, the names of the tensors in each part."""
     checksums: dict[str, int]
     source: Path | None = None
-    """What it was converted from, if it is a copy in the cache."""
+    """The folder that it was converted from, if it is a copy in the cache."""
 
     def verify(self) -> None:
-        """Reads the weights once, since Orbax takes changed numbers for good ones."""
+        """Checks the CRC of every file, since Orbax does not notice corrupted numbers."""
         for name in self.checksums:
             _verify(self.folder / name, self.checksums[name])
 
     def read(self, group: str, like: Weights, padded: bool) -> Weights:
-        """One group's weights, in the shapes, dtypes and shards of `like`."""
+        """Reads one group's weights into the shapes, dtypes and shardings of `like`."""
         from gpt.checkpoints import array_files  # loads Orbax and JAX
 
         found: dict[str, Any] = {}
@@ -95,21 +95,21 @@ def group_names(layers: int) -> list[str]:
 
 
 def write(contents: Contents, folder: Path, adaptations: Sequence[dict[str, Any]] = ()) -> None:
-    """The manifest comes last, so a failure leaves no model. Only the first host writes."""
+    """Writes the manifest last, so that a failure leaves no model. Only the first host writes."""
     if not hosts.is_first():
         for _, tensors in contents.groups():
             for _, read in tensors:
-                read()  # gathers this host's shards
+                read()  # every host must take part in gathering a sharded tensor
         return
-    with paths.writing_to(folder), staging_folder(folder, last=MANIFEST) as draft:
+    with paths.writing_to(folder), staging_folder(folder, last=MANIFEST) as staged:
         digest, parts = hashlib.sha256(), {}
         for group, tensors in contents.groups():
-            if len(names := _save(draft, group, tensors, digest)) > 1:
+            if len(names := _save(staged, group, tensors, digest)) > 1:
                 parts[group] = names
         for name, content in contents.files.items():
-            (draft / name).write_bytes(content)
-        written = [*paths.files_below(draft / "weights"), *(draft / n for n in contents.files)]
-        files = {file.relative_to(draft).as_posix(): file for file in written}
+            (staged / name).write_bytes(content)
+        written = [*paths.files_below(staged / "weights"), *(staged / n for n in contents.files)]
+        files = {file.relative_to(staged).as_posix(): file for file in written}
         manifest = {
             "format_version": FORMAT_VERSION,
             "config": dataclasses.asdict(contents.config),
@@ -117,10 +117,10 @@ def write(contents: Contents, folder: Path, adaptations: Sequence[dict[str, Any]
             "adaptations": list(adaptations),
             "parts": parts,
             "files": {name: paths.size_of(file) for name, file in files.items()},
-            # A bucket checks what it stores by itself.
+            # A bucket keeps checksums of its own.
             "checksums": {n: paths.checksum(f) for n, f in files.items() if not paths.is_remote(f)},
         }
-        (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+        (staged / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -138,7 +138,7 @@ def read_versioned(path: Path) -> dict[str, Any]:
 
 
 def inspect(folder: Path) -> Checkpoint:
-    """Reads the manifest and checks that every file is there, whole."""
+    """Reads the manifest, and checks that every file is there and has the right size."""
     manifest = read_versioned(folder / MANIFEST)
     try:
         found = Checkpoint(
@@ -153,7 +153,7 @@ def inspect(folder: Path) -> Checkpoint:
     except (ValueError, KeyError, TypeError) as error:
         raise ModelError(f"{folder / MANIFEST} is damaged ({error}). {_AGAIN}") from None
     if "weights/shared/manifest.ocdbt" not in sizes:  # Orbax could not find what it had written
-        raise ModelError(f"The weights in {folder} were not written whole. {_AGAIN}")
+        raise ModelError(f"The weights in {folder} were not written completely. {_AGAIN}")
     for name, size in sizes.items():
         if not (folder / name).is_file():
             raise ModelError(f"{folder / name} is missing. {_AGAIN}")
@@ -174,7 +174,7 @@ def _verify(file: Path, checksum: int) -> None:
 def _save(
     folder: Path, group: str, tensors: Sequence[tuple[str, Lazy]], digest: Any
 ) -> list[list[str]]:
-    """Returns the names of the tensors in each part."""
+    """Saves a group in parts, updates `digest`, and returns the tensor names of each part."""
     from gpt.checkpoints import array_files  # loads Orbax and JAX
 
     names: list[list[str]] = []
@@ -191,10 +191,13 @@ def _save(
 
 
 def _flat(weights: Weights, prefix: str = "") -> dict[str, Any]:
-    """By dotted name."""
+    """Flattens nested dictionaries, joining their keys with dots."""
     flat: dict[str, Any] = {}
-    for name, own in weights.items():
-        flat |= _flat(own, f"{prefix}{name}.") if isinstance(own, dict) else {prefix + name: own}
+    for name, value in weights.items():
+        if isinstance(value, dict):
+            flat |= _flat(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = value
     return flat
 
 

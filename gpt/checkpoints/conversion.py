@@ -1,4 +1,4 @@
-"""From a source to a checkpoint: in a folder that the user names, or once, in the cache."""
+"""Converts other projects' models to checkpoints, in a named folder or once in the cache."""
 
 import dataclasses
 import hashlib
@@ -29,7 +29,17 @@ def convert(
     num_heads: int | None = None,
     tokenizer: str | os.PathLike[str] | None = None,
 ) -> Path:
-    """Converts a hub id or source folder into a checkpoint in the new or empty folder `out`."""
+    """Converts a GPT-2, Llama, GLM or GLM-130B model to a checkpoint that loads on any mesh.
+
+    Args:
+        source: A Hugging Face id, or a folder with the model as it was released.
+        out: A new or empty folder, on a disk or in a `gs://` bucket.
+        num_heads: The number of attention heads, if the source records none or a wrong one.
+        tokenizer: A `tokenizer.json` or a SentencePiece model, to use in place of the source's.
+
+    Returns:
+        The path of `out`, which `gpt.load` accepts.
+    """
     target = paths.as_path(out)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise ModelError(
@@ -37,12 +47,12 @@ def convert(
         )
     folder = hub.locate(source)
     if (folder / checkpoint.MANIFEST).exists():
-        raise ModelError(f"{folder} is converted already; use it as the model as it is.")
+        raise ModelError(f"{folder} is converted already. Give it as the model.")
     vocabulary = None if tokenizer is None else paths.as_path(tokenizer)
     contents = converters.read(SourceModel(folder, num_heads, vocabulary))
     _log.info("Converting %s", source)
     if hosts.are_several():
-        _convert_apart(folder, target, num_heads, vocabulary)
+        _convert_in_subprocess(folder, target, num_heads, vocabulary)
     else:
         checkpoint.write(contents, target)
     return target
@@ -51,12 +61,12 @@ def convert(
 def cached_copy(
     model: str | os.PathLike[str], source: Path, num_heads: int | None
 ) -> checkpoint.Checkpoint:
-    """Any write to a source file changes its change time, and so the cache entry."""
+    """Converts `source` once. Editing a source file changes its ctime, and so the cache key."""
     files = [path for path in sorted(source.iterdir()) if path.suffix in _SOURCE_FILES]
     if glm130b.is_checkpoint(source):
         files += glm130b.rank_files(source)
     else:
-        num_heads = None  # only GLM-130B's tensors are cut by head
+        num_heads = None  # only GLM-130B's tensors are split by head
     signature = hashlib.sha256(repr((checkpoint.FORMAT_VERSION, num_heads)).encode())
     for path in filter(Path.is_file, files):
         status = path.stat()
@@ -67,7 +77,7 @@ def cached_copy(
 
 
 def verified(found: checkpoint.Checkpoint) -> checkpoint.Checkpoint:
-    """With its weights checked. A damaged copy in the cache is converted again."""
+    """Checks the weights' files. A damaged copy in the cache is converted again."""
     if found.source is None:
         found.verify()
         return found
@@ -92,10 +102,10 @@ def _convert_once(
         return dataclasses.replace(found, source=source)
 
 
-def _convert_apart(
+def _convert_in_subprocess(
     folder: Path, target: Path, num_heads: int | None, tokenizer: Path | None
 ) -> None:
-    """Among several hosts Orbax lets only the first write, so each uses a process of its own."""
+    """In a multi-host run Orbax lets only host 0 write, so each host converts in a subprocess."""
     names = [os.fspath(folder), os.fspath(target), tokenizer and os.fspath(tokenizer)]
     code = "import gpt; gpt.convert({!r}, {!r}, tokenizer={!r}, num_heads={!r})"
     search_path = os.pathsep.join(filter(None, sys.path))

@@ -20,17 +20,11 @@ SHORT_NAMES = {
     "distilgpt2": "distilbert/distilgpt2",
 }
 _TOKENIZERS = ("tokenizer.json", "merges.txt", *PIECE_FILES)
-_SMALL_FILES = [
-    "config.json",
-    "vocab.json",
-    "added_tokens.json",
-    "tokenizer_config.json",
-    *_TOKENIZERS,
-]
+_SETTINGS = ("config.json", "vocab.json", "added_tokens.json", "tokenizer_config.json")
 
 
 def locate(model: str | os.PathLike[str], weights: bool = True) -> Path:
-    """A folder wins over a hub id of the same name. A model already downloaded needs no network."""
+    """Returns the model's folder: a local one, or else an earlier download, or else a new one."""
     if paths.is_remote(model):
         if not (paths.as_path(model) / "tare.json").exists():
             raise ModelError(
@@ -45,14 +39,14 @@ def locate(model: str | os.PathLike[str], weights: bool = True) -> Path:
     choices = f"Give a folder, a hub id (owner/name) or one of {', '.join(SHORT_NAMES)}."
     if path.is_file():
         raise ModelError(f"The model {name!r} is a file. {choices}")
+    unknown = f"Unknown model {name!r}: there is no such folder"
     if repository.count("/") != 1 or repository.startswith((".", "/", "~")):
-        raise ModelError(f"Unknown model {name!r}: there is no such folder. {choices}")
+        raise ModelError(f"{unknown}. {choices}")
     with contextlib.suppress(OSError, ValueError):
         folder = _downloaded(repository)
         has_tokenizer = any((folder / name).exists() for name in _TOKENIZERS)
-        if (folder / "config.json").exists() and (
-            not weights or (has_tokenizer and _has_weights(folder))
-        ):
+        is_complete = not weights or (has_tokenizer and _has_weights(folder))
+        if is_complete and (folder / "config.json").exists():
             return folder
     from huggingface_hub.errors import GatedRepoError, HFValidationError
 
@@ -61,7 +55,7 @@ def locate(model: str | os.PathLike[str], weights: bool = True) -> Path:
     except ModelError:
         raise
     except HFValidationError:
-        raise ModelError(f"Unknown model {name!r}: there is no such folder. {choices}") from None
+        raise ModelError(f"{unknown}. {choices}") from None
     except Exception as error:  # the client's errors vary with its version and HTTP library
         if isinstance(error, OSError) and error.errno in paths.WRITE_FAULTS:
             error.filename = error.filename or constants.HF_HUB_CACHE
@@ -73,22 +67,23 @@ def locate(model: str | os.PathLike[str], weights: bool = True) -> Path:
             ) from None
         cause = str(error).strip().partition("\n")[0][:120]
         raise ModelError(
-            f"Unknown model {name!r}: there is no such folder, and the hub did not deliver it "
-            f"({cause}). {choices} A private model needs `hf auth login` or HF_TOKEN."
+            f"{unknown}, and the hub did not deliver it ({cause}). {choices} "
+            "A private model needs `hf auth login` or HF_TOKEN."
         ) from None
 
 
 def _downloaded(repository: str) -> Path:
-    """By the cache's documented layout, since the client is slow to import."""
+    """Looks in the hub's cache by its documented paths, since the client is slow to import."""
     cached = Path(constants.HF_HUB_CACHE, "models--" + repository.replace("/", "--"))
     return cached / "snapshots" / (cached / "refs" / "main").read_text().strip()
 
 
 def _download(repository: str, weights: bool) -> Path:
-    """The weights come last, in one format, and only if they can be converted."""
+    """Downloads the config first, and the weights (in one format) only if it is supported."""
     import huggingface_hub
 
-    folder = Path(huggingface_hub.snapshot_download(repository, allow_patterns=_SMALL_FILES))
+    patterns = [*_SETTINGS, *_TOKENIZERS]
+    folder = Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns))
     config_of(folder)
     for name in WEIGHT_NAMES if weights else ():
         patterns = [name.replace(".", "*."), f"{name}.index.json"]

@@ -1,4 +1,4 @@
-"""A decoder's weights on the mesh: from a checkpoint into their shards, and back."""
+"""Moves a decoder's weights from a checkpoint to their shards on the mesh, and back."""
 
 import functools
 from collections.abc import Mapping
@@ -18,64 +18,62 @@ from gpt.errors import ModelError
 _READERS = 3
 
 Groups = dict[str, Weights]
-"""As a checkpoint has them: the shared weights and then each layer's, by dotted name."""
+"""The shared weights and then each layer's, by dotted name, as a checkpoint stores them."""
 
 
 def abstract_decoder(
     config: ModelConfig, dtype: str, mesh: Mesh | AbstractMesh, fsdp: bool = False
 ) -> Decoder:
-    """Its shapes and layouts. With `fsdp`, matrices are split over the mesh's lanes too."""
+    """Returns a decoder of shapes and shardings only. `fsdp` splits matrices over `data` too."""
 
-    def place(path: Any, array: Any) -> jax.ShapeDtypeStruct:
-        layout = array.sharding.spec
+    def shard(path: Any, array: Any) -> jax.ShapeDtypeStruct:
+        partition = array.sharding.spec
         if fsdp and _name(path).endswith(("weight", "embedding")):
-            layout = spread(layout, array.shape)
-        return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=NamedSharding(mesh, layout))
+            partition = spread(partition, array.shape)
+        return jax.ShapeDtypeStruct(
+            array.shape, array.dtype, sharding=NamedSharding(mesh, partition)
+        )
 
     with jax.set_mesh(None), jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-        ends, layer = jax.tree.map_with_path(
-            place, (EmbeddingAndHead(config, dtype), Layer(config, dtype))
-        )
-    return Decoder(ends, [layer] * config.num_layers)
+        modules = EmbeddingAndHead(config, dtype), Layer(config, dtype)
+        embedding_and_head, layer = jax.tree.map_with_path(shard, modules)
+    return Decoder(embedding_and_head, [layer] * config.num_layers)
 
 
 def weights_of(decoder: Decoder) -> Groups:
-    modules = zip(
-        group_names(len(decoder.layers)), [decoder.embedding_and_head, *decoder.layers], strict=True
-    )
+    modules = [decoder.embedding_and_head, *decoder.layers]
     return {
         group: {_name(path): array for path, array in jax.tree.leaves_with_path(module)}
-        for group, module in modules
+        for group, module in zip(group_names(len(decoder.layers)), modules, strict=True)
     }
 
 
 def read(
     checkpoint: Checkpoint, config: ModelConfig, dtype: str, mesh: Mesh, fsdp: bool = False
 ) -> Groups:
-    """The weights, read straight into their shards."""
+    """Reads the weights directly into their shards."""
     wanted = weights_of(abstract_decoder(config, dtype, mesh, fsdp))
-    whole, stored = _unpadded_shapes(config), _unpadded_shapes(checkpoint.config)
-    if any(shapes != stored.get(group) for group, shapes in whole.items()):
+    unpadded, stored = _unpadded_shapes(config), _unpadded_shapes(checkpoint.config)
+    if any(shapes != stored.get(group) for group, shapes in unpadded.items()):
         raise ModelError(
             f"The shape of the weights in {checkpoint.folder} does not fit the config. Leave out "
             "the settings that change their sizes."
         )
-    padded = _shapes(wanted) != whole
+    padded = _shapes(wanted) != unpadded
     with ThreadPoolExecutor(_READERS) as pool:
-        groups = pool.map(
-            functools.partial(checkpoint.read, padded=padded), wanted, wanted.values()
-        )
+        groups = pool.map(lambda group: checkpoint.read(group, wanted[group], padded), wanted)
         return dict(zip(wanted, groups, strict=True))
 
 
 def assemble(
     config: ModelConfig, dtype: str, weights: Groups, mesh: Mesh, fsdp: bool = False
 ) -> Decoder:
-    """A decoder that multiplies in `dtype`; the weights keep their own."""
+    """Builds a decoder that multiplies in `dtype`. The weights keep the dtype that they have."""
     abstract = abstract_decoder(config, dtype, mesh, fsdp)
-    arrays = [weights[group][name] for group, own in weights_of(abstract).items() for name in own]
-    places, structure = jax.tree.flatten(abstract)
-    return jax.tree.unflatten(structure, jax.device_put(arrays, [p.sharding for p in places]))
+    groups = weights_of(abstract)
+    arrays = [weights[group][name] for group in groups for name in groups[group]]
+    leaves, structure = jax.tree.flatten(abstract)
+    return jax.tree.unflatten(structure, jax.device_put(arrays, [a.sharding for a in leaves]))
 
 
 def restore(
@@ -85,7 +83,7 @@ def restore(
 
 
 def contents_of(decoder: Decoder, files: Mapping[str, bytes]) -> Contents:
-    """What `checkpoint.write` takes. Reading a tensor needs every host, and drops its padding."""
+    """Prepares `decoder` for `checkpoint.write`, which gathers and unpads one tensor at a time."""
 
     def unpadded(array: jax.Array, shape: tuple[int, ...]) -> np.ndarray:
         return fetch(array)[tuple(map(slice, shape))]
@@ -93,19 +91,19 @@ def contents_of(decoder: Decoder, files: Mapping[str, bytes]) -> Contents:
     config = decoder.embedding_and_head.config
     shapes = _unpadded_shapes(config)
     shared, *layers = (
-        {name: functools.partial(unpadded, own[name], shapes[group][name]) for name in own}
-        for group, own in weights_of(decoder).items()
+        {name: functools.partial(unpadded, named[name], shapes[group][name]) for name in named}
+        for group, named in weights_of(decoder).items()
     )
     return Contents(config, shared, layers, files)
 
 
 def _name(path: Any) -> str:
-    """The last key is that of a parameter's value."""
+    """Returns a parameter's dotted name, without the final key that `nnx.Param` adds."""
     return jax.tree_util.keystr(path[:-1], simple=True, separator=".")
 
 
 def _shapes(weights: Groups) -> Groups:
-    return {group: {n: array.shape for n, array in own.items()} for group, own in weights.items()}
+    return jax.tree.map(lambda array: array.shape, weights)
 
 
 def _unpadded_shapes(config: ModelConfig) -> Groups:

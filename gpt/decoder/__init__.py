@@ -1,1 +1,1 @@
-"""The transformer decoder, whose whole forward pass is in this folder."""
+"""The transformer decoder. `model.py` has its whole forward pass."""

@@ -11,7 +11,7 @@ from gpt.devices.sharding import abstract_array, padded, spec
 
 
 def contract(formula: str, left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """An einsum in `dtype` that accumulates in float32 and shards by axis letter."""
+    """An einsum in `dtype` that accumulates in float32. The axis letters decide the sharding."""
     # By default TPUs multiply "float32" in bfloat16, and GPUs in TF32.
     precision = jax.lax.Precision.HIGHEST if jnp.dtype(dtype) == jnp.float32 else None
     return jnp.einsum(
@@ -25,23 +25,24 @@ def contract(formula: str, left: jax.Array, right: jax.Array, dtype: DTypeLike) 
 
 
 def parameter(axes: str, *shape: int, dtype: DTypeLike = "float32") -> nnx.Param:
-    """A shape and a layout, which `gpt.checkpoints.weights` fills."""
+    """Declares a parameter's shape and sharding. `gpt.checkpoints.weights` fills in its values."""
     return nnx.Param(abstract_array(axes, shape, dtype))
 
 
 def by_feature(vector: nnx.Param) -> jax.Array:
-    """To scale or shift states [features, b, t]."""
+    """Reshapes a vector so that it broadcasts against states [features, b, t]."""
     return rearrange(vector[...], "features -> features 1 1")
 
 
 class Linear(nnx.Module):
-    """W x + b, from the axis `source` to `target`. The one not `d` has `units` of `unit_width`.
+    """W x + b, from the axis `source` to the axis `target`, one of which is the hidden width d.
 
-    W is [outputs, inputs], and x has its features first. A CPU repacks the right-hand side of
-    every product, and so never the weights.
+    The other is f, or n with `unit_width` features for each key/value head. W is [outputs, inputs]
+    and x has its features first, because a CPU repacks the right-hand operand of every product,
+    and the weights should not be that operand.
 
-    A quantised W stays in int8 beside its `scale` [outputs, groups], and is expanded for each
-    product. With 4 bits, a byte holds an even input's weight above the next input's.
+    A quantised W stays in int8, with a `scale` [outputs, groups], and is expanded for each product.
+    With 4 bits, each byte holds two adjacent inputs' weights, the first in its high bits.
     """
 
     def __init__(
@@ -52,7 +53,7 @@ class Linear(nnx.Module):
         in_mlp = "f" in self.axes
         units = config.mlp_size if in_mlp else config.kv_heads
         if self.bits == 4 and in_mlp:
-            units, unit_width = units // 2, 2  # no byte is split between devices
+            units, unit_width = units // 2, 2  # so that no byte is split between devices
         width = padded(units) * unit_width
         outputs, inputs = (config.hidden_size if axis == "d" else width for axis in self.axes)
         if self.bits:

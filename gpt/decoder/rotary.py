@@ -1,4 +1,4 @@
-"""Rotary positions, in which element i of a head pairs with element i + h/2."""
+"""Rotary position embeddings (Su et al. 2021). Element i of a head pairs with element i + h/2."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from gpt.devices.sharding import spec
 
 
 class Rotation(NamedTuple):
-    """Each [b, t, h/2]."""
+    """The cosines and sines of the rotation angles, each [b, t, h/2]."""
 
     cos: jax.Array
     sin: jax.Array
@@ -25,11 +25,10 @@ class Rotation(NamedTuple):
 
 
 def rotation(positions: jax.Array, config: ModelConfig) -> Rotation:
-    """The rotation at `positions` [b, t]."""
     if config.positions == "rotary-fp16":
-        layout = spec("bth")
+        sharding = spec("bth")
         tables = map(jnp.asarray, _half_precision_tables(config))
-        return Rotation(*(table.at[positions].get(out_sharding=layout) for table in tables))
+        return Rotation(*(table.at[positions].get(out_sharding=sharding) for table in tables))
     angles = rearrange(positions, "b t -> b t 1") * _frequencies(config).astype(np.float32)
     return Rotation(jnp.cos(angles), jnp.sin(angles))
 
@@ -44,11 +43,11 @@ def _frequencies(config: ModelConfig) -> np.ndarray:
 
 
 def _half_precision_tables(config: ModelConfig) -> list[np.ndarray]:
-    """GLM-130B rounds each step to float16. In NumPy, no compiler fuses the roundings away."""
+    """GLM-130B rounds each step to float16. NumPy is used because XLA may drop such rounding."""
 
     def rounded(values: np.ndarray) -> np.ndarray:
         return values.astype(np.float16).astype(np.float32)
 
-    places = np.arange(config.position_count, dtype=np.float32)
-    angles = rounded(np.outer(rounded(places), rounded(_frequencies(config))))
+    positions = np.arange(config.position_count, dtype=np.float32)
+    angles = rounded(np.outer(rounded(positions), rounded(_frequencies(config))))
     return [rounded(np.cos(angles)), rounded(np.sin(angles))]

@@ -1,1 +1,1 @@
-"""Device meshes, sharding rules, memory estimates and several hosts."""
+"""Device meshes, sharding rules, memory estimates and multi-host runs."""

@@ -1,4 +1,4 @@
-"""Several hosts that run one program. With one, nothing here does any work or loads JAX."""
+"""Coordinates several hosts that run one program. Without `join`, nothing here imports JAX."""
 
 import hashlib
 import ipaddress
@@ -17,7 +17,7 @@ _HEARTBEAT_SECONDS = 60
 
 
 def join(coordinator: str | None, count: int | None, rank: int | None, detect: bool) -> None:
-    """Only with `detect` does JAX ask the cluster, or a cloud's metadata server, for the rest."""
+    """Joins the other hosts. Only with `detect` does JAX ask a cluster or a metadata server."""
     import jax
 
     host, _, port = (coordinator or "").rpartition(":")
@@ -28,7 +28,7 @@ def join(coordinator: str | None, count: int | None, rank: int | None, detect: b
     if count is not None and (rank or 0) not in range(count):
         raise ModelError(f"--rank counts from 0 and must be less than --hosts ({count}).")
     reserve_threads()
-    # That service would swallow the signal of `kill` or `scancel`.
+    # The preemption service would swallow the signal that `kill` or `scancel` sends.
     jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(
@@ -36,7 +36,7 @@ def join(coordinator: str | None, count: int | None, rank: int | None, detect: b
             count,
             rank,
             cluster_detection_method=None if detect else "deactivate",
-            # JAX would listen on every interface, which hosts on one machine do not need.
+            # By default JAX listens on every interface. Hosts on one machine need only loopback.
             coordinator_bind_address=coordinator if _is_loopback(host) else None,
             initialization_timeout=_JOIN_SECONDS,
             heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
@@ -49,12 +49,12 @@ def join(coordinator: str | None, count: int | None, rank: int | None, detect: b
 
 
 def are_several() -> bool:
-    jax = sys.modules.get("jax")  # nobody can have joined without it
+    jax = sys.modules.get("jax")  # if JAX is not imported, no hosts were joined
     return jax is not None and jax.distributed.is_initialized() and jax.process_count() > 1
 
 
 def is_first() -> bool:
-    """The first host is the one that writes."""
+    """Whether this is host 0, which is the only one that writes files."""
     return not are_several() or sys.modules["jax"].process_index() == 0
 
 
@@ -63,16 +63,16 @@ def wait_for_all() -> None:
 
 
 def check_same(what: str, facts: Any) -> None:
-    """Hosts that differ would ask for different shapes, and hang or mix up their scores."""
+    """Raises if `facts` differ between hosts, which would hang or mix up their scores."""
     if are_several():
         import jax
         from jax.experimental import multihost_utils
 
-        # Programs would otherwise record their callers, so the same one, reached by another route
-        # on the first host, would not find its partners. This check precedes all other exchanges.
+        # Compiled programs record their call stacks, and hosts whose stacks differ would not match
+        # up their collectives. It is switched off here, since this is always the first exchange.
         jax.config.update("jax_traceback_in_locations_limit", 0)
-        own = hashlib.sha256(json.dumps([what, facts], sort_keys=True).encode()).digest()
-        every = multihost_utils.process_allgather(np.frombuffer(own, np.uint8))
+        digest = hashlib.sha256(json.dumps([what, facts], sort_keys=True).encode()).digest()
+        every = multihost_utils.process_allgather(np.frombuffer(digest, np.uint8))
         if others := [rank for rank, theirs in enumerate(every) if (theirs != every[0]).any()]:
             raise ModelError(
                 f"Hosts 0 and {others[0]} differ in their {what}. Run the same command, with the "
@@ -81,7 +81,7 @@ def check_same(what: str, facts: Any) -> None:
 
 
 def from_first(content: bytes) -> bytes:
-    """The first host's `content`, on every host."""
+    """Broadcasts the first host's `content` to every host."""
     if not are_several():
         return content
     from jax.experimental import multihost_utils

@@ -1,4 +1,4 @@
-"""What a model needs on each device, from its config alone."""
+"""Estimates the memory that a model needs on each device, from its config alone."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from gpt.config import ModelConfig
 from gpt.devices.shapes import ACCELERATOR, bucket, round_up
 
 USUAL_TOKENS = 2048
-"""The length of prompt to plan for, where the window allows it."""
+"""The prompt length to plan for, if the model's window allows it."""
 USABLE_SHARE = 0.9
 """The rest of a device's memory is left to the runtime, the programs and fragmentation."""
 _FLOAT32 = 4
@@ -29,7 +29,10 @@ def parameter_count(config: ModelConfig) -> int:
 def footprint(
     config: ModelConfig, dtype: str, model: int, tokens: int | None = None, spread_over: int = 1
 ) -> Footprint:
-    """For prompts of `tokens` under its own layout; `spread_over` lanes share the weights."""
+    """Estimates the memory for scoring prompts of `tokens` tokens under the model's default layout.
+
+    `model` is the size of the model axis. Under FSDP, `spread_over` data shards split the weights.
+    """
     size = _FLOAT32 if dtype == "float32" else 2
     matrices, tables, small = _elements(config, model)
     stored = config.num_layers * sum(matrices) * (config.weight_bits or 8 * size) // 8
@@ -37,41 +40,43 @@ def footprint(
 
     row, slots, capacity = step_sizes(config, tokens)
     heads = round_up(config.kv_heads, model) // model
-    a_token = 2 * config.num_layers * heads * config.head_size * size
+    per_token = 2 * config.num_layers * heads * config.head_size * size
     scores = heads * config.num_heads // config.kv_heads * row * (slots + row)
-    inner = row * (1 + config.gated_mlp) * round_up(config.mlp_size, model) // model
+    inner = row * (2 if config.gated_mlp else 1) * round_up(config.mlp_size, model) // model
     logits = ACCELERATOR.reads[-1] * round_up(config.vocab_size, model) // model
-    a_layer = _FLOAT32 * (max(scores, inner) + 2 * row * config.hidden_size) + size * max(matrices)
-    gathered = size * max(sum(matrices), tables) * (spread_over > 1)
-    activations = row * a_token + max(a_layer, _FLOAT32 * logits) + gathered
-    return Footprint(weights, capacity * a_token, activations)
+    per_layer = _FLOAT32 * (max(scores, inner) + 2 * row * config.hidden_size) + size * max(
+        matrices
+    )
+    gathered = size * max(sum(matrices), tables) if spread_over > 1 else 0
+    activations = row * per_token + max(per_layer, _FLOAT32 * logits) + gathered
+    return Footprint(weights, capacity * per_token, activations)
 
 
 def training_bytes(config: ModelConfig, model: int) -> int:
-    """Without the activations, which `--accumulate` and `--rematerialise` keep small."""
+    """Leaves out the activations, which `--accumulate` and `--rematerialise` keep small."""
     return _TRAINING_COPIES * footprint(config, "float32", model).weights
 
 
 def step_sizes(config: ModelConfig, tokens: int | None) -> tuple[int, int, int]:
-    """The largest step's row, the cache slots that it reads, and the cache's capacity."""
+    """Returns the largest step's row length and cache slots, and the cache's capacity."""
     shapes, tokens = ACCELERATOR, tokens or min(config.window, USUAL_TOKENS)
     if config.trained_attention == "causal":
         return shapes.rows[-1], bucket(tokens, shapes.slots), shapes.capacity(tokens)
-    # Tokens that see each other both ways are computed in one row.
+    # Tokens that attend bidirectionally must be computed in one row.
     return bucket(tokens, shapes.rows), shapes.slots[0], shapes.capacity(tokens)
 
 
 def _elements(config: ModelConfig, model: int) -> tuple[list[int], int, int]:
-    """On one device: each matrix of a layer, the token tables, and all that stays in float32."""
+    """Counts one device's elements: per matrix of a layer, in token tables, and kept in float32."""
     width, inner = config.hidden_size, round_up(config.mlp_size, model) // model
     narrow = round_up(config.kv_heads, model) // model * config.head_size
     wide = narrow * config.num_heads // config.kv_heads
-    ups = 1 + config.gated_mlp
+    ups = 2 if config.gated_mlp else 1
     matrices = [width * size for size in (wide, wide, narrow, narrow, *[inner] * (ups + 1))]
-    tables = (2 - config.tied_head) * round_up(config.vocab_size, model) // model * width
+    tables = (1 if config.tied_head else 2) * round_up(config.vocab_size, model) // model * width
     norm = width * (2 if config.norm == "layer" else 1)
-    biases = config.attention_bias * (wide + 2 * narrow + width)
-    biases += config.mlp_bias * (ups * inner + width)
+    biases = wide + 2 * narrow + width if config.attention_bias else 0
+    biases += ups * inner + width if config.mlp_bias else 0
     positions = {"learned": 1, "learned-2d": 2}.get(config.positions, 0) * config.position_count
     return matrices, tables, config.num_layers * (2 * norm + biases) + norm + positions * width
 

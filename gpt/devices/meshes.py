@@ -1,4 +1,4 @@
-"""From a user's `--mesh`, or from none, to a mesh. Only looking at the devices loads JAX."""
+"""Chooses a device mesh, from `--mesh` or by default. Only counting the devices imports JAX."""
 
 from __future__ import annotations
 
@@ -29,25 +29,26 @@ class MeshShape(NamedTuple):
         return self.data if self.fsdp else 1
 
     def __str__(self) -> str:
-        return f"data={self.data},model={self.model}" + ",fsdp" * self.fsdp
+        sizes = f"data={self.data},model={self.model}"
+        return f"{sizes},fsdp" if self.fsdp else sizes
 
 
-Need = Callable[[MeshShape], int]
-"""The bytes that each device needs on a mesh."""
+MemoryNeed = Callable[[MeshShape], int]
+"""Gives the bytes that each device needs on a mesh of that shape."""
 
 
 def shapes_for(devices: int) -> list[MeshShape]:
-    """Those that use every device, by growing model axis."""
+    """Lists the mesh shapes that use every device, from the smallest model axis up."""
     return [MeshShape(devices // m, m) for m in range(1, devices + 1) if devices % m == 0]
 
 
-def smallest_that_fits(devices: int, capacity: float, need: Need) -> MeshShape | None:
+def smallest_that_fits(devices: int, capacity: float, need: MemoryNeed) -> MeshShape | None:
     return next((s for s in shapes_for(devices) if need(s) <= USABLE_SHARE * capacity), None)
 
 
 def check_syntax(given: MeshLike) -> None:
-    """As much of `requested` as needs no devices."""
-    if (chosen := _chosen(given)) is not None:
+    """Makes those checks of `requested` that need no devices."""
+    if (chosen := _given_or_default(given)) is not None:
         _read(chosen)
 
 
@@ -59,21 +60,21 @@ def parse(given: MeshLike, devices: int) -> MeshShape:
     size = shape.data * shape.model
     if devices % size or (hosts.are_several() and size != devices):
         raise ModelError(
-            f"--mesh {text} does not fit the {devices} device{'s' * (devices > 1)} here. "
+            f"--mesh {text} does not fit the {devices} device{'s' if devices > 1 else ''} here. "
             f"These do: {'; '.join(map(str, shapes_for(devices)))}."
         )
     return shape
 
 
 def requested(given: MeshLike) -> MeshShape | None:
-    """The user's choice, checked against the devices."""
-    if (chosen := _chosen(given)) is None:
+    """Returns the shape that the user asked for, if any, after checking it against the devices."""
+    if (chosen := _given_or_default(given)) is None:
         return None
     return parse(chosen, getattr(chosen, "size", None) or _device_count())
 
 
-def choose(given: MeshLike, need: Need) -> tuple[Mesh, bool]:
-    """The mesh, and whether `fsdp` is on. By default, the smallest model axis that fits."""
+def choose(given: MeshLike, need: MemoryNeed) -> tuple[Mesh, bool]:
+    """Returns the mesh, by default with the smallest model axis that fits, and the FSDP flag."""
     import jax
 
     from gpt.devices.sharding import AXES, make_mesh
@@ -94,12 +95,12 @@ def _device_count() -> int:
     return jax.device_count()
 
 
-def _chosen(given: MeshLike) -> MeshLike:
+def _given_or_default(given: MeshLike) -> MeshLike:
     return (os.environ.get("TARE_MESH") or None) if given is None else given
 
 
 def _read(given: MeshLike) -> tuple[str, dict[str, int], bool]:
-    """The choice as `--mesh` spells it, the sizes that it names, and whether `fsdp` is on."""
+    """Returns the mesh as `--mesh` would spell it, the axis sizes, and whether FSDP is on."""
     axes = getattr(given, "shape", given)
     if isinstance(axes, Mapping):
         axes = ",".join(k if k == "fsdp" else f"{k}={v}" for k, v in axes.items() if v is not False)

@@ -1,4 +1,4 @@
-"""The few sizes to which work is padded, so that few programs are compiled."""
+"""The bucket sizes to which inputs are padded, so that few programs are compiled."""
 
 import itertools
 from collections.abc import Sequence
@@ -7,33 +7,33 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Shapes:
-    """The sizes to which work is padded. Past the last one, sizes double."""
+    """Bucket sizes. Beyond the last of each, sizes double."""
 
     rows: tuple[int, ...] = (32, 128, 256)
-    """Tokens in one lane of a step."""
+    """Tokens that one data shard computes in a step."""
     slots: tuple[int, ...] = (128, 256, 320, 384, 512, 640, 768, 1024)
-    """Cached tokens that a step looks at."""
+    """Cached tokens that a step attends to."""
     reads: tuple[int, ...] = (32,)
-    """Positions in one lane at which the output head runs; the first also serves the last layer."""
+    """States per data shard in one run of the output head. The last layer uses the first size."""
     targets: int = 2048
-    """Scores that one run of the head picks."""
+    """Target tokens that one run of the output head scores."""
     generation_slots: int = 2048
-    """Cached tokens of one batch of generations."""
+    """Cached tokens in one batch of generation."""
 
     def slots_for(self, width: int, used: int) -> int:
-        """Short rows are few, and so get by with fewer programs."""
+        """Short rows are rare, so they get coarser buckets and need fewer programs."""
         return bucket(used, self.slots if width >= self.rows[-1] else [self.slots[-1] // 4])
 
     def capacity(self, slots: int) -> int:
-        """Room for `slots` tokens, and as much again, since whole rows are written."""
+        """Returns a cache size for `slots` tokens, doubled because padding is written too."""
         room = bucket(slots, self.slots[-1:])
         return room + max(room, self.rows[-1])
 
 
 CPU = Shapes()
-"""Its products gain nothing from longer rows, and its head is fastest while the logits are few."""
+"""On a CPU, longer rows are no faster, and the output head is fastest with few logits at once."""
 ACCELERATOR = Shapes(rows=(128, 512), slots=(128, 256, 384, 512, 768, 1024), reads=(32, 128))
-"""A row must pay for reading the weights, which takes as long as a few hundred tokens do."""
+"""Rows are longer, since reading the weights takes as long as computing a few hundred tokens."""
 
 
 def device_shapes(platform: str) -> Shapes:

@@ -3,19 +3,19 @@
 import os
 import re
 
-_THREADS_A_DEVICE = 2
+_THREADS_PER_DEVICE = 2
 
 
 def reserve_threads() -> None:
-    """Sizes XLA's pool of CPU threads. It has no effect once JAX has looked at its devices.
+    """Sizes XLA's pool of CPU threads. It has no effect once JAX has initialised its devices.
 
-    By default the pool has a thread for each core, or for each device if those are more. Devices
-    that wait in a collective hold their threads, so the others can be left with none to compute on.
+    By default the pool has one thread per core, or per device if there are more devices. A device
+    that waits in a collective holds its thread, which can leave the others none to compute on.
     """
     import jax
 
     flag = re.search(r"host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
     devices = max(jax.config.values["jax_num_cpu_devices"], int(flag[1]) if flag else 1)
     if devices > 1:
-        threads = max(_THREADS_A_DEVICE * devices, os.cpu_count() or 1)
+        threads = max(_THREADS_PER_DEVICE * devices, os.cpu_count() or 1)
         os.environ.setdefault("PJRT_NPROC", str(threads))

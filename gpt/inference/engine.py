@@ -36,7 +36,7 @@ class _FlatModule(NamedTuple):
     arrays: list[jax.Array]
     structure: Any
     variant: int
-    """Modules share programs only if this is equal: if their static settings and shapes are."""
+    """Equal for modules with the same static settings and shapes. Only those share programs."""
 
 
 class Engine:

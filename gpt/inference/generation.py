@@ -1,15 +1,17 @@
 """Generation with a key/value cache, batched over contexts that share their prefix.
 
-A batch's contexts are computed as one tree, as for scoring, and all its keys and values are kept.
-Each step then feeds one token of every unfinished continuation, masked to its own path.
+A batch's contexts are computed as one prefix tree, as for scoring, and all their keys and values
+are kept. Each step then feeds one token of every unfinished continuation, which attends only to
+its own context and its own earlier tokens. Each data shard works on one batch.
 """
 
 from __future__ import annotations
 
-import abc
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,9 +22,8 @@ if TYPE_CHECKING:
     from gpt.decoder.model import Cache
     from gpt.inference.engine import Engine
 
-Answer = TypeVar("Answer")
 FirstTokenRule = Callable[[np.ndarray], np.ndarray]
-"""Maps log-probabilities [contexts, v] to the token [contexts] with which each answer starts."""
+"""Maps log-probabilities [contexts, v] to the first token [contexts] of each answer."""
 
 
 def likeliest(logprobs: np.ndarray) -> np.ndarray:
@@ -31,15 +32,50 @@ def likeliest(logprobs: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Decoding:
-    """Every context gets one answer a rule; `finished` may end it before `max_tokens`."""
+    """Greedy decoding, with one answer for each first-token rule. `finished` ends one early."""
 
     max_tokens: int
     finished: Callable[[Sequence[int]], bool]
     rules: Sequence[FirstTokenRule] = (likeliest,)
 
 
+@dataclass
+class Continuation:
+    """One hypothesis: the tokens generated so far, and the positions of all steps [steps, 2]."""
+
+    context: Context
+    tokens: list[int]
+    positions: np.ndarray
+    slots: list[int]
+    """The cache slots of its context and of the tokens fed so far."""
+
+    def extended(self, token: int) -> Continuation:
+        return Continuation(self.context, [*self.tokens, token], self.positions, [*self.slots])
+
+
+class Searcher(Protocol):
+    """Chooses one context's next tokens. Its `answer` is final once nothing is `live`."""
+
+    live: list[Continuation]
+    answer: Any
+
+    def advance(self, outputs: Iterator[Any]) -> None:
+        """Updates `live`, taking one of `outputs` for each live continuation."""
+
+
+class Strategy(NamedTuple):
+    """A way to decode, with up to `width` continuations per context of up to `steps` tokens."""
+
+    width: int
+    steps: int
+    start: Callable[[list[Continuation], np.ndarray], Sequence[Searcher]]
+    """Chooses the first tokens, given each context's empty continuation and last hidden state."""
+    read: Callable[[np.ndarray], Iterator[Any]]
+    """Runs the output head on hidden states, and yields for each what `Searcher.advance` takes."""
+
+
 def next_logprobs(engine: Engine, contexts: Sequence[Context]) -> np.ndarray:
-    """Log-probabilities [contexts, v] of the first token of an answer."""
+    """Returns the log-probabilities [contexts, v] of the token after each context."""
     tree = Tree([arrange(context) for context in contexts])
     (states,) = _prefill(engine, [tree], cache=None)
     return np.concatenate(list(logprob_chunks(engine, states)))
@@ -51,193 +87,151 @@ def generate(
     decoding: Decoding,
     done: Callable[[int, list[list[int]]], None] | None = None,
 ) -> list[list[list[int]]]:
-    """The answers' tokens, by context and rule."""
-    width, steps = len(decoding.rules), decoding.max_tokens
-    return decode(engine, contexts, width, steps, lambda batch: _GreedyLane(batch, decoding), done)
+    """Returns the generated tokens, indexed by context and then by rule."""
 
-
-def decode(
-    engine: Engine,
-    contexts: Sequence[Context],
-    width: int,
-    steps: int,
-    new_lane: Callable[[Sequence[Context]], Lane[Answer]],
-    done: Callable[[int, Answer], None] | None,
-) -> list[Answer]:
-    """Each context's answer, from up to `width` continuations at a time of up to `steps` tokens.
-
-    `done` is told a context's number and answer as soon as that is complete.
-    """
-    answers: dict[int, Answer] = {}
-    reserved = width * (steps - 1)
-    cache: Cache | None = None
-    batches = list(_batches(engine, contexts, reserved))
-    for start in range(0, len(batches), engine.data_shards):
-        together = batches[start : start + engine.data_shards]
-        lanes = [new_lane([contexts[number] for number in batch]) for batch in together]
-        if reserved:
-            slots = max(len(lane.tree) + len(lane.contexts) * reserved for lane in lanes)
-            cache = engine.new_cache(slots, cache)
-        for _ in _steps(engine, lanes, cache):
-            for batch, lane in zip(together, lanes, strict=True):
-                for place in lane.newly_complete():
-                    answers[batch[place]] = lane.answer(place)
-                    if done is not None:
-                        done(batch[place], answers[batch[place]])
-    return [answers[number] for number in range(len(contexts))]
-
-
-def _batches(engine: Engine, contexts: Sequence[Context], reserved: int) -> Iterator[list[int]]:
-    """Numbers of contexts, sorted to share most, in batches whose tokens fit the cache."""
-    sequences = [arrange(context) for context in contexts]
-    most = min(engine.shapes.rows[-1], -(-len(contexts) // engine.data_shards))
-    room = max([engine.shapes.generation_slots, *(2 * len(s) for s in sequences)])
-    batch: list[int] = []
-    used = 0
-    for number in sorted(range(len(contexts)), key=lambda number: sequences[number].key()):
-        size = len(sequences[number]) + reserved
-        shared = shared_length(sequences[batch[-1]], sequences[number]) if batch else 0
-        if batch and (used + size - shared > room or len(batch) == most):
-            yield batch
-            batch, used, shared = [], 0, 0
-        batch.append(number)
-        used += size - shared
-    if batch:
-        yield batch
-
-
-@dataclass
-class Continuation:
-    place: int
-    """That of its context in the batch."""
-    tokens: list[int]
-    positions: np.ndarray
-    slots: list[int]
-    """Where the cache holds its context and the tokens fed so far."""
-
-    def extended(self, token: int) -> Continuation:
-        return Continuation(self.place, [*self.tokens, token], self.positions, [*self.slots])
-
-
-class Lane(abc.ABC, Generic[Answer]):
-    """One batch: the tree of its contexts, then the continuations that grow from the leaves."""
-
-    def __init__(self, contexts: Sequence[Context], steps: int) -> None:
-        self.contexts, self._steps = contexts, steps
-        self.tree = Tree([arrange(context) for context in contexts])
-        self.used = len(self.tree)
-        self.live: list[Continuation] = []
-        self._open = set(range(len(contexts)))
-
-    @abc.abstractmethod
-    def start(self, engine: Engine, states: np.ndarray) -> None:
-        """Sets `live` from the hidden state at the end of each context."""
-
-    @abc.abstractmethod
-    def read(self, engine: Engine, states: np.ndarray) -> Iterator[Any]:
-        """What `advance` needs of each hidden state, for all lanes at once."""
-
-    @abc.abstractmethod
-    def advance(self, outputs: Iterator[Any]) -> None:
-        """Sets `live`, taking one of `outputs` for each live continuation."""
-
-    @abc.abstractmethod
-    def answer(self, place: int) -> Answer: ...
-
-    def newly_complete(self) -> list[int]:
-        before, self._open = self._open, {continuation.place for continuation in self.live}
-        return sorted(before - self._open)
-
-    def roots(self) -> list[Continuation]:
-        """Each context's empty continuation."""
-        paths = self.tree.sees(self.tree.leaves, np.arange(len(self.tree)))
-        ahead = (arrange(c, [0] * self._steps).positions[-self._steps :] for c in self.contexts)
-        return [
-            Continuation(place, [], positions, np.flatnonzero(paths[place]).tolist())
-            for place, positions in enumerate(ahead)
-        ]
-
-    def row(self) -> Row:
-        if not self.live:
-            return Row.empty()
-        sees_cache = np.zeros((len(self.live), self.used), bool)
-        for place, continuation in enumerate(self.live):
-            sees_cache[place, continuation.slots] = True
-        tokens = np.array([c.tokens[-1] for c in self.live], np.int32)
-        positions = np.array([c.positions[len(c.tokens) - 1] for c in self.live], np.int32)
-        return Row(tokens, positions, sees_cache, np.eye(len(self.live), dtype=bool))
-
-    def note_written(self) -> None:
-        """The cache now holds the last row."""
-        for continuation in self.live:
-            continuation.slots.append(self.used)
-            self.used += 1
-
-
-class _GreedyLane(Lane[list[list[int]]]):
-    def __init__(self, contexts: Sequence[Context], decoding: Decoding) -> None:
-        super().__init__(contexts, decoding.max_tokens)
-        self._decoding = decoding
-        self._answers: list[list[list[int]]] = []
-
-    def start(self, engine: Engine, states: np.ndarray) -> None:
-        """Rules that agree on a first token share the continuation."""
-        first_tokens = [
-            np.column_stack([rule(logprobs) for rule in self._decoding.rules])
+    def start(roots: list[Continuation], states: np.ndarray) -> list[_Greedy]:
+        by_chunk = [
+            np.column_stack([rule(logprobs) for rule in decoding.rules])
             for logprobs in logprob_chunks(engine, states)
         ]
-        for root, chosen in zip(self.roots(), np.concatenate(first_tokens).tolist(), strict=True):
-            distinct = {t: root.extended(t) for t in chosen}
-            self._answers.append([distinct[token].tokens for token in chosen])
-            self.live += distinct.values()
-        self._retire()
+        pairs = zip(roots, np.concatenate(by_chunk).tolist(), strict=True)
+        return [_Greedy(root, first_tokens, decoding) for root, first_tokens in pairs]
 
-    def read(self, engine: Engine, states: np.ndarray) -> Iterator[int]:
-        chosen = map(engine.best, _chunks(states, engine.max_reads))
-        return (token for chunk in chosen for token in chunk.tolist())
+    def read(states: np.ndarray) -> Iterator[int]:
+        for chunk in _chunks(states, engine.max_reads):
+            yield from engine.best(chunk).tolist()
+
+    strategy = Strategy(len(decoding.rules), decoding.max_tokens, start, read)
+    return decode(engine, contexts, strategy, done)
+
+
+class _Greedy:
+    def __init__(self, root: Continuation, first_tokens: list[int], decoding: Decoding) -> None:
+        self._decoding = decoding
+        # Rules that choose the same first token share one continuation.
+        distinct = {token: root.extended(token) for token in first_tokens}
+        self.answer = [distinct[token].tokens for token in first_tokens]
+        self.live = self._unfinished(distinct.values())
 
     def advance(self, outputs: Iterator[int]) -> None:
         for continuation in self.live:
             continuation.tokens.append(next(outputs))
-        self._retire()
+        self.live = self._unfinished(self.live)
 
-    def answer(self, place: int) -> list[list[int]]:
-        return self._answers[place]
-
-    def _retire(self) -> None:
+    def _unfinished(self, continuations: Iterable[Continuation]) -> list[Continuation]:
         limit, finished = self._decoding.max_tokens, self._decoding.finished
-        self.live = [c for c in self.live if len(c.tokens) < limit and not finished(c.tokens)]
+        return [c for c in continuations if len(c.tokens) < limit and not finished(c.tokens)]
 
 
-def _steps(engine: Engine, lanes: Sequence[Lane[Answer]], cache: Cache | None) -> Iterator[None]:
-    """Runs the lanes to their end, and pauses after each token."""
-    last_states = _prefill(engine, [lane.tree for lane in lanes], cache)
-    for lane, states in zip(lanes, last_states, strict=True):
-        lane.start(engine, states)
-    yield
-    while cache is not None and any(lane.live for lane in lanes):
-        every = [np.arange(len(lane.live)) for lane in lanes]
-        wait, fresh = engine.forward([lane.row() for lane in lanes], every, cache)
-        engine.write(cache, fresh, every, [lane.used for lane in lanes])
-        outputs = lanes[0].read(engine, np.concatenate(wait()))
-        for lane in lanes:
-            lane.note_written()
-            lane.advance(outputs)
-        yield
+def decode(
+    engine: Engine, contexts: Sequence[Context], strategy: Strategy, done: Callable | None
+) -> list[Any]:
+    """Returns each context's answer, and calls `done(index, answer)` as soon as one is final."""
+    answers: dict[int, Any] = {}
+    reserved = strategy.width * (strategy.steps - 1)
+    cache: Cache = []
+    for groups in _chunks(list(_groups(engine, contexts, reserved)), engine.data_shards):
+        batches = [_Batch({index: contexts[index] for index in group}) for group in groups]
+        if reserved:
+            slots = max(len(batch.tree) + len(batch.contexts) * reserved for batch in batches)
+            cache = engine.new_cache(slots, cache)
+        last_states = _prefill(engine, [batch.tree for batch in batches], cache or None)
+        for batch, states in zip(batches, last_states, strict=True):
+            batch.start(strategy, states)
+        while True:
+            for index, answer in itertools.chain(*(batch.pop_finished() for batch in batches)):
+                answers[index] = answer
+                if done is not None:
+                    done(index, answer)
+            if not any(batch.searchers for batch in batches):
+                break
+            _step(engine, batches, strategy, cache)
+    return [answers[index] for index in range(len(contexts))]
+
+
+def _step(engine: Engine, batches: Sequence[_Batch], strategy: Strategy, cache: Cache) -> None:
+    rows = [batch.row() for batch in batches]
+    every = [np.arange(len(row.tokens)) for row in rows]
+    wait, new = engine.forward(rows, every, cache)
+    engine.write(cache, new, every, [batch.used for batch in batches])
+    outputs = strategy.read(np.concatenate(wait()))
+    for batch in batches:
+        batch.advance(outputs)
+
+
+class _Batch:
+    """The contexts of one data shard by their indices, and the `used` slots of its cache."""
+
+    def __init__(self, contexts: dict[int, Context]) -> None:
+        self.contexts, self.tree = contexts, Tree([arrange(c) for c in contexts.values()])
+        self.used = len(self.tree)
+        self.searchers: dict[int, Searcher] = {}
+
+    def start(self, strategy: Strategy, states: np.ndarray) -> None:
+        paths, roots = self.tree.sees(self.tree.leaves, np.arange(len(self.tree))), []
+        for context, path in zip(self.contexts.values(), paths, strict=True):
+            positions = arrange(context, [0] * strategy.steps).positions[-strategy.steps :]
+            roots.append(Continuation(context, [], positions, np.flatnonzero(path).tolist()))
+        self.searchers = dict(zip(self.contexts, strategy.start(roots, states), strict=True))
+
+    def row(self) -> Row:
+        """Returns the last token of every live continuation."""
+        live = [c for searcher in self.searchers.values() for c in searcher.live]
+        if not live:
+            return Row.empty()
+        sees_cache = np.zeros((len(live), self.used), bool)
+        for index, continuation in enumerate(live):
+            sees_cache[index, continuation.slots] = True
+        tokens = np.array([c.tokens[-1] for c in live], np.int32)
+        positions = np.array([c.positions[len(c.tokens) - 1] for c in live], np.int32)
+        return Row(tokens, positions, sees_cache, np.eye(len(live), dtype=bool))
+
+    def advance(self, outputs: Iterator[Any]) -> None:
+        """Records where `row` was appended to the cache, and chooses the next tokens."""
+        for searcher in self.searchers.values():
+            for continuation in searcher.live:
+                continuation.slots.append(self.used)
+                self.used += 1
+            searcher.advance(outputs)
+
+    def pop_finished(self) -> list[tuple[int, Any]]:
+        finished = [index for index, searcher in self.searchers.items() if not searcher.live]
+        return [(index, self.searchers.pop(index).answer) for index in finished]
+
+
+def _groups(engine: Engine, contexts: Sequence[Context], reserved: int) -> Iterator[list[int]]:
+    """Groups the contexts' indices into batches that share prefixes and fit in the cache."""
+    sequences = [arrange(context) for context in contexts]
+    most = min(engine.shapes.rows[-1], math.ceil(len(contexts) / engine.data_shards))
+    room = max([engine.shapes.generation_slots, *(2 * len(s) for s in sequences)])
+    group: list[int] = []
+    used = 0
+    for index in sorted(range(len(contexts)), key=lambda index: sequences[index].key()):
+        size = len(sequences[index]) + reserved
+        shared = shared_length(sequences[group[-1]], sequences[index]) if group else 0
+        if group and (used + size - shared > room or len(group) == most):
+            yield group
+            group, used, shared = [], 0, 0
+        group.append(index)
+        used += size - shared
+    if group:
+        yield group
 
 
 def _prefill(engine: Engine, trees: Sequence[Tree], cache: Cache | None) -> list[np.ndarray]:
-    """Each tree's hidden states at its leaves. Node i's keys and values go to slot i of `cache`."""
+    """Returns the states at each tree's leaves, and writes node i to slot i of `cache`."""
     leaves = [np.unique(tree.leaves) for tree in trees]
-    states = [by_shard for _, by_shard in engine.walk(trees, leaves, cache)]
-    by_lane = zip(zip(*states, strict=True), leaves, trees, strict=True)
-    return [np.concatenate(s)[np.searchsorted(own, t.leaves)] for s, own, t in by_lane]
+    steps = [states for _, states in engine.walk(trees, leaves, cache)]
+    return [
+        np.concatenate(parts)[np.searchsorted(distinct, tree.leaves)]
+        for parts, distinct, tree in zip(zip(*steps, strict=True), leaves, trees, strict=True)
+    ]
 
 
 def logprob_chunks(engine: Engine, states: np.ndarray) -> Iterator[np.ndarray]:
-    """Log-probabilities [states, v], few at a time however wide the mesh is."""
+    """Yields log-probabilities [states, v] in small chunks, since every host gets them all."""
     return map(engine.logprobs, _chunks(states, engine.shapes.reads[-1]))
 
 
-def _chunks(states: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    return (states[start : start + size] for start in range(0, len(states), size))
+def _chunks(items: Any, size: int) -> Iterator[Any]:
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -1,8 +1,9 @@
-"""Merges sequences into a tree of distinct tokens, and cuts the tree into full rows.
+"""Merges sequences into a prefix tree of tokens, and cuts the tree into full rows.
 
-Nodes are numbered depth first. Whatever a row needs from earlier rows is then an ancestor of its
-first node, so the key/value cache is a stack that holds one path, indexed by depth. Every token is
-computed once, however the sequences branch: shots, a common opening, an item's options.
+Every distinct token is computed once, wherever the sequences branch: after the shots, after a
+common opening, or at an item's options. Nodes are numbered depth first. All that a row needs from
+earlier rows is then an ancestor of its first node, so the key/value cache can be a stack that holds
+one path from the root, indexed by depth.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from gpt.text.layouts import Arranged
 
 @dataclass(frozen=True)
 class Row:
-    """Tokens [t] for one step, and which of the cache's slots [t, s] and of themselves they see."""
+    """One step's tokens [t], with their masks over the cache [t, s] and over each other [t, t]."""
 
     tokens: np.ndarray
     positions: np.ndarray
@@ -30,7 +31,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Cut:
-    """Nodes from `start` on as a row; afterwards its tokens `push` go on the stack at `depth`."""
+    """The row that begins at node `start`. Its tokens `push` then go on the stack at `depth`."""
 
     row: Row
     start: int
@@ -38,13 +39,13 @@ class Cut:
     depth: int
 
     def indices_of(self, nodes: np.ndarray) -> np.ndarray:
-        """Returns the indices in this row of those of the sorted `nodes` that lie in it."""
+        """Finds which of the sorted `nodes` lie in this row, and returns their indices in it."""
         first, end = np.searchsorted(nodes, [self.start, self.start + len(self.row.tokens)])
         return nodes[first:end] - self.start
 
 
 def shared_length(first: Arranged, second: Arranged) -> int:
-    """How many leading tokens have the same keys and values in both sequences."""
+    """Counts the leading tokens that have the same keys and values in both sequences."""
     size = min(len(first), len(second))
     differs = (
         (first.tokens[:size] != second.tokens[:size])
@@ -52,12 +53,12 @@ def shared_length(first: Arranged, second: Arranged) -> int:
         | (first.reach[:size] != second.reach[:size])
     )
     common = int(differs.argmax()) if differs.any() else size
-    # A token that looks ahead is shared only together with all that it sees.
+    # A token that attends to later tokens is shared only if all of those are shared too.
     return int(np.searchsorted(first.reach[:common], common))
 
 
 class Tree:
-    """The distinct tokens of `sequences`, which share most when sorted by `Arranged.key`.
+    """The prefix tree of `sequences`, which should be sorted by `Arranged.key` to share the most.
 
     Node i sees node j if `seen_from[j] <= i < seen_until[j]`.
     """
@@ -87,19 +88,18 @@ class Tree:
         return len(self.tokens)
 
     def last_nodes(self, sequence: int, count: int) -> list[int]:
-        """The nodes of a sequence's last `count` tokens, in order."""
         nodes = [int(self.leaves[sequence])]
         while len(nodes) < count:
             nodes.append(int(self.parents[nodes[-1]]))
         return nodes[::-1]
 
     def sees(self, viewers: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-        """The mask [viewers, nodes]."""
+        """Returns the attention mask [viewers, nodes]."""
         column = viewers[:, None]
         return (self.seen_from[nodes] <= column) & (column < self.seen_until[nodes])
 
     def cuts(self, row_size: int) -> Iterator[Cut]:
-        """Rows of `row_size` tokens, except that tokens which see each other stay together."""
+        """Yields rows of `row_size` tokens, but never splits a bidirectional block."""
         stack, start = np.zeros(0, np.int32), 0
         while start < len(self):
             stop = self._end_of_row(start, row_size)

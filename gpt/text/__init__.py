@@ -1,1 +1,1 @@
-"""From text to token sequences, with their positions and attention masks."""
+"""Turns text into token sequences, with their positions and attention masks."""

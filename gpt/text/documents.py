@@ -1,4 +1,4 @@
-"""Scores texts of any length: tokens as a stream, and the stream as windows."""
+"""Cuts documents of any length into sliding windows, to measure perplexity."""
 
 import dataclasses
 import itertools
@@ -13,48 +13,48 @@ from gpt.text.requests import Request
 from gpt.text.tokenizer import Tokenizer
 
 DEFAULT_WINDOW = 2048
-"""A model's own may be a hundred thousand tokens, whose keys and values would not fit."""
+"""A model's full window may be 100,000 tokens, whose keys and values would not fit in memory."""
 
 _PIECE = 1 << 14
 _MARGIN = 256
 _BATCH_TOKENS = 1 << 15
-Owner = TypeVar("Owner")
+Document = TypeVar("Document")
 
 
 def stream_tokens(tokenizer: Tokenizer, pieces: Iterable[str]) -> Iterator[int]:
-    """The tokens of the joined `pieces`, made from some thousand characters at a time.
+    """Tokenises the concatenation of `pieces`, some thousand characters at a time.
 
-    Each stretch is encoded behind the end of the last one, whose tokens are then dropped, so that
-    a tokenizer that marks the start of a text does so only once.
+    Each chunk is encoded after the end of the previous one, whose tokens are then dropped. A
+    tokenizer that marks the start of a text therefore does so only once.
     """
-    lead = text = ""
+    previous = text = ""
     for piece in pieces:
         text += piece
         while len(text) > _PIECE + _MARGIN:
-            cut = _seam(tokenizer, text)
-            yield from _following(tokenizer, lead, text[:cut])
-            lead, text = text[cut - _MARGIN : cut], text[cut:]
-    yield from _following(tokenizer, lead, text)
+            cut = _safe_cut(tokenizer, text)
+            yield from _encode_after(tokenizer, previous, text[:cut])
+            previous, text = text[cut - _MARGIN : cut], text[cut:]
+    yield from _encode_after(tokenizer, previous, text)
 
 
-def _seam(tokenizer: Tokenizer, text: str) -> int:
-    """A place that no token spans; if there is one, the end of a word."""
-    places = range(_PIECE, _PIECE - _MARGIN, -1)
-    for cut in sorted(places, key=lambda cut: text[cut] != " " or text[cut - 1].isspace()):
+def _safe_cut(tokenizer: Tokenizer, text: str) -> int:
+    """Finds an index at which no token would be cut in two, preferably the end of a word."""
+    candidates = range(_PIECE, _PIECE - _MARGIN, -1)
+    for cut in sorted(candidates, key=lambda cut: text[cut] != " " or text[cut - 1].isspace()):
         before = tokenizer.encode(text[cut - _MARGIN : cut])
         if tokenizer.encode(text[cut - _MARGIN : cut + _MARGIN])[: len(before)] == before:
             return cut
     return _PIECE
 
 
-def _following(tokenizer: Tokenizer, lead: str, text: str) -> Tokens:
-    before, joined = tokenizer.encode(lead), tokenizer.encode(lead + text)
+def _encode_after(tokenizer: Tokenizer, previous: str, text: str) -> Tokens:
+    before, joined = tokenizer.encode(previous), tokenizer.encode(previous + text)
     return joined[len(before) :] if joined[: len(before)] == before else tokenizer.encode(text)
 
 
 @dataclass(frozen=True)
 class Windows:
-    """Sequences of up to `size` tokens. The first scores all its text, each later one `stride`."""
+    """Windows of up to `size` tokens. The first is scored whole, later ones on `stride` tokens."""
 
     config: ModelConfig
     attention: str | Layout
@@ -63,7 +63,7 @@ class Windows:
     start: Tokens = ()
     """The tokenizer's start token, which opens every window."""
     recounts: bool = False
-    """Scores the overlap again, as GLM-130B's code does left to right."""
+    """Whether overlapping tokens are scored again, as GLM-130B's left-to-right code does."""
 
     def __post_init__(self) -> None:
         if self.size > self.config.window or self.most_stride < 1:
@@ -88,25 +88,26 @@ class Windows:
 
     @property
     def most_stride(self) -> int:
-        return min(self._room, self.size)
+        return min(self._span, self.size)
 
     @property
-    def _room(self) -> int:
-        """The text that one window spans: its last token is predicted but not fed."""
+    def _span(self) -> int:
+        """How many tokens of text a window covers. The last one is predicted but not fed."""
         some_word = (-1,)
         framed = self.layout.frame(self.config, self.start + some_word)
         return self.size + 1 - (len(framed.tokens) - 1)
 
     def requests(self, tokens: Iterable[int]) -> Iterator[Request]:
-        """A short last run gets as much context as fits; under GLM's layouts, the usual amount."""
-        stream, room, count = iter(tokens), self._room, self.most_stride
+        """Yields the windows. A short last one gets extra context, except under GLM's rules."""
+        stream, span, count = iter(tokens), self._span, self.most_stride
         past: Tokens = ()
-        while run := tuple(itertools.islice(stream, count)):
-            kept = room - (self.stride if self.is_glm else len(run))
+        while scored := tuple(itertools.islice(stream, count)):
+            kept = span - (self.stride if self.is_glm else len(scored))
             prompt = past[max(len(past) - kept, 0) :]
-            past, count = prompt + run, self.stride
-            prompt, run = ((), past) if self.recounts else (prompt, run)
-            yield Request(self.layout.frame(self.config, self.start + prompt), run)
+            past, count = prompt + scored, self.stride
+            if self.recounts:
+                prompt, scored = (), past
+            yield Request(self.layout.frame(self.config, self.start + prompt), scored)
 
 
 def usual_windows(
@@ -117,7 +118,7 @@ def usual_windows(
     stride: int | None = None,
     usual_stride: int | None = None,
 ) -> Windows:
-    """By default causal windows do not overlap, and others move by `usual_stride` or by half."""
+    """By default, causal windows do not overlap, and others move by `usual_stride` or by half."""
     windows = Windows(config, attention, size or min(config.window, DEFAULT_WINDOW), 1, start)
     most = windows.most_stride
     if windows.layout.is_causal and not windows.is_glm:
@@ -128,15 +129,15 @@ def usual_windows(
 
 
 def batches(
-    windows: Iterable[tuple[Owner, Request]], lanes: int = 1
-) -> Iterator[tuple[list[Owner], list[Request]]]:
-    """As many windows at a time as keep the engine busy, each with its document."""
-    owners, requests, size = [], [], 0
-    for owner, request in windows:
-        owners.append(owner)
+    windows: Iterable[tuple[Document, Request]], data_shards: int = 1
+) -> Iterator[tuple[list[Document], list[Request]]]:
+    """Groups (document, window) pairs into batches that are large enough to keep devices busy."""
+    documents, requests, size = [], [], 0
+    for document, request in windows:
+        documents.append(document)
         requests.append(request)
         size += request.length
-        if size >= _BATCH_TOKENS * lanes:
-            yield owners, requests
-            owners, requests, size = [], [], 0
-    yield owners, requests
+        if size >= _BATCH_TOKENS * data_shards:
+            yield documents, requests
+            documents, requests, size = [], [], 0
+    yield documents, requests

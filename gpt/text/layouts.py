@@ -141,7 +141,7 @@ class Layout:
         start = () if config.start_token is None else (config.start_token,)
         if start and text[:1] == start:
             text, shots_end = text[1:], max(shots_end - 1, 0)
-        if self is CAUSAL and config.unidirectional and GMASK.can_run(config):
+        if self == CAUSAL and config.unidirectional and GMASK.can_run(config):
             # GLM reads left to right by writing the whole text into a [gMASK] blank.
             return GMASK.frame(config, ()).extended(text)
         if shots_end:
@@ -213,18 +213,6 @@ def as_layout(attention: str | Layout) -> Layout:
     if not isinstance(attention, str) or attention not in LAYOUTS:
         raise ModelError(f"Unknown attention {attention!r}; choose from {', '.join(LAYOUTS)}.")
     return LAYOUTS[attention]
-
-
-def check_name(attention: str) -> None:
-    as_layout(attention)
-
-
-def can_run(config: ModelConfig, attention: str) -> bool:
-    return as_layout(attention).can_run(config)
-
-
-def check_layout(config: ModelConfig, attention: str) -> None:
-    as_layout(attention).check(config)
 
 
 def open_blank(config: ModelConfig, context: Context, position: int) -> Context:

@@ -1,4 +1,4 @@
-"""What users may give as a context, and how it becomes tokens under a layout."""
+"""The forms in which users give a context, and how each becomes tokens under a layout."""
 
 import enum
 import itertools
@@ -16,6 +16,11 @@ from gpt.text.tokenizer import Tokenizer, common_length
 
 
 class _Blank(enum.Enum):
+    """The type of `gpt.BLANK`, which marks where the answer goes in a `Prompt`.
+
+    No text can spell it. Only `infill` attention allows text after it.
+    """
+
     BLANK = "___"
 
     def __repr__(self) -> str:
@@ -23,16 +28,20 @@ class _Blank(enum.Enum):
 
 
 BLANK = _Blank.BLANK
-"""The part of a `Prompt` where the answer goes. No text can spell it."""
-
 Text = str | Sequence[int]
 
 
 @dataclass(frozen=True, init=False)
 class Prompt:
-    """The context `shots` + `parts`, each of them text or token ids; a part may also be `BLANK`.
+    """A context made of parts, for layouts that need to know where the shots or the blank are.
 
-    Under `block` attention, `shots` is the first block.
+    Args:
+        *parts: Strings, lists of token ids, or `gpt.BLANK`. They are joined without separators.
+        shots: The few-shot examples, which precede the parts. They are the first block under
+            `block` attention.
+
+    >>> print(Prompt("Paris is in ", BLANK, ".", shots="Rome is in Italy. "))
+    Rome is in Italy. Paris is in ___.
     """
 
     parts: tuple[str | Tokens | _Blank, ...]
@@ -51,7 +60,7 @@ ContextLike = Text | Prompt
 
 
 class Encoder:
-    """Turns contexts and answers into the engine's requests. Ids need no tokenizer."""
+    """Turns contexts and answers into the engine's requests. Token ids need no tokenizer."""
 
     def __init__(self, config: ModelConfig, tokenizer: Tokenizer | None) -> None:
         self._config, self._tokenizer = config, tokenizer
@@ -67,7 +76,7 @@ class Encoder:
 
     def context(self, context: ContextLike, attention: str | Layout) -> Context:
         layout = as_layout(attention)
-        last, finish = self._open(context, layout)
+        last, finish = self._split_at_answer(context, layout)
         return finish(self._encode(last, before_blank=layout.has_blank))
 
     def requests(
@@ -75,20 +84,16 @@ class Encoder:
     ) -> list[Request]:
         given = [_text_or_ids(answer) for answer in answers]
         layout = as_layout(attention)
-        last, finish = self._open(context, layout)
+        last, finish = self._split_at_answer(context, layout)
         texts = [answer for answer in given if isinstance(answer, str) and answer]
         pairs: dict[str | Tokens, tuple[Tokens, Tokens]] = {}
         if isinstance(last, str) and texts:
             pairs.update(zip(texts, self.tokenizer.split(last, texts), strict=True))
-        has_blank = layout.has_blank
-        if has_blank or len(pairs) < len(set(given)):
-            head = self._encode(last, before_blank=has_blank)
-            # No token may span a blank, and where either side is ids there is no join either.
-            if (
-                has_blank
-                and isinstance(last, str)
-                and any(own != head for own, _ in pairs.values())
-            ):
+        if layout.has_blank or len(pairs) < len(set(given)):
+            head = self._encode(last, before_blank=layout.has_blank)
+            # No token may span a blank, so text that would merge across it is encoded apart.
+            merges = any(before != head for before, _ in pairs.values())
+            if layout.has_blank and isinstance(last, str) and merges:
                 spaces = last[len(last.rstrip(" ")) :]
                 pairs = {text: (head, self.tokenizer.encode(spaces + text)) for text in texts}
             pairs.update((a, (head, self._encode(a))) for a in given if a not in pairs)
@@ -105,50 +110,50 @@ class Encoder:
             )
         return tokens
 
-    def _open(
+    def _split_at_answer(
         self, context: ContextLike, layout: Layout
     ) -> tuple[str | Tokens, Callable[[Tokens], Context]]:
-        """The run that the answer joins, and what makes the context from that run's tokens."""
+        """Returns the segment before the answer, and a function from its tokens to a context."""
         prompt = context if isinstance(context, Prompt) else Prompt(context)
-        runs = _runs(prompt)
-        place = runs.index(BLANK) if BLANK in runs else len(runs)
-        *lead, last = runs[:place] or [()]
+        segments = _segments(prompt)
+        blank = segments.index(BLANK) if BLANK in segments else len(segments)
+        *lead, last = segments[:blank] or [()]
         assert last is not BLANK
-        if runs[place + 1 :] and not layout.shows_text_after_blank:
+        if segments[blank + 1 :] and not layout.shows_text_after_blank:
             raise ModelError(
                 f"Under {layout} attention the blank must end the context. Use infill "
                 "attention, or leave out what follows the blank."
             )
         start = self.tokenizer.start if isinstance([*lead, last][0], str) else ()
-        before = start + self._encode_runs(lead)
-        after = self._encode_runs(runs[place:]) if layout.shows_text_after_blank else ()
-        shots: Tokens = ()
+        before = start + self._encode_segments(lead)
+        after = self._encode_segments(segments[blank:]) if layout.shows_text_after_blank else ()
+        shot_tokens: Tokens = ()
         if prompt.shots and not layout.is_causal:
-            own = prompt.shots.rstrip() if isinstance(prompt.shots, str) else prompt.shots
-            shots = start + self._encode(own)
+            trimmed = prompt.shots.rstrip() if isinstance(prompt.shots, str) else prompt.shots
+            shot_tokens = start + self._encode(trimmed)
 
         def finish(head: Tokens) -> Context:
             tokens = self.checked(before + head + after)
-            return layout.frame(self._config, tokens, common_length(shots, tokens))
+            return layout.frame(self._config, tokens, common_length(shot_tokens, tokens))
 
         return last, finish
 
-    def _encode_runs(self, runs: Sequence[str | Tokens | _Blank]) -> Tokens:
+    def _encode_segments(self, segments: Sequence[str | Tokens | _Blank]) -> Tokens:
         tokens: Tokens = ()
-        for run, following in itertools.zip_longest(runs, runs[1:]):
-            if run is BLANK:
+        for segment, following in itertools.zip_longest(segments, segments[1:]):
+            if segment is BLANK:
                 INFILL.check(self._config)
                 assert self._config.mask_token is not None
                 tokens += (self._config.mask_token,)
             else:
-                tokens += self._encode(run, before_blank=following is BLANK)
+                tokens += self._encode(segment, before_blank=following is BLANK)
         return tokens
 
-    def _encode(self, run: str | Tokens, before_blank: bool = False) -> Tokens:
-        """A blank takes the spaces on its left, since its answer begins with its own."""
-        if not isinstance(run, str):
-            return run
-        return self.tokenizer.encode_context(run.rstrip(" ") if before_blank else run)
+    def _encode(self, segment: str | Tokens, before_blank: bool = False) -> Tokens:
+        """Spaces before a blank are dropped, since the answer begins with its own space."""
+        if not isinstance(segment, str):
+            return segment
+        return self.tokenizer.encode_context(segment.rstrip(" ") if before_blank else segment)
 
 
 def token_ids(tokens: ArrayLike) -> Tokens:
@@ -165,13 +170,13 @@ def _text_or_ids(part: Text) -> str | Tokens:
     return part if isinstance(part, str) else token_ids(part)
 
 
-def _runs(prompt: Prompt) -> list[str | Tokens | _Blank]:
-    """The parts, with neighbouring texts joined. An empty text counts only as the first part."""
-    parts = [prompt.shots] * bool(prompt.shots) + list(prompt.parts)
-    runs: list[str | Tokens | _Blank] = []
+def _segments(prompt: Prompt) -> list[str | Tokens | _Blank]:
+    """Returns the shots and parts with adjacent strings joined, and later empty parts dropped."""
+    parts = (prompt.shots, *prompt.parts) if prompt.shots else prompt.parts
+    segments: list[str | Tokens | _Blank] = []
     for part in parts:
-        if runs and isinstance(part, str) and isinstance(runs[-1], str):
-            runs[-1] += part
-        elif part or not runs:
-            runs.append(part)
-    return runs
+        if segments and isinstance(part, str) and isinstance(segments[-1], str):
+            segments[-1] += part
+        elif part or not segments:
+            segments.append(part)
+    return segments

@@ -1,4 +1,4 @@
-"""What a model is asked to score, and what it answers."""
+"""A request to score one answer, and the scores that come back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,23 +9,23 @@ import numpy as np
 from gpt.text.layouts import Arranged, Context, arrange
 
 Done = Callable[[int, float, bool], None]
-"""Told a request's number, log-probability and greediness as soon as they are known."""
+"""A callback that gets a request's index and its two `Scores` as soon as they are known."""
 
 
 @dataclass(frozen=True)
 class Request:
-    """One answer of at least one token, after its context."""
+    """An answer of at least one token, with its context."""
 
     context: Context
     answer: tuple[int, ...]
 
     @property
     def length(self) -> int:
-        """The tokens fed to the model: the answer's last is predicted but never read."""
+        """How many tokens are fed to the model. The answer's last token is only predicted."""
         return len(self.context.tokens) + len(self.answer) - 1
 
     def arranged(self) -> Arranged:
-        """The sequence whose last `len(answer)` tokens predict the answer's."""
+        """Returns the sequence whose last `len(answer)` tokens predict the answer."""
         return arrange(self.context, self.answer[:-1])
 
 

@@ -1,4 +1,4 @@
-"""Text to tokens, with one rule for the join between a context and its answer."""
+"""Tokenizers, and the rule that splits a joined context and answer into their tokens."""
 
 import abc
 import functools
@@ -20,26 +20,25 @@ JSON_FILE = "tokenizer.json"
 SENTENCEPIECE_FILE = "tokenizer.model"
 _TAIL_CHARACTERS = 100
 _ANCHOR_TOKENS = 4
-# tokenizers 1.0 moved encoding to a compiled object, which takes its options by the call.
+# tokenizers 1.0 moved encoding to a compiled object, which takes its options in each call.
 _COMPILES = hasattr(tokenizers.Tokenizer, "compile")
 _TRAINING_SETTINGS = re.compile(rb'"(truncation|padding)"\s*:\s*\{|"dropout"\s*:\s*0\.')
 
 
 class Tokenizer(abc.ABC):
-    """Text that spells a special token stays plain text."""
+    """The interface of both kinds of tokenizer. Text that spells a special token stays text."""
 
     def __init__(self, name: str, content: bytes, origin: object) -> None:
-        """The content is parsed at first use, which a run with stored scores never reaches."""
+        """`content` is parsed on first use, so a run whose scores are stored never parses it."""
         self.files = {name: content}
-        """As a checkpoint stores it."""
         self.digest = hashlib.sha256(content).hexdigest()
         self._content, self._origin = content, origin
+        # Cached, because the same shots and contexts are encoded several times in a row.
         self.encode_context = functools.lru_cache(maxsize=8)(self.encode)
-        """Remembers the last few texts: an item's context and its shots are asked for again."""
 
     @functools.cached_property
     def start(self) -> Tokens:
-        """The start token, if the model expects one before all text; GPT-2 does not."""
+        """The start token, if the model expects one before every text. GPT-2 does not."""
         return ()
 
     @property
@@ -56,9 +55,9 @@ class Tokenizer(abc.ABC):
         try:
             text.encode()
         except UnicodeEncodeError as error:
-            place = text[max(error.start - 20, 0) : error.end]
+            excerpt = text[max(error.start - 20, 0) : error.end]
             raise ModelError(
-                f"The text {place!r} ends in half of a surrogate pair, which is no character. "
+                f"The text {excerpt!r} ends in half of a surrogate pair, which is not a character. "
                 "Remove it, or decode the text with its own encoding."
             ) from None
         return self._token_ids(text)
@@ -68,13 +67,12 @@ class Tokenizer(abc.ABC):
 
     @abc.abstractmethod
     def decode(self, tokens: Sequence[int]) -> str:
-        """Ids that stand for no text, such as a mask token's, are left out."""
+        """Skips ids that stand for no text, such as a mask token's."""
 
     def split(self, context: str, answers: Sequence[str]) -> list[tuple[Tokens, Tokens]]:
-        """The tokens of context + answer, cut in two, for each answer.
+        """For each answer, tokenises context + answer and returns (context tokens, answer tokens).
 
-        Spaces that end the context belong to the answer. The cut comes after the tokens that the
-        context also has alone, so a token that spans the join is the answer's.
+        Trailing spaces of the context go to the answer, and so does a token that spans the join.
         """
         stem = context.rstrip(" ")
         alone = self.encode_context(stem)
@@ -86,7 +84,7 @@ class Tokenizer(abc.ABC):
         pairs = []
         for answer in answers:
             rest = context[len(stem) :] + answer
-            # Where the answer leaves the last tokens alone, the shots need not be encoded again.
+            # If the answer does not change the tail's tokens, the shots need no new encoding.
             joined = self.encode(tail + rest) if anchored else ()
             if len(joined) > len(tail_alone) and joined[: len(tail_alone)] == tail_alone:
                 pairs.append((alone, joined[len(tail_alone) :]))
@@ -174,7 +172,7 @@ class PieceTokenizer(Tokenizer):
 
 
 def read_tokenizer(path: Path, offset: int = 0) -> Tokenizer:
-    """Either kind, told apart by its content."""
+    """Reads a `tokenizer.json` or a SentencePiece model, which it tells apart by content."""
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -185,7 +183,7 @@ def read_tokenizer(path: Path, offset: int = 0) -> Tokenizer:
 
 
 def open_tokenizer(folder: Path, config: ModelConfig) -> Tokenizer | None:
-    """That of a converted checkpoint. It adds no start token where the layouts add the config's."""
+    """Reads a checkpoint's tokenizer. It adds no start token if the layouts add the config's."""
     paths = [folder / name for name in (JSON_FILE, SENTENCEPIECE_FILE)]
     found = next((read_tokenizer(p, config.first_text_token) for p in paths if p.exists()), None)
     if found is not None and config.start_token is not None:

@@ -1,1 +1,1 @@
-"""Continued training of a loaded checkpoint under any layout, behind `tare adapt`."""
+"""Fine-tunes a model for another attention mask. This is what `tare adapt` runs."""

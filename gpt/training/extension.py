@@ -1,4 +1,4 @@
-"""Gives a model the tokens and block positions that a layout needs and it lacks."""
+"""Adds the special tokens and block positions that a layout needs to a model that lacks them."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -17,43 +17,39 @@ _NOISE = 0.1
 
 
 def extended_config(config: ModelConfig, layouts: Sequence[Layout]) -> ModelConfig:
-    """The first of `layouts` becomes the default."""
+    """Returns the config after training for `layouts`, the first of which becomes the default."""
     needed: list[str] = []
     for layout in layouts:
         if layout.mask_token is not None:
             needed += [layout.mask_token.field, "sop_token", "eop_token"]
     absent = [name for name in dict.fromkeys(needed) if getattr(config, name) is None]
     added: dict[str, Any] = {name: config.vocab_size + n for n, name in enumerate(absent)}
-    known = [
-        *(layout.name for layout in layouts),
-        config.trained_attention,
-        *config.also_trained_for,
-    ]
+    names = [layout.name for layout in layouts]
+    known = [*names, config.trained_attention, *config.also_trained_for]
     return dataclasses.replace(
         config,
         **added,
         vocab_size=config.vocab_size + len(added),
         positions="learned-2d" if needed and config.positions == "learned" else config.positions,
-        trained_attention=layouts[0].name,
+        trained_attention=names[0],
         also_trained_for=tuple(dict.fromkeys(known))[1:],
     )
 
 
 def extended_weights(groups: Groups, old: ModelConfig, new: ModelConfig) -> Groups:
-    """New tokens start near the mean token, and block positions at zero.
+    """Starts new tokens near the mean embedding, and block positions at zero.
 
-    The model then gives its old tokens the logits that it gave before.
+    The model therefore gives its old tokens the same logits as before.
     """
     weights = dict(groups["shared"])
-    tables = [name for name in ("token_embedding", "output_embedding") if name in weights]
-    for name in tables if new.vocab_size > old.vocab_size else ():
+    for name in ("token_embedding", "output_embedding"):
+        if name not in weights or new.vocab_size == old.vocab_size:
+            continue
         table = jax.sharding.reshard(weights[name], PartitionSpec())[: old.vocab_size]
         noise = jax.random.normal(jax.random.key(0), (new.vocab_size - len(table), table.shape[1]))
         table = jnp.concatenate([table, table.mean(0) + _NOISE * table.std(0) * noise])
         weights[name] = jnp.pad(table, [(0, padded(len(table)) - len(table)), (0, 0)])
     if new.positions != old.positions:
-        weights["position_embedding"] = jnp.pad(
-            gathered(weights["position_embedding"]), [(0, 1), (0, 0)]
-        )
-        weights["block_position_embedding"] = jnp.zeros_like(weights["position_embedding"])
+        table = jnp.pad(gathered(weights["position_embedding"]), [(0, 1), (0, 0)])
+        weights |= {"position_embedding": table, "block_position_embedding": jnp.zeros_like(table)}
     return groups | {"shared": weights}

@@ -1,7 +1,7 @@
-"""Trains from a checkpoint to a checkpoint, and resumes where a killed run stopped.
+"""The training loop, which writes a new checkpoint and resumes where a killed run stopped.
 
-Until it is done, the output folder holds `training/`: the settings, and the latest saved state.
-A step's samples depend only on the seed and the step's number, so that state is all that is needed.
+Until the run ends, the output folder holds `training/`, with the settings and the latest saved
+state. A step's samples depend only on the seed and the step, so resuming needs nothing else.
 """
 
 import contextlib
@@ -31,7 +31,7 @@ from gpt.text.tokenizer import Tokenizer, open_tokenizer
 from gpt.training import objectives, text
 from gpt.training.extension import extended_config, extended_weights
 from gpt.training.recipe import Pacing, Recipe
-from gpt.training.steps import State, Stepper
+from gpt.training.steps import Stepper, TrainState
 
 Record = dict[str, Any]
 """One entry of a checkpoint's `adaptations`."""
@@ -48,7 +48,7 @@ def adapt(
     pacing: Pacing,
     out: Path,
 ) -> Record:
-    """`sources` maps the name of each source of text to its documents."""
+    """Trains `base` into the folder `out`. `sources` maps each corpus's name to its documents."""
     config, tokenizer = _checked(base, recipe)
     _check_folder(out)
     rows = text.cut_rows(sources, tokenizer, config.end_token, recipe)
@@ -63,7 +63,8 @@ def adapt(
             _log.info("%s is finished already.", out)
         else:
             _claim(work, settings)
-            decoder, losses = _Run(config, tokenizer, rows, recipe, pacing).train(base, work)
+            run = _TrainingRun(config, tokenizer, rows, recipe, pacing)
+            decoder, losses = run.train(base, work)
             record = {"sources": list(sources), "settings": settings, **losses}
             used = rows.training[np.unique(rows.order(recipe))]
             files = tokenizer.files | {text.FINGERPRINTS: text.fingerprints(used, base.folder)}
@@ -74,7 +75,7 @@ def adapt(
     return record
 
 
-class _Run:
+class _TrainingRun:
     def __init__(
         self,
         config: ModelConfig,
@@ -95,6 +96,7 @@ class _Run:
         recipe, order = self.recipe, self.rows.order(self.recipe)
         passes = order.size / len(self.rows.training)
         _log.info("%d tokens, %.2g passes over the text.", order.size * recipe.length, passes)
+        evaluate_every = math.ceil(recipe.steps / _EVALUATIONS)
         programs.enable_compilation_cache()
         with jax.set_mesh(self.mesh):
             state = self._first_state(base, work)
@@ -108,13 +110,13 @@ class _Run:
                 self.losses["loss"].append(loss)
                 done, seconds = step + 1, time.perf_counter() - started
                 _log.info("[%d/%d] loss %.3f (%.1f s)", done, recipe.steps, loss, seconds)
-                if done == recipe.steps or done % -(-recipe.steps // _EVALUATIONS) == 0:
+                if done == recipe.steps or done % evaluate_every == 0:
                     self._evaluate(state, done)
                 if done % self.pacing.save_every == 0 and done < recipe.steps:
                     array_files.save_state(work, done, state, self.losses)
             return state.decoder.unstacked(), self.losses
 
-    def _first_state(self, base: Checkpoint, work: Path) -> State:
+    def _first_state(self, base: Checkpoint, work: Path) -> TrainState:
         if array_files.latest_step(work) is None:
             state = self.stepper.start(self._extended(verified(base)))
             self._evaluate(state, 0)
@@ -138,7 +140,7 @@ class _Run:
             for n, row in rows
         ]
 
-    def _evaluate(self, state: State, step: int) -> None:
+    def _evaluate(self, state: TrainState, step: int) -> None:
         for layout in self.recipe.layouts:
             samples = [
                 objectives.held_out_sample(self.config, layout, tuple(row), self.start)
@@ -170,18 +172,15 @@ def _check_folder(out: Path) -> None:
     else:
         work = out / checkpoint.UNFINISHED
         found = {path for pattern in ("*", "*/*") for path in out.glob(pattern)}
-        is_new = not out.is_file() and found <= {
-            out / ".lock",
-            work,
-            (work / _SETTINGS).with_suffix(".tmp"),
-        }
+        leftovers = {out / ".lock", work, (work / _SETTINGS).with_suffix(".tmp")}
+        is_new = not out.is_file() and found <= leftovers
         is_ours = is_new or (work / _SETTINGS).is_file()
     if not is_ours:
         raise ModelError(f"--out {out} holds something else. Choose a new or empty folder.")
 
 
 def _claim(work: Path, settings: Record) -> None:
-    """Until a state is saved there is nothing to lose, and other settings may take over."""
+    """Records the settings, or checks them against the recorded ones once a state is saved."""
     path = work / _SETTINGS
     if hosts.is_first() and array_files.latest_step(work) is None:
         work.mkdir(parents=True, exist_ok=True)
@@ -190,7 +189,7 @@ def _claim(work: Path, settings: Record) -> None:
     hosts.wait_for_all()
     if not path.exists():
         raise ModelError(
-            f"This host does not see what the first wrote to {work.parent}. With several hosts, "
+            f"This host does not see what host 0 wrote to {work.parent}. With several hosts, "
             "--out must be a gs:// path or a folder that all of them share."
         )
     _check_same(checkpoint.read_versioned(path)["settings"], settings, work.parent)

@@ -1,10 +1,10 @@
-"""Turns a row of text into a training sample, through the layouts that scoring uses.
+"""Turns a row of text into a training sample, through the same layouts that scoring uses.
 
 causal   every token is a target
-prefix   a random cut; the tokens after it are targets
-block    two random cuts, which end the shots and the input
-infill   GLM's short spans, answered in random order, each closed by `eop`
-gmask    GLM's suffix, at least a fifth of the row
+prefix   the row is cut at random, and the tokens after the cut are targets
+block    as prefix, with a second random cut that marks the end of the shots
+infill   GLM's short spans are blanked and answered in random order, each closed by `eop`
+gmask    as prefix, with at least a fifth of the row as targets, as in GLM
 """
 
 import math
@@ -34,7 +34,7 @@ class Sample(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Padded samples: [b, t], [b, t, 2], [b, t], and three of [b, r]."""
+    """Padded samples: tokens [b, t], positions [b, t, 2], reach [b, t], and the rest [b, r]."""
 
     tokens: np.ndarray
     positions: np.ndarray
@@ -50,7 +50,7 @@ def draw_sample(
     """`start` is the tokenizer's start token, if it has one."""
     if layout.shows_text_after_blank:
         spans = draw_spans(len(row), random)
-        shuffled = [spans[place] for place in random.permutation(len(spans))]
+        shuffled = [spans[index] for index in random.permutation(len(spans))]
         shifted = [(first + len(start), end + len(start)) for first, end in shuffled]
         return fill_spans(config, start + row, shifted)
     if layout.is_causal:
@@ -64,13 +64,13 @@ def draw_sample(
 
 
 def held_out_sample(config: ModelConfig, layout: Layout, row: Tokens, start: Tokens) -> Sample:
-    """Every layout gets the same targets after the same text; half of that text is `shots`."""
+    """Gives every layout the same targets after the same text, half of which counts as shots."""
     text = start + row[:-HELD_OUT_TARGETS]
     return _continuing(config, layout, text, row[-HELD_OUT_TARGETS:], len(text) // 2)
 
 
 def draw_spans(length: int, random: np.random.Generator) -> list[Span]:
-    """Half-open spans of Poisson lengths, at least a token apart, over 15% of `length`."""
+    """Draws half-open spans of Poisson length that cover 15% of `length` and never touch."""
     sizes: list[int] = []
     while sum(sizes) < _masked(length) and len(sizes) < _most_spans(length):
         size = int(random.poisson(_MEAN_SPAN))
@@ -83,14 +83,14 @@ def draw_spans(length: int, random: np.random.Generator) -> list[Span]:
 
 
 def fill_spans(config: ModelConfig, text: Tokens, spans: Sequence[Span]) -> Sample:
-    """`text` with a blank for each span, then the answers in the order of `spans`."""
+    """Replaces each span with a blank, and appends the answers in the order of `spans`."""
     assert config.mask_token is not None and config.eop_token is not None
     corrupted = list(text)
     for first, end in sorted(spans, reverse=True):
         corrupted[first:end] = [config.mask_token]
     framed = INFILL.frame(config, tuple(corrupted))
-    places = [framed.pieces[0][1], *later_blanks(config, framed)]
-    blank_of = dict(zip(sorted(spans), places, strict=True))
+    positions = [framed.pieces[0][1], *later_blanks(config, framed)]
+    blank_of = dict(zip(sorted(spans), positions, strict=True))
     context, targets = framed.without_pieces(), []
     for span in spans:
         answer = text[slice(*span)]
@@ -100,7 +100,7 @@ def fill_spans(config: ModelConfig, text: Tokens, spans: Sequence[Span]) -> Samp
 
 
 def padded_sizes(layout: Layout, length: int) -> tuple[int, int]:
-    """The most tokens and targets that a sample of a row of `length` tokens can have."""
+    """Returns the most tokens and the most targets in a sample from `length` tokens of text."""
     if not layout.shows_text_after_blank:
         return length + _SPECIAL_TOKENS, length
     spans = _most_spans(length)
@@ -109,7 +109,7 @@ def padded_sizes(layout: Layout, length: int) -> tuple[int, int]:
 
 
 def collate(samples: Sequence[Sample], rows: int, width: int, reads: int) -> Batch:
-    """Padding sees only what is before it, and has no weight."""
+    """Pads the samples into a batch. Padding has zero weight, and no real token attends to it."""
     batch = Batch(
         np.zeros((rows, width), np.int32),
         np.zeros((rows, width, 2), np.int32),
@@ -120,9 +120,9 @@ def collate(samples: Sequence[Sample], rows: int, width: int, reads: int) -> Bat
     )
     for row, (sequence, targets) in enumerate(samples):
         size, count = len(sequence), len(targets)
-        own = (sequence.tokens, sequence.positions, sequence.reach)
+        inputs = (sequence.tokens, sequence.positions, sequence.reach)
         wanted = (np.arange(size - count, size), np.array(targets), np.ones(count))
-        for array, values in zip(batch, (*own, *wanted), strict=True):
+        for array, values in zip(batch, (*inputs, *wanted), strict=True):
             array[row, : len(values)] = values
     return batch
 
@@ -138,5 +138,5 @@ def _masked(length: int) -> int:
 
 
 def _most_spans(length: int) -> int:
-    """Far above the usual number, and bounded so that every batch has one shape."""
+    """A cap far above the usual number of spans, so that every batch has the same shape."""
     return _masked(length) // 2 + 2

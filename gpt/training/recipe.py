@@ -1,4 +1,4 @@
-"""The settings that decide an adapted model."""
+"""The settings of `tare adapt`."""
 
 import math
 from dataclasses import dataclass
@@ -8,12 +8,12 @@ from gpt.errors import ModelError
 from gpt.text.layouts import Layout, as_layout
 
 HELD_OUT_TARGETS = 8
-"""The held-out loss is over this many tokens at the end of each held-out row."""
+"""The held-out loss is measured on this many tokens at the end of each held-out row."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """Each field is the flag of the same name; `docs/adapting.md` describes them."""
+    """The settings that decide the result. Each is a flag that `docs/adapting.md` describes."""
 
     attention: tuple[str, ...]
     steps: int
@@ -47,7 +47,7 @@ class Recipe:
 
 @dataclass(frozen=True, kw_only=True)
 class Pacing:
-    """How the work is done. None of it changes the result, beyond rounding."""
+    """The settings that affect speed and memory, and change the result only by rounding."""
 
     accumulate: int
     rematerialise: bool

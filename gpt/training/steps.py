@@ -1,6 +1,7 @@
 """The loss, the optimiser and the compiled steps."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ _FINAL_RATE = 0.1
 
 
 class Stacked(NamedTuple):
-    """A decoder whose layers are one `Layer` with a leading axis, for a scan to differentiate."""
+    """A decoder whose layers are stacked along a leading axis, so that a scan can run them."""
 
     embedding_and_head: EmbeddingAndHead
     layers: Layer
@@ -29,13 +30,13 @@ class Stacked(NamedTuple):
         return Decoder(self.embedding_and_head, [_layer(self.layers, index) for index in indices])
 
 
-class State(NamedTuple):
+class TrainState(NamedTuple):
     decoder: Stacked
     optimiser: Any
 
 
 def schedule(recipe: Recipe) -> optax.Schedule:
-    """A linear warm-up, then a cosine down to a tenth."""
+    """The learning rate warms up linearly, then decays along a cosine to a tenth of its peak."""
     peak = recipe.learning_rate
     return optax.warmup_cosine_decay_schedule(
         peak / (recipe.warmup + 1), peak, recipe.warmup, recipe.steps, _FINAL_RATE * peak
@@ -43,7 +44,7 @@ def schedule(recipe: Recipe) -> optax.Schedule:
 
 
 class Stepper:
-    """Use it inside `jax.set_mesh`."""
+    """Runs the compiled training and evaluation steps. Use it inside `jax.set_mesh`."""
 
     def __init__(self, recipe: Recipe, pacing: Pacing, mesh: jax.sharding.Mesh) -> None:
         self._pacing, self._mesh = pacing, mesh
@@ -51,42 +52,42 @@ class Stepper:
             optax.clip_by_global_norm(recipe.clip),
             optax.adamw(schedule(recipe), b2=0.95, weight_decay=recipe.weight_decay, mask=_decays),
         )
-        lanes = data_shards(mesh)
-        self._rows = lanes * -(-recipe.batch // (lanes * pacing.accumulate))
+        shards = data_shards(mesh)
+        self._rows = shards * math.ceil(recipe.batch / (shards * pacing.accumulate))
         sizes = [padded_sizes(layout, recipe.length) for layout in recipe.layouts]
         self._width, self._reads = map(max, zip(*sizes, strict=True))
         self._update = jax.jit(self._updated, donate_argnums=0)
 
-    def start(self, decoder: Decoder) -> State:
+    def start(self, decoder: Decoder) -> TrainState:
         stacked = Stacked(decoder.embedding_and_head, _stack(decoder.layers))
-        return State(stacked, jax.jit(self._optimiser.init)(stacked))
+        return TrainState(stacked, jax.jit(self._optimiser.init)(stacked))
 
-    def abstract(self, decoder: Decoder) -> State:
-        """The shapes and layouts of a state, whose weights are float32 whatever the products."""
+    def abstract(self, decoder: Decoder) -> TrainState:
+        """Returns the shapes and shardings of a state. Its weights are always float32."""
         in_float32 = jax.tree.map(lambda array: array.update(dtype=np.float32), decoder)
         return on_mesh(jax.eval_shape(self.start, in_float32), self._mesh)
 
-    def step(self, state: State, samples: Sequence[Sample]) -> tuple[State, float]:
-        """Uses up `state`. The loss is the mean over all the samples' targets."""
+    def step(self, state: TrainState, samples: Sequence[Sample]) -> tuple[TrainState, float]:
+        """Returns the next state and the mean loss per target. `state` is donated."""
         parts = self._pacing.accumulate
         batch = collate(samples, parts * self._rows, self._width, self._reads)
         split = jax.tree.map(lambda a: rearrange(a, "(p b) ... -> p b ...", p=parts), batch)
-        state, loss = self._update(state, self._placed(split, "pb"))
+        state, loss = self._update(state, self._sharded(split, "pb"))
         return state, float(loss)
 
     def held_out_loss(self, decoder: Stacked, samples: Sequence[Sample]) -> float:
-        """Nats a token, given that the text goes on: `eop` is left out of the softmax."""
+        """Returns nats per token. `eop` is left out of the softmax, since the text goes on."""
         eop_token = decoder.embedding_and_head.config.eop_token
         total, width = 0.0, max(len(sample.sequence) for sample in samples)
         for first in range(0, len(samples), self._rows):
             batch = collate(samples[first:][: self._rows], self._rows, width, HELD_OUT_TARGETS)
-            total += float(_summed_loss(decoder, self._placed(batch, "b"), banned=eop_token))
+            total += float(_summed_loss(decoder, self._sharded(batch, "b"), banned=eop_token))
         return total / (HELD_OUT_TARGETS * len(samples))
 
-    def _placed(self, batch: Batch, axes: str) -> Any:
+    def _sharded(self, batch: Batch, axes: str) -> Any:
         return jax.tree.map(lambda array: to_devices(array, axes, self._mesh), batch)
 
-    def _updated(self, state: State, batch: Batch) -> tuple[State, jax.Array]:
+    def _updated(self, state: TrainState, batch: Batch) -> tuple[TrainState, jax.Array]:
         def mean_loss(decoder: Stacked, part: Batch) -> jax.Array:
             total = _summed_loss(decoder, part, rematerialise=self._pacing.rematerialise)
             return total / jnp.sum(batch.weights)
@@ -101,7 +102,7 @@ class Stepper:
             zeros = jax.tree.map(jnp.zeros_like, (np.float32(0), state.decoder))
             (loss, gradients), _ = jax.lax.scan(add, zeros, batch)
         updates, optimiser = self._optimiser.update(gradients, state.optimiser, state.decoder)
-        return State(optax.apply_updates(state.decoder, updates), optimiser), loss
+        return TrainState(optax.apply_updates(state.decoder, updates), optimiser), loss
 
 
 @functools.partial(jax.jit, static_argnames=("rematerialise", "banned"))
@@ -136,5 +137,5 @@ def _layer(layers: Layer, number: int) -> Layer:
 
 
 def _decays(decoder: Stacked) -> Any:
-    """Only the layers' matrices decay."""
+    """The mask for weight decay, which applies only to the layers' matrices."""
     return jax.tree.map_with_path(lambda path, _: "weight" in jax.tree_util.keystr(path), decoder)

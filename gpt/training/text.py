@@ -1,8 +1,9 @@
-"""The training text as rows of tokens, and the record of it that the adapted model keeps."""
+"""Cuts the training text into rows of tokens, and fingerprints it to detect contamination."""
 
 import hashlib
 import io
 import logging
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from gpt.text.tokenizer import Tokenizer
 from gpt.training.recipe import Recipe
 
 FINGERPRINTS = "trained_on.npy"
-_RUN = 6
+_NGRAM = 6
 LEAST_TOKENS_READ = 5_000_000
 _MOST_FINGERPRINTS = 4_000_000
 _SEEN_SHARE = 0.5
@@ -25,7 +26,7 @@ _log = logging.getLogger("tare")
 
 @dataclass(frozen=True)
 class Rows:
-    """Both are [rows, length]. Which rows are held out does not depend on the seed."""
+    """Token arrays [rows, length]. Which rows are held out does not depend on the seed."""
 
     training: np.ndarray
     held_out: np.ndarray
@@ -35,10 +36,10 @@ class Rows:
         return hashlib.sha256(self.training.tobytes() + self.held_out.tobytes()).hexdigest()
 
     def order(self, recipe: Recipe) -> np.ndarray:
-        """The training rows' numbers [steps, batch]: a new shuffle for each pass."""
+        """Returns the training rows' indices [steps, batch], reshuffled for each epoch."""
         count, needed = len(self.training), recipe.steps * recipe.batch
         random = np.random.default_rng(recipe.seed)
-        passes = [random.permutation(count) for _ in range(-(-needed // count))]
+        passes = [random.permutation(count) for _ in range(math.ceil(needed / count))]
         return rearrange(np.concatenate(passes)[:needed], "(s b) -> s b", b=recipe.batch)
 
 
@@ -48,7 +49,7 @@ def cut_rows(
     end_token: int | None,
     recipe: Recipe,
 ) -> Rows:
-    """Always reads on in the source that has given least, until all end or there is plenty."""
+    """Reads equal numbers of tokens from each source, until all end or there are enough."""
     needed = (recipe.steps * recipe.batch + recipe.held_out) * recipe.length
     end = () if end_token is None else (end_token,)
     unread = {name: filter(None, texts) for name, texts in sources.items()}
@@ -75,7 +76,7 @@ def cut_rows(
 
 
 def fingerprints(rows: np.ndarray, parent: Path) -> bytes:
-    """The smallest hashes of the runs of tokens in `rows`, and of those that `parent` records."""
+    """Hashes the 6-grams of `rows`, adds those of the `parent` model, and keeps the smallest."""
     hashes = np.union1d(_hashes(rows), _stored(parent))[:_MOST_FINGERPRINTS]
     file = io.BytesIO()
     np.save(file, hashes)
@@ -83,7 +84,7 @@ def fingerprints(rows: np.ndarray, parent: Path) -> bytes:
 
 
 def seen_in_training(folder: Path, texts: Iterable[Tokens], least_tokens: int = 64) -> list[bool]:
-    """Whether the model in `folder` trained on half of each text, or on a long stretch of it."""
+    """For each text, whether the model was trained on half of it or on a long stretch of it."""
     known = _stored(folder)
     ceiling = known[-1] if len(known) == _MOST_FINGERPRINTS else np.iinfo(np.uint64).max
     seen = []
@@ -101,9 +102,9 @@ def _stored(folder: Path) -> np.ndarray:
 
 
 def _hashes(rows: np.ndarray) -> np.ndarray:
-    count = max(rows.shape[1] - _RUN + 1, 0)
+    count = max(rows.shape[1] - _NGRAM + 1, 0)
     hashes = np.zeros((len(rows), count), np.uint64)
-    for offset in range(_RUN):
+    for offset in range(_NGRAM):
         hashes += rows[:, offset : offset + count].astype(np.uint64) + np.uint64(1)
         hashes *= np.uint64(0x9E3779B97F4A7C15)
         hashes ^= hashes >> np.uint64(29)

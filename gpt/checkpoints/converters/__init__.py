@@ -1,4 +1,4 @@
-"""Converters from other projects' checkpoints, one module a model family."""
+"""Converters from other projects' checkpoints, with one module for each model family."""
 
 from pathlib import Path
 from types import ModuleType
@@ -13,7 +13,7 @@ _BY_MODEL_TYPE = {"gpt2": gpt2, "llama": llama, "glm": glm}
 
 
 def read(source: SourceModel) -> Contents:
-    """Checks every tensor, and reads none yet."""
+    """Checks the name, shape and dtype of every tensor, without reading its values yet."""
     contents: Contents = _converter(source.folder).read(source)
     return contents
 

@@ -5,13 +5,7 @@ import json
 from typing import Any
 
 from gpt.checkpoints.checkpoint import Contents, Weights
-from gpt.checkpoints.converters.source import (
-    Settings,
-    SourceModel,
-    check_fields,
-    read_json,
-    required,
-)
+from gpt.checkpoints.converters.source import SourceConfig, SourceModel, read_json
 from gpt.checkpoints.converters.tensors import Tensors, split_in_three, weight_files
 from gpt.checkpoints.converters.vocabulary import check_room, files_of, find_tokenizer
 from gpt.config import ModelConfig
@@ -37,13 +31,13 @@ _SPELLINGS = {
     "sop_token": "<|startofpiece|>",
     "eop_token": "<|endofpiece|>",
 }
-# Where GLM's training code puts the tokens of `_SPELLINGS`, counted from the vocabulary's end.
+# The ids that GLM's training code gives the special tokens, as offsets from the vocabulary's size.
 _AFTER_GPT2 = dict(zip(_SPELLINGS, (-1, 2, 3, 6, 0, 1), strict=True))
 _AFTER_PIECES = dict(zip(_SPELLINGS, (0, 2, 3, 9, 6, 7), strict=True))
 _AFTER_ROBERTA = {"mask_token": -1, "sop_token": 0, "eop_token": 1}
 
 
-def is_blank_filling(settings: Settings) -> bool:
+def is_blank_filling(settings: dict[str, Any]) -> bool:
     fields = {"block_position_encoding", "max_sequence_length"}
     return settings.get("model_type") == "glm" and bool(fields & settings.keys())
 
@@ -75,17 +69,17 @@ def read(source: SourceModel) -> Contents:
     return Contents(config, shared, layers, files_of(tokenizer))
 
 
-def _translate(settings: Settings) -> ModelConfig:
-    check_fields(settings, _KNOWN, _ONLY_VALUES)
-    width = required(settings, "hidden_size")
+def _translate(settings: SourceConfig) -> ModelConfig:
+    settings.check(_KNOWN, _ONLY_VALUES)
+    width = settings["hidden_size"]
     return ModelConfig(
         family="glm",
-        vocab_size=required(settings, "vocab_size"),
+        vocab_size=settings["vocab_size"],
         hidden_size=width,
-        num_layers=required(settings, "num_layers"),
-        num_heads=required(settings, "num_attention_heads"),
+        num_layers=settings["num_layers"],
+        num_heads=settings["num_attention_heads"],
         mlp_size=4 * width if isinstance(width, int) else 0,
-        window=required(settings, "max_sequence_length"),
+        window=settings["max_sequence_length"],
         activation="gelu_erf",
         positions="learned-2d",
         trained_attention="infill",
@@ -95,9 +89,9 @@ def _translate(settings: Settings) -> ModelConfig:
 
 
 def _special_tokens(tokenizer: Tokenizer, source: SourceModel) -> tuple[Tokenizer, dict[str, Any]]:
-    """The tokenizer without added tokens, which no text may spell, and the ids of ours.
+    """Returns the tokenizer without added tokens, so that no text spells one, and the special ids.
 
-    Ids that the tokenizer's files give win over those of the training code.
+    Ids in the tokenizer's files take precedence over those that GLM's training code assigns.
     """
     named: dict[str, Any] = {}
     offsets, special = _AFTER_PIECES, {}

@@ -1,4 +1,4 @@
-"""GLM-130B as released: one PyTorch file a model-parallel rank, in float16, INT8 or INT4.
+"""GLM-130B as released: one PyTorch file for each model-parallel rank, in float16, INT8 or INT4.
 
 There is no config file, so the sizes come from the tensors' shapes.
 """
@@ -51,7 +51,7 @@ _log = logging.getLogger("tare")
 
 
 def is_checkpoint(folder: Path) -> bool:
-    """A hub folder saved by DeepSpeed has such files too, beside its `config.json`."""
+    """Whether `folder` is GLM-130B's. Hub models saved by DeepSpeed have rank files too."""
     if (folder / "config.json").exists() and weight_files(folder)[0].exists():
         return False
     has_ranks = any(folder.glob(_RANK_FILES)) or any(folder.glob(f"*/{_RANK_FILES}"))
@@ -59,7 +59,7 @@ def is_checkpoint(folder: Path) -> bool:
 
 
 def rank_files(folder: Path) -> list[Path]:
-    """In the folder that `latest` names, or else in `folder` itself."""
+    """Lists the ranks' files in the folder that `latest` names, or else in `folder` itself."""
     if (folder / "latest").is_file():
         folder /= (folder / "latest").read_text(encoding="utf-8-sig", errors="replace").strip()
     matches = (re.fullmatch(r"mp_rank_(\d+)_\w+\.pt", p.name) for p in folder.glob(_RANK_FILES))
@@ -82,7 +82,8 @@ def read(source: SourceModel) -> Contents:
         "token_embedding": _joined(embedding, axis=0),
         "final_norm": ranks[0].norm("final_layernorm", width),
     }
-    layers = [_Layer(ranks, f"layers.{n}", config).weights() for n in range(config.num_layers)]
+    names = (f"layers.{number}" for number in range(config.num_layers))
+    layers = [_LayerMerger(ranks, name, config).weights() for name in names]
     ranks[0].check_all_taken(ignored=r".*rotary_emb\.inv_freq")
     return Contents(config, shared, layers, files_of(tokenizer))
 
@@ -124,27 +125,27 @@ def _config(
 
 
 def _heads(first: Tensors, width: int, ranks: int, source: SourceModel) -> int:
-    """The rotary frequencies, where they were saved, are half as many as a head is wide."""
+    """Finds the number of heads. If the rotary frequencies were saved, there are h/2 of them."""
     shown = [width // (2 * first.shape(name, 1)[0]) for name in _FREQUENCIES if name in first]
-    given = [] if source.num_heads is None else [source.num_heads]
-    known = [*given, *shown, *[RELEASED.num_heads] * (width == RELEASED.hidden_size)]
-    if not known:
+    released = RELEASED.num_heads if width == RELEASED.hidden_size else None
+    heads = next((n for n in (source.num_heads, *shown, released) if n is not None), None)
+    if heads is None:
         raise ModelError(
             f"{source.folder} does not record its number of heads. Convert it with --num-heads."
         )
-    if shown and known[0] != shown[0]:
-        raise ModelError(f"--num-heads is {known[0]}, but {source.folder} has {shown[0]} heads.")
-    if isinstance(known[0], int) and known[0] % ranks:
-        raise ModelError(f"--num-heads must be a multiple of the {ranks} ranks, not {known[0]}.")
-    return known[0]
+    if shown and heads != shown[0]:
+        raise ModelError(f"--num-heads is {heads}, but {source.folder} has {shown[0]} heads.")
+    if isinstance(heads, int) and heads % ranks:
+        raise ModelError(f"--num-heads must be a multiple of the {ranks} ranks, not {heads}.")
+    return heads
 
 
 def _special_tokens(
     tokenizer: Tokenizer | None, vocab_size: int, source: SourceModel
 ) -> dict[str, Any]:
-    """icetk numbers 20,000 image codes, then the text pieces, then these.
+    """Returns the special ids. icetk numbers 20,000 image codes, the text pieces, and then these.
 
-    A model too small for the image codes has none.
+    A model whose vocabulary is too small for the image codes has none of them.
     """
     if tokenizer is None and vocab_size != RELEASED.vocab_size:
         return {}
@@ -157,13 +158,13 @@ def _special_tokens(
             *(_TEXT_TOKENS, pieces),
         )
     has_images = not isinstance(tokenizer, JsonTokenizer) and _IMAGE_TOKENS + needed <= vocab_size
-    first = _IMAGE_TOKENS * has_images
+    first = _IMAGE_TOKENS if has_images else 0
     end = first + _END_PIECE if tokenizer is None or isinstance(tokenizer, PieceTokenizer) else None
     after = {name: first + pieces + offset for name, offset in _AFTER_TEXT.items()}
     return {"first_text_token": first, "end_token": end, **after}
 
 
-class _Layer:
+class _LayerMerger:
     """Merges one layer's tensors over the ranks."""
 
     def __init__(self, ranks: Sequence[Tensors], name: str, config: ModelConfig) -> None:
@@ -172,10 +173,10 @@ class _Layer:
     def weights(self) -> Weights:
         config, first, name = self._config, self._ranks[0], self._name
         width, inner, heads = config.hidden_size, config.mlp_size, config.num_heads
-        query, key, value = self._split_by_output(_FUSED, width, 3, heads // len(self._ranks))
-        up, gate = self._split_by_output("mlp.dense_h_to_4h", inner, 2, 1)
-        output = self._split_by_input("attention.dense", width)
-        down = self._split_by_input("mlp.dense_4h_to_h", inner)
+        query, key, value = self._column_parallel(_FUSED, width, 3, heads // len(self._ranks))
+        up, gate = self._column_parallel("mlp.dense_h_to_4h", inner, 2, 1)
+        output = self._row_parallel("attention.dense", width)
+        down = self._row_parallel("mlp.dense_4h_to_h", inner)
         return {
             "attention_norm": first.norm(f"{name}.input_layernorm", width),
             "attention": {"query": query, "key": key, "value": value, "output": output},
@@ -183,33 +184,33 @@ class _Layer:
             "mlp": {"up": up, "gate": gate, "down": down},
         }
 
-    def _split_by_output(self, part: str, outputs: int, fused: int, runs: int) -> list[Weights]:
-        """`fused` layers, of which each rank has `runs` runs of outputs, interleaved."""
+    def _column_parallel(self, part: str, outputs: int, fused: int, runs: int) -> list[Weights]:
+        """Separates `fused` matrices, whose rows each rank interleaves in `runs` runs."""
 
-        def own(place: int, array: np.ndarray) -> np.ndarray:
+        def part_of(index: int, array: np.ndarray) -> np.ndarray:
             by_layer = rearrange(array, "(r f o) ... -> f r o ...", r=runs, f=fused)
-            return rearrange(by_layer[place], "r o ... -> (r o) ...")
+            return rearrange(by_layer[index], "r o ... -> (r o) ...")
 
         rows = fused * outputs // len(self._ranks)
         kinds = self._matrices(part, self._config.hidden_size, rows)
         kinds["bias"] = [rank.take(f"{self._name}.{part}.bias", rows) for rank in self._ranks]
         return [
             {
-                kind: _joined([then(p, functools.partial(own, place)) for p in pieces], axis=0)
+                kind: _joined([then(p, functools.partial(part_of, index)) for p in pieces], axis=0)
                 for kind, pieces in kinds.items()
             }
-            for place in range(fused)
+            for index in range(fused)
         ]
 
-    def _split_by_input(self, part: str, inputs: int) -> Weights:
-        """Every rank has the same bias, but scales of its own."""
+    def _row_parallel(self, part: str, inputs: int) -> Weights:
+        """Merges a row-parallel matrix. All ranks have the same bias, but their own scales."""
         width = self._config.hidden_size
         kinds = self._matrices(part, inputs // len(self._ranks), width)
         bias = self._ranks[0].take(f"{self._name}.{part}.bias", width)
         return {"bias": bias} | {kind: _joined(pieces, axis=1) for kind, pieces in kinds.items()}
 
     def _matrices(self, part: str, inputs: int, outputs: int) -> dict[str, list[Lazy]]:
-        """Each rank's weight [outputs, inputs] and, if it is quantised, scale [outputs, 1]."""
+        """Takes each rank's weight [outputs, inputs] and, if quantised, scale [outputs, 1]."""
         name, bits = f"{self._name}.{part}.weight", self._config.weight_bits
         shape = outputs, inputs // 2 if bits == 4 else inputs
         kinds = {"weight": [rank.take(name, *shape, quantised=bool(bits)) for rank in self._ranks]}
@@ -220,7 +221,7 @@ class _Layer:
 
 
 def _joined(pieces: Sequence[Lazy], axis: int) -> Lazy:
-    """As `concatenate` of equal pieces, but with only one in memory beside the result."""
+    """Concatenates pieces of equal shape, holding only one in memory besides the result."""
 
     def join() -> np.ndarray:
         for number, piece in enumerate(read() for read in pieces):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpt.checkpoints.checkpoint import Contents, Weights
-from gpt.checkpoints.converters.source import Settings, SourceModel, activation, check_fields
+from gpt.checkpoints.converters.source import SourceConfig, SourceModel
 from gpt.checkpoints.converters.tensors import Tensors, split_in_three, then, weight_files
 from gpt.checkpoints.converters.vocabulary import files_of, find_tokenizer
 from gpt.config import ModelConfig
@@ -44,9 +44,9 @@ def read(source: SourceModel) -> Contents:
     return Contents(config, shared, layers, files_of(find_tokenizer(source)))
 
 
-def _translate(settings: Settings) -> ModelConfig:
-    """Absent fields have the values of the smallest GPT-2, as in the source format."""
-    check_fields(settings, _KNOWN, _ONLY_VALUES)
+def _translate(settings: SourceConfig) -> ModelConfig:
+    """Missing fields default to the smallest GPT-2's values, as they do on the hub."""
+    settings.check(_KNOWN, _ONLY_VALUES)
     width = settings.get("n_embd", 768)
     vocab_size = settings.get("vocab_size", 50257)
     end_token = settings.get("eos_token_id", 50256)
@@ -59,7 +59,7 @@ def _translate(settings: Settings) -> ModelConfig:
         num_heads=settings.get("n_head", 12),
         mlp_size=settings.get("n_inner") or (4 * width if isinstance(width, int) else 0),
         window=settings.get("n_positions", 1024),
-        activation=activation(settings, "activation_function", "gelu_new"),
+        activation=settings.activation("activation_function", "gelu_new"),
         norm_epsilon=settings.get("layer_norm_epsilon", 1e-5),
         end_token=end_token if has_end else None,
     )
@@ -67,7 +67,7 @@ def _translate(settings: Settings) -> ModelConfig:
 
 def _layer(tensors: Tensors, name: str, config: ModelConfig) -> Weights:
     def linear(part: str, inputs: int, outputs: int) -> Weights:
-        """Unlike PyTorch's layers and ours, GPT-2's are stored [inputs, outputs]."""
+        """GPT-2 stores its matrices as [inputs, outputs], so they are transposed."""
         return {
             "weight": then(tensors.take(f"{name}.{part}.weight", inputs, outputs), np.transpose),
             "bias": tensors.take(f"{name}.{part}.bias", outputs),

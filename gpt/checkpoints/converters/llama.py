@@ -1,18 +1,11 @@
-"""The Llama family in the hub's format: RMSNorm, SwiGLU, rotary positions and grouped keys."""
+"""The Llama family in the hub's format: RMSNorm, SwiGLU, rotary positions and grouped queries."""
 
 import functools
 import json
 from typing import Any
 
 from gpt.checkpoints.checkpoint import Contents, Weights
-from gpt.checkpoints.converters.source import (
-    Settings,
-    SourceModel,
-    activation,
-    check_fields,
-    read_json,
-    required,
-)
+from gpt.checkpoints.converters.source import SourceConfig, SourceModel, read_json
 from gpt.checkpoints.converters.tensors import Tensors, weight_files
 from gpt.checkpoints.converters.vocabulary import files_of, find_tokenizer
 from gpt.config import ModelConfig
@@ -31,21 +24,21 @@ _KNOWN = (
 _SCALING = ("factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings")
 
 
-def read_config(source: SourceModel, starts: bool = False) -> ModelConfig:
-    return source.config(functools.partial(_translate, starts=starts), "num_attention_heads")
+def read_config(source: SourceModel, add_start: bool = False) -> ModelConfig:
+    return source.config(functools.partial(_translate, add_start=add_start), "num_attention_heads")
 
 
 def read(source: SourceModel) -> Contents:
     tokenizer = find_tokenizer(source)
-    wishes = source.folder / "tokenizer_config.json"
-    starts = read_json(wishes).get("add_bos_token") if wishes.exists() else None
-    if starts is False and isinstance(tokenizer, JsonTokenizer) and tokenizer.start:
+    path = source.folder / "tokenizer_config.json"
+    add_start = read_json(path).get("add_bos_token") if path.exists() else None
+    if add_start is False and isinstance(tokenizer, JsonTokenizer) and tokenizer.start:
         content = json.loads(tokenizer.files[JSON_FILE]) | {"post_processor": None}
         tokenizer = JsonTokenizer(json.dumps(content).encode(), source.folder)
-    # Failing that file, a tokenizer.json says itself whether text opens with a start token.
-    adds_own = tokenizer is None or bool(tokenizer.start)
-    usual = isinstance(tokenizer, PieceTokenizer)
-    config = read_config(source, not adds_own and (usual if starts is None else bool(starts)))
+    if add_start is None:
+        add_start = isinstance(tokenizer, PieceTokenizer)
+    # The config gets a start token only if the tokenizer does not add one by itself.
+    config = read_config(source, bool(add_start) and tokenizer is not None and not tokenizer.start)
     tensors = Tensors(weight_files(source.folder), prefix="model.")
     table = config.vocab_size, config.hidden_size
     shared = {
@@ -59,21 +52,21 @@ def read(source: SourceModel) -> Contents:
     return Contents(config, shared, layers, files_of(tokenizer))
 
 
-def _translate(settings: Settings, starts: bool) -> ModelConfig:
-    check_fields(settings, _KNOWN, _ONLY_VALUES)
+def _translate(settings: SourceConfig, add_start: bool) -> ModelConfig:
+    settings.check(_KNOWN, _ONLY_VALUES)
     ends = settings.get("eos_token_id", [])
     ends = ends if isinstance(ends, list) else [ends]
     return ModelConfig(
         family="llama",
-        vocab_size=required(settings, "vocab_size"),
-        hidden_size=required(settings, "hidden_size"),
-        num_layers=required(settings, "num_hidden_layers"),
-        num_heads=required(settings, "num_attention_heads"),
-        mlp_size=required(settings, "intermediate_size"),
+        vocab_size=settings["vocab_size"],
+        hidden_size=settings["hidden_size"],
+        num_layers=settings["num_hidden_layers"],
+        num_heads=settings["num_attention_heads"],
+        mlp_size=settings["intermediate_size"],
         window=settings.get("max_position_embeddings", 2048),
         num_kv_heads=settings.get("num_key_value_heads"),
         head_width=settings.get("head_dim"),
-        activation=activation(settings, "hidden_act", "silu"),
+        activation=settings.activation("hidden_act", "silu"),
         gated_mlp=True,
         norm="rms",
         norm_epsilon=settings.get("rms_norm_eps", 1e-6),
@@ -83,30 +76,30 @@ def _translate(settings: Settings, starts: bool) -> ModelConfig:
         positions="rotary",
         end_token=next(iter(ends), None),
         other_end_tokens=tuple(ends[1:]),
-        start_token=settings.get("bos_token_id", 1) if starts else None,
+        start_token=settings.get("bos_token_id", 1) if add_start else None,
         **_rotary(settings),
     )
 
 
-def _rotary(settings: Settings) -> dict[str, Any]:
+def _rotary(settings: SourceConfig) -> dict[str, Any]:
     field = "rope_scaling" if "rope_scaling" in settings else "rope_parameters"
     rope = settings.get(field, {})
     kind = rope.get("rope_type", rope.get("type", "default")) if isinstance(rope, dict) else rope
     if not isinstance(rope, dict) or kind not in ("default", "llama3"):
         raise ModelError(f"{field} is of type {kind!r}; tare implements default and llama3.")
     scaling = _SCALING if kind == "llama3" else ()
-    check_fields(rope, ("rope_type", "type", "rope_theta", *scaling), _ONLY_VALUES)
+    rope = SourceConfig(rope)
+    rope.check(("rope_type", "type", "rope_theta", *scaling), _ONLY_VALUES)
     return {
         "rotary_base": rope.get("rope_theta", settings.get("rope_theta", 10_000.0)),
-        "rotary_scaling": tuple(required(rope, name) for name in scaling),
+        "rotary_scaling": tuple(rope[name] for name in scaling),
     }
 
 
 def _layer(tensors: Tensors, name: str, config: ModelConfig) -> Weights:
     def attention(part: str, inputs: int, outputs: int) -> Weights:
-        return tensors.linear(
-            f"{name}.self_attn.{part}_proj", inputs, outputs, config.attention_bias
-        )
+        bias = config.attention_bias
+        return tensors.linear(f"{name}.self_attn.{part}_proj", inputs, outputs, bias)
 
     def mlp(part: str, inputs: int, outputs: int) -> Weights:
         return tensors.linear(f"{name}.mlp.{part}_proj", inputs, outputs, config.mlp_bias)

@@ -1,4 +1,4 @@
-"""A folder to convert, and the reading of its `config.json`."""
+"""The folder of a model to convert, and how its `config.json` is read and checked."""
 
 import json
 import logging
@@ -10,8 +10,6 @@ from typing import Any
 
 from gpt.config import Activation, ModelConfig
 from gpt.errors import ModelError
-
-Settings = dict[str, Any]
 
 ACTIVATIONS: dict[str, Activation] = {
     "gelu_new": "gelu_tanh",
@@ -41,17 +39,48 @@ _USUAL_VALUES = {"is_encoder_decoder": False, "add_cross_attention": False, "pru
 _log = logging.getLogger("tare")
 
 
+class SourceConfig(dict[str, Any]):
+    """The fields of a `config.json`. Indexing a missing one raises a `ModelError`."""
+
+    def __missing__(self, field: str) -> Any:
+        raise ModelError(f"{field} is missing. Download the file again.")
+
+    def check(self, known: Collection[str], only: Mapping[str, Any]) -> None:
+        """Refuses values other than those in `only`, and unknown fields about the architecture."""
+        allowed = {**_USUAL_VALUES, **only}
+        for field, value in self.items():
+            if field in allowed and value != allowed[field]:
+                raise ModelError(f"{field} is {value!r}; tare implements only {allowed[field]!r}.")
+            if field in {*known, *allowed} or _NOT_OF_THE_FORWARD_PASS.fullmatch(field):
+                continue
+            if _OF_THE_FORWARD_PASS.search(field.lower()):
+                raise ModelError(
+                    f"tare does not implement {field} (here {value!r:.60}). If it does not change "
+                    "the model's output, remove it from a copy of the folder."
+                )
+            message = "tare does not know the config field %s (here %.60r), and ignores it."
+            _log.warning(message, field, value)
+
+    def activation(self, field: str, default: str) -> Activation:
+        name = str(self.get(field, default))
+        if name not in ACTIVATIONS:
+            raise ModelError(f"{field} is {name!r}; tare implements {', '.join(ACTIVATIONS)}.")
+        return ACTIVATIONS[name]
+
+
 @dataclass(frozen=True)
 class SourceModel:
-    """`num_heads` and `tokenizer` are the user's, in place of the folder's own."""
+    """A model to convert. `num_heads` and `tokenizer` override what the folder has."""
 
     folder: Path
     num_heads: int | None = None
     tokenizer: Path | None = None
 
-    def config(self, translate: Callable[[Settings], ModelConfig], heads_field: str) -> ModelConfig:
+    def config(
+        self, translate: Callable[[SourceConfig], ModelConfig], heads_field: str
+    ) -> ModelConfig:
         path = self.folder / "config.json"
-        settings = {name: value for name, value in read_json(path).items() if value is not None}
+        settings = SourceConfig({k: v for k, v in read_json(path).items() if v is not None})
         if self.num_heads is not None:
             settings[heads_field] = self.num_heads
         try:
@@ -70,35 +99,3 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise ModelError(f"{path} must hold a JSON object. Download it again.")
     return content
-
-
-def check_fields(settings: Settings, known: Collection[str], only: Mapping[str, Any]) -> None:
-    """Refuses a field of `only` with another value, and an unknown one about the architecture."""
-    allowed = {**_USUAL_VALUES, **only}
-    for field, value in settings.items():
-        if field in allowed and value != allowed[field]:
-            raise ModelError(f"{field} is {value!r}; tare implements only {allowed[field]!r}.")
-        if field in {*known, *allowed} or _NOT_OF_THE_FORWARD_PASS.fullmatch(field):
-            continue
-        if _OF_THE_FORWARD_PASS.search(field.lower()):
-            raise ModelError(
-                f"tare does not implement {field} (here {value!r:.60}). If it does not change "
-                "the model's output, remove it from a copy of the folder."
-            )
-        _log.warning(
-            "tare does not know the config field %s (here %.60r), and runs the model without it.",
-            *(field, value),
-        )
-
-
-def required(settings: Settings, field: str) -> Any:
-    if field not in settings:
-        raise ModelError(f"{field} is missing. Download the file again.")
-    return settings[field]
-
-
-def activation(settings: Settings, field: str, default: str) -> Activation:
-    name = str(settings.get(field, default))
-    if name not in ACTIVATIONS:
-        raise ModelError(f"{field} is {name!r}; tare implements {', '.join(ACTIVATIONS)}.")
-    return ACTIVATIONS[name]

@@ -1,4 +1,4 @@
-"""A source's tensors by name. All are checked before any is read, and each is read when written."""
+"""A source model's tensors by name. All are checked first, and each is read only to be written."""
 
 import functools
 import re
@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from gpt.checkpoints.checkpoint import Lazy, Weights
 from gpt.checkpoints.converters.source import read_json
-from gpt.checkpoints.converters.torch_file import Stored, read_tensors
+from gpt.checkpoints.converters.torch_file import StoredTensor, read_tensors
 from gpt.errors import ModelError
 
 WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
@@ -34,10 +34,10 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 class Tensors:
-    """Those of `files`, named without `prefix`."""
+    """The tensors in `files`, with `prefix` removed from their names."""
 
     def __init__(self, files: Iterable[Path], prefix: str) -> None:
-        self._stored: dict[str, Stored] = {}
+        self._stored: dict[str, StoredTensor] = {}
         self._taken: set[str] = set()
         for path in (paths := list(files)):
             if not path.is_file():
@@ -45,17 +45,17 @@ class Tensors:
                     f"The weights file {path} is missing. Download or copy the whole model."
                 )
             found = _safetensors(path) if path.suffix == ".safetensors" else read_tensors(path)
-            self._stored |= {name.removeprefix(prefix): own for name, own in found.items()}
-        self._place = paths[0] if len(paths) == 1 else paths[0].parent
+            self._stored |= {name.removeprefix(prefix): tensor for name, tensor in found.items()}
+        self._location = paths[0] if len(paths) == 1 else paths[0].parent
 
     def __contains__(self, name: str) -> bool:
         return name in self._stored
 
     def shape(self, name: str, dimensions: int) -> tuple[int, ...]:
         if name not in self:
-            raise ModelError(f"The weights in {self._place} have no tensor {name}. {_ONE_MODEL}")
+            raise ModelError(f"The weights in {self._location} have no tensor {name}. {_ONE_MODEL}")
         if len(shape := self._stored[name].shape) != dimensions or 0 in shape:
-            raise ModelError(f"{name} in {self._place} has shape {shape}. {_ONE_MODEL}")
+            raise ModelError(f"{name} in {self._location} has shape {shape}. {_ONE_MODEL}")
         return shape
 
     def take(self, name: str, *shape: int, quantised: bool = False) -> Lazy:
@@ -81,11 +81,11 @@ class Tensors:
         return weight | {"bias": self.take(f"{name}.bias", outputs)} if bias else weight
 
     def check_all_taken(self, ignored: str) -> None:
-        """A tensor left over is a part of the model that we would silently leave out."""
+        """Refuses a leftover tensor, which would be a part of the model silently left out."""
         for name in sorted(self._stored.keys() - self._taken):
             if not re.fullmatch(ignored, name):
                 raise ModelError(
-                    f"The weights in {self._place} have a tensor {name}, for which the config "
+                    f"The weights in {self._location} have a tensor {name}, for which the config "
                     f"has no place. {_ONE_MODEL}"
                 )
 
@@ -95,26 +95,26 @@ def then(lazy: Lazy, change: Callable[[np.ndarray], np.ndarray]) -> Lazy:
 
 
 def split_in_three(fused: Mapping[str, Lazy]) -> Weights:
-    """Query, key and value from a layer whose outputs are all of each in turn."""
+    """Splits a fused projection, whose outputs are all queries, then all keys, then all values."""
 
-    def third(place: int, array: np.ndarray) -> np.ndarray:
-        return np.split(array, 3)[place]
+    def third(index: int, array: np.ndarray) -> np.ndarray:
+        return np.split(array, 3)[index]
 
     return {
-        part: {kind: then(lazy, functools.partial(third, place)) for kind, lazy in fused.items()}
-        for place, part in enumerate(["query", "key", "value"])
+        part: {kind: then(lazy, functools.partial(third, index)) for kind, lazy in fused.items()}
+        for index, part in enumerate(["query", "key", "value"])
     }
 
 
-def _safetensors(path: Path) -> dict[str, Stored]:
+def _safetensors(path: Path) -> dict[str, StoredTensor]:
     def read(name: str) -> np.ndarray:
         with safe_open(path, "numpy") as file:
             return np.asarray(file.get_tensor(name))
 
-    def stored(name: str) -> Stored:
+    def stored(name: str) -> StoredTensor:
         view = file.get_slice(name)
         dtype = np.dtype(_FLOATS.get(view.get_dtype(), np.void))
-        return Stored(path, tuple(view.get_shape()), dtype, functools.partial(read, name))
+        return StoredTensor(path, tuple(view.get_shape()), dtype, functools.partial(read, name))
 
     try:
         with safe_open(path, "numpy") as file:

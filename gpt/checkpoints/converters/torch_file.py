@@ -36,9 +36,7 @@ _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _ZIP_HEADER = struct.Struct("<26xHH")
 
 
-class Stored(NamedTuple):
-    """A tensor on disk."""
-
+class StoredTensor(NamedTuple):
     path: Path
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -59,7 +57,7 @@ class _View(NamedTuple):
 
 
 class _Extent(NamedTuple):
-    """Bytes of the file. A checksum of 0 means that none was written."""
+    """A range of bytes in the file. A checksum of 0 means that none was written."""
 
     start: int
     size: int
@@ -73,14 +71,14 @@ class _Inert:
     __call__ = __setstate__ = __setitem__ = append = extend = add = __init__
 
 
-# The Python version: the C one allocates as much as an index in the file asks for.
+# The pure-Python unpickler, because the C one allocates whatever an index in the file asks for.
 class _Unpickler(pickle._Unpickler):
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file, encoding="latin1")
         self.kinds: dict[str, str] = {}
 
     def find_class(self, module: str, name: str) -> Any:
-        """Returns only what is immutable or new, since a pickle can set its attributes."""
+        """Returns only immutable or new objects, since a pickle can set their attributes."""
         if (module, name) == ("collections", "OrderedDict"):
             return collections.OrderedDict
         if module == "torch" and name in _STORAGE_TYPES:
@@ -99,8 +97,8 @@ class _Unpickler(pickle._Unpickler):
         return _Storage(kind, key, size)
 
 
-def read_tensors(path: Path) -> dict[str, Stored]:
-    """The file's state dictionary, which a training checkpoint keeps under `module`."""
+def read_tensors(path: Path) -> dict[str, StoredTensor]:
+    """Lists the tensors of a state dictionary, which training checkpoints keep under `module`."""
     try:
         with path.open("rb") as file:
             is_zip = file.read(2) == b"PK"
@@ -139,7 +137,7 @@ def _zip_contents(file: IO[bytes]) -> tuple[Any, dict[str, _Extent]]:
 
 
 def _legacy_contents(file: IO[bytes]) -> tuple[Any, dict[str, _Extent]]:
-    """Five pickles, then each storage after its length."""
+    """Reads the old format: five pickles, then each storage preceded by its length."""
     if _Unpickler(file).load() != _LEGACY_MAGIC:
         raise ValueError("it is not a PyTorch file")
     _, system = _Unpickler(file).load(), _Unpickler(file).load()
@@ -155,7 +153,7 @@ def _legacy_contents(file: IO[bytes]) -> tuple[Any, dict[str, _Extent]]:
     return content, extents
 
 
-def _stored(path: Path, name: str, view: _View, extents: dict[str, _Extent]) -> Stored:
+def _stored(path: Path, name: str, view: _View, extents: dict[str, _Extent]) -> StoredTensor:
     dtype, extent = np.dtype(_STORAGE_TYPES[view.storage.kind]), extents[view.storage.key]
     view = view._replace(shape=tuple(view.shape), strides=tuple(view.strides))
     numbers = (view.offset, view.storage.size, *view.shape, *view.strides)
@@ -167,8 +165,10 @@ def _stored(path: Path, name: str, view: _View, extents: dict[str, _Extent]) -> 
     if not needed <= view.storage.size <= extent.size // dtype.itemsize:
         raise ValueError(f"{name} reaches beyond its storage")
     start, size = extent.start + view.offset * dtype.itemsize, span * dtype.itemsize
-    own = extent if size == extent.size else _Extent(start, size)
-    return Stored(path, view.shape, dtype, functools.partial(_read, path, name, own, view, dtype))
+    needed_bytes = extent if size == extent.size else _Extent(start, size)
+    return StoredTensor(
+        path, view.shape, dtype, functools.partial(_read, path, name, needed_bytes, view, dtype)
+    )
 
 
 def _read(path: Path, name: str, extent: _Extent, view: _View, dtype: np.dtype) -> np.ndarray:

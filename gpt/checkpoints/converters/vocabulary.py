@@ -1,4 +1,4 @@
-"""Finds a source's tokenizer."""
+"""Finds the tokenizer of a model to convert."""
 
 import json
 from pathlib import Path
@@ -11,7 +11,7 @@ PIECE_FILES = ("tokenizer.model", "cog-pretrain.model", "ice_text.model")
 
 
 def find_tokenizer(source: SourceModel) -> Tokenizer | None:
-    """The user's, or a `tokenizer.json`, a vocabulary with its merges or a SentencePiece model."""
+    """Tries the user's, `tokenizer.json`, a vocabulary with merges, and a SentencePiece model."""
     folder = source.folder
     if source.tokenizer is not None:
         if not source.tokenizer.is_dir():
@@ -28,7 +28,7 @@ def find_tokenizer(source: SourceModel) -> Tokenizer | None:
 
 
 def files_of(tokenizer: Tokenizer | None) -> dict[str, bytes]:
-    """Asking for its size parses the file, so that an unreadable one is refused now."""
+    """Returns the files to store. Asking for the size parses them, so bad ones fail here."""
     return tokenizer.files if tokenizer is not None and tokenizer.size else {}
 
 

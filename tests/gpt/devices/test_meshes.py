@@ -197,7 +197,7 @@ def test_shards_share_the_work_as_evenly_as_runs_of_neighbours_can(texts, shards
     def largest(shares):
         return max(len(Tree([sequence for sequence, _ in share])) for share in shares)
 
-    shares = scoring._shared_out(branches, shards)
+    shares = scoring._split_over_shards(branches, shards)
     assert [id(branch) for share in shares for branch in share] == [*map(id, branches)]
     places = range(len(branches) + 1)
     cuts = [(i, j) for i in places for j in (places[i:] if shards == 3 else places[-1:])]
