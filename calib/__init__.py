@@ -1,6 +1,6 @@
 """Calibration as plain functions on arrays, wherever the scores came from.
 
-A method takes log-probabilities [items, classes] and returns calibrated ones that sum to one.
+A method takes log-probabilities [items, classes] and returns calibrated, normalised ones.
 """
 
 from calib.arrays import normalise, predict

@@ -16,7 +16,7 @@ from calib.weights import LEAST_SPREAD, ClassWeights, as_shares, fit_shares, spr
 _VOTE_TEMPERATURE = 0.5  # in units of the items' spread
 _HALF_TRUST = 0.3  # the disagreement at which the votes get half of the weight
 _PSEUDO_SHOTS = 2
-_RARE = 0.05  # of an even share; a class with this mean probability has its share halved
+_RARE = 0.05  # a class whose mean probability is _RARE / classes has its share halved
 _LEAST_SHARE = 1e-4
 _LEAST_ITEMS = 10
 
@@ -78,7 +78,7 @@ def fit_auto(
         return fit_shares(scores, known)
     voters = [by_domain.apply(scores)]
     answers = as_answers(shot_answers, np.reshape(shots, (-1, classes)))
-    if len(set(answers)) > 1:  # shots of one class would pass that class's signal off as bias
+    if len(set(answers)) > 1:  # with shots of one class, right predictions would look like bias
         voters.append(leave_one_out(scores, shots, answers))
     shares = _estimate_shares(scores, voters, contextual(scores, probes), answers, spread)
     if np.ptp(lengths) == 0:  # a longer label is less likely, however common its class is
@@ -93,7 +93,7 @@ def _estimate_shares(
     shot_answers: np.ndarray,
     spread: float,
 ) -> np.ndarray:
-    """Averages the voters' shares, and shrinks them toward the shots' as the methods disagree.
+    """Averages the voters' class shares. The more they disagree, the more the shots' shares count.
 
     Contextual calibration has no vote, but counts when the disagreement is measured.
     """

@@ -1,4 +1,4 @@
-"""Intervals that count both kinds of luck: which shots were drawn, and which items.
+"""Confidence intervals that cover both the random choice of shots and that of items.
 
 Each is the union of two intervals. A bootstrap over seeds and items measures the observed noise.
 It is too narrow when items are few or all agree, so an exact interval over the items is added.
@@ -32,9 +32,9 @@ def paired_interval(
 
     Args:
         differences: [seeds, items], each from -1 to 1, and NaN where an item was not evaluated.
-            Several arrays are parts of one benchmark, with the same seeds. Give seeds whose prompts
-            are identical once. With one seed, the interval covers the choice of items alone.
-            Larger values are taken to have no fixed range, so nothing is clipped.
+            Several arrays are parts of one benchmark, with the same seeds. If several seeds have
+            identical prompts, pass only one. With one seed, the interval covers only the choice of
+            items. If any value lies outside -1 to 1, the interval is not clipped.
         weights: each part's share of the mean; equal by default.
         level: the probability with which the interval covers the true mean.
         seed: for the resampling.
@@ -57,13 +57,13 @@ def gain_interval(
 ) -> Interval:
     """As `paired_interval` of `after` less `before`, which hold scores from 0 to 1.
 
-    It is clipped so that baseline plus gain stays between 0 and 1. As the baseline is itself an
-    estimate, clipping stops short of the mean, and of zero, by the baseline's margin of error.
+    It is clipped so that baseline plus gain stays between 0 and 1. The baseline is an estimate too,
+    so each limit is kept at least the baseline's margin of error away from the gain and from zero.
     """
     parts = _checked([new - old for old, new in zip(before, after, strict=True)], 0.95)
     baseline, gain = (float(_by_seed(each, weights).mean()) for each in (before, parts))
     items = sum(part.shape[1] for part in parts)
-    # The second term serves where all items agree: one right answer is not 100% accuracy.
+    # The second term is the exact margin at 0% or 100% accuracy, where the first term is zero.
     margin = max(1.96 * np.sqrt(baseline * abs(1 - baseline) / items), 1 - 0.025 ** (1 / items))
     low, high = min(-baseline, min(gain, 0) - margin), max(1 - baseline, max(gain, 0) + margin)
     return _interval(parts, weights, (-1, 1), (max(low, -1), min(high, 1)), 0.95, 0)
@@ -140,7 +140,7 @@ def _means_with_an_unseen_item(
 
     Their quantiles are Gaffke's bounds on a mean; for 0/1 scores, Clopper and Pearson's.
     """
-    # Items of one value share one draw, and rounding bounds the number of values.
+    # Equal items share one gamma draw. Values are rounded so that few of them are distinct.
     step, values, weights, counts = extremes[1] / 1000, [], [], []
     for part, share in zip(parts, shares, strict=True):
         by_item = np.nanmean(part[:, ~np.isnan(part).all(0)], axis=0)
@@ -148,7 +148,7 @@ def _means_with_an_unseen_item(
         values += distinct.tolist()
         weights += [share / len(by_item)] * len(distinct)
         counts += value_counts.tolist()
-    # Few items give wide intervals, whose ends need more draws and can afford them.
+    # With few items the interval is wide and its ends are noisy, but more draws are cheap.
     draws = max(_DRAWS, _RANDOM_WEIGHTS // (len(values) + 1))
     drawn = random.gamma([*counts, 1], size=(draws, len(values) + 1)) * [*weights, max(weights)]
     return [drawn @ [*values, extreme] / drawn.sum(1) for extreme in extremes]

@@ -55,7 +55,7 @@ def label_mass(logprobs: ArrayLike) -> float:
 
 
 def perplexity(mean_logprob: float) -> float:
-    """Capped at the largest float, which a text without spaces can pass when counted by words."""
+    """exp(-mean_logprob), capped because per-word perplexity overflows on text without spaces."""
     return float(np.exp(min(-mean_logprob, 709)))
 
 

@@ -1,6 +1,6 @@
 """Penalised softmax regression with optax, jitted and vectorised over cells.
 
-Axes: c cells, i items, j and k classes.
+Axes: c cells (independent regression problems), i items, j and k classes.
 """
 
 import functools

@@ -16,7 +16,7 @@ from calib.sweeps import count_right, sweep
 
 Form = Literal["diagonal", "bias", "full"]
 
-_ORACLE_PENALTY = 0.01  # only keeps the optimum finite where the classes separate
+_ORACLE_PENALTY = 0.01  # just enough to keep the weights finite if the classes are separable
 _LINEAR_PENALTY = 1.0
 _LEAST_SCALE = 1e-3
 _LEAST_SPREAD = 1e-12
@@ -138,14 +138,14 @@ def _best_scores(
     best = normalise(finished(scores[:, None] + offsets[:, :, None]))
     if form == "diagonal":
         return best
-    # W p + b contains W p, and a full matrix contains both.
+    # W p is a special case of the richer forms, so the best W p is one of their starting points.
     weights = np.exp(normalise((best - scores).mean(1, keepdims=True)))
     weighted = weights * np.exp(scores)
     weighted /= np.maximum(weighted.std(axis=(1, 2), keepdims=True), _LEAST_SPREAD)
     candidates = [_affine(scores, gold, counted, "bias", _ORACLE_PENALTY), weighted, best]
     if form == "full":
         candidates.insert(0, _affine(scores, gold, counted, "full", _ORACLE_PENALTY))
-    # `best` is in log space, where a further sweep finds nothing; it guards against underflow.
+    # `best` stays a candidate in case `weighted`, its equivalent in probabilities, has underflowed.
     return normalise(finished(np.stack(candidates, axis=1)))
 
 
@@ -155,7 +155,7 @@ def _most_accurate(candidates: np.ndarray, gold: np.ndarray, counted: np.ndarray
 
 
 def _log_weights(scores: np.ndarray, gold: np.ndarray, counted: np.ndarray) -> np.ndarray:
-    """log W [c, k] by cross-entropy, with a free temperature that changes no prediction."""
+    """Fits log W [c, k] by cross-entropy, jointly with a temperature that is then divided out."""
     from calib.softmax_fit import fit  # JAX takes a second to load
 
     centre = scores.mean(1, keepdims=True)
@@ -169,7 +169,7 @@ def _log_weights(scores: np.ndarray, gold: np.ndarray, counted: np.ndarray) -> n
 def _affine(
     scores: np.ndarray, gold: np.ndarray, counted: np.ndarray, form: Form, penalty: float
 ) -> np.ndarray:
-    """W p + b [c, i, k]. Standardising p changes only what the penalty falls on."""
+    """Fits W p + b, and returns it [c, i, k]. p is standardised, which affects only the penalty."""
     from calib.softmax_fit import fit  # JAX takes a second to load
 
     probabilities = np.exp(scores)

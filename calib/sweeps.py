@@ -14,7 +14,7 @@ def count_right(scores: np.ndarray, answers: np.ndarray) -> int:
 def sweep(scores: np.ndarray, answers: np.ndarray) -> np.ndarray:
     """Offsets [classes] for `scores` such that changing any one cannot get more answers right.
 
-    They never get fewer right than zeros do. With two classes they are the best there are.
+    They are never less accurate than zero offsets. With two classes they are optimal.
     """
     classes = scores.shape[1]
     offsets = np.zeros(classes)
@@ -31,7 +31,11 @@ def sweep(scores: np.ndarray, answers: np.ndarray) -> np.ndarray:
 
 
 def _best_shift(scores: np.ndarray, answers: np.ndarray, column: int) -> float:
-    """An item turns to `column` once the shift passes its margin, so sort the margins and count."""
+    """Finds the shift of class `column`'s scores that gets the most answers right.
+
+    An item's margin is the shift at which its prediction becomes `column`. Accuracy changes only at
+    margins, so it is enough to try one shift between each two neighbouring margins.
+    """
     others = scores.copy()
     others[:, column] = -np.inf
     margins = others.max(-1) - scores[:, column]

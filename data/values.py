@@ -61,7 +61,7 @@ def folded(text: str) -> str:
     return " ".join(tidy(unicodedata.normalize("NFKC", text)).casefold().split())
 
 
-def inert(text: str) -> str:
+def escape_formula(text: str) -> str:
     """Prefixes an apostrophe if a spreadsheet would otherwise run the text as a formula."""
     start = text.strip()
     is_formula = start.startswith(("=", "+", "-", "@")) and not _AMOUNT.fullmatch(start)

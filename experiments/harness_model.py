@@ -109,10 +109,8 @@ class HarnessModel:
         return Request(self._truncated(stem, len(request.answer)), request.answer)
 
     def _truncated(self, text: str, answer_tokens: int) -> Context:
-        context, tokenizer = (
-            self._backend.prepare_context(text, self._layout),
-            self._backend.tokenizer,
-        )
+        context = self._backend.prepare_context(text, self._layout)
+        tokenizer = self._backend.tokenizer
         excess = len(context.tokens) + answer_tokens - 1 - self._windows.size
         if excess <= 0:
             return context

@@ -10,7 +10,7 @@ from typing import Self
 
 from tabulate import SEPARATING_LINE, tabulate
 
-from data.values import inert
+from data.values import escape_formula
 
 
 @dataclass(frozen=True)
@@ -122,4 +122,4 @@ def _latex(text: str) -> str:
 def _spreadsheet(value: Value) -> str | int | float | None:
     if isinstance(value, Number):
         return round(value.value, 6)
-    return inert(value) if isinstance(value, str) else value
+    return escape_formula(value) if isinstance(value, str) else value

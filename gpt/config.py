@@ -44,7 +44,7 @@ class ModelConfig:
     positions: Literal["learned", "learned-2d", "rotary", "rotary-fp16"] = "learned"
     rotary_base: Positive = 10_000.0
     rotary_scaling: tuple[Positive, ...] = ()
-    """Llama 3's factor, low and high frequency factors, and original window."""
+    """Llama 3's scaling: (factor, low_freq_factor, high_freq_factor, original context window)."""
     weight_bits: Literal[8, 4] | None = None
     """The bits per weight, if the layers' matrices are quantised."""
     scale_groups: Size = 1
@@ -75,7 +75,7 @@ class ModelConfig:
             except ValidationError as error:
                 rule = error.errors()[0]["msg"].removeprefix("Input ")
                 raise ModelError(f"{name} {rule}, not {value!r}.") from None
-            # JSON has no tuples. Numbers stay as given: 500000.0 for 500000 would change digests.
+            # Lists become tuples. Numbers are not converted, since that would change the digest.
             if isinstance(parsed, tuple):
                 object.__setattr__(self, name, tuple(value))
             if (

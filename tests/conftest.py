@@ -18,7 +18,7 @@ from experiments.cli.main import main
 from gpt import loading
 
 jax.config.update("jax_num_cpu_devices", 8)
-gc.set_threshold(50_000)  # as the command does
+gc.set_threshold(50_000)  # tracing makes many objects, and collecting them slows the tests
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 

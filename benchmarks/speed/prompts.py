@@ -24,7 +24,7 @@ def cell(task: str, shots: int, limit: int | None, seed: int = 0, probes: bool =
     dataset = data.load_datasets([task], None)[0]
     prompter = Prompter(dataset)
     rows = draw_shots(dataset, shots, seed) if shots else []
-    opening = prompter.opening([prompter.shot(dataset.train[row]) for row in rows])
+    opening = prompter.shots_text([prompter.shot(dataset.train[row]) for row in rows])
     items = [prompter.shot(dataset.test[row]) for row in draw_items(dataset, limit)]
     items += [prompter.probe(text) for text in PROBES if probes]
     return Cell(

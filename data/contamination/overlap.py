@@ -2,8 +2,9 @@
 
 Both sides are reduced to their letters and digits, so case, punctuation and line breaks make no
 difference, not even inside a word. A run is looked up by a polynomial hash of its letters. Runs
-differ in length, so each word of the stream first looks up a fixed number of letters, an *anchor*,
-which gives the few lengths worth trying. All of it is array arithmetic on chunks of the stream.
+differ in their number of letters, so they are indexed by their first few letters, the *anchor*. At
+each word of the stream, the anchor that starts there tells which run lengths to try. The stream is
+processed in chunks, with array arithmetic.
 """
 
 import functools
@@ -19,7 +20,7 @@ from data.files.text import UNSPACED
 
 WORDS = 13
 FEWEST_WORDS = 8
-"""A text of fewer than `WORDS` must occur whole; one of fewer than this is not looked for."""
+"""Shorter texts are not searched for. A text of this many to `WORDS` words must match whole."""
 MOST_SHARERS = 10
 """A run shared by more of a task's items than this is boilerplate, and is not looked for."""
 
@@ -231,6 +232,6 @@ class Overlaps:
         for anchors in self._anchors:
             first = words[: np.searchsorted(words, len(letters) - anchors.length)]
             first, last = anchors.candidates(first, hashes.of_length(first, anchors.length))
-            # A run must end where a word does; at the end of a chunk, the next one will tell.
+            # A run must end at a word boundary. One that ends with the chunk is checked next time.
             whole = (last < len(letters)) & starts.take(last, mode="clip")
             self._seen[_find(self._hashes, hashes.of(first[whole], last[whole]))[1]] = True

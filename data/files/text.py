@@ -23,8 +23,8 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
-# Offered every code page, the detector takes short Western text for Polish or Baltic. So it is
-# offered only these, and a rarer one must win by the margin of its penalty.
+# If it may choose any encoding, the detector mistakes short Western text for Polish or Baltic. So
+# it chooses among these, and the rarer ones have a penalty added to their score.
 _LEGACY_PENALTIES = {"cp1252": 0.0, "gb18030": 0.0}
 _LEGACY_PENALTIES |= dict.fromkeys(["cp1251", "euc_kr", "big5", "cp932"], 0.055)
 _SAMPLE_BYTES = 200_000

@@ -131,8 +131,8 @@ def _example(file: _TaskJson, example: _ExampleJson, where: str) -> Example:
         return Example(fields, targets[0], accepted=targets)
     if not all(scores) or not 0 <= min(scores.values(), default=1) < 1 >= max(scores.values()):
         raise DataError(
-            f"{where}: target_scores needs choices that are not empty, with scores from 0 to 1 of "
-            "which one is below 1."
+            f"{where}: target_scores needs non-empty choices and scores from 0 to 1, and at least "
+            "one score must be below 1."
         )
     credits = tuple(scores.values())
     return Example(fields, credits.index(max(credits)), tuple(scores), credits, accepted=targets)
@@ -161,7 +161,7 @@ def _kind(file: _TaskJson, classes: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _format(file: _TaskJson, classes: tuple[str, ...]) -> dict[str, Any]:
-    """With classes the choices never vary, so they are outside the input and probes keep them."""
+    """Builds the format. Choices shared by all examples go in the template, so probes show them."""
     before, after = map(templates.literal, (file.example_input_prefix, file.example_output_prefix))
     return {
         "instruction": file.task_prefix,

@@ -132,7 +132,7 @@ def _is_categorical(texts: Sequence[str]) -> bool:
 
 
 def _may_be_distinct_labels(texts: Sequence[str]) -> bool:
-    """Labels that never repeat differ from ids: they are few, and have no digits but 0 and 1."""
+    """Whether values may be labels and not ids: all equal, few and without digits, or 0 and 1."""
     has_digits = any(re.search(r"\d", text) for text in texts)
     return len(set(texts)) == 1 or (len(texts) <= 20 and not has_digits) or {*texts} == {"0", "1"}
 

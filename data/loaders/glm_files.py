@@ -57,8 +57,8 @@ class _GlmTaskFile(BaseModel, extra="allow"):
     def _check(self) -> Self:
         if self.module is not None and _MODULES.get(self.module) != self.type:
             raise ValueError(
-                f"module {self.module} is code, which a task file cannot run; tare has the rules "
-                f"of {', '.join(f'{name} ({kind})' for name, kind in _MODULES.items())}"
+                f"tare cannot run the module {self.module} for type {self.type}; it implements "
+                f"only {', '.join(f'{name} ({kind})' for name, kind in _MODULES.items())}"
             )
         if unknown := set(self.metrics) - set(_METRICS[self.type]):
             raise ValueError(

@@ -28,7 +28,7 @@ def locate_files(task: Task, data_dir: DataDir) -> TaskFiles:
 
     def locate(test: str, shortfall: str = "") -> TaskFiles:
         splits = _files_of(task, task.train or test), _files_of(task, test)
-        paths = _paths([*splits[0], *splits[1]], task, data_dir)  # at once, for a single error
+        paths = _paths([*splits[0], *splits[1]], task, data_dir)  # one error lists all missing
         train_paths, test_paths = ([paths[name] for name in split] for split in splits)
         return TaskFiles(train_paths, test_paths, shortfall)
 
@@ -68,7 +68,10 @@ def _files_of(task: Task, name: str) -> list[str]:
 
 
 def is_table(task: Task, name: str) -> bool:
-    """A user's table may replace a published file, unless their formats could be confused."""
+    """Whether to read the file as an ordinary table, instead of with the task's own reader.
+
+    A user's CSV or JSON file counts as a table only if the task's reader expects plain text.
+    """
     format = format_of(name)
     if task.reader not in READERS or format in ("xlsx", "parquet", "tfds"):
         return True

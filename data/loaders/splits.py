@@ -134,7 +134,7 @@ def _columns(
         return chosen
     given = user_data.columns_for(table, flags.label_columns)
     if may_infer and not given and not table.find(task.answer):
-        # A test column with a different name rarely holds the labels of the training file.
+        # If the task was inferred from --train, guess labels by content only in a headerless file.
         by_content = not task.is_inferred or table.is_headerless
         return chosen | {task.answer: columns.infer_label(table, text, by_content)}
     remedy = remedy.replace("--text-column", "--label-column")
@@ -153,7 +153,7 @@ def _report_classes(task: Task, train: Split, user_data: UserData) -> None:
     if lone and max(counts) > 2 and not user_data.labels:
         names = listing([repr(classes[int(example.answer)]) for example in lone])
         train.notes.append(
-            f"{train.name}: each of these labels stands in one row only, yet makes a class: "
+            f"{train.name}: these labels occur only once, but each counts as a class: "
             f"{names} ({cite_rows(train.unit, [example.line for example in lone])})."
         )
 

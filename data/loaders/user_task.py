@@ -20,7 +20,10 @@ _PUBLISHED_SET_KEYS = ("size", "benchmark", "released", "glm_130b_mix", "fallbac
 
 
 def inferred_task(user_data: UserData, labelled_test: bool = True) -> Task:
-    """Without `labelled_test`, there may be no labelled file, and `--labels` gives the classes."""
+    """Infers a classification task from the user's files.
+
+    If `labelled_test` is false and there is no `--train`, the classes come from `--labels`.
+    """
     source = user_data.train or user_data.test
     if source is None:
         raise DataError("There is nothing to run. Give --task, or your data as --train and --test.")
@@ -79,7 +82,7 @@ def apply_flags(task: Task, user_data: UserData) -> Task:
     if user_data.test:
         content = {key: value for key, value in content.items() if key not in _PUBLISHED_SET_KEYS}
         content["test"] = user_data.test
-        content["description"] = f"Its prompt, on {_name(user_data.test)}"
+        content["description"] = f"The task's prompt, evaluated on {_name(user_data.test)}"
         if task.documents:
             content["documents"]["bytes"] = None
     if user_data.balanced:

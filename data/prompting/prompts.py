@@ -25,12 +25,12 @@ class Item:
     ending: str = ""
     """The text that follows `after`, in shots only."""
     options: tuple[str, ...] = ()
-    worded: str = ""
-    """If set, a shot shows this and not `answer`. BIG-bench may give a choice such a target."""
+    shown_answer: str = ""
+    """If set, a shot shows this instead of `answer`. It is a BIG-bench example's `target`."""
 
 
 class Prompter:
-    """Builds prompts as `opening(shots) + query(input)`. The answer follows after `gap`."""
+    """Builds prompts as `shots_text(shots) + query(input)`. The answer follows after `gap`."""
 
     def __init__(self, dataset: Dataset, format: str = "default") -> None:
         self.dataset, self.task, self.format = dataset, dataset.task, dataset.task.format(format)
@@ -72,25 +72,26 @@ class Prompter:
     def unanswered(self, fields: Mapping[str, str]) -> Item:
         return Item(self.input(fields), after=self._after(fields))
 
-    def bare(self, input: str, answer: str = "") -> Item:
+    def item_for(self, input: str, answer: str = "") -> Item:
         """An item for a given input. The columns that follow the answer are left empty."""
         return Item(input, answer, self._after(dict.fromkeys(self.columns_after, "")))
 
     def shot(self, example: Example) -> Item:
         answer, fields = example.answer, example.fields
-        worded = ""
+        shown_answer = ""
         if isinstance(answer, int):
-            answer, worded = (example.options or self.labels)[answer], "".join(example.accepted[:1])
+            answer = (example.options or self.labels)[answer]
+            shown_answer = "".join(example.accepted[:1])
         ending = templates.fill(self.format.shot_ending, fields)
         return Item(
-            self.input(fields), answer, self._after(fields), ending, example.options, worded
+            self.input(fields), answer, self._after(fields), ending, example.options, shown_answer
         )
 
     def probe(self, text: str) -> Item:
         """A content-free item, with `text` in the fields of `probe_replaces` and the rest empty."""
         replaced = self.task.probe_replaces
         if replaced == ("input",):
-            return self.bare(text)
+            return self.item_for(text)
         return self.unanswered({name: text if name in replaced else "" for name in self.columns})
 
     def scrambled(self, rows: Sequence[Mapping[str, str]], count: int, seed: int) -> list[Item]:
@@ -105,13 +106,13 @@ class Prompter:
             for _ in range(count)
         ]
 
-    def opening(self, shots: Sequence[Item]) -> str:
+    def shots_text(self, shots: Sequence[Item]) -> str:
         """The start of a prompt: the instruction and the shots."""
         format = self.format
         joint = format.separator if format.after_instruction is None else format.after_instruction
         parts = [format.instruction, joint] if format.instruction else []
         for shot in shots:
-            parts += [self.query(shot.input), self.gap, shot.worded or shot.answer]
+            parts += [self.query(shot.input), self.gap, shot.shown_answer or shot.answer]
             parts += [shot.after, shot.ending, format.separator]
         return "".join(parts)
 

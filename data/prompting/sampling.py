@@ -48,7 +48,7 @@ def most_shots(dataset: Dataset) -> int:
 
 
 def draw_shots(dataset: Dataset, count: int, seed: int, limit: int | None = None) -> list[int]:
-    """Draws training rows. It avoids the `limit` items, so that all seeds share those items."""
+    """Draws training rows. If items come from the same file, it avoids the `limit` item rows."""
     pool, most = shot_pool(dataset), most_shots(dataset)
     if count > most:
         raise DataError(

@@ -51,7 +51,7 @@ class Dataset:
     test_file: tuple[str, str] | None = None
     """The test file's name, and what `Example.line` counts in it, such as `line` or `row`."""
 
-    def place(self, rows: Sequence[int]) -> str:
+    def cite_rows(self, rows: Sequence[int]) -> str:
         """Cites test rows for a message, as in ` (test.csv, line 4)`. It is empty if unknown."""
         if self.test_file is None:
             return ""

@@ -77,7 +77,7 @@ class TaskFile(Strict):
     def _check_kind(self) -> Self:
         if len(self._given_kinds()) != 1 and self.reader != "bigbench":
             raise ValueError(
-                "give either classes or generation, or one of options, greedy_match and documents"
+                "give exactly one of classes, options, generation, greedy_match and documents"
             )
         classes = self.classes or ()
         if self.classes is not None and len(set(classes)) != max(len(classes), 2):
@@ -125,7 +125,7 @@ class TaskFile(Strict):
 
     @property
     def keeps_spaces(self) -> bool:
-        """Whether fields stay unstripped. One that touches the answer supplies the space there."""
+        """Whether fields stay unstripped. A field next to the answer holds the gap between them."""
         formats = self.formats.values()
         return self.verbatim or any(
             "{input}{answer}" in f.template or templates.fields(f.after) for f in formats
@@ -178,10 +178,10 @@ def validate(
     try:
         return model.model_validate(content)
     except ValidationError as error:
-        raise DataError(f"{where}: {first_fault(error)}. {remedy}.") from None
+        raise DataError(f"{where}: {first_error(error)}. {remedy}.") from None
 
 
-def first_fault(error: ValidationError) -> str:
+def first_error(error: ValidationError) -> str:
     # A misspelt key is reported both as unknown and as missing, and the former is the cause.
     first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     key = ".".join(map(str, first["loc"]))

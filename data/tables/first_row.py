@@ -13,7 +13,7 @@ from data.tables.header import KNOWN_NAMES
 from data.tables.table import SAMPLE_ROWS, DataTable
 from data.values import folded, listing, tidy
 
-_IF_NAMES = "If it is the header, give the text's name as --text-column."
+_IF_NAMES = "If it is the header, name the text column with --text-column."
 _SENTENCE = re.compile(rf"\S\s+\S+\s+\S|\w[.!。！]$|[{UNSPACED}]{{8}}")
 
 
@@ -41,7 +41,7 @@ def resolve(table: DataTable, wanted: Collection[str]) -> DataTable:
     if verdict == "unclear":
         raise DataError(f"{table.source}, {doubt} {_IF_NAMES}")
     if verdict == "probably names":
-        note = f"{table.file_name}: {doubt} It was taken for names."
+        note = f"{table.file_name}: {doubt} It was read as the header."
         return dataclasses.replace(table, notes=(*table.notes, note))
     return table
 

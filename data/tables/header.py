@@ -98,5 +98,5 @@ def _shares_a_value(cells: Sequence[dict[int, str]], index: int) -> bool:
 
 def title_notes(name: str, above: Sequence[tuple[int, Cells]], unit: str) -> tuple[str, ...]:
     numbers = [number for number, cells in above if not all(map(is_blank, cells))]
-    note = f"{name}: took {cite_rows(unit, numbers)} for a title above the column names."
+    note = f"{name}: skipped {cite_rows(unit, numbers)} as a title above the column names."
     return (note,) if numbers else ()

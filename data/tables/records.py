@@ -76,7 +76,7 @@ def _rows_of(document: Any, path: Path) -> list[Any]:
 
 
 def _nested_lists(document: dict[str, Any], path: Path) -> list[list[Any]]:
-    """The lists of rows, of which there may be one. A document that is one row has none."""
+    """Finds the document's lists of rows. It returns none or one, and raises for several."""
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
     texts = {folded(key) for key, value in document.items() if isinstance(value, str)}
     is_one_row = bool(texts & TEXT_NAMES - {"title", "description"})

@@ -14,7 +14,7 @@ from typing import IO, Any
 from data.errors import DataError
 from data.schema.dataset import check_encodable
 from data.tables.table import DataTable
-from data.values import Numeral, as_text, folded, inert
+from data.values import Numeral, as_text, escape_formula, folded
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".xlsx")
 _log = logging.getLogger("tare")
@@ -98,13 +98,13 @@ def _write_delimited(
     writer, changed = csv.writer(text, delimiter=delimiter), 0
     for row in rows:
         cells = [_cell_text(value) for value in row]
-        writer.writerow(safe := [cell if cell in plain else inert(cell) for cell in cells])
+        writer.writerow(safe := [cell if cell in plain else escape_formula(cell) for cell in cells])
         changed += sum(map(str.__ne__, cells, safe))
     text.detach()
     if changed:
         _log.warning(
-            "Cells that begin with =, +, - or @ got an apostrophe in front, so that a spreadsheet "
-            "does not run them: %d. The other formats, such as .xlsx, keep them as they are.",
+            "An apostrophe was put before %d cell(s) that begin with =, +, - or @, so that no "
+            "spreadsheet runs them as formulas. Other formats, such as .xlsx, keep them unchanged.",
             changed,
         )
 

@@ -5,7 +5,7 @@ from experiments.table import Table, Value
 
 _ANSWERS = {
     "options": "options",
-    "generation": "free",
+    "generation": "generated",
     "greedy_match": "given",
     "documents": "none",
 }

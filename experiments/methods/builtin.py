@@ -87,10 +87,8 @@ def with_probes(name: str, probes: Sequence[str] = ()) -> Method:
 def _oracle(form: Form, is_held_out: bool) -> Method:
     def fit(evidence: Evidence) -> np.ndarray:
         assert evidence.answers is not None
-        logprobs, probes = (
-            _at_least(_FOLDS if is_held_out else 1, evidence),
-            evidence.probe_logprobs,
-        )
+        logprobs = _at_least(_FOLDS if is_held_out else 1, evidence)
+        probes = evidence.probe_logprobs
         starts = [calib.contextual(logprobs, probes), calib.contextual_released(logprobs, probes)]
         if not is_held_out:
             return calib.oracle(logprobs, evidence.answers, form=form, starts=starts)

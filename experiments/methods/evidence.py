@@ -158,10 +158,10 @@ class Evidence:
         return {item.input: item for item in [*items, *probes, *group.shots]}
 
     def _item(self, input: str, answer: str = "") -> Item:
-        item = self._known_items.get(input) or self._job.prompter.bare(input)
-        return (
-            item if answer == item.answer else dataclasses.replace(item, answer=answer, worded="")
-        )
+        item = self._known_items.get(input) or self._job.prompter.item_for(input)
+        if answer == item.answer:
+            return item
+        return dataclasses.replace(item, answer=answer, shown_answer="")
 
 
 def _listed(texts: Sequence[str]) -> Sequence[str]:

@@ -17,9 +17,10 @@ from data.files.buckets import as_path
 from data.files.sources import cache_folder
 from data.loaders.loading import load_for_prediction
 from data.loaders.splits import load_unlabelled
-from data.loaders.user_data import UserData, UserDataFlags, file_of, user_data_from_flags
+from data.loaders.user_data import UserData, UserDataFlags, user_data_from_flags
 from data.schema.dataset import Dataset
 from data.tables import writing
+from data.tables.reading import file_of
 from data.tables.table import DataTable
 from data.values import counted
 from experiments.backends import MeshLike
@@ -118,14 +119,8 @@ def predict(
         shots = max(dataset.task.defaults.shots) if shots is None else shots
         chosen = _choose_method(method, dataset, prior is not None, is_saved=keep_at is not None)
     else:
-        fixed: dict[str, object] = {
-            "task": task,
-            "shots": shots,
-            "seed": seed,
-            "method": method,
-            "format": format,
-        }
-        fixed |= {"attention": attention, "probe": probes, "prior": prior}
+        fixed: dict[str, object] = {"task": task, "shots": shots, "seed": seed, "method": method}
+        fixed |= {"format": format, "attention": attention, "probe": probes, "prior": prior}
         _refuse_beside_calibration(flags, fixed | {"save-calibration": keep_at})
         saved = SavedCalibration.read(as_path(calibration))
         dataset, table, *_ = load_unlabelled(saved.as_task(Path()), None, flags, saved.examples)

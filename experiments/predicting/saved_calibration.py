@@ -14,7 +14,7 @@ from pydantic import FiniteFloat, NonNegativeInt, ValidationError, model_validat
 import calib
 from calib.weights import ClassWeights
 from data.schema.dataset import Example
-from data.schema.task import Task, first_fault
+from data.schema.task import Task, first_error
 from data.schema.task_parts import Strict
 from experiments.cells.job import Job
 from experiments.errors import RunError
@@ -76,7 +76,7 @@ class SavedCalibration(Strict):
         except ValidationError as error:
             raise RunError(
                 f"{path} is damaged, or was not written by --save-calibration "
-                f"({first_fault(error)}). Save it again."
+                f"({first_error(error)}). Save it again."
             ) from None
 
     def as_task(self, path: Path) -> Task:

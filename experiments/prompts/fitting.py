@@ -32,20 +32,20 @@ class PromptFitter(Generic[T]):
     def __init__(self, job: Job, tokenise: Tokenise[T]) -> None:
         self.job, self._tokenise = job, tokenise
         self._prompter, self._window = job.prompter, job.model.context_window
-        self._openings: dict[Shots, str] = {}
+        self._shots_texts: dict[Shots, str] = {}
         self._tried: dict[tuple[Item, Shots], T | None] = {}
 
     def prompt(self, item: Item, shots: Shots) -> Prompt:
-        if shots not in self._openings:
-            self._openings[shots] = self._prompter.opening(shots)
+        if shots not in self._shots_texts:
+            self._shots_texts[shots] = self._prompter.shots_text(shots)
         query = self._prompter.query(item.input)
         if self.job.task.generation:  # a generated answer starts with a space of its own
             query = query.rstrip(" ")
-        return self._around_answer(query, item.after, self._openings[shots])
+        return self._around_answer(query, item.after, self._shots_texts[shots])
 
     def answer_cue(self) -> Prompt:
         """The template's words around the answer, with no input and no shots."""
-        return self._around_answer(self._prompter.answer_cue, self._prompter.bare("").after)
+        return self._around_answer(self._prompter.answer_cue, self._prompter.item_for("").after)
 
     def notes(self) -> list[str]:
         layout, columns = self.job.layout, self._prompter.columns_after
@@ -72,8 +72,9 @@ class PromptFitter(Generic[T]):
         kept = len(shots) - most_dropped
         remedy = "Use fewer shots or --overflow drop-shots" if kept else "Use --overflow truncate"
         raise RunError(
-            f"Test row {row} (from 0) of {job.task.name}{job.dataset.place([row])} needs {length} "
-            f"tokens with {kept} shots, but the model's window is {self._window}. {remedy}."
+            f"Test row {row} (from 0) of {job.task.name}{job.dataset.cite_rows([row])} needs "
+            f"{length} tokens with {kept} shots, but the model's window is {self._window}. "
+            f"{remedy}."
         )
 
     def truncate_input(self, item: Item, shots: Shots) -> FittedPrompt[T]:

@@ -59,7 +59,7 @@ class ItemPrompts(Generic[T]):
         if cut := [row for row, fit in rows if fit.cut]:
             notes.append(
                 f"{len(cut)} of the inputs had to be cut from the left to fit the window"
-                f"{dataset.place(cut)}."
+                f"{dataset.cite_rows(cut)}."
             )
         shown = functools.cache(lambda shot_rows: set(map(_question, self._shots_of(shot_rows))))
         in_shots = [
@@ -67,11 +67,11 @@ class ItemPrompts(Generic[T]):
         ]
         in_train = sorted(dataset.repeated_rows.intersection(cell.test_indices))
         for found, what in [
-            (in_train, "also stand in the training file"),
+            (in_train, "also occur in the training file"),
             (in_shots, "have the same input as a shot"),
         ]:
             if found:
-                notes.append(f"These test rows {what}: {listing(found)}{dataset.place(found)}.")
+                notes.append(f"These test rows {what}: {listing(found)}{dataset.cite_rows(found)}.")
         return notes + self.fitter.notes()
 
 

@@ -1,7 +1,8 @@
 """The life of a cell, from its rows to its result.
 
-A cell is one task, prompt format, attention layout and list of shots; a `Job` is a cell on one
-model. It goes through four steps, each of which turns one value into the next:
+A cell is one model evaluated on one task, with one prompt format, one attention layout, and the
+shots that one seed draws. It arrives here as `Work`: the cell, any result that an earlier run left,
+and the calibration methods that it still lacks. Four steps each turn one value into the next:
 
 1. Plan (`prompts/`). Write each test item as a prompt that fits the context window, add the prompts
    that the calibration methods need, and tokenise them all. The model computes nothing yet.
@@ -49,7 +50,7 @@ def evaluate(works: Iterable[Work], scorer: Scorer) -> Iterator[tuple[CellResult
 def _plan(work: Work, scorer: Scorer) -> _Planned:
     if work.is_done:
         return _Planned(work, None)
-    plan = EVALUATORS[work.job.task.kind].plan(work.job, work.suited_methods)
+    plan = EVALUATORS[work.job.task.kind].plan(work.job, work.applicable_methods)
     return _Planned(work, plan, scorer.missing(plan.to_score))
 
 
@@ -59,7 +60,7 @@ def _finish(planned: _Planned, scorer: Scorer, seconds: float) -> tuple[CellResu
         assert work.earlier is not None
         return work.earlier, 0.0
     evaluator, before = EVALUATORS[work.job.task.kind], scorer.backend.seconds
-    scores = evaluator.score(plan, scorer)
+    scores = evaluator.score(plan, scorer)  # reads the store, and computes what was not planned
     calibrated = evaluator.calibrate(plan, scores)
     outcome = evaluator.record(plan, calibrated)
     seconds += scorer.backend.seconds - before
@@ -67,15 +68,16 @@ def _finish(planned: _Planned, scorer: Scorer, seconds: float) -> tuple[CellResu
 
 
 def _next_pool(planned: Iterator[_Planned], scorer: Scorer) -> collections.deque[_Planned]:
-    """Plans as many cells as fill the mesh. One cell has too few prompts for a wide one."""
+    """Takes one cell, or on a mesh with several data shards, enough cells to keep them all busy."""
     backend, pool, prompt_count = scorer.backend, collections.deque[_Planned](), 0
-    # Asking for `data_shards` would load the weights, which stored scores do not need.
+    # `devices` is None until the weights are loaded, and asking for `data_shards` would load them.
     is_wide = backend.devices is not None and backend.data_shards > 1
     wanted = _POOLED_PROMPTS * backend.data_shards if is_wide else 0
     for cell in planned:
         pool.append(cell)
         prompt_count += len(cell.unscored)
-        if not prompt_count or prompt_count >= wanted or len(pool) == _MOST_POOLED_CELLS:
+        is_stored = prompt_count == 0  # so its result need not wait for other cells
+        if is_stored or prompt_count >= wanted or len(pool) == _MOST_POOLED_CELLS:
             break
     return pool
 

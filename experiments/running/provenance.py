@@ -119,7 +119,7 @@ def _standing_notes(job: Job) -> list[str]:
     if task.fallback and task.fallback in dataset.shortfall:
         notes.append(f"{dataset.shortfall}.")
     if job.model.is_glm_130b and task.glm_130b_mix:
-        notes.append(f"Not zero-shot: GLM-130B's multi-task training holds {task.glm_130b_mix}.")
+        notes.append(f"Not zero-shot: GLM-130B's multi-task training includes {task.glm_130b_mix}.")
     if job.model.is_glm_130b and job.cell.demo_indices:
         notes.append(
             "GLM-130B's multi-task training has no shots, so it favours zero-shot use; shots may "
@@ -135,8 +135,8 @@ def _training_overlap_notes(job: Job) -> list[str]:
     texts, encode = item_texts(job.dataset, job.cell.test_indices), job.backend.tokenizer.encode
     seen = job.backend.seen_in_training(encode(text[:_MOST_COMPARED_CHARACTERS]) for text in texts)
     note = (
-        f"{sum(seen)} of {len(seen)} items stand in the text that this model was adapted on "
-        f"({', '.join(job.model.adapted_on)}), so their scores flatter it."
+        f"{sum(seen)} of {len(seen)} items occur in the text that this model was adapted on "
+        f"({', '.join(job.model.adapted_on)}), so their scores are too optimistic."
     )
     return [note] if any(seen) else []
 

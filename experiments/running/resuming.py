@@ -43,7 +43,7 @@ class Work:
         return {name: reason for name, reason in reasons.items() if reason}
 
     @property
-    def suited_methods(self) -> list[Method]:
+    def applicable_methods(self) -> list[Method]:
         return [method for method in self.methods if method.name not in self.unsuited]
 
     def result(self, outcome: Outcome, seconds: float) -> CellResult:

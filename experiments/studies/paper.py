@@ -73,7 +73,8 @@ def _main_table(name: str, blocks: Sequence[Block]) -> Table:
 
 def _wins_table(name: str, series: Sequence[Series]) -> Table:
     rows: list[list[Value]] = []
-    for kind, alike in grouped(series, lambda one: "classes" if one.labels else "free").items():
+    by_kind = grouped(series, lambda one: "classes" if one.labels else "generated")
+    for kind, alike in by_kind.items():
         for method, uses in methods_in_any(alike).items():
             if gains := {one: gain for one in alike if (gain := one.gain(method))}:
                 worst = min(gains, key=lambda one: gains[one].mean)

@@ -18,12 +18,16 @@ Positions and the attention mask are inputs (see `gpt.text.layouts`). A `ModelCo
 Axis letters, used in every einsum and docstring of `gpt`:
 
     b  batch, split over data shards    d  hidden width    n  key/value heads
-    t  tokens being computed            f  MLP width       g  queries in a group, or scale groups
+    t  tokens being computed            f  MLP width       g  queries that share a key
     s  keys: cached ones, then t        v  vocabulary      h  head width
     r  tokens whose output is read
 
-Hidden states are [d, b, t], with the features first (`Linear` says why), and always float32. The
-attribute names of the parameters are the checkpoint format.
+Hidden states are float32 [d, b, t]. With the features first, a CPU need not repack the weights for
+each product. `gpt.checkpoints.weights` fills in the parameters by their attribute names.
+
+Four helpers deal with sharding, and change nothing on one device. `spec` maps axis letters to the
+mesh, `contract` is an einsum that shards its result by them, `padded` rounds a size up so that the
+devices divide it, and `gathered` collects weights that FSDP has spread over the devices.
 """
 
 import functools
@@ -98,16 +102,16 @@ def forward(
 ) -> tuple[jax.Array, Cache]:
     """Returns the last layer's hidden states, and every layer's keys and values for `tokens`.
 
-    `EmbeddingAndHead.logits` is the last step. Callers run it, on as few states as they need.
+    It does not compute logits. Callers apply `EmbeddingAndHead.logits` to the states they need.
 
     Args:
         decoder: A `Decoder`, or the same pair in the form that `call` and `over_layers` take.
         tokens: Token ids [b, t].
-        positions: Each token's position and GLM block position [b, t, 2].
+        positions: [b, t, 2]: each token's position, and its offset within an answer (for GLM).
         visible: The attention mask [b, t, s], over the first s - t slots of `cache`, then `tokens`.
-        cache: The keys and values of earlier tokens.
+        cache: The keys and values of earlier tokens. The caller decides which new ones to keep.
         reads: The indices [b, r] of the tokens whose states are returned. By default all are.
-        call: Runs one step. The engine passes a function that compiles each step once.
+        call: Calls a module's method. Inference passes a function that compiles each method once.
         over_layers: Applies the layers in turn. Training passes a scan over stacked layers.
     """
     embedding_and_head, layers = decoder
@@ -237,11 +241,11 @@ class Attention(nnx.Module):
             keys = jnp.concatenate([past.keys[:, :, :slots], keys], axis=2)
             values = jnp.concatenate([past.values[:, :, :slots], values], axis=2)
         scores = contract("bnth,bnsh->bnts", queries, keys, self.dtype)
-        # The head axis is added apart: explicit sharding fails on a reshape that also merges axes.
+        # The head axis is added in a second step: JAX cannot shard a reshape that adds and merges.
         mask = repeat(jnp.where(read.visible, 0.0, MASK_VALUE), "b t s -> b (g t) s", g=group)
         scores += mask[:, None]
         weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
-        # The softmax is normalised after the product, which takes h divisions per token and not s.
+        # Dividing by the softmax's sum after the product takes h divisions per token instead of s.
         mixed = contract("bnts,bnsh->bnth", weights, values, self.dtype)
         mixed = mixed / weights.sum(-1, keepdims=True)
         return self.output(rearrange(mixed, "b n (g t) h -> (n g h) b t", g=group)), new

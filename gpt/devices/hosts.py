@@ -69,7 +69,7 @@ def check_same(what: str, facts: Any) -> None:
         from jax.experimental import multihost_utils
 
         # Compiled programs record their call stacks, and hosts whose stacks differ would not match
-        # up their collectives. It is switched off here, since this is always the first exchange.
+        # up their collectives. This is always the first exchange, so recording is turned off here.
         jax.config.update("jax_traceback_in_locations_limit", 0)
         digest = hashlib.sha256(json.dumps([what, facts], sort_keys=True).encode()).digest()
         every = multihost_utils.process_allgather(np.frombuffer(digest, np.uint8))

@@ -67,7 +67,11 @@ def step_sizes(config: ModelConfig, tokens: int | None) -> tuple[int, int, int]:
 
 
 def _elements(config: ModelConfig, model: int) -> tuple[list[int], int, int]:
-    """Counts one device's elements: per matrix of a layer, in token tables, and kept in float32."""
+    """Counts one device's parameters, in three parts.
+
+    These are each matrix of one layer, the token embedding and head, and the float32 remainder:
+    norms, biases and position embeddings.
+    """
     width, inner = config.hidden_size, round_up(config.mlp_size, model) // model
     narrow = round_up(config.kv_heads, model) // model * config.head_size
     wide = narrow * config.num_heads // config.kv_heads

@@ -14,7 +14,10 @@ class Shapes:
     slots: tuple[int, ...] = (128, 256, 320, 384, 512, 640, 768, 1024)
     """Cached tokens that a step attends to."""
     reads: tuple[int, ...] = (32,)
-    """States per data shard in one run of the output head. The last layer uses the first size."""
+    """States per data shard in one run of the output head.
+
+    The first size is also how many tokens the last layer computes when it skips unread ones.
+    """
     targets: int = 2048
     """Target tokens that one run of the output head scores."""
     generation_slots: int = 2048
@@ -25,7 +28,7 @@ class Shapes:
         return bucket(used, self.slots if width >= self.rows[-1] else [self.slots[-1] // 4])
 
     def capacity(self, slots: int) -> int:
-        """Returns a cache size for `slots` tokens, doubled because padding is written too."""
+        """Returns a cache size for `slots` tokens, doubled as writes include a row's padding."""
         room = bucket(slots, self.slots[-1:])
         return room + max(room, self.rows[-1])
 

@@ -29,7 +29,10 @@ def make_mesh(data: int = 1, model: int = 1, devices: Any = None) -> Mesh:
 
 
 def device_grid(devices: Sequence[Any], data: int, model: int) -> np.ndarray:
-    """Puts `model` on the fastest links. `jax.make_mesh` refuses multi-node and some shapes."""
+    """Arranges the devices so that the `model` axis gets the fastest links.
+
+    `jax.make_mesh` is not used, because it refuses multi-node setups and some mesh shapes.
+    """
     slices = len({getattr(device, "slice_index", 0) for device in devices})
     if devices[0].platform != "tpu" or len(devices) == 1 or data % slices:
         by_host = np.array(sorted(devices, key=lambda device: (device.process_index, device.id)))

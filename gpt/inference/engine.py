@@ -1,7 +1,8 @@
 """Runs the decoder's `forward` on the mesh, in a few fixed shapes that are each compiled once.
 
 Each half of a layer is one program, which all layers share by passing in their weights. A scan
-over stacked layers would copy the weights at every step, and could not do less in the last layer.
+over stacked layers would copy the weights at every step, and could not skip the tokens whose
+output from the last layer is never read. A layer's two halves are its attention and its MLP.
 """
 
 import contextlib
@@ -72,7 +73,10 @@ class Engine:
     def forward(
         self, rows: Sequence[Row], reads: Sequence[np.ndarray], cache: Cache
     ) -> tuple[PendingStates, Cache]:
-        """Starts on one row per data shard. Returns the states at `reads`, and keys and values."""
+        """Starts a forward pass on one row per data shard, without waiting for it.
+
+        Returns a function that waits for the states at `reads`, and the rows' keys and values.
+        """
         width = bucket(max(len(row.tokens) for row in rows), self.shapes.rows)
         slots = self.shapes.slots_for(width, max(row.sees_cache.shape[1] for row in rows))
         tokens = np.zeros((self.data_shards, width), np.int32)
@@ -85,7 +89,7 @@ class Engine:
             visible[shard, :size, slots : slots + size] = row.sees_row
             self.tokens += size
         self.padded_tokens += tokens.size
-        # Selecting in the last layer takes two more programs, which pays only for full rows.
+        # Skipping unread tokens in the last layer needs two more programs, so only full rows do it.
         selected = None
         if width >= self.shapes.rows[-1] and max(map(len, reads)) <= self.shapes.reads[0]:
             selected = self._sharded_indices(reads, self.shapes.reads[0])
@@ -112,7 +116,7 @@ class Engine:
     ) -> Iterator[tuple[list[np.ndarray], list[np.ndarray]]]:
         """Computes one tree per data shard, a row at a time.
 
-        Each step yields, by shard, its nodes among the sorted `wanted` and their states [r, d].
+        Each step yields, by shard, the `wanted` nodes (sorted) in its row and their states [r, d].
         Node i's keys and values also go to slot i of `keep`. The devices run one step ahead, so
         that they work while the host packs rows and reads results.
         """

@@ -1,9 +1,9 @@
 """Merges sequences into a prefix tree of tokens, and cuts the tree into full rows.
 
 Every distinct token is computed once, wherever the sequences branch: after the shots, after a
-common opening, or at an item's options. Nodes are numbered depth first. All that a row needs from
-earlier rows is then an ancestor of its first node, so the key/value cache can be a stack that holds
-one path from the root, indexed by depth.
+common opening, or at an item's options. Nodes are numbered depth first, and a *row* is the run of
+nodes that one forward pass computes. Of earlier rows, it attends only to its first node's
+ancestors, so the key/value cache can be a stack that holds one path from the root.
 """
 
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,10 @@ class Row:
 
 @dataclass(frozen=True)
 class Cut:
-    """The row that begins at node `start`. Its tokens `push` then go on the stack at `depth`."""
+    """A row that begins at node `start`.
+
+    `push` indexes the tokens that later rows attend to. They are cached from slot `depth` on.
+    """
 
     row: Row
     start: int

@@ -54,7 +54,7 @@ def _encode_after(tokenizer: Tokenizer, previous: str, text: str) -> Tokens:
 
 @dataclass(frozen=True)
 class Windows:
-    """Windows of up to `size` tokens. The first is scored whole, later ones on `stride` tokens."""
+    """Windows of up to `size` tokens. The first scores all its tokens, others the last `stride`."""
 
     config: ModelConfig
     attention: str | Layout

@@ -1,8 +1,8 @@
 """Attention masks as data. A *layout* turns a context into tokens, positions and an attention mask.
 
 The mask is stored as one number for each token, its *reach*: token i sees token j if j <= reach[i].
-Below, each row marks the columns that it sees. S is a shot, I the item's input, M a mask token,
-> GLM's start-of-piece token (`sop`) and A the answer.
+Below, an x means that the row's token sees the column's. S is a shot, I the item's input, M a mask
+token and A the answer. ">" is `sop` (start of piece), the token with which GLM opens an answer.
 
        causal       prefix       block        infill       gmask
        S S I I A    S S I I A    S S I I A    I M I > A    I I M > A

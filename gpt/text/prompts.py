@@ -91,7 +91,7 @@ class Encoder:
             pairs.update(zip(texts, self.tokenizer.split(last, texts), strict=True))
         if layout.has_blank or len(pairs) < len(set(given)):
             head = self._encode(last, before_blank=layout.has_blank)
-            # No token may span a blank, so text that would merge across it is encoded apart.
+            # If joint encoding would put a token across the blank, encode the answers on their own.
             merges = any(before != head for before, _ in pairs.values())
             if layout.has_blank and isinstance(last, str) and merges:
                 spaces = last[len(last.rstrip(" ")) :]

@@ -183,7 +183,7 @@ def read_tokenizer(path: Path, offset: int = 0) -> Tokenizer:
 
 
 def open_tokenizer(folder: Path, config: ModelConfig) -> Tokenizer | None:
-    """Reads a checkpoint's tokenizer. It adds no start token if the layouts add the config's."""
+    """Reads a checkpoint's tokenizer. If the config has a start token, it replaces the file's."""
     paths = [folder / name for name in (JSON_FILE, SENTENCEPIECE_FILE)]
     found = next((read_tokenizer(p, config.first_text_token) for p in paths if p.exists()), None)
     if found is not None and config.start_token is not None:

@@ -160,7 +160,7 @@ def _checked(base: Checkpoint, recipe: Recipe) -> tuple[ModelConfig, Tokenizer]:
     width = max(objectives.padded_sizes(layout, recipe.length)[0] for layout in recipe.layouts)
     if width > base.config.window:
         raise ModelError(
-            f"Rows of {recipe.length} tokens need up to {width} with their special tokens, but the "
+            f"With special tokens, --length {recipe.length} needs up to {width} tokens, but the "
             f"model's window is {base.config.window}. Lower --length."
         )
     return extended_config(base.config, recipe.layouts), tokenizer

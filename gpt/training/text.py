@@ -76,7 +76,10 @@ def cut_rows(
 
 
 def fingerprints(rows: np.ndarray, parent: Path) -> bytes:
-    """Hashes the 6-grams of `rows`, adds those of the `parent` model, and keeps the smallest."""
+    """Hashes the 6-grams of `rows`, and adds the `parent` model's hashes.
+
+    If there are too many, it keeps the smallest, which are a uniform sample of the 6-grams.
+    """
     hashes = np.union1d(_hashes(rows), _stored(parent))[:_MOST_FINGERPRINTS]
     file = io.BytesIO()
     np.save(file, hashes)

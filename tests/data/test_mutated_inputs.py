@@ -48,7 +48,9 @@ def outcomes(attempt, contents, error):
 def write_a_prompt(dataset):
     prompter = Prompter(dataset)
     item = prompter.shot(dataset.test[0])
-    return prompter.opening([item]) + prompter.query(prompter.probe("N/A").input) + prompter.ending
+    return (
+        prompter.shots_text([item]) + prompter.query(prompter.probe("N/A").input) + prompter.ending
+    )
 
 
 @pytest.mark.parametrize("legacy", [False, True])

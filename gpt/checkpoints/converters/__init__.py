@@ -31,8 +31,8 @@ def _converter(folder: Path) -> ModuleType:
     family = str(settings.get("model_type"))
     if family.startswith(("glm", "chatglm")) and not glm.is_blank_filling(settings):
         raise ModelError(
-            f"{path} describes GLM-4 or ChatGLM, which share only the name with the blank-filling "
-            "GLM of 2022. tare converts that one, and GLM-130B."
+            f"{path} describes GLM-4 or ChatGLM, whose architectures tare does not support. It "
+            "converts the original GLM of 2022, and GLM-130B."
         )
     if family not in _BY_MODEL_TYPE:
         raise ModelError(

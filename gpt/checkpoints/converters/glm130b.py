@@ -143,7 +143,7 @@ def _heads(first: Tensors, width: int, ranks: int, source: SourceModel) -> int:
 def _special_tokens(
     tokenizer: Tokenizer | None, vocab_size: int, source: SourceModel
 ) -> dict[str, Any]:
-    """Returns the special ids. icetk numbers 20,000 image codes, the text pieces, and then these.
+    """Returns the special tokens' ids, which in icetk follow 20,000 image codes and the text ids.
 
     A model whose vocabulary is too small for the image codes has none of them.
     """
@@ -154,7 +154,7 @@ def _special_tokens(
     check_room(needed, vocab_size, source)
     if vocab_size == RELEASED.vocab_size and pieces != _TEXT_TOKENS:
         _log.warning(
-            "icetk has %d pieces and this tokenizer %d, so it cannot be the released model's.",
+            "GLM-130B's tokenizer has %d tokens, but this one has %d. Check --tokenizer.",
             *(_TEXT_TOKENS, pieces),
         )
     has_images = not isinstance(tokenizer, JsonTokenizer) and _IMAGE_TOKENS + needed <= vocab_size
@@ -185,7 +185,10 @@ class _LayerMerger:
         }
 
     def _column_parallel(self, part: str, outputs: int, fused: int, runs: int) -> list[Weights]:
-        """Separates `fused` matrices, whose rows each rank interleaves in `runs` runs."""
+        """Splits a tensor that fuses `fused` matrices, and joins each matrix over the ranks.
+
+        A rank's rows form `runs` groups, such as heads, and each group has a slice of every matrix.
+        """
 
         def part_of(index: int, array: np.ndarray) -> np.ndarray:
             by_layer = rearrange(array, "(r f o) ... -> f r o ...", r=runs, f=fused)

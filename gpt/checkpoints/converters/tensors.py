@@ -1,4 +1,4 @@
-"""A source model's tensors by name. All are checked first, and each is read only to be written."""
+"""A source model's tensors by name. Shapes are checked first, and values are read lazily."""
 
 import functools
 import re

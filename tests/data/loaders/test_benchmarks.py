@@ -47,7 +47,7 @@ def test_every_task_runs(run_wide, shared, tmp_path):
 def test_every_chinese_prompt_shows_its_row(shared):
     for dataset in data.load_datasets(["clue", "fewclue"], shared / "data"):
         prompters = [Prompter(dataset, format) for format in dataset.task.formats]
-        shots = [prompter.opening([prompter.shot(dataset.test[0])]) for prompter in prompters]
+        shots = [prompter.shots_text([prompter.shot(dataset.test[0])]) for prompter in prompters]
         longest = max((dataset.test[0].fields[c] for c in prompters[0].columns), key=len)
         assert len(set(shots)) == 4 and all(longest in shot for shot in shots), dataset.task.name
 

@@ -29,7 +29,7 @@ def one_shot_prompt(path):
     (dataset,) = data.load_datasets([path])
     prompter = Prompter(dataset)
     first, second = map(prompter.shot, dataset.test)
-    return prompter.opening([second]) + prompter.query(first.input) + prompter.gap
+    return prompter.shots_text([second]) + prompter.query(first.input) + prompter.gap
 
 
 def test_prompts(tmp_path):

@@ -162,7 +162,7 @@ def test_text_after_the_label_shows_only_in_shots(tmp_path):
     format = '  verb: {instruction: "Hi {x}", template: "{input} I {answer} it.", separator: "|"}\n'
     prompter = Prompter(load(write(tmp_path, TASK + format)), "verb")
     assert (
-        prompter.opening([prompter.bare("a", "no")]) + prompter.query("b")
+        prompter.shots_text([prompter.item_for("a", "no")]) + prompter.query("b")
         == "Hi {x}|a I no it.|b I"
     )
     assert (prompter.gap, prompter.answer_cue) == (" ", "I")

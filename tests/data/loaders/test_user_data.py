@@ -34,7 +34,7 @@ def load(*tasks, **flags):
 def first_prompt(dataset):
     prompter = Prompter(dataset)
     shot, item = prompter.shot(dataset.train[0]), prompter.shot(dataset.test[1])
-    return prompter.opening([shot]) + prompter.query(item.input)
+    return prompter.shots_text([shot]) + prompter.query(item.input)
 
 
 @pytest.mark.parametrize(

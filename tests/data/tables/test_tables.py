@@ -129,11 +129,11 @@ def test_a_given_encoding_leaves_unicode_files_alone(tmp_path):
 def test_what_is_passed_over_is_said(tmp_path):
     rows = [["Title"], [], *ROWS, ["5", "", "no"], ["6", "x", ""], ["7", "y", "No."]]
     assert load(save(tmp_path / "a.xlsx", workbook(Data=rows))).notes == (
-        "a.xlsx: took row 1 for a title above the column names.",
+        "a.xlsx: skipped row 1 as a title above the column names.",
         "a.xlsx: 1 row with no text, left out (row 9).",
         "a.xlsx: 1 row with no label, left out (row 10).",
         "a.xlsx: 'no', 'No.' count as one label.",
-        "a.xlsx: each of these labels stands in one row only, yet makes a class: 'None', 'NA', "
+        "a.xlsx: these labels occur only once, but each counts as a class: 'None', 'NA', "
         "'007' (rows 4, 5, 6).",
     )
 

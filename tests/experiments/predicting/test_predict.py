@@ -96,7 +96,7 @@ def test_no_cell_becomes_a_formula(predict, tmp_path, caplog):
     predict(rows)
     header, *body = read_back(tmp_path / "out.csv")
     assert [row[0] for row in body] == ["'" + text for text in texts[:4]] + texts[4:]
-    assert header[1] == "'=x" and "does not run them: 5" in caplog.text
+    assert header[1] == "'=x" and "before 5 cell(s)" in caplog.text
     predict(rows, out=tmp_path / "out.xlsx")
     cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active["A"][1:]
     assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in texts]

@@ -242,7 +242,7 @@ def test_an_item_is_never_its_own_shot(run, make_task):
 
 def test_duplicates_across_files_are_reported(run, make_task, caplog):
     run(make_task(train_rows=[("a b", "sad")], test_rows=[("b", "sad"), ("A  b", "sad")]), shots=1)
-    assert "also stand in the training file: 1 (moods-test.jsonl, line 2)." in caplog.text
+    assert "also occur in the training file: 1 (moods-test.jsonl, line 2)." in caplog.text
     assert "same input as a shot: 1 (moods-test.jsonl, line 2)." in caplog.text
 
 

@@ -208,7 +208,7 @@ def test_evaluating_on_the_training_text_draws_a_warning(adapted, run, make_task
     seen = [(sentence, "glad") for sentence in SENTENCES[10:13]]
     (cell,) = run(make_task(test_rows=fresh + seen), model=adapted, seeds=0, methods="none").cells
     (note,) = cell.info["notes"]
-    assert "3 of 7 items stand in the text" in note
+    assert "3 of 7 items occur in the text" in note
     assert "moods.txt" in note
 
 
