@@ -41,7 +41,7 @@ def layer_programs(config: ModelConfig, dtype: str, mesh: Any) -> list[tuple[Any
         x, rotation = jax.eval_shape(
             EmbeddingAndHead.embed, decoder.embedding_and_head, tokens, positions
         )
-        inputs = AttentionInputs(abstract_array("b", (shards, row, slots + row), bool), rotation)
+        inputs = AttentionInputs(abstract_array("b", (shards, 1, row, slots + row), bool), rotation)
         shape = (shards, padded(config.kv_heads), capacity, config.head_size)
         past = KeyValues(*[abstract_array("bnsh", shape, dtype)] * 2)
     x, inputs, past = on_mesh((x, inputs, past), mesh)

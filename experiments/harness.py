@@ -7,6 +7,7 @@ from typing import Any
 
 from experiments.backends import open_backend
 from experiments.harness_model import HarnessModel
+from gpt.text.layouts import LayoutLike
 
 try:
     import lm_eval.models  # noqa: F401 - it lists its own models only while it has no other
@@ -32,7 +33,7 @@ class TareLM(HarnessModel, LM):
         self,
         pretrained: str,
         *,
-        attention: str | None = None,
+        attention: LayoutLike | None = None,
         dtype: str = "float32",
         window: int | None = None,
         stride: int | None = None,

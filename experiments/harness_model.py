@@ -9,8 +9,9 @@ from experiments.errors import RunError
 from experiments.prompts.glm_fitting import as_text
 from experiments.results.series import grouped
 from experiments.scoring.scorer import PROMPTS_AT_ONCE
+from gpt.text.contexts import Context
 from gpt.text.documents import batches, stream_tokens
-from gpt.text.layouts import Context
+from gpt.text.layouts import LayoutLike
 from gpt.text.requests import Request
 
 _MAX_TOKENS = 256  # the harness's own default
@@ -30,7 +31,7 @@ class HarnessModel:
     def __init__(
         self,
         backend: Backend,
-        attention: str | None = None,
+        attention: LayoutLike | None = None,
         window: int | None = None,
         stride: int | None = None,
     ) -> None:

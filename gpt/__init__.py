@@ -4,6 +4,19 @@ from gpt.checkpoints.conversion import convert
 from gpt.errors import ModelError
 from gpt.language_model import LanguageModel
 from gpt.loading import load
-from gpt.text.prompts import BLANK, Prompt
+from gpt.text.layouts import Layout
+from gpt.text.prompts import BLANK, Input, Label, Prompt
+from gpt.text.roles import TokenRoles
 
-__all__ = ["BLANK", "LanguageModel", "ModelError", "Prompt", "convert", "load"]
+__all__ = [
+    "BLANK",
+    "Input",
+    "Label",
+    "LanguageModel",
+    "Layout",
+    "ModelError",
+    "Prompt",
+    "TokenRoles",
+    "convert",
+    "load",
+]

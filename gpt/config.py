@@ -38,6 +38,8 @@ class ModelConfig:
     norm: Literal["layer", "rms"] = "layer"
     norm_epsilon: Positive = 1e-5
     deep_norm: bool = False
+    gated_lookahead: bool = False
+    """Whether each head has a learned gate on its attention to later tokens."""
     attention_bias: bool = True
     mlp_bias: bool = True
     tied_head: bool = True

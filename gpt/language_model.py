@@ -8,7 +8,7 @@ import itertools
 import json
 import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,8 +17,8 @@ from gpt.checkpoints.checkpoint import Checkpoint
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
 from gpt.inference import generation, scoring
-from gpt.text import layouts
-from gpt.text.layouts import Context, Layout, as_layout
+from gpt.text.contexts import Context, arrange, later_blanks, open_blank
+from gpt.text.layouts import Layout, LayoutLike, as_layout, built_in
 from gpt.text.prompts import ContextLike, Encoder, Text, token_ids
 from gpt.text.requests import Done, Request, Scores
 from gpt.text.tokenizer import Tokenizer
@@ -32,11 +32,19 @@ NUMERICS_VERSION = 1
 _log = logging.getLogger("tare")
 
 
+class Inspection(NamedTuple):
+    """The result of `LanguageModel.inspect`, which describes the fields."""
+
+    tokens: np.ndarray
+    weights: np.ndarray
+    states: np.ndarray
+
+
 class LanguageModel:
     """A decoder with its tokenizer, as `gpt.load` returns it.
 
-    The public methods are `score`, `generate` and `logits`. The others work on token ids, for
-    callers that store results by their tokens.
+    The public methods are `score`, `generate`, `logits` and `inspect`. The others work on token
+    ids, for callers that store results by their tokens.
 
     Attributes:
         config: The model's sizes, architecture and special tokens.
@@ -66,7 +74,7 @@ class LanguageModel:
         contexts: Sequence[ContextLike],
         options: Sequence[Sequence[Text]],
         *,
-        attention: str | Layout | None = None,
+        attention: LayoutLike | None = None,
     ) -> list[np.ndarray]:
         """Scores each context's options: the sum over i of ln p(token i | context, tokens < i).
 
@@ -76,7 +84,8 @@ class LanguageModel:
         Args:
             contexts: Strings, lists of token ids, or `gpt.Prompt`s.
             options: For each context, a list of answers, as strings or token ids.
-            attention: The attention mask (layout). By default, the one the model was trained for.
+            attention: A layout's name, a mask function or a `gpt.Layout`. By default, the layout
+                that the model was trained for.
 
         Returns:
             For each context, an array with the log-probability of each of its options.
@@ -98,7 +107,7 @@ class LanguageModel:
         *,
         max_tokens: int = 32,
         stop: str | Sequence[str] = (),
-        attention: str | Layout | None = None,
+        attention: LayoutLike | None = None,
     ) -> list[Any]:
         """Continues each context by greedy decoding, up to the model's end token.
 
@@ -106,7 +115,8 @@ class LanguageModel:
             contexts: Strings, lists of token ids, or `gpt.Prompt`s.
             max_tokens: The most tokens to generate for one answer.
             stop: A string, or several. An answer is cut before the first that occurs in it.
-            attention: The attention mask (layout). By default, the one the model was trained for.
+            attention: A layout's name, a mask function or a `gpt.Layout`. By default, the layout
+                that the model was trained for.
 
         Returns:
             A string for each context, or a list of strings if the context has several blanks.
@@ -130,12 +140,12 @@ class LanguageModel:
 
         layout, decoding = self.choose_layout(attention), generation.Decoding(max_tokens, finished)
         unfilled = dict(enumerate(self.context(context, layout) for context in contexts))
-        later_blanks = [
-            layouts.later_blanks(self.config, context) if layout.shows_text_after_blank else []
+        blanks_left = [
+            later_blanks(self.config, context) if layout.shows_text_after_blank else []
             for context in unfilled.values()
         ]
         for number, context in unfilled.items():
-            answer_tokens = (max_tokens + 1) * len(later_blanks[number]) + max_tokens - 1
+            answer_tokens = (max_tokens + 1) * len(blanks_left[number]) + max_tokens - 1
             self._check_fits(number, len(context.tokens) + answer_tokens)
         fills: list[list[str]] = [[] for _ in contexts]
         while unfilled:
@@ -143,12 +153,12 @@ class LanguageModel:
             for number, (tokens,) in zip(list(unfilled), answers, strict=True):
                 text, context = self.decode(tokens), unfilled.pop(number)
                 fills[number].append(text[: first_stop(text)])
-                if later_blanks[number]:
+                if blanks_left[number]:
                     if first_stop(text) is not None:
                         tokens = list(self.tokenizer.encode(fills[number][-1]))[:max_tokens]
                     filled = context.extended(self._without_end(tokens))
-                    blank = later_blanks[number].pop(0)
-                    unfilled[number] = layouts.open_blank(self.config, filled, blank)
+                    blank = blanks_left[number].pop(0)
+                    unfilled[number] = open_blank(self.config, filled, blank)
         return [texts[0] if len(texts) == 1 else texts for texts in fills]
 
     def logits(self, tokens: ArrayLike, positions: ArrayLike, attend: ArrayLike) -> np.ndarray:
@@ -157,8 +167,9 @@ class LanguageModel:
         Args:
             tokens: Token ids [T].
             positions: Positions [T], or [2, T] with GLM's block positions in the second row.
-            attend: A mask [T, T] that is true (or 1) where token i sees token j. A token whose row
-                is all false sees only itself.
+            attend: A mask [T, T] that is true (or 1) where token i sees token j, or masks
+                [layers, heads, T, T], of which the first two sizes may be 1. A token whose row is
+                all false sees only itself.
 
         Returns:
             Float32 logits [T, V] of the token that follows each token.
@@ -166,7 +177,7 @@ class LanguageModel:
         ids = np.array(self._encoder.checked(token_ids(tokens)), np.int32)
         position_ids, mask = _numbers("positions", positions), _numbers("attend", attend)
         shapes = (ids.shape, (2, len(ids)))
-        if not len(ids) or position_ids.shape not in shapes or mask.shape != 2 * ids.shape:
+        if not len(ids) or position_ids.shape not in shapes or mask.shape[-2:] != 2 * ids.shape:
             raise ModelError(
                 "tokens, positions and attend need shapes [T], [T] or [2, T], and [T, T] with "
                 f"T > 0, not {ids.shape}, {position_ids.shape} and {mask.shape}."
@@ -177,7 +188,26 @@ class LanguageModel:
             raise ModelError("This model has no block positions. Give positions of shape [T].")
         if not np.isin(position_ids, range(count := self.config.position_count)).all():
             raise ModelError(f"Positions must be whole numbers from 0 to {count - 1}.")
-        return self.engine.logits(ids, position_ids.T.astype(np.int32), _visibility(mask))
+        masks = _visibility(_by_layer_and_head(mask, self.config))
+        return self.engine.logits(ids, position_ids.T.astype(np.int32), masks)
+
+    def inspect(self, context: ContextLike, attention: LayoutLike | None = None) -> Inspection:
+        """Runs the model on one context, and returns its attention weights and hidden states.
+
+        Args:
+            context: A string, a list of token ids, or a `gpt.Prompt`.
+            attention: A layout's name, a mask function or a `gpt.Layout`. By default, the layout
+                that the model was trained for.
+
+        Returns:
+            The named tuple `(tokens, weights, states)`. `tokens` [T] are ids, with any special
+            tokens. `weights` [layers, heads, T, T] has a row for each query, which sums to 1.
+            `states` [layers + 1, T, width] has the embeddings, and then each layer's output before
+            the final norm.
+        """
+        sequence = arrange(self.context(context, self.choose_layout(attention)))
+        self._check_fits(0, len(sequence))
+        return Inspection(sequence.tokens, *self.engine.inspect(sequence, slice(None)))
 
     @property
     def engine(self) -> Engine:
@@ -197,14 +227,18 @@ class LanguageModel:
     def tokenizer(self) -> Tokenizer:
         return self._encoder.tokenizer
 
-    def choose_layout(self, attention: str | Layout | None) -> Layout:
+    def choose_layout(self, attention: LayoutLike | None) -> Layout:
         """Returns the layout for `attention`, by default the one that the model was trained for.
 
         It raises if the model cannot run the layout, and warns once if it was not trained for it.
         """
         trained = self.config.trained_attention
-        layout = as_layout(trained if attention is None else attention)
-        layout.check(self.config)
+        if attention is None and not built_in(trained):
+            raise ModelError(
+                f"This model was trained with the mask function {trained}, and a model's folder "
+                "cannot run code. Give the function as --attention."
+            )
+        layout = as_layout(trained if attention is None else attention).for_model(self.config)
         if not self.config.is_trained_for(layout.name) and layout.name not in self._warned:
             self._warned.add(layout.name)
             _log.warning("These weights were trained for %s attention, not %s.", trained, layout)
@@ -254,12 +288,25 @@ def _numbers(name: str, values: ArrayLike) -> np.ndarray:
         raise ModelError(f"{name} must be an array of numbers, not {values!r:.60}.") from None
 
 
+def _by_layer_and_head(mask: np.ndarray, config: ModelConfig) -> np.ndarray:
+    layers, heads = config.num_layers, config.num_heads
+    # With as many heads as layers, three axes would be ambiguous.
+    if mask.ndim == 2 or (mask.ndim == 3 and len(mask) == layers != heads):
+        return mask.reshape(-1, 1, *mask.shape[-2:])
+    if mask.ndim != 4 or len(mask) not in (1, layers) or mask.shape[1] not in (1, heads):
+        raise ModelError(
+            f"attend has shape {mask.shape}. For masks by layer or by head, give four axes: "
+            f"[{layers} layers or 1, {heads} heads or 1, T, T]."
+        )
+    return mask
+
+
 def _visibility(mask: np.ndarray) -> np.ndarray:
     """Converts `attend` to booleans. A softmax over an empty row would attend to every token."""
     # A mask of only zeros is most likely an additive one that hides nothing.
-    if not np.isin(mask, (0, 1)).all() or (len(mask) > 1 and not mask.any()):
+    if not np.isin(mask, (0, 1)).all() or (mask.shape[-1] > 1 and not mask.any()):
         raise ModelError(
             "attend must be true (or 1) where a token is visible, and false (or 0) elsewhere. "
             "For an additive mask, pass `mask == 0`."
         )
-    return (mask == 1) | np.diag(~mask.any(axis=1))
+    return (mask == 1) | np.eye(mask.shape[-1], dtype=bool) & ~mask.any(-1, keepdims=True)

@@ -59,7 +59,8 @@ def open_model(
         raise ModelError(f"Unknown setting {unknown[0]!r}; choose from {', '.join(fields)}.")
     found = find_checkpoint(model, overrides.get("num_heads"))
     config = dataclasses.replace(found.config, **overrides)
-    as_layout(config.trained_attention)  # fails early if the name is unknown
+    if "trained_attention" in overrides:
+        as_layout(config.trained_attention)  # fails early if the name is unknown
     tokenizer = open_tokenizer(found.folder, config)
     hosts.check_same(
         "model", [found.weights_digest, config.choices(), tokenizer and tokenizer.digest]

@@ -8,7 +8,7 @@ import data
 from calib.content_free import PROBES
 from data.prompting.prompts import Prompter
 from data.prompting.sampling import draw_items, draw_shots
-from gpt.text.layouts import Tokens
+from gpt.text.contexts import Tokens
 from gpt.text.prompts import Text
 from gpt.text.tokenizer import common_length
 

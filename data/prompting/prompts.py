@@ -1,9 +1,11 @@
 """Writes examples as prompts, in one of a task's formats."""
 
+import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -12,6 +14,9 @@ from data.schema import templates
 from data.schema.dataset import Dataset, Example
 
 _UNSPACED = re.compile(f"[{UNSPACED}]")
+
+Piece = tuple[str, Literal["input", "label", "template"]]
+"""A part of a prompt, and whether it is a field's text, a shot's answer, or neither."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +32,8 @@ class Item:
     options: tuple[str, ...] = ()
     shown_answer: str = ""
     """If set, a shot shows this instead of `answer`. It is a BIG-bench example's `target`."""
+    fields: Mapping[str, str] | None = field(default=None, compare=False, repr=False)
+    """The row that the texts were made from. Without one, all of `input` counts as one field."""
 
 
 class Prompter:
@@ -70,7 +77,7 @@ class Prompter:
         return self._replaced(templates.fill(self.format.input, fields))
 
     def unanswered(self, fields: Mapping[str, str]) -> Item:
-        return Item(self.input(fields), after=self._after(fields))
+        return Item(self.input(fields), after=self._after(fields), fields=fields)
 
     def item_for(self, input: str, answer: str = "") -> Item:
         """An item for a given input. The columns that follow the answer are left empty."""
@@ -83,9 +90,8 @@ class Prompter:
             answer = (example.options or self.labels)[answer]
             shown_answer = "".join(example.accepted[:1])
         ending = templates.fill(self.format.shot_ending, fields)
-        return Item(
-            self.input(fields), answer, self._after(fields), ending, example.options, shown_answer
-        )
+        input, after = self.input(fields), self._after(fields)
+        return Item(input, answer, after, ending, example.options, shown_answer, fields)
 
     def probe(self, text: str) -> Item:
         """A content-free item, with `text` in the fields of `probe_replaces` and the rest empty."""
@@ -106,27 +112,60 @@ class Prompter:
             for _ in range(count)
         ]
 
-    def shots_text(self, shots: Sequence[Item]) -> str:
-        """The start of a prompt: the instruction and the shots."""
+    @property
+    def opening(self) -> str:
+        """The instruction, with what separates it from the first example."""
         format = self.format
         joint = format.separator if format.after_instruction is None else format.after_instruction
-        parts = [format.instruction, joint] if format.instruction else []
-        for shot in shots:
-            parts += [self.query(shot.input), self.gap, shot.shown_answer or shot.answer]
-            parts += [shot.after, shot.ending, format.separator]
-        return "".join(parts)
+        return format.instruction + joint if format.instruction else ""
+
+    def shots_text(self, shots: Sequence[Item]) -> str:
+        """The start of a prompt: the instruction and the shots."""
+        return self.opening + "".join(text for shot in shots for text, _ in self.shot_pieces(shot))
 
     def query(self, input: str) -> str:
         return templates.fill(self._question, {**self._constants, "input": input})
 
+    def shot_pieces(self, shot: Item) -> list[Piece]:
+        """A shot as the prompt shows it, up to and including the separator."""
+        pieces = self.query_pieces(shot)
+        pieces += [(self.gap, "template"), (shot.shown_answer or shot.answer, "label")]
+        if shot.fields is None:
+            return [*pieces, (shot.after + shot.ending + self.format.separator, "template")]
+        pieces += _pieces(self.format.after, self._values_after(shot.fields))
+        pieces += _pieces(self.format.shot_ending, shot.fields)
+        return [*pieces, (self.format.separator, "template")]
+
+    def query_pieces(self, item: Item) -> list[Piece]:
+        """Splits `query(item.input)` into the fields' texts and the template's own words."""
+        before, after = templates.partition(self._question, "input")
+        constants = self._constants | {"input": item.input}
+        return [*_pieces(before, constants), *self._input_pieces(item), *_pieces(after, constants)]
+
+    def _input_pieces(self, item: Item) -> list[Piece]:
+        if item.fields is None:
+            return [(item.input, "input")]
+        texts, roles = zip(*_pieces(self.format.input, item.fields), strict=True)
+        ends = np.array([len(self._replaced(start)) for start in itertools.accumulate(texts)])
+        ends -= ends[-1] - len(item.input)  # the input may have been cut from the left
+        bounds = itertools.pairwise([0, *np.maximum.accumulate(ends.clip(0)).tolist()])
+        return [(item.input[a:b], role) for (a, b), role in zip(bounds, roles, strict=True)]
+
     def _after(self, fields: Mapping[str, str]) -> str:
-        varying = {name: self._replaced(fields[name]) for name in self.columns_after}
-        return templates.fill(self.format.after, self._constants | varying)
+        return templates.fill(self.format.after, self._values_after(fields))
+
+    def _values_after(self, fields: Mapping[str, str]) -> dict[str, str]:
+        return self._constants | {name: self._replaced(fields[name]) for name in self.columns_after}
 
     def _replaced(self, text: str) -> str:
         for old, new in self.task.replace:
             text = text.replace(old, new)
         return text
+
+
+def _pieces(template: str, values: Mapping[str, str]) -> list[Piece]:
+    filled = templates.pieces(template, values)
+    return [(text, "input" if slot else "template") for text, slot in filled]
 
 
 class _WordPool:

@@ -19,6 +19,16 @@ def fill(template: str, values: Mapping[str, str]) -> str:
     return _PART.sub(lambda part: values[part[1]] if part[1] else part[0][0], template)
 
 
+def pieces(template: str, values: Mapping[str, str]) -> list[tuple[str, str | None]]:
+    """Splits the result of `fill` into pairs: a text, and its slot's name or else None."""
+    found: list[tuple[str, str | None]] = []
+    end = 0
+    for slot in (part for part in _PART.finditer(template) if part[1]):
+        found += [(fill(template[end : slot.start()], {}), None), (values[slot[1]], slot[1])]
+        end = slot.end()
+    return [*found, (fill(template[end:], {}), None)]
+
+
 def partition(template: str, field: str) -> tuple[str, str]:
     """The templates before and after the slot `field`."""
     slot = next(part for part in _PART.finditer(template) if part[1] == field)

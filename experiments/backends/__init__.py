@@ -1,6 +1,6 @@
 """Opens models. The rest of `experiments` uses a model only through the `Backend` protocol."""
 
-from experiments.backends.backend import Backend, ModelFacts, VocabularyBackend
+from experiments.backends.backend import Backend, InspectingBackend, ModelFacts, VocabularyBackend
 from experiments.backends.local import check_models, open_backend, supported_layouts
 from gpt.devices.meshes import MeshLike
 from gpt.inference.beams import Search
@@ -9,6 +9,7 @@ from gpt.inference.generation import Decoding
 __all__ = [
     "Backend",
     "Decoding",
+    "InspectingBackend",
     "MeshLike",
     "ModelFacts",
     "Search",

@@ -8,8 +8,9 @@ import numpy as np
 
 from gpt.inference.beams import Search
 from gpt.inference.generation import Decoding
+from gpt.text.contexts import Context, Tokens
 from gpt.text.documents import Windows
-from gpt.text.layouts import Context, Layout, Tokens
+from gpt.text.layouts import Layout, LayoutLike
 from gpt.text.prompts import ContextLike, Text
 from gpt.text.requests import Done, Request, Scores
 from gpt.text.tokenizer import Tokenizer
@@ -69,8 +70,8 @@ class Backend(Protocol):
     def seconds(self) -> float:
         """The time spent computing so far, without loading and compilation."""
 
-    def choose_layout(self, name: str | None) -> Layout:
-        """Checks that it can run the named layout. None stands for its default."""
+    def choose_layout(self, attention: LayoutLike | None) -> Layout:
+        """Checks that it can run the layout. None stands for its default."""
 
     def prepare(
         self, prompt: ContextLike, answers: Sequence[Text], layout: Layout
@@ -103,3 +104,11 @@ class VocabularyBackend(Protocol):
 
     def next_token_logprobs(self, contexts: Sequence[Context]) -> np.ndarray:
         """Log-probabilities [contexts, vocabulary] of the first token of an answer."""
+
+
+@runtime_checkable
+class InspectingBackend(Protocol):
+    """An optional ability, which the figures of `tare study attention` need."""
+
+    def last_token_attention(self, context: Context) -> np.ndarray:
+        """The last token's attention weights [layers, tokens], averaged over the heads."""

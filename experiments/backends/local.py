@@ -1,5 +1,6 @@
 """The back end that runs tare's own decoder in this process."""
 
+import functools
 import os
 from collections.abc import Collection, Iterable, Sequence
 
@@ -9,8 +10,9 @@ from experiments.backends.backend import Backend, ModelFacts, OnAnswers
 from gpt import LanguageModel, loading
 from gpt.devices import hosts, meshes
 from gpt.inference import beams, generation
+from gpt.text.contexts import Context, Tokens, arrange
 from gpt.text.documents import Windows, usual_windows
-from gpt.text.layouts import LAYOUTS, Context, Layout, Tokens, as_layout
+from gpt.text.layouts import LAYOUTS, Layout, LayoutLike, built_in
 from gpt.text.prompts import ContextLike, Text
 from gpt.text.requests import Done, Request, Scores
 from gpt.text.tokenizer import Tokenizer
@@ -27,32 +29,33 @@ def open_backend(
 
 def check_models(
     models: Sequence[str | os.PathLike[str]],
-    layouts: Collection[str],
+    layouts: Collection[Layout],
     dtype: str,
     mesh: meshes.MeshLike,
 ) -> None:
     """Checks all models up front, so that a fault in the last does not wait hours for the first."""
     loading.check_dtype(dtype)
     meshes.requested(mesh)
-    chosen = [as_layout(name) for name in layouts]
     for model in models:
         config = loading.find_checkpoint(model).config
-        for layout in chosen:
-            layout.check(config)
+        for layout in layouts:
+            layout.for_model(config)
 
 
-def supported_layouts(model: str | os.PathLike[str]) -> list[str]:
-    """Lists the attention layouts that a model can run, starting with its default."""
+def supported_layouts(model: str | os.PathLike[str]) -> list[Layout]:
+    """Lists the built-in attention layouts that a model can run, starting with its default."""
     config = loading.find_checkpoint(model).config
-    names = [name for name, layout in LAYOUTS.items() if layout.can_run(config)]
-    return list(dict.fromkeys([config.trained_attention, *names]))
+    layouts = filter(None, [built_in(config.trained_attention), *LAYOUTS.values()])
+    return [layout for layout in dict.fromkeys(layouts) if layout.can_run(config)]
 
 
 class LocalBackend:
-    """Implements `Backend` and `VocabularyBackend`, whose docstrings describe the methods."""
+    """Implements `Backend` and its optional abilities, whose docstrings describe the methods."""
 
     def __init__(self, lm: LanguageModel, name: str) -> None:
         self._lm, config = lm, lm.config
+        # A layout remembers the masks that it has evaluated, so all cells share one.
+        self._layout_for = functools.cache(lm.choose_layout)
         sources = (name for record in lm.source.adaptations for name in record["sources"])
         self.model = ModelFacts(
             name=name,
@@ -88,8 +91,8 @@ class LocalBackend:
     def seconds(self) -> float:
         return self._lm.seconds
 
-    def choose_layout(self, name: str | None) -> Layout:
-        return self._lm.choose_layout(name)
+    def choose_layout(self, attention: LayoutLike | None) -> Layout:
+        return self._layout_for(attention)
 
     def prepare(
         self, prompt: ContextLike, answers: Sequence[Text], layout: Layout
@@ -124,6 +127,10 @@ class LocalBackend:
 
     def next_token_logprobs(self, contexts: Sequence[Context]) -> np.ndarray:
         return self._lm.next_logprobs(contexts)
+
+    def last_token_attention(self, context: Context) -> np.ndarray:
+        weights, _ = self._lm.engine.inspect(arrange(context), slice(-1, None))
+        return weights[:, :, 0].mean(1)
 
     def seen_in_training(self, texts: Iterable[Tokens]) -> list[bool]:
         return seen_in_training(self._lm.source.folder, texts)

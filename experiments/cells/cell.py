@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from data.prompting.sampling import draw_items, draw_shots, spare_shot
 from data.schema.dataset import Dataset
+from gpt.text.layouts import Layout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,7 +13,7 @@ class Cell:
 
     dataset: Dataset
     format: str
-    attention: str | None
+    attention: Layout | None
     """None stands for the task's default, or else the model's."""
     seed: int
     limit: int | None
@@ -21,6 +22,8 @@ class Cell:
     test_indices: tuple[int, ...]
     variant: str = ""
     """Names a study's own choice of shots or items, such as one order of the seed's shots."""
+    inspected_items: int = 0
+    """On how many items to record what the last token attends to."""
 
     def spare_shot_for(self, test_row: int) -> int | None:
         """The training row that replaces this test row among the shots, if it is one of them."""
@@ -43,7 +46,7 @@ def draw_cell(
     seed: int,
     limit: int | None,
     format: str = "default",
-    attention: str | None = None,
+    attention: Layout | None = None,
 ) -> Cell:
     dataset.task.format(format)  # raises for an unknown name
     demo_indices = tuple(draw_shots(dataset, shots, seed, limit))

@@ -16,10 +16,12 @@ from data.schema.dataset import Dataset
 from data.values import counted
 from experiments.cells.cell import Cell, draw_cell
 from experiments.errors import RunError
+from gpt.text.layouts import Layout, LayoutLike, as_layouts
 
 PathLike = str | os.PathLike[str]
 Names = PathLike | Sequence[PathLike]
 Counts = int | Iterable[int]
+Layouts = LayoutLike | Sequence[LayoutLike]
 Limit = int | Literal["all"]
 
 MOST_CELLS = 100_000
@@ -62,7 +64,7 @@ class Grid:
     seeds: Counts | None = None
     limit: Limit | None = None
     format: str | Sequence[str] | None = None
-    attention: str | Sequence[str] | None = None
+    attention: Layouts | None = None
     data_dir: PathLike | None = None
     user_data: UserData = field(default_factory=UserData)
 
@@ -70,7 +72,7 @@ class Grid:
         is_count = isinstance(self.limit, numbers.Integral) and int(self.limit) > 0
         if not is_count and self.limit not in (None, "all"):
             raise RunError(f"--limit takes a positive whole number or all, not {self.limit!r}.")
-        layouts: list[Any] = listed(self.attention, "--attention")
+        layouts = _layouts(listed(self.attention, "--attention"))
         given_shots = None if self.shots is None else whole_numbers(self.shots, "--shots")
         given_seeds = None if self.seeds is None else whole_numbers(self.seeds, "--seeds")
         names: list[PathLike] = [] if self.task is None else listed(self.task, "--task")
@@ -105,6 +107,11 @@ class Grid:
         if is_count and all(map(_is_one_document, datasets)):
             warn_unused("--limit", "it counts documents, and the file is a single one")
         return cells
+
+
+def _layouts(given: Sequence[Any]) -> list[Layout | None]:
+    default = [None] if None in given else []
+    return [*default, *as_layouts(layout for layout in given if layout is not None)]
 
 
 def _warn_of_few_spare_rows(dataset: Dataset, limit: int, shots: int) -> None:

@@ -104,7 +104,7 @@ def predict(
         Text, Option(help="Apply a file from --save-calibration, instead of using --train.")
     ] = None,
     format: Annotated[Text, Option(help="Choose one of the task's prompt formats.")] = None,
-    attention: Annotated[Text, Option(help="Override the model's attention mask.")] = None,
+    attention: Annotated[Text, Option(help="Use one of `tare run`'s attention masks.")] = None,
     **_: Any,
 ) -> None:
     """Label every row of a table, with calibrated probabilities.
@@ -133,7 +133,10 @@ def study(
     dry_run: flags.DryRun = False,
     orders: Annotated[
         int | None,
-        Option(help="In the order study, try at most this many orders. The default is 24."),
+        Option(
+            help="Try at most this many orders of the shots. The default is 24 in the order study, "
+            "and only the drawn order in the attention study."
+        ),
     ] = None,
     corpus: Annotated[
         Text, Option(help="In the bias study, count the answers' frequencies in these text files.")

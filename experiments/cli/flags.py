@@ -78,7 +78,11 @@ class GridOptions(NamedTuple):
     ] = None
     format: Annotated[Text, Option(help="Choose the task's prompt formats by name, or all.")] = None
     attention: Annotated[
-        Text, Option(help="Use these attention masks: causal, prefix, block, infill or gmask.")
+        Text,
+        Option(
+            help="Use these attention masks: causal, prefix, prefix-sink, block, parallel, "
+            "window:W, window:W+S, infill, gmask, or your own function as FILE.py:NAME."
+        ),
     ] = None
     report: Annotated[bool, Option(help="Write the HTML report at the end.")] = True
 

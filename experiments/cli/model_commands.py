@@ -55,12 +55,15 @@ def adapt(
     accumulate: Annotated[int, Option(help="Split each batch into this many micro-batches.")] = 1,
     rematerialise: Annotated[bool, Option(help="Recompute activations to save memory.")] = False,
     save_every: Annotated[int, Option(help="Set the number of steps between checkpoints.")] = 50,
+    gate: Annotated[
+        bool, Option(help="Start as the causal model, with a learned gate on later tokens.")
+    ] = True,
     **_: Any,
 ) -> None:
     """Fine-tune a model for another attention mask.
 
-    The masks are causal, prefix, block, infill and gmask. If you give several, they alternate
-    from one sequence to the next. To resume an interrupted run, repeat the command.
+    It takes the masks of `tare run --attention`. If you give several, they alternate from
+    one sequence to the next. To resume an interrupted run, repeat the command.
     """
     call(experiments.adapt, context, single_valued=["model"])
 

@@ -16,6 +16,7 @@ from gpt import paths
 from gpt.devices import hosts
 from gpt.devices.meshes import MeshLike
 from gpt.loading import find_checkpoint
+from gpt.text.layouts import LayoutLike, as_layouts
 from gpt.training.recipe import Pacing, Recipe
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 def adapt(
     *,
     model: PathLike,
-    attention: str | Sequence[str],
+    attention: LayoutLike | Sequence[LayoutLike],
     text: Names,
     out: PathLike,
     steps: int = 1000,
@@ -42,13 +43,14 @@ def adapt(
     accumulate: int = 1,
     rematerialise: bool = False,
     save_every: int = 50,
+    gate: bool = True,
     mesh: MeshLike = None,
 ) -> Path:
     """Fine-tunes a model for another attention mask. The same call resumes a stopped run.
 
     Args:
         model: a Hugging Face id or a folder.
-        attention: the layout to train for; several take turns.
+        attention: the layout or mask function to train for; several take turns.
         text: training text, as files or `tfds:NAME:SPLIT`.
         out: the new model's folder.
         steps: the number of optimiser steps.
@@ -62,6 +64,7 @@ def adapt(
         accumulate: computes each step in this many parts, to save memory.
         rematerialise: recomputes layers in the backward pass, to save memory.
         save_every: the steps between saved training states.
+        gate: whether a causal model gets a learned gate on later tokens, which starts closed.
         mesh: the device mesh, such as "data=2,model=4".
 
     Returns:
@@ -71,7 +74,7 @@ def adapt(
     sources = {os.fspath(name): corpus.documents([name]) for name in names}
 
     recipe = Recipe(
-        attention=tuple(listed(attention, "--attention")),
+        attention=tuple(as_layouts(listed(attention, "--attention"))),
         steps=steps,
         batch=batch,
         length=length,
@@ -82,6 +85,7 @@ def adapt(
         held_out=held_out,
         seed=seed,
         dtype=dtype,
+        gate=gate,
     )
     pacing = Pacing(
         accumulate=accumulate, rematerialise=rematerialise, save_every=save_every, mesh=mesh
@@ -112,8 +116,9 @@ def _losses(record: dict[str, Any]) -> Table:
 def _draw(record: dict[str, Any]) -> "Figure":
     from matplotlib.figure import Figure  # takes half a second, which `tare --help` should not pay
 
-    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
-    axes = figure.subplots()
+    panels = 2 if "gates" in record else 1
+    figure = Figure(figsize=(2.4 + 4 * panels, 3.6), layout="constrained")
+    axes = figure.add_subplot(1, panels, 1)
     steps = np.arange(1, len(record["loss"]) + 1)
     axes.plot(steps, record["loss"], color="0.65", linewidth=1, label="training batch")
     for layout in record["settings"]["attention"]:
@@ -123,4 +128,9 @@ def _draw(record: dict[str, Any]) -> "Figure":
     axes.set(xlabel="Step", ylabel="Loss (nats per token)")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
+    if "gates" in record:
+        axes = figure.add_subplot(1, panels, 2, xlabel="Head", ylabel="Layer")
+        image = axes.imshow(record["gates"], cmap="Blues", vmin=0, origin="lower", aspect="auto")
+        axes.locator_params(integer=True)
+        figure.colorbar(image, label="Gate on later tokens (0 is causal)")
     return figure

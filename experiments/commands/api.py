@@ -10,7 +10,7 @@ from data.files.buckets import as_path
 from data.loaders.user_data import UserDataFlags, user_data_from_flags
 from experiments import studies
 from experiments.backends import MeshLike
-from experiments.cells.grid import Counts, Grid, Limit, Names, PathLike, listed
+from experiments.cells.grid import Counts, Grid, Layouts, Limit, Names, PathLike, listed
 from experiments.cells.settings import DEFAULT_MODEL, settings_from_flags
 from experiments.commands.argument_types import type_checked
 from experiments.commands.execution import execute
@@ -24,6 +24,7 @@ from experiments.studies.study import StudyRequest
 
 _DEFAULT_METHODS = ("contextual", "auto")
 _NEED_SHARED_ANSWERS = ("bias", "content-free", "oracle")
+_STUDIES_OF_FLAG = {"--orders": ("order", "attention"), "--corpus": ("bias",)}
 _log = logging.getLogger("tare")
 
 
@@ -38,7 +39,7 @@ def run(
     limit: Limit | None = None,
     methods: MethodLike | Sequence[MethodLike] | None = None,
     format: str | Sequence[str] | None = None,
-    attention: str | Sequence[str] | None = None,
+    attention: Layouts | None = None,
     data_dir: PathLike | None = None,
     dtype: str = "float32",
     overflow: str | None = None,
@@ -66,7 +67,8 @@ def run(
         limit: how many test items to draw, or "all".
         methods: calibration methods, as names, functions or `Method`s. `none` always runs.
         format: the task's named prompt formats, or "all".
-        attention: attention layouts, such as "causal" or "prefix".
+        attention: layouts' names, such as "causal" or "window:64+4", mask functions or
+            `gpt.Layout`s (`docs/attention.md`).
         data_dir: where the tasks' files are; otherwise they are downloaded.
         dtype: "float32" or "bfloat16".
         overflow: what to do with a prompt that is too long: "drop-shots", "truncate" or "error".
@@ -123,7 +125,7 @@ def study(
     limit: Limit | None = None,
     methods: MethodLike | Sequence[MethodLike] | None = None,
     format: str | Sequence[str] | None = None,
-    attention: str | Sequence[str] | None = None,
+    attention: Layouts | None = None,
     data_dir: PathLike | None = None,
     dtype: str = "float32",
     overflow: str | None = None,
@@ -143,16 +145,17 @@ def study(
     Args:
         name: "paper", "order", "format", "bias", "content-free", "oracle" or "attention".
         out: the run folder; by default `runs/NAME`.
-        orders: for "order", the most orders to try of each set of shots.
+        orders: for "order" and "attention", the most orders to try of each set of shots.
         corpus: for "bias", text files in which to count the answers' frequencies.
 
     Returns:
         The evaluated cells. Print them to see the study's tables.
     """
     chosen = studies.find(name)
-    for flag, value, owner in [("--orders", orders, "order"), ("--corpus", corpus, "bias")]:
-        if value is not None and name != owner:
-            raise RunError(f"{flag} belongs to the study {owner}, not {name}. Leave it out.")
+    for flag, value in [("--orders", orders), ("--corpus", corpus)]:
+        if value is not None and name not in _STUDIES_OF_FLAG[flag]:
+            owners = " or ".join(_STUDIES_OF_FLAG[flag])
+            raise RunError(f"{flag} belongs to the study {owners}, not {name}. Leave it out.")
     settings = settings_from_flags(dtype, overflow, probes, prior, mesh)
     study_methods = resolve(chosen.methods if methods is None else listed(methods, "--methods"))
     given: dict[str, Any] = {

@@ -15,7 +15,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _ANY_CLASS = ConfigDict(arbitrary_types_allowed=True)
-_CHECKED_ELSEWHERE = ("mesh", "method", "methods", "shots", "seed", "seeds")
+_CHECKED_ELSEWHERE = ("mesh", "method", "methods", "shots", "seed", "seeds", "attention")
 _MOST_CHECKED = 1000
 _LISTED = {float: "numbers", Sequence[str]: "pairs"}
 

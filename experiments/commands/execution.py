@@ -54,8 +54,8 @@ def execute(
         stored = folder.results()
         if stale := sum("stale" in cell.info for cell in stored.cells):
             _log.warning(
-                "%s holds %s from before the data, the prompt or the weights changed. Reports mark "
-                "such cells as stale until they are run again.",
+                "%s holds %s from before the data, prompt, weights or mask function changed. "
+                "Reports mark such cells as stale until they are run again.",
                 *(out, counted(stale, "cell")),
             )
         if report and hosts.is_first():

@@ -1,4 +1,4 @@
-"""`--dry-run`: the exact prompt, its label tokens and the work ahead. No weights are loaded."""
+"""`--dry-run`: the exact prompt, its label tokens, its mask and the work ahead, without weights."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +7,8 @@ from experiments.cells.cell import Cell
 from experiments.cells.grid import PathLike
 from experiments.cells.job import Job
 from experiments.cells.settings import Settings
+from experiments.commands.mask_picture import mask_picture
+from experiments.prompts.contexts import contexts_with_roles, tokenise
 from experiments.prompts.glm_fitting import as_text
 from experiments.prompts.items import ItemPrompts
 from experiments.prompts.label_words import LabelWords
@@ -14,9 +16,8 @@ from experiments.results.cell_result import shots_text
 from experiments.results.series import grouped
 from experiments.running import runner
 from experiments.table import Table, Value, spelt_out
-from gpt.text.layouts import Tokens
+from gpt.text.contexts import Arranged, arrange, shared_length
 from gpt.text.prompts import Prompt, Text
-from gpt.text.tokenizer import common_length
 
 _RULE = "-" * 60
 
@@ -30,6 +31,7 @@ class _TokenCounts(NamedTuple):
 def preview(models: Sequence[PathLike], cells: Sequence[Cell], settings: Settings) -> str:
     """Shows one prompt of each task. The first seed's token counts stand for the other seeds'."""
     first_prompts: dict[tuple[str, str], str] = {}
+    masks: dict[tuple[str, str], str] = {}
     rows: list[list[Value]] = []
     notes = []
     by_setting = grouped(cells, lambda c: (c.dataset, c.format, c.attention, len(c.demo_indices)))
@@ -37,7 +39,8 @@ def preview(models: Sequence[PathLike], cells: Sequence[Cell], settings: Setting
         backend = runner.open_model(model, settings)
         for seeds in sorted(by_setting.values(), key=lambda seeds: -len(seeds[0].demo_indices)):
             job = Job(seeds[0], settings, backend)
-            row: list[Value] = [job.model.name, job.task.name, len(job.cell.demo_indices)]
+            name = f"{job.task.name}, {job.layout}" if job.cell.attention else job.task.name
+            row: list[Value] = [job.model.name, name, len(job.cell.demo_indices)]
             row += [len(seeds), sum(len(cell.test_indices) for cell in seeds)]
             if job.task.documents:
                 rows.append([*row, None, None])
@@ -50,29 +53,29 @@ def preview(models: Sequence[PathLike], cells: Sequence[Cell], settings: Setting
             notes += [f"{job.task.name}: {note}" for note in items.notes() + words.warnings()]
             if (key := (job.model.name, job.task.group or job.task.name)) not in first_prompts:
                 first_prompts[key] = _first_prompt(items, words)
+            is_unusual = job.cell.attention or not job.layout.is_causal
+            if is_unusual and (key := (job.model.name, job.layout.name)) not in masks:
+                heading = f"The mask of {job.layout} on the first prompt of {job.task.name}"
+                masks[key] = mask_picture(heading, contexts_with_roles(job, 1)[0])
     notes.append(
         "Tokens are counted on the first seed. Calibration adds about 25 prompts to each cell, and "
         "stored prompts are not scored again. Nothing was scored or written."
     )
     columns = ["model", "task", "shots", "cells", "prompts", "tokens", "to compute"]
     work = Table("The work ahead", columns, rows, list(dict.fromkeys(notes)))
-    return "\n".join([*first_prompts.values(), work.text()]).rstrip()
+    return "\n".join([*first_prompts.values(), *masks.values(), work.text()]).rstrip()
 
 
 def _count_tokens(job: Job, words: LabelWords) -> ItemPrompts[_TokenCounts]:
-    previous: Tokens = ()
+    previous: Arranged | None = None
 
     def count(prompt: Prompt, options: Sequence[Text]) -> tuple[_TokenCounts, int]:
         nonlocal previous
-        if job.task.generation:
-            tokens = job.backend.prepare_context(prompt, job.layout).tokens
-            lengths = [job.task.generation.max_tokens]
-        else:
-            requests = job.backend.prepare(prompt, words.answers or options, job.layout)
-            tokens, lengths = requests[0].context.tokens, [len(r.answer) for r in requests]
-        shared = common_length(previous, tokens) if job.layout.shares_shots else 0
-        previous, total = tokens, len(tokens) + sum(lengths) - len(lengths)
-        return _TokenCounts(total, total - shared), len(tokens) + max(lengths) - 1
+        context, lengths = tokenise(job, prompt, words.answers or options)
+        sequence = arrange(context)
+        shared = shared_length(previous, sequence) if previous else 0
+        previous, total = sequence, len(sequence) + sum(lengths) - len(lengths)
+        return _TokenCounts(total, total - shared), len(sequence) + max(lengths) - 1
 
     return ItemPrompts(job, count)
 

@@ -22,7 +22,7 @@ from experiments.prompts.items import ItemPrompts, truncated_probes_notes
 from experiments.results.stored_keys import keyed_fields
 from experiments.scoring.generating import Candidates, FirstTokenChoice, generate
 from experiments.scoring.scorer import Scorer
-from gpt.text.layouts import Context
+from gpt.text.contexts import Context
 from gpt.text.prompts import Prompt, Text
 
 Generated = dict[int, list[Candidates]]

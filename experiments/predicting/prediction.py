@@ -43,6 +43,7 @@ from experiments.scoring.scorer import Scorer
 from experiments.scoring.store import ScoreStore
 from experiments.table import Number, Table, Value, percent
 from gpt.devices import hosts
+from gpt.text.layouts import LayoutLike, as_layout
 
 _FEWEST_FOR_AUTO = 10
 _TEST_FILE_FLAGS = ("--test", "--test-columns", "--text-column", "--file-type", "--encoding")
@@ -78,7 +79,7 @@ def predict(
     seed: int | None = None,
     method: MethodLike | None = None,
     format: str | None = None,
-    attention: str | None = None,
+    attention: LayoutLike | None = None,
     data_dir: PathLike | None = None,
     dtype: str | None = None,
     overflow: str | None = None,
@@ -120,20 +121,22 @@ def predict(
         chosen = _choose_method(method, dataset, prior is not None, is_saved=keep_at is not None)
     else:
         fixed: dict[str, object] = {"task": task, "shots": shots, "seed": seed, "method": method}
-        fixed |= {"format": format, "attention": attention, "probe": probes, "prior": prior}
+        fixed |= {"format": format, "probe": probes, "prior": prior}
         _refuse_beside_calibration(flags, fixed | {"save-calibration": keep_at})
         saved = SavedCalibration.read(as_path(calibration))
+        attention = saved.choose_attention(attention)
         dataset, table, *_ = load_unlabelled(saved.as_task(Path()), None, flags, saved.examples)
         flags.warn_of_unused_flags()
         if data_dir:
             warn_unused("--data-dir", "--calibration holds the shots")
         model, dtype = model or saved.model, dtype or saved.dtype
-        overflow, probes, attention = overflow or saved.overflow, saved.probes, saved.attention
+        overflow, probes = overflow or saved.overflow, saved.probes
         classes, shots, chosen = saved.spellings, 0, saved.as_method()
     settings = settings_from_flags(dtype or "float32", overflow, probes, prior, mesh)
     settings.check_prior(dataset.task)
     (shots,), (seed,) = whole_numbers(shots, "--shots"), whole_numbers(seed or 0, "--seed")
-    cell = draw_cell(dataset, shots=shots, seed=seed, limit=None, attention=attention)
+    layout = None if attention is None else as_layout(attention)
+    cell = draw_cell(dataset, shots=shots, seed=seed, limit=None, attention=layout)
     if saved:
         cell = dataclasses.replace(cell, demo_indices=tuple(range(len(saved.shots))))
     else:

@@ -24,6 +24,7 @@ from experiments.methods.evidence import Evidence
 from experiments.methods.method import Method
 from experiments.results.consumes import NOTHING
 from experiments.running.corrections import CORRECTIONS, outdated
+from gpt.text import layouts
 
 _PROMPT_KEYS = {
     *("name", "classes", "formats", "answer", "verbatim", "strip", "replace"),
@@ -46,6 +47,8 @@ class SavedCalibration(Strict):
     tokenizer_digest: str
     dtype: str
     attention: str
+    attention_digest: str | None = None
+    """What the user's mask function did, if there was one."""
     overflow: str
     probes: tuple[str, ...]
     method: str
@@ -86,13 +89,30 @@ class SavedCalibration(Strict):
     def examples(self) -> list[Example]:
         return [Example(shot.fields, shot.answer) for shot in self.shots]
 
+    def choose_attention(self, given: layouts.LayoutLike | None) -> layouts.LayoutLike:
+        """A user's function must be given again, because a stored file may not run code."""
+        layout = layouts.built_in(self.attention)
+        if layout and given is not None:
+            raise RunError("--calibration holds the prompt and its weights. Leave out --attention.")
+        if (chosen := layout or given) is None:
+            raise RunError(
+                f"--calibration was fitted with the mask function {self.attention}. Give that "
+                "function as --attention."
+            )
+        return chosen
+
     def check(self, job: Job, path: Path) -> None:
-        """Refuses another model, and warns if a fault of an earlier release touched the fit."""
+        """Refuses another model or mask, and warns if an earlier release's fault hit the fit."""
         digests = job.model.digest, job.backend.tokenizer.digest
         if digests != (self.model_digest, self.tokenizer_digest):
             raise RunError(
                 f"{path} was fitted on other weights or settings ({self.model}, {self.dtype}). "
                 "Use that model, or fit again with --train."
+            )
+        if job.layout.behaviour != self.attention_digest:
+            raise RunError(
+                f"{path} was fitted with other masks than those that {job.layout} gives. Use "
+                f"{self.attention} as it was then, or fit again with --train."
             )
         # The file does not say whether the fit had a prior, so both cases are checked.
         with_prior = Job(job.cell, dataclasses.replace(job.settings, prior=(1.0,)), job.backend)
@@ -132,6 +152,7 @@ class SavedCalibration(Strict):
             tokenizer_digest=job.backend.tokenizer.digest,
             dtype=job.model.dtype,
             attention=job.layout.name,
+            attention_digest=job.layout.behaviour,
             overflow=job.overflow,
             probes=job.settings.probe_texts,
             method=method,

@@ -2,19 +2,21 @@
 
 import bisect
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from data.prompting.prompts import Item
+from data.prompting.prompts import Item, Piece
 from experiments.cells.job import Job
 from experiments.errors import RunError
-from gpt.text.prompts import BLANK, Prompt, Text
+from gpt.text.prompts import BLANK, Input, Label, Part, Prompt, Text
 
 T = TypeVar("T")
 Shots = tuple[Item, ...]
 Tokenise = Callable[[Prompt, Sequence[Text]], tuple[T, int]]
 """Maps a prompt and its options to their tokenised form, and the length with the longest answer."""
+_MARKS = {"input": Input, "label": Label, "template": str}
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,20 +34,27 @@ class PromptFitter(Generic[T]):
     def __init__(self, job: Job, tokenise: Tokenise[T]) -> None:
         self.job, self._tokenise = job, tokenise
         self._prompter, self._window = job.prompter, job.model.context_window
-        self._shots_texts: dict[Shots, str] = {}
+        self._shots_text = functools.cache(self._prompter.shots_text)
         self._tried: dict[tuple[Item, Shots], T | None] = {}
 
     def prompt(self, item: Item, shots: Shots) -> Prompt:
-        if shots not in self._shots_texts:
-            self._shots_texts[shots] = self._prompter.shots_text(shots)
-        query = self._prompter.query(item.input)
+        prompter, query = self._prompter, self._prompter.query(item.input)
         if self.job.task.generation:  # a generated answer starts with a space of its own
             query = query.rstrip(" ")
-        return self._around_answer(query, item.after, self._shots_texts[shots])
+        if not self.job.layout.reads_roles:
+            return Prompt(query, *self._from_blank(item.after), shots=self._shots_text(shots))
+        parts = []
+        for piece in _marked(prompter.query_pieces(item)):
+            parts.append(type(piece)(query[: len(piece)]))
+            query = query[len(piece) :]
+        by_shot = [_marked(prompter.shot_pieces(shot)) for shot in shots]
+        parts_after = self._from_blank(item.after)
+        return Prompt(*parts, *parts_after, shots=by_shot, instruction=prompter.opening)
 
     def answer_cue(self) -> Prompt:
         """The template's words around the answer, with no input and no shots."""
-        return self._around_answer(self._prompter.answer_cue, self._prompter.item_for("").after)
+        after = self._prompter.item_for("").after
+        return Prompt(self._prompter.answer_cue, *self._from_blank(after))
 
     def notes(self) -> list[str]:
         layout, columns = self.job.layout, self._prompter.columns_after
@@ -102,10 +111,8 @@ class PromptFitter(Generic[T]):
             )
         return FittedPrompt(tokenised, shortened(cut), shots, cut)
 
-    def _around_answer(self, before: str, after: str, shots_text: str = "") -> Prompt:
-        if self.job.layout.shows_text_after_blank and after.strip():
-            return Prompt(before, BLANK, after, shots=shots_text)
-        return Prompt(before, shots=shots_text)
+    def _from_blank(self, after: str) -> tuple[Part, ...]:
+        return (BLANK, after) if self.job.layout.shows_text_after_blank and after.strip() else ()
 
     def _measure(self, item: Item, shots: Shots) -> tuple[T, int]:
         options = [self._prompter.gap + option for option in item.options]
@@ -117,3 +124,7 @@ class PromptFitter(Generic[T]):
             tokenised, length = self._measure(item, shots)
             self._tried[item, shots] = tokenised if length <= self._window else None
         return self._tried[item, shots]
+
+
+def _marked(pieces: Sequence[Piece]) -> list[str]:
+    return [_MARKS[role](text) for text, role in pieces]

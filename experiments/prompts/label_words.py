@@ -3,7 +3,7 @@
 import itertools
 
 from experiments.cells.job import Job
-from gpt.text.layouts import Tokens
+from gpt.text.contexts import Tokens
 
 
 class LabelWords:

@@ -46,7 +46,8 @@ class Spool:
         weakref.finalize(self, self.file.close)
 
     def add(self, requests: list[Request]) -> PreparedPrompt:
-        digests = {context: context.digest() for context in {r.context for r in requests}}
+        longest = max(len(request.answer) for request in requests)
+        digests = {context: context.digest(longest) for context in {r.context for r in requests}}
         content = repr([(digests[request.context], request.answer) for request in requests])
         key = hashlib.sha256(content.encode()).hexdigest()[:32] + self._suffix
         offset = self.file.seek(0, io.SEEK_END)

@@ -25,7 +25,7 @@ IDENTITY = ("model", "task", "format", "attention", "shots", "seed", "variant")
 """A folder holds one current cell for each combination of these."""
 SETTINGS = (
     *("model_digest", "tokenizer_digest", "dtype", "limit"),
-    *("overflow", "probes", "prior", "window", "stride", "methods_version"),
+    *("overflow", "probes", "prior", "window", "stride", "methods_version", "attention_digest"),
 )
 """These keys and the data decide a cell's numbers. Read `stored_keys.py` before adding one."""
 
@@ -198,7 +198,7 @@ def qualifiers(info: CellName, *omitted: str) -> list[str]:
 
 
 def stale_mark(info: CellName) -> str:
-    """Returns a warning if the data, prompt or weights changed after the cell ran, or else ""."""
+    """Returns a warning if the data, prompt, weights or mask have changed since, or else ""."""
     return f"STALE (earlier {' and '.join(info['stale'])})" if info.get("stale") else ""
 
 

@@ -22,7 +22,7 @@ class CellName(TypedDict):
     shots: int
     seed: int
     variant: str  # a study's own choice of shots, such as "order 2-1-3"; otherwise empty
-    stale: NotRequired[list[str]]  # which of data, prompt and weights changed after the cell ran
+    stale: NotRequired[list[str]]  # which of data, prompt, weights and mask have changed since
     told_apart_by: NotRequired[tuple[str, ...]]  # only in `Series.info`, and never stored
 
 
@@ -59,9 +59,19 @@ class CellHeader(CellName):
     weights_digest: str
     model_digest: str  # covers the weights, the config and the numerics
     tokenizer_digest: str | None
+    attention_digest: NotRequired[str]  # covers what a user's mask function does
     rows_digest: str
     data_digest: str  # covers the rows, and the rules that turn them into prompts
     fingerprint: str  # a stored cell is reused only if this digest of the settings is the same
+
+
+class AttentionShares(TypedDict):
+    """How the last token of a prompt divides its attention. Each list has an entry per layer."""
+
+    items: int  # the shares are means over this many items, and over the heads
+    by_part: dict[str, list[float]]
+    by_shot: list[list[float]]  # [layers, shots], without the prompt's first token
+    by_label: list[list[float]]  # the same for only the shots' labels
 
 
 class CellFacts(TypedDict, total=False):
@@ -73,6 +83,7 @@ class CellFacts(TypedDict, total=False):
     first_prompt: str
     mean_shots_kept: float
     items_with_dropped_shots: int
+    last_token_attention: AttentionShares  # only from `tare study attention`
     # Classes.
     label_mass: float  # the mean probability that the answer starts with a label word
     majority: float  # the share of the most common answer

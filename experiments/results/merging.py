@@ -41,6 +41,8 @@ def combine(old: CellResult, new: CellResult) -> CellResult:
     info: CellInfo = by_key
     if old.info["consumes"].keys() - replaced.keys():
         info["notes"] = list(dict.fromkeys(old.info["notes"] + new.info["notes"]))
+    if shares := old.info.get("last_token_attention"):
+        info.setdefault("last_token_attention", shares)
     info["score_seconds"] = old.info["score_seconds"] + new.info["score_seconds"]
     pairs = zip(old.stream(), new.stream(), strict=True)
     return CellResult.of(info, (union(*pair, _RECORD_BY_METHOD) for pair in pairs))

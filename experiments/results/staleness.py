@@ -1,4 +1,4 @@
-"""Finds the stale cells: those that ran before the data, the prompt or the weights changed."""
+"""Finds the stale cells: those that ran before the data, prompt, weights or mask changed."""
 
 from experiments.results.entry import CellHeader, CellInfo
 
@@ -7,6 +7,7 @@ _ASPECTS = {
     "data": (("task",), ("rows_digest",)),
     "prompt": (("task", "format", "rows_digest"), ("data_digest",)),
     "weights": (("model",), ("weights_digest", "tokenizer_digest")),
+    "mask": (("model", "attention", "weights_digest"), ("attention_digest",)),
 }
 
 

@@ -26,6 +26,7 @@ from experiments.evaluators.evaluator import Plan
 from experiments.prompts.spool import PreparedPrompt
 from experiments.results.cell_result import CellResult
 from experiments.running.resuming import Work
+from experiments.scoring.attention_shares import attention_shares
 from experiments.scoring.scorer import Scorer
 
 _POOLED_PROMPTS = 256  # for each data shard
@@ -56,15 +57,16 @@ def _plan(work: Work, scorer: Scorer) -> _Planned:
 
 def _finish(planned: _Planned, scorer: Scorer, seconds: float) -> tuple[CellResult, float]:
     work, plan, _ = planned
-    if plan is None:
-        assert work.earlier is not None
-        return work.earlier, 0.0
-    evaluator, before = EVALUATORS[work.job.task.kind], scorer.backend.seconds
-    scores = evaluator.score(plan, scorer)  # reads the store, and computes what was not planned
-    calibrated = evaluator.calibrate(plan, scores)
-    outcome = evaluator.record(plan, calibrated)
-    seconds += scorer.backend.seconds - before
-    return work.result(outcome, seconds), seconds
+    result, evaluator, before = work.earlier, EVALUATORS[work.job.task.kind], scorer.backend.seconds
+    if plan is not None:
+        scores = evaluator.score(plan, scorer)  # reads the store, and computes what was not planned
+        calibrated = evaluator.calibrate(plan, scores)
+        outcome = evaluator.record(plan, calibrated)
+        result = work.result(outcome, seconds + scorer.backend.seconds - before)
+    assert result is not None
+    if shares := attention_shares(work.job, scorer.store):
+        result = result.with_info(result.info | {"last_token_attention": shares})
+    return result, seconds + scorer.backend.seconds - before
 
 
 def _next_pool(planned: Iterator[_Planned], scorer: Scorer) -> collections.deque[_Planned]:

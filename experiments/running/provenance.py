@@ -73,6 +73,8 @@ def cell_header(job: Job) -> CellHeader:
         standing_notes=_standing_notes(job),
         fingerprint="",
     )
+    if job.layout.behaviour:
+        header["attention_digest"] = job.layout.behaviour
     deciding = keyed_entries(header, (*SETTINGS, "data_digest", "demo_indices"))
     header["fingerprint"] = digest(deciding, cell.test_indices, settings.probes)
     return header

@@ -96,6 +96,11 @@ def _methods_to_run(job: Job, asked: Sequence[Method], earlier: CellResult) -> l
     # A user's or a study's method can be redone only by a run that is given it.
     if absent := faults.keys() - methods.keys():
         _log.warning("%s: run %s again too.", describe(info), ", ".join(sorted(absent)))
+    if job.layout.behaviour:
+        # An edit to a mask function can escape the cell's digest, but never the stored scores'.
+        return list(
+            ({name: BUILT_IN[name] for name in made if name in BUILT_IN} | methods).values()
+        )
     # A user's function may have changed under the same name, so it always runs.
     finished = made.keys() - faults.keys()
     return [m for m in methods.values() if m.traits.is_users or m.name not in finished]

@@ -17,7 +17,7 @@ from experiments.backends import Backend, Decoding, Search, VocabularyBackend
 from experiments.files import digest
 from experiments.prompts.glm_fitting import as_text
 from experiments.scoring.scorer import PROMPTS_AT_ONCE, Scorer
-from gpt.text.layouts import Context
+from gpt.text.contexts import Context
 
 # GLM-130B's LAMBADA code bans these ids, besides ASCII punctuation.
 _BANNED_IDS = (20068, 146010, 146337)
@@ -45,7 +45,7 @@ def generate(
 ) -> list[list[Candidates]]:
     """Returns the generated tokens by context and choice."""
     backend, store = scorer.backend, scorer.store
-    digests = {context: context.digest() for context in contexts}
+    digests = {context: context.digest(rules.max_tokens) for context in contexts}
 
     def key(context: Context, choice: FirstTokenChoice) -> str:
         return digest(digests[context], choice.digest)

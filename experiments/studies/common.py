@@ -17,6 +17,27 @@ def range_values(accuracies: np.ndarray) -> list[Value]:
     return [*spread_values(accuracies), percent(accuracies.max())]
 
 
+def item_measures(
+    variants: Sequence[Series], method: str, measure: Callable[[np.ndarray], np.ndarray]
+) -> list[np.ndarray]:
+    """Compares each item's predictions under several variants of the same shots.
+
+    `measure` maps predictions [variants, items] to a number for each item. The result has an array
+    [seeds, items] for each task, with NaN where a seed did not evaluate an item.
+    """
+    seeds = sorted(set.intersection(*(set(one.seeds(method)) for one in variants)))
+    parts = []
+    for by_variant in zip(*(one.members for one in variants), strict=True):
+        rows = np.unique(np.concatenate([by_variant[0][seed].rows for seed in seeds]))
+        table = np.full((len(seeds), len(rows)), np.nan)
+        for values, seed in zip(table, seeds, strict=True):
+            cells = [member[seed] for member in by_variant]
+            predictions = np.array([[r["predictions"][method] for r in c.stream()] for c in cells])
+            values[np.searchsorted(rows, cells[0].rows)] = measure(predictions)
+        parts.append(table)
+    return parts
+
+
 def method_table(
     title: str, series: Sequence[Series], measure: Callable[[str], dict[str, Value]], note: str
 ) -> Table:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from calib.intervals import Interval, score_interval
+from experiments.cells.cell import Cell
 from experiments.cells.grid import Grid, check_size
 from experiments.errors import RunError
 from experiments.reporting import plots
@@ -23,6 +25,7 @@ from experiments.studies.common import (
     BOX_CAPTION,
     RANGE_COLUMNS,
     draw_boxes,
+    item_measures,
     range_values,
 )
 from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
@@ -44,24 +47,42 @@ def orders_of(shot_count: int, count: int) -> list[tuple[int, ...]]:
 
 
 def plan(request: StudyRequest) -> StudyPlan:
-    count = _ORDERS if request.orders is None else request.orders
-    if count < 2 or any(len(cell.demo_indices) < 2 for cell in request.cells):
+    return StudyPlan(cells(request.cells, _ORDERS if request.orders is None else request.orders))
+
+
+def cells(usual: Sequence[Cell], count: int) -> list[Cell]:
+    """Expands each cell into up to `count` orders of its shots."""
+    if count < 2 or any(len(cell.demo_indices) < 2 for cell in usual):
         raise RunError("The study of order needs --shots and --orders of at least 2.")
-    check_size(sum(min(count, math.factorial(len(cell.demo_indices))) for cell in request.cells))
-    return StudyPlan(
-        [
-            dataclasses.replace(
-                cell,
-                demo_indices=tuple(cell.demo_indices[index] for index in order),
-                variant=_VARIANT + "-".join(str(index + 1) for index in order),
-            )
-            for cell in request.cells
-            for order in orders_of(len(cell.demo_indices), count)
-        ]
-    )
+    check_size(sum(min(count, math.factorial(len(cell.demo_indices))) for cell in usual))
+    return [
+        dataclasses.replace(
+            cell,
+            demo_indices=tuple(cell.demo_indices[index] for index in order),
+            variant=_VARIANT + "-".join(str(index + 1) for index in order),
+        )
+        for cell in usual
+        for order in orders_of(len(cell.demo_indices), count)
+    ]
 
 
-def _by_seed(orders: Sequence[Series], method: str) -> dict[int, np.ndarray]:
+def order_sets(series: Sequence[Series]) -> list[list[Series]]:
+    """Groups the series that differ only in the order of their shots."""
+    return alike_but_for((s for s in series if s.info["variant"].startswith(_VARIANT)), "variant")
+
+
+def disagreement(orders: Sequence[Series], method: str) -> Interval:
+    """Returns how often two orders of the same shots give an item different predictions."""
+
+    def share_of_pairs(predictions: np.ndarray) -> np.ndarray:
+        pairs = itertools.combinations(predictions, 2)
+        return np.mean([first != second for first, second in pairs], axis=0)
+
+    parts = item_measures(orders, method, share_of_pairs)
+    return score_interval(*parts, weights=orders[0].weights)
+
+
+def accuracies_by_seed(orders: Sequence[Series], method: str) -> dict[int, np.ndarray]:
     """Returns, for each seed, the accuracy under each order of its shots."""
     pairs = [p for s in orders for p in zip(s.seeds(method), s.values(method), strict=True)]
     by_seed = grouped(pairs, lambda pair: pair[0])
@@ -71,7 +92,7 @@ def _by_seed(orders: Sequence[Series], method: str) -> dict[int, np.ndarray]:
 def _table(name: str, orders: Sequence[Series]) -> Table:
     rows: list[list[Value]] = []
     for method, uses in methods_in_all(orders).items():
-        samples = {str(seed): values for seed, values in _by_seed(orders, method).items()}
+        samples = {str(seed): values for seed, values in accuracies_by_seed(orders, method).items()}
         samples["all"] = np.concatenate(list(samples.values()))
         rows += [[method, uses, seed, len(v), *range_values(v)] for seed, v in samples.items()]
     columns = ["method", "uses", "seed", "orders", *RANGE_COLUMNS]
@@ -81,7 +102,7 @@ def _table(name: str, orders: Sequence[Series]) -> Table:
 
 def _plot(name: str, orders: Sequence[Series]) -> Plot:
     def draw(axes: Axes) -> None:
-        samples = {m: _by_seed(orders, m) for m in plots.plotted_methods(orders)}
+        samples = {m: accuracies_by_seed(orders, m) for m in plots.plotted_methods(orders)}
         seeds = sorted(set.intersection(*map(set, samples.values())))
         boxes = {method: [by_seed[seed] for seed in seeds] for method, by_seed in samples.items()}
         draw_boxes(axes, [str(seed) for seed in seeds], boxes)
@@ -92,8 +113,7 @@ def _plot(name: str, orders: Sequence[Series]) -> Plot:
 
 def section(series: Sequence[Series], facts: Facts) -> Section:
     result = Section("Order of the shots")
-    ordered = [one for one in series if one.info["variant"].startswith(_VARIANT)]
-    for orders in alike_but_for(ordered, "variant"):
+    for orders in order_sets(series):
         name = f"{title(orders[0], 'variant')}, {orders[0].info['shots']} shots"
         result.tables.append(_table(name, orders))
         result.plots.append(_plot(name, orders))

@@ -20,7 +20,7 @@ Axis letters, used in every einsum and docstring of `gpt`:
     b  batch, split over data shards    d  hidden width    n  key/value heads
     t  tokens being computed            f  MLP width       g  queries that share a key
     s  keys: cached ones, then t        v  vocabulary      h  head width
-    r  tokens whose output is read
+    r  tokens whose output is read      a  query heads: n g
 
 Hidden states are float32 [d, b, t]. With the features first, a CPU need not repack the weights for
 each product. `gpt.checkpoints.weights` fills in the parameters by their attribute names.
@@ -84,7 +84,8 @@ def _loop_over_layers(
     for index, layer in enumerate(layers):
         # Nothing attends to the last layer's outputs, so it computes only those that are read.
         is_last = index == len(layers) - 1
-        x, new = apply_layer(x, layer, cache[index] if cache else None, reads if is_last else None)
+        past = cache[index] if cache else None
+        x, new = apply_layer(x, index, layer, past, reads if is_last else None)
         new_cache.append(new)
     return x, new_cache
 
@@ -93,7 +94,7 @@ def forward(
     decoder: tuple[Any, Any],
     tokens: jax.Array,
     positions: jax.Array,
-    visible: jax.Array,
+    visible: Callable[[Any], jax.Array],
     cache: Cache | None = None,
     reads: jax.Array | None = None,
     *,
@@ -108,7 +109,8 @@ def forward(
         decoder: A `Decoder`, or the same pair in the form that `call` and `over_layers` take.
         tokens: Token ids [b, t].
         positions: [b, t, 2]: each token's position, and its offset within an answer (for GLM).
-        visible: The attention mask [b, t, s], over the first s - t slots of `cache`, then `tokens`.
+        visible: Maps a layer's index to its attention masks [b, a or 1, t, s]. The keys are the
+            first s - t slots of `cache`, then `tokens`.
         cache: The keys and values of earlier tokens. The caller decides which new ones to keep.
         reads: The indices [b, r] of the tokens whose states are returned. By default all are.
         call: Calls a module's method. Inference passes a function that compiles each method once.
@@ -116,9 +118,9 @@ def forward(
     """
     embedding_and_head, layers = decoder
     x, rotary = call(EmbeddingAndHead.embed, embedding_and_head, tokens, positions)
-    inputs = AttentionInputs(visible, rotary)
 
-    def apply_layer(x: jax.Array, layer: Any, past: Any, reads: Any) -> tuple[jax.Array, KeyValues]:
+    def apply_layer(x: jax.Array, index: Any, layer: Any, past: Any, reads: Any) -> tuple[Any, Any]:
+        inputs = AttentionInputs(visible(index), rotary)
         x, keys_and_values = call(Layer.attend, layer, x, inputs, past, reads)
         x = call(Layer.feed_forward, layer, x)
         return x, keys_and_values
@@ -171,7 +173,7 @@ class EmbeddingAndHead(nnx.Module):
 
 
 class AttentionInputs(NamedTuple):
-    """What every layer's attention takes: the mask [b, t, s], and the rotary rotation if any."""
+    """What a layer's attention takes: its masks [b, a or 1, t, s], and any rotary rotation."""
 
     visible: jax.Array
     rotation: Rotation | None
@@ -202,6 +204,13 @@ class Layer(nnx.Module):
         normed = self.mlp_norm(x)
         return self._residual(x, normed) + gathered(self.mlp)(normed)
 
+    def attention_weights(
+        self, x: jax.Array, inputs: AttentionInputs, reads: jax.Array
+    ) -> jax.Array:
+        """Returns the weights [b, a, r, s] that `attend` uses. Only `lm.inspect` needs them."""
+        weights, *_ = gathered(self.attention).weights(self.attention_norm(x), inputs, None, reads)
+        return rearrange(_normalised(weights), "b n (g r) s -> b (n g) r s", r=reads.shape[1])
+
     def _residual(self, x: jax.Array, normed: jax.Array) -> jax.Array:
         """DeepNorm (Wang et al. 2022) takes the residual after the norm, and scales it up."""
         return math.sqrt(2 * self.config.num_layers) * normed if self.config.deep_norm else x
@@ -211,21 +220,34 @@ class Attention(nnx.Module):
     """softmax(Q K^T / sqrt(h) + mask) V, with queries only for the tokens that are read.
 
     For grouped-query attention, the g queries that share a key are folded into the token axis.
+
+    A causal model that `tare adapt` makes bidirectional has a gate from 0 to 1 for each head. Its
+    weights are (1 - gate) times the softmax over the earlier keys, plus gate times that over all.
     """
 
     def __init__(self, config: ModelConfig, dtype: DTypeLike) -> None:
-        self.config, self.dtype = config, dtype
-        group_width = config.head_size * config.num_heads // config.kv_heads
-        self.query = Linear("d", "n", config, dtype, group_width)
+        self.config, self.dtype, self.group = config, dtype, config.num_heads // config.kv_heads
+        self.query = Linear("d", "n", config, dtype, self.group * config.head_size)
         self.key = Linear("d", "n", config, dtype, config.head_size)
         self.value = Linear("d", "n", config, dtype, config.head_size)
-        self.output = Linear("n", "d", config, dtype, group_width)
+        self.output = Linear("n", "d", config, dtype, self.group * config.head_size)
+        if config.gated_lookahead:
+            self.lookahead_gate = parameter("ng", padded(config.kv_heads), self.group)
 
     def __call__(
         self, x: jax.Array, inputs: AttentionInputs, past: KeyValues | None, reads: jax.Array | None
     ) -> tuple[jax.Array, KeyValues]:
-        config = self.config
-        group = config.num_heads // config.kv_heads
+        weights, values, new = self.weights(x, inputs, past, reads)
+        # Dividing by the softmax's sum after the product takes h divisions per token instead of s.
+        mixed = contract("bnts,bnsh->bnth", weights, values, self.dtype)
+        mixed = mixed / weights.sum(-1, keepdims=True)
+        return self.output(rearrange(mixed, "b n (g t) h -> (n g h) b t", g=self.group)), new
+
+    def weights(
+        self, x: jax.Array, inputs: AttentionInputs, past: KeyValues | None, reads: jax.Array | None
+    ) -> tuple[jax.Array, jax.Array, KeyValues]:
+        """Returns unnormalised weights [b, n, g t, s], all values, and the new keys and values."""
+        config, length, slots = self.config, x.shape[2], inputs.visible.shape[3] - x.shape[2]
 
         def heads(projected: jax.Array, rotation: Rotation | None = None) -> jax.Array:
             sizes = {"n": padded(config.kv_heads), "h": config.head_size}
@@ -233,22 +255,41 @@ class Attention(nnx.Module):
             rotated = split if rotation is None else rotation.apply(split)
             return rearrange(rotated, "b n g t h -> b n (g t) h").astype(self.dtype)
 
-        read = jax.tree.map(lambda array: select(array, reads, "b r 1"), inputs)
-        queries = heads(self.query(select(x, reads)) / math.sqrt(config.head_size), read.rotation)
+        rotation = jax.tree.map(lambda array: select(array, reads, "b r 1"), inputs.rotation)
+        queries = heads(self.query(select(x, reads)) / math.sqrt(config.head_size), rotation)
         keys, values = new = KeyValues(heads(self.key(x), inputs.rotation), heads(self.value(x)))
         if past is not None:
-            slots = inputs.visible.shape[2] - x.shape[2]
             keys = jnp.concatenate([past.keys[:, :, :slots], keys], axis=2)
             values = jnp.concatenate([past.values[:, :, :slots], values], axis=2)
         scores = contract("bnth,bnsh->bnts", queries, keys, self.dtype)
-        # The head axis is added in a second step: JAX cannot shard a reshape that adds and merges.
-        mask = repeat(jnp.where(read.visible, 0.0, MASK_VALUE), "b t s -> b (g t) s", g=group)
-        scores += mask[:, None]
-        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
-        # Dividing by the softmax's sum after the product takes h divisions per token instead of s.
-        mixed = contract("bnts,bnsh->bnth", weights, values, self.dtype)
-        mixed = mixed / weights.sum(-1, keepdims=True)
-        return self.output(rearrange(mixed, "b n (g t) h -> (n g h) b t", g=group)), new
+        scores += self._bias(select(inputs.visible, reads, "b 1 r 1"))
+        if not config.gated_lookahead:
+            return _exponentials(scores), values, new
+
+        rows = jnp.arange(length)[None] if reads is None else reads
+        is_earlier = jnp.arange(slots + length) <= slots + rows[:, None, :, None]
+        # At half the penalty, a later key still beats a hidden one if no earlier key is visible.
+        causal = _normalised(_exponentials(scores + self._bias(is_earlier) / 2))
+        gate = repeat(self.lookahead_gate[...], "n g -> n (g t)", t=rows.shape[1])[..., None]
+        return (1 - gate) * causal + gate * _normalised(_exponentials(scores)), values, new
+
+    def _bias(self, visible: jax.Array) -> jax.Array:
+        """Turns masks [b, a or 1, t, s] into what is added to the scores [b, n or 1, g t, s]."""
+        bias = jnp.where(visible, 0.0, MASK_VALUE)
+        if bias.shape[1] == 1:
+            # The head axis is added last: JAX cannot shard a reshape that both adds and merges.
+            return repeat(bias[:, 0], "b t s -> b (g t) s", g=self.group)[:, None]
+        extra_heads = padded(self.config.kv_heads) * self.group - bias.shape[1]
+        bias = jnp.pad(bias, [(0, 0), (0, extra_heads), (0, 0), (0, 0)])
+        return rearrange(bias, "b (n g) t s -> b n (g t) s", g=self.group)
+
+
+def _exponentials(scores: jax.Array) -> jax.Array:
+    return jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+
+
+def _normalised(weights: jax.Array) -> jax.Array:
+    return weights / weights.sum(-1, keepdims=True)
 
 
 class Mlp(nnx.Module):

@@ -81,6 +81,7 @@ def _elements(config: ModelConfig, model: int) -> tuple[list[int], int, int]:
     norm = width * (2 if config.norm == "layer" else 1)
     biases = wide + 2 * narrow + width if config.attention_bias else 0
     biases += ups * inner + width if config.mlp_bias else 0
+    biases += wide // config.head_size if config.gated_lookahead else 0
     positions = {"learned": 1, "learned-2d": 2}.get(config.positions, 0) * config.position_count
     return matrices, tables, config.num_layers * (2 * norm + biases) + norm + positions * width
 

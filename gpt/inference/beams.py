@@ -12,7 +12,7 @@ import numpy as np
 
 from gpt.config import ModelConfig
 from gpt.inference.generation import Continuation, Strategy, decode, logprob_chunks
-from gpt.text.layouts import Context, Tokens
+from gpt.text.contexts import Context, Tokens
 
 if TYPE_CHECKING:
     from gpt.inference.engine import Engine

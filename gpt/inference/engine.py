@@ -20,12 +20,13 @@ from einops import rearrange
 from jax.sharding import Mesh
 
 from gpt.decoder import model
-from gpt.decoder.model import Cache, Decoder, EmbeddingAndHead, KeyValues
+from gpt.decoder.model import Cache, Decoder, EmbeddingAndHead, KeyValues, Layer
 from gpt.devices.shapes import Shapes, bucket, device_shapes
 from gpt.devices.sharding import data_shards, fetch, padded, spec, to_devices
 from gpt.errors import ModelError
 from gpt.inference import programs
-from gpt.inference.packing import Cut, Row, Tree
+from gpt.inference.packing import Cut, Row, Step, Tree, pad_rows
+from gpt.text.contexts import Arranged
 
 PendingStates = Callable[[], list[np.ndarray]]
 """Waits for the devices, then returns each data shard's hidden states [r, d]."""
@@ -79,22 +80,14 @@ class Engine:
         """
         width = bucket(max(len(row.tokens) for row in rows), self.shapes.rows)
         slots = self.shapes.slots_for(width, max(row.sees_cache.shape[1] for row in rows))
-        tokens = np.zeros((self.data_shards, width), np.int32)
-        positions = np.zeros((self.data_shards, width, 2), np.int32)
-        visible = np.zeros((self.data_shards, width, slots + width), bool)
-        for shard, row in enumerate(rows):
-            size, used = row.sees_cache.shape
-            tokens[shard, :size], positions[shard, :size] = row.tokens, row.positions
-            visible[shard, :size, :used] = row.sees_cache
-            visible[shard, :size, slots : slots + size] = row.sees_row
-            self.tokens += size
-        self.padded_tokens += tokens.size
+        self.tokens += sum(len(row.tokens) for row in rows)
+        self.padded_tokens += self.data_shards * width
         # Skipping unread tokens in the last layer needs two more programs, so only full rows do it.
         selected = None
         if width >= self.shapes.rows[-1] and max(map(len, reads)) <= self.shapes.reads[0]:
             selected = self._sharded_indices(reads, self.shapes.reads[0])
             reads = [np.arange(len(indices)) for indices in reads]
-        x, new = self._run_decoder([tokens, positions, visible], cache, selected)
+        x, new = self._run_decoder(pad_rows(rows, self.data_shards, width, slots), cache, selected)
 
         def wait() -> list[np.ndarray]:
             by_shard = rearrange(self._fetch_finite(x), "d b t -> b t d")
@@ -169,19 +162,57 @@ class Engine:
         self._fetch_finite(nan_check)
         return rearrange(fetch(tokens), "b t -> (b t)")[: len(states)]
 
-    def logits(self, tokens: np.ndarray, positions: np.ndarray, attend: np.ndarray) -> np.ndarray:
+    def logits(self, tokens: np.ndarray, positions: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """Returns the logits [t, v] of one sequence, with no packing, padding or cache."""
-        copies = [np.stack([array] * self.data_shards) for array in (tokens, positions, attend)]
-        x, _ = self._run_decoder(copies, cache=None, reads=None)
+
+        def copied(array: np.ndarray) -> np.ndarray:
+            return np.stack([array] * self.data_shards)
+
+        step = Step(copied(tokens), copied(positions), lambda n: copied(masks[n]), len(masks) > 1)
+        x, _ = self._run_decoder(step)
         logits = self._fetch_finite(self._call(EmbeddingAndHead.logits, self._head, x))
         return logits[: self.config.vocab_size, 0].T
 
+    def inspect(self, sequence: Arranged, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the attention weights [layers, heads, r, t] and states [layers + 1, r, d].
+
+        Both are those of the tokens `rows`.
+        """
+        size, weights, states = len(sequence), [], []
+        indices, (cut,) = np.arange(size)[rows], Tree([sequence]).cuts(size)
+        reads = self._sharded_indices([indices], bucket(len(indices), self.shapes.reads))
+
+        def watch(method: Callable[..., Any], module: _FlatModule, *args: Any) -> Any:
+            result = self._call(method, module, *args)
+            if method is Layer.attend:
+                found = fetch(self._call(Layer.attention_weights, module, *args[:2], reads))
+                weights.append(found[0, : self.config.num_heads, : len(indices), :size])
+            else:
+                x = result[0] if method is EmbeddingAndHead.embed else result
+                states.append(self._fetch_finite(x)[:, 0, indices].T)
+            return result
+
+        step = pad_rows([cut.row], self.data_shards, bucket(size, self.shapes.rows), slots=0)
+        self._run_decoder(step, call=watch)
+        return np.array(weights), np.array(states)
+
     def _run_decoder(
-        self, inputs: Sequence[np.ndarray], cache: Cache | None, reads: jax.Array | None
+        self,
+        step: Step,
+        cache: Cache | None = None,
+        reads: jax.Array | None = None,
+        call: Callable[..., Any] | None = None,
     ) -> tuple[jax.Array, Cache]:
-        tokens, positions, visible = map(self._sharded, inputs)
-        decoder = self._head, self._layers
-        return model.forward(decoder, tokens, positions, visible, cache, reads, call=self._call)
+        masks_of = functools.lru_cache(1)(lambda layer: self._sharded(step.masks(layer)))
+        return model.forward(
+            (self._head, self._layers),
+            self._sharded(step.tokens),
+            self._sharded(step.positions),
+            lambda layer: masks_of(layer if step.varies_by_layer else 0),
+            cache,
+            reads,
+            call=call or self._call,
+        )
 
     def _sharded(self, array: np.ndarray) -> jax.Array:
         return to_devices(array, "b", self.mesh)

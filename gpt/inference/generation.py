@@ -7,6 +7,7 @@ its own context and its own earlier tokens. Each data shard works on one batch.
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,8 +16,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpt.inference.packing import Row, Tree, shared_length
-from gpt.text.layouts import Context, arrange
+from gpt.inference.packing import Row, Tree
+from gpt.text.contexts import Context, arrange, shared_length
 
 if TYPE_CHECKING:
     from gpt.decoder.model import Cache
@@ -41,16 +42,17 @@ class Decoding:
 
 @dataclass
 class Continuation:
-    """One hypothesis: the tokens generated so far, and the positions of all steps [steps, 2]."""
+    """One hypothesis: the tokens generated so far, and the positions and roles of all steps."""
 
     context: Context
     tokens: list[int]
     positions: np.ndarray
+    roles: np.ndarray
     slots: list[int]
     """The cache slots of its context and of the tokens fed so far."""
 
     def extended(self, token: int) -> Continuation:
-        return Continuation(self.context, [*self.tokens, token], self.positions, [*self.slots])
+        return dataclasses.replace(self, tokens=[*self.tokens, token], slots=[*self.slots])
 
 
 class Searcher(Protocol):
@@ -155,23 +157,30 @@ def _step(engine: Engine, batches: Sequence[_Batch], strategy: Strategy, cache: 
     wait, new = engine.forward(rows, every, cache)
     engine.write(cache, new, every, [batch.used for batch in batches])
     outputs = strategy.read(np.concatenate(wait()))
-    for batch in batches:
-        batch.advance(outputs)
+    for batch, row in zip(batches, rows, strict=True):
+        batch.advance(row, outputs)
 
 
 class _Batch:
-    """The contexts of one data shard by their indices, and the `used` slots of its cache."""
+    """The contexts of one data shard by their indices, and the roles of the tokens in its cache."""
 
     def __init__(self, contexts: dict[int, Context]) -> None:
         self.contexts, self.tree = contexts, Tree([arrange(c) for c in contexts.values()])
-        self.used = len(self.tree)
+        self.cache_roles = self.tree.roles
         self.searchers: dict[int, Searcher] = {}
+
+    @property
+    def used(self) -> int:
+        return len(self.cache_roles)
 
     def start(self, strategy: Strategy, states: np.ndarray) -> None:
         paths, roots = self.tree.sees(self.tree.leaves, np.arange(len(self.tree))), []
         for context, path in zip(self.contexts.values(), paths, strict=True):
-            positions = arrange(context, [0] * strategy.steps).positions[-strategy.steps :]
-            roots.append(Continuation(context, [], positions, np.flatnonzero(path).tolist()))
+            whole, steps = arrange(context, [0] * strategy.steps), slice(-strategy.steps, None)
+            slots = np.flatnonzero(path).tolist()
+            roots.append(
+                Continuation(context, [], whole.positions[steps], whole.roles[steps], slots)
+            )
         self.searchers = dict(zip(self.contexts, strategy.start(roots, states), strict=True))
 
     def row(self) -> Row:
@@ -184,14 +193,18 @@ class _Batch:
             sees_cache[index, continuation.slots] = True
         tokens = np.array([c.tokens[-1] for c in live], np.int32)
         positions = np.array([c.positions[len(c.tokens) - 1] for c in live], np.int32)
-        return Row(tokens, positions, sees_cache, np.eye(len(live), dtype=bool))
+        roles = np.array([c.roles[len(c.tokens) - 1] for c in live])
+        sees_row = np.eye(len(live), dtype=bool)
+        return Row(tokens, positions, sees_cache, sees_row, roles, self.cache_roles, self.tree.rule)
 
-    def advance(self, outputs: Iterator[Any]) -> None:
+    def advance(self, row: Row, outputs: Iterator[Any]) -> None:
         """Records where `row` was appended to the cache, and chooses the next tokens."""
+        slots = itertools.count(self.used)
+        if len(row.tokens):
+            self.cache_roles = np.vstack([self.cache_roles, row.roles])
         for searcher in self.searchers.values():
             for continuation in searcher.live:
-                continuation.slots.append(self.used)
-                self.used += 1
+                continuation.slots.append(next(slots))
             searcher.advance(outputs)
 
     def pop_finished(self) -> list[tuple[int, Any]]:

@@ -6,12 +6,14 @@ nodes that one forward pass computes. Of earlier rows, it attends only to its fi
 ancestors, so the key/value cache can be a stack that holds one path from the root.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from gpt.text.layouts import Arranged
+from gpt.text.contexts import Arranged, shared_length
+from gpt.text.masks import MaskRule
 
 
 @dataclass(frozen=True)
@@ -22,11 +24,53 @@ class Row:
     positions: np.ndarray
     sees_cache: np.ndarray
     sees_row: np.ndarray
+    roles: np.ndarray
+    cache_roles: np.ndarray
+    rule: MaskRule | None
+    """Hides some of those keys, by the role tables of the row and of the cache."""
 
     @staticmethod
     def empty() -> "Row":
-        nothing = np.zeros((0, 0), bool)
-        return Row(np.zeros(0, np.int32), np.zeros((0, 2), np.int32), nothing, nothing)
+        nothing, positions = np.zeros((0, 0), bool), np.zeros((0, 2), np.int32)
+        return Row(np.zeros(0, np.int32), positions, nothing, nothing, nothing, nothing, None)
+
+    def masks(self, layer: int) -> np.ndarray:
+        """Returns one layer's masks [heads or 1, t, s + t], over the cache and then the row."""
+        masks = np.hstack([self.sees_cache, self.sees_row])[None]
+        if self.rule is None:
+            return masks
+        return masks & self.rule(self.roles, np.vstack([self.cache_roles, self.roles]), layer)[0]
+
+
+class Step(NamedTuple):
+    """The inputs of one forward pass: tokens [b, t], positions [b, t, 2], and attention masks."""
+
+    tokens: np.ndarray
+    positions: np.ndarray
+    masks: Callable[[int], np.ndarray]
+    """Maps a layer to its masks [b, heads or 1, t, s], so that only one layer's are in memory."""
+    varies_by_layer: bool
+
+
+def pad_rows(rows: Sequence[Row], data_shards: int, width: int, slots: int) -> Step:
+    """Pads one row per data shard to `width` tokens, which attend to `slots` of the cache."""
+    tokens = np.zeros((data_shards, width), np.int32)
+    positions = np.zeros((data_shards, width, 2), np.int32)
+    for shard, row in enumerate(rows):
+        tokens[shard, : len(row.tokens)] = row.tokens
+        positions[shard, : len(row.tokens)] = row.positions
+
+    def masks(layer: int) -> np.ndarray:
+        by_row = [row.masks(layer) for row in rows]
+        padded = np.zeros((data_shards, max(map(len, by_row)), width, slots + width), bool)
+        for target, row, mask in zip(padded, rows, by_row, strict=False):
+            size, used = row.sees_cache.shape
+            target[:, :size, :used] = mask[..., :used]
+            target[:, :size, slots : slots + size] = mask[..., used:]
+        return padded
+
+    varies = any(row.rule.varies_by_layer(row.roles) for row in rows if row.rule)
+    return Step(tokens, positions, masks, varies)
 
 
 @dataclass(frozen=True)
@@ -47,23 +91,11 @@ class Cut:
         return nodes[first:end] - self.start
 
 
-def shared_length(first: Arranged, second: Arranged) -> int:
-    """Counts the leading tokens that have the same keys and values in both sequences."""
-    size = min(len(first), len(second))
-    differs = (
-        (first.tokens[:size] != second.tokens[:size])
-        | (first.positions[:size] != second.positions[:size]).any(1)
-        | (first.reach[:size] != second.reach[:size])
-    )
-    common = int(differs.argmax()) if differs.any() else size
-    # A token that attends to later tokens is shared only if all of those are shared too.
-    return int(np.searchsorted(first.reach[:common], common))
-
-
 class Tree:
     """The prefix tree of `sequences`, which should be sorted by `Arranged.key` to share the most.
 
-    Node i sees node j if `seen_from[j] <= i < seen_until[j]`.
+    Node j is in the reach of node i if `seen_from[j] <= i < seen_until[j]`. All the sequences must
+    have the same mask rule.
     """
 
     def __init__(self, sequences: Sequence[Arranged]) -> None:
@@ -71,6 +103,8 @@ class Tree:
         size = sum(map(len, sequences)) - sum(shared)
         self.tokens, self.parents, self.seen_from = np.zeros((3, size), np.int32)
         self.positions = np.zeros((size, 2), np.int32)
+        self.rule = sequences[0].rule if sequences else None
+        self.roles = np.zeros((size, sequences[0].roles.shape[1] if sequences else 0), np.int32)
         self.seen_until = np.full(size, size, np.int32)
         self.leaves = np.zeros(len(sequences), np.int32)
         self.height = max(map(len, sequences), default=0)
@@ -81,6 +115,7 @@ class Tree:
             path = np.concatenate([path[:depth], new])
             self.tokens[new] = sequence.tokens[depth:]
             self.positions[new] = sequence.positions[depth:]
+            self.roles[new] = sequence.roles[depth:]
             self.parents[new] = np.concatenate([[-1], path])[depth:-1]
             first_viewers = np.searchsorted(sequence.reach, np.arange(depth, len(sequence)))
             self.seen_from[new] = path[first_viewers]
@@ -97,7 +132,7 @@ class Tree:
         return nodes[::-1]
 
     def sees(self, viewers: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-        """Returns the attention mask [viewers, nodes]."""
+        """Returns whether each node is in each viewer's reach [viewers, nodes]."""
         column = viewers[:, None]
         return (self.seen_from[nodes] <= column) & (column < self.seen_until[nodes])
 
@@ -112,6 +147,9 @@ class Tree:
                 self.positions[nodes],
                 self.sees(nodes, stack),
                 self.sees(nodes, nodes),
+                self.roles[nodes],
+                self.roles[stack],
+                self.rule,
             )
             stack = stack[self.seen_until[stack] > stop]
             push = np.flatnonzero(self.seen_until[nodes] > stop)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpt.inference.packing import Tree, shared_length
-from gpt.text.layouts import Arranged, Context
+from gpt.inference.packing import Tree
+from gpt.text.contexts import Arranged, Context, shared_length
+from gpt.text.masks import MaskRule
 from gpt.text.requests import Done, Request, Scores
 
 if TYPE_CHECKING:
@@ -25,29 +26,30 @@ Branch = tuple[Arranged, list[int]]
 
 def score(engine: Engine, requests: Sequence[Request], done: Done | None = None) -> Scores:
     totals = Scores(np.zeros(len(requests)), np.ones(len(requests), bool))
-    if not requests:
-        return totals
-    shares = _split_over_shards(_branches(requests), engine.data_shards)
-    trees = [Tree([sequence for sequence, _ in share]) for share in shares]
-    wanted = [_reads(tree, share, requests) for tree, share in zip(trees, shares, strict=True)]
     head = _HeadBatcher(engine, totals, [len(request.answer) for request in requests], done)
-    for step in engine.walk(trees, [np.array(sorted(reads), int) for reads in wanted]):
-        for nodes, states, reads in zip(*step, wanted, strict=True):
-            for node, state in zip(nodes.tolist(), states, strict=True):
-                head.add(state, reads[node])
-        head.end_step()
+    for branches in _branches(requests):
+        shares = _split_over_shards(branches, engine.data_shards)
+        trees = [Tree([sequence for sequence, _ in share]) for share in shares]
+        wanted = [_reads(tree, share, requests) for tree, share in zip(trees, shares, strict=True)]
+        for step in engine.walk(trees, [np.array(sorted(reads), int) for reads in wanted]):
+            for nodes, states, reads in zip(*step, wanted, strict=True):
+                for node, state in zip(nodes.tolist(), states, strict=True):
+                    head.add(state, reads[node])
+            head.end_step()
     head.flush()
     return totals
 
 
-def _branches(requests: Sequence[Request]) -> list[Branch]:
-    """Returns the distinct sequences, sorted so that neighbours share the longest prefixes."""
+def _branches(requests: Sequence[Request]) -> list[list[Branch]]:
+    """Returns each mask rule's distinct sequences, sorted so that neighbours share the most."""
     served: dict[tuple[Context, tuple[int, ...]], list[int]] = {}
     for index, request in enumerate(requests):
         fed = (request.context, request.answer[:-1])
         served.setdefault(fed, []).append(index)
-    branches = [(requests[indices[0]].arranged(), indices) for indices in served.values()]
-    return sorted(branches, key=lambda branch: branch[0].key())
+    by_rule: dict[MaskRule | None, list[Branch]] = {}
+    for (context, _), indices in served.items():
+        by_rule.setdefault(context.rule, []).append((requests[indices[0]].arranged(), indices))
+    return [sorted(branches, key=lambda branch: branch[0].key()) for branches in by_rule.values()]
 
 
 def _split_over_shards(branches: list[Branch], data_shards: int) -> list[list[Branch]]:

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
-from gpt.text.layouts import Layout, Tokens, as_layout
+from gpt.text.contexts import Tokens
+from gpt.text.layouts import Layout, LayoutLike, as_layout
 from gpt.text.requests import Request
 from gpt.text.tokenizer import Tokenizer
 
@@ -57,7 +58,7 @@ class Windows:
     """Windows of up to `size` tokens. The first scores all its tokens, others the last `stride`."""
 
     config: ModelConfig
-    attention: str | Layout
+    attention: LayoutLike
     size: int
     stride: int
     start: Tokens = ()
@@ -112,7 +113,7 @@ class Windows:
 
 def usual_windows(
     config: ModelConfig,
-    attention: str | Layout,
+    attention: LayoutLike,
     start: Tokens = (),
     size: int | None = None,
     stride: int | None = None,

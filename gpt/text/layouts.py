@@ -1,82 +1,41 @@
 """Attention masks as data. A *layout* turns a context into tokens, positions and an attention mask.
 
-The mask is stored as one number for each token, its *reach*: token i sees token j if j <= reach[i].
-Below, an x means that the row's token sees the column's. S is a shot, I the item's input, M a mask
-token and A the answer. ">" is `sop` (start of piece), the token with which GLM opens an answer.
+Below, an x means that the row's token sees the column's. S and T are two shots, I is the item's
+input, M a mask token and A the answer. GLM opens an answer with `sop` (start of piece), here ">".
 
-       causal       prefix       block        infill       gmask
-       S S I I A    S S I I A    S S I I A    I M I > A    I I M > A
-       x . . . .    x x x x .    x x . . .    x x x . .    x x x . .
-       x x . . .    x x x x .    x x . . .    x x x . .    x x x . .
-       x x x . .    x x x x .    x x x x .    x x x . .    x x x . .
-       x x x x .    x x x x .    x x x x .    x x x x .    x x x x .
-       x x x x x    x x x x x    x x x x x    x x x x x    x x x x x
+    causal      prefix      prefix-sink  block       parallel    window:2+1  infill      gmask
+    S S I I A   S S I I A   S S I I A    S S I I A   S T I I A   S S I I A   I M I > A   I I M > A
+    x . . . .   x x x x .   x . . . .    x x . . .   x . . . .   x . . . .   x x x . .   x x x . .
+    x x . . .   x x x x .   x x x x .    x x . . .   . x . . .   x x . . .   x x x . .   x x x . .
+    x x x . .   x x x x .   x x x x .    x x x x .   x x x . .   x x x . .   x x x . .   x x x . .
+    x x x x .   x x x x .   x x x x .    x x x x .   x x x x .   x . x x .   x x x x .   x x x x .
+    x x x x x   x x x x x   x x x x x    x x x x x   x x x x x   x . . x x   x x x x x   x x x x x
 
-       0 1 2 3 4    0 1 2 3 4    0 1 2 3 4    0 1 2 1 1    0 1 2 2 2    position
-       0 0 0 0 0    0 0 0 0 0    0 0 0 0 0    0 0 0 1 2    0 0 0 1 2    block position
+    0 1 2 3 4   0 1 2 3 4   0 1 2 3 4    0 1 2 3 4   0 0 1 2 3   0 1 2 3 4   0 1 2 1 1   0 1 2 2 2
+                                                                             0 0 0 1 2   0 0 0 1 2
 
-Only models with GLM's 2-D positions read the block position. In other models, positions under
-`gmask` keep counting up through the answer.
+The numbers are the positions. The second row is GLM's block position, which only models with 2-D
+positions read. In other models, positions under `gmask` keep counting up through the answer.
 
-To add a layout, add a `Layout` to `LAYOUTS`. Its `visibility` says which tokens see each other, and
-`arrange` is the one place where that becomes a mask.
+To add a layout, add a `Layout` to `LAYOUTS`.
 """
 
-import array
 import dataclasses
-import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+import functools
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
+from gpt.text.contexts import Context, Tokens, open_blank
+from gpt.text.masks import MaskFunction, MaskRule, read_from_file
+from gpt.text.roles import BEFORE_SHOTS, ITEM, Span, Spans, TokenRoles, role_table
 
-Tokens = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Context:
-    """Everything before an answer, including special tokens. `Layout.frame` makes one."""
-
-    tokens: Tokens
-    blocks: tuple[int, ...] = ()
-    """Where each bidirectional block ends. The first starts at token 0; later tokens are causal."""
-    pieces: tuple[tuple[int, int], ...] = ()
-    """For each answer to a blank (a *piece* in GLM), the index and the position of its `sop`."""
-    counting: bool = False
-    """Whether positions count up within a piece. Otherwise all share the position of its `sop`."""
-
-    def digest(self) -> str:
-        facts = repr((self.blocks, self.pieces, self.counting)).encode()
-        return hashlib.sha256(facts + array.array("i", self.tokens).tobytes()).hexdigest()
-
-    def extended(self, tokens: Sequence[int]) -> "Context":
-        """Appends `tokens`, which attend causally, as the start of an answer does."""
-        return dataclasses.replace(self, tokens=(*self.tokens, *tokens))
-
-    def without_pieces(self) -> "Context":
-        if not self.pieces:
-            return self
-        return dataclasses.replace(self, tokens=self.tokens[: self.pieces[0][0]], pieces=())
-
-
-@dataclass(frozen=True)
-class Arranged:
-    """One sequence as the decoder sees it: tokens [t], positions [t, 2] and reach [t]."""
-
-    tokens: np.ndarray
-    positions: np.ndarray
-    reach: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.tokens)
-
-    def key(self) -> bytes:
-        """A sort key that puts sequences with a common prefix next to each other."""
-        return np.column_stack([self.tokens, self.positions, self.reach]).astype("<i4").tobytes()
+_WINDOW = re.compile(r"window:([1-9][0-9]{0,8})(?:\+([0-9]{1,9}))?")
 
 
 class MaskToken(NamedTuple):
@@ -86,32 +45,87 @@ class MaskToken(NamedTuple):
     field: str
 
 
+def _left_to_right(length: int, shots_end: int) -> tuple[int, ...]:
+    return ()
+
+
+def _plain_text(config: ModelConfig, tokens: Tokens) -> Context:
+    if tokens:
+        return Context(tokens)
+    if config.end_token is None:
+        raise ModelError("A context is empty, and this model has no token to start from.")
+    return Context((config.end_token,))
+
+
 @dataclass(frozen=True)
 class Layout:
-    """An attention mask, together with the special tokens and the positions that go with it."""
+    """A named attention mask, which works wherever a built-in layout's name does.
+
+    The keyword fields describe the built-in layouts, and are not part of the public interface.
+
+    Args:
+        name: Its name in tables and run folders.
+        visible: Maps `(query, key, layer, head)`, arrays that broadcast against one another, to
+            true where the query sees the key. `docs/attention.md` lists the tokens' attributes.
+
+    >>> def no_labels(query, key, layer, head):
+    ...     return (key.index <= query.index) & ~key.is_label
+    >>> print(Layout("labels hidden", no_labels))
+    labels hidden
+    """
 
     name: str
-    """What `--attention`, configs and stored results call it."""
-    framing: Callable[[ModelConfig, Tokens], Context]
+    visible: MaskFunction | None
+    _: KW_ONLY
+    framing: Callable[[ModelConfig, Tokens], Context] = _plain_text
     """Adds the layout's special tokens to the tokens of a text."""
-    visibility: Callable[[int, int], tuple[int, ...]]
-    """Maps the context's length and the end of its shots to `Context.blocks`."""
-    shares_shots: bool = False
-    """Whether no shot token sees the item, so that the shots are computed once for all items."""
+    blocks: Callable[[int, int], tuple[int, ...]] = _left_to_right
+    """Without `visible`, maps the context's length and the end of its shots to `Context.blocks`."""
     mask_token: MaskToken | None = None
     shows_text_after_blank: bool = False
+    has_parallel_shots: bool = False
+    is_built_in: bool = False
+    records_roles: bool = False
+    """Makes contexts record their tokens' roles, even if no function reads them."""
+    rule: MaskRule | None = field(default=None, compare=False)
+    """Set by `for_model`."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise ModelError(f"A layout's name must be a string, not {self.name!r:.60}.")
+        if not self.is_built_in and not callable(self.visible):
+            raise ModelError(f"The layout {self} needs a function, not {self.visible!r:.60}.")
+        if not self.is_built_in and built_in(self.name):
+            raise ModelError(f"A built-in layout is called {self}. Give yours another name.")
 
     def __str__(self) -> str:
         return self.name
 
     @property
     def is_causal(self) -> bool:
-        return self.visibility is _left_to_right
+        return self.visible is None and not self.has_blocks
+
+    @property
+    def has_blocks(self) -> bool:
+        return self.blocks is not _left_to_right
+
+    @property
+    def is_window(self) -> bool:
+        return self.is_built_in and bool(_WINDOW.fullmatch(self.name))
+
+    @property
+    def reads_roles(self) -> bool:
+        return self.visible is not None or self.records_roles
 
     @property
     def has_blank(self) -> bool:
         """Whether the answer fills a blank, as in GLM, and does not just continue the text."""
         return self.mask_token is not None
+
+    @property
+    def behaviour(self) -> str | None:
+        """A digest of what a user's function does. It is known after `for_model`."""
+        return self.rule.behaviour if self.rule and not self.is_built_in else None
 
     def can_run(self, config: ModelConfig) -> bool:
         """Whether the model has the special tokens that this layout needs."""
@@ -131,28 +145,62 @@ class Layout:
             f"{remedy}."
         )
 
-    def frame(self, config: ModelConfig, text: Tokens, shots_end: int = 0) -> Context:
+    def for_model(self, config: ModelConfig) -> "Layout":
+        """Checks the layout, and returns a copy that evaluates each part of a mask only once."""
+        self.check(config)
+        if self.visible is None or self.rule:
+            return self
+        rule = MaskRule.of(self.visible, config)
+        rule.check()
+        return dataclasses.replace(self, rule=rule)
+
+    def frame(
+        self, config: ModelConfig, text: Tokens, shots_end: int = 0, spans: Spans = ()
+    ) -> Context:
         """Returns the context for `text`, whose first `shots_end` tokens are the shots.
 
         Special tokens that `text` already has are not added again. Its first mask token, if it has
-        one, is the blank.
+        one, is the blank. Without `spans`, a mask function takes all of `text` for the item.
         """
         self.check(config)
         start = () if config.start_token is None else (config.start_token,)
-        if start and text[:1] == start:
-            text, shots_end = text[1:], max(shots_end - 1, 0)
-        if self == CAUSAL and config.unidirectional and GMASK.can_run(config):
+        rest = text[1:] if start and text[:1] == start else text
+        added = len(start + rest) - len(text)
+        if not self.has_blocks and config.unidirectional and GMASK.can_run(config):
             # GLM reads left to right by writing the whole text into a [gMASK] blank.
-            return GMASK.frame(config, ()).extended(text)
-        if shots_end:
-            shots_end += len(start)
-        context = self.framing(config, start + text)
-        blocks = self.visibility(len(context.without_pieces().tokens), shots_end)
-        return Context(context.tokens, blocks, context.pieces, context.counting)
+            context = GMASK.frame(config, ()).extended(rest)
+            added = len(context.tokens) - len(text)
+        else:
+            context = self.framing(config, start + rest)
+            shots_end = shots_end + added if shots_end + added > len(start) else 0
+            blocks = self.blocks(len(context.without_pieces().tokens), shots_end)
+            context = Context(context.tokens, blocks, context.pieces, context.counting)
+        if not self.reads_roles:
+            return context
+        spans = (Span(added, BEFORE_SHOTS), *(spans or [Span(0, 0, ITEM)]))
+        rest_of_item = Span(
+            len(context.tokens) - sum(s.length for s in spans), spans[-1].shot, ITEM
+        )
+        return self._with_roles(config, context, (*spans, rest_of_item))
+
+    def _with_roles(self, config: ModelConfig, context: Context, spans: Spans) -> Context:
+        rule, blocks = self.for_model(config).rule, context.blocks
+        if rule:
+            # A block ends where no token so far sees a later one.
+            reach = np.maximum.accumulate(rule.survey(role_table(spans)).last_seen)
+            is_end = reach == np.arange(len(reach))
+            last_open = max(np.flatnonzero(~is_end), default=-2)
+            blocks = tuple((np.flatnonzero(is_end[: last_open + 2]) + 1).tolist())
+        return dataclasses.replace(
+            context,
+            blocks=blocks,
+            spans=spans,
+            rule=rule,
+            has_parallel_shots=self.has_parallel_shots,
+        )
 
 
-def _left_to_right(length: int, shots_end: int) -> tuple[int, ...]:
-    return ()
+LayoutLike = str | Layout | MaskFunction
 
 
 def _one_block(length: int, shots_end: int) -> tuple[int, ...]:
@@ -163,12 +211,13 @@ def _shots_block_then_item_block(length: int, shots_end: int) -> tuple[int, ...]
     return (shots_end, length) if 0 < shots_end < length else (length,)
 
 
-def _plain_text(config: ModelConfig, tokens: Tokens) -> Context:
-    if tokens:
-        return Context(tokens)
-    if config.end_token is None:
-        raise ModelError("A context is empty, and this model has no token to start from.")
-    return Context((config.end_token,))
+def _first_token_then_one_block(length: int, shots_end: int) -> tuple[int, ...]:
+    return (1, length)
+
+
+def _own_shot(query: TokenRoles, key: TokenRoles, *_: np.ndarray) -> np.ndarray:
+    is_open = (key.shot == query.shot) | (key.shot == BEFORE_SHOTS) | query.is_item
+    return (key.index <= query.index) & is_open
 
 
 def _text_around_blank(config: ModelConfig, tokens: Tokens) -> Context:
@@ -190,54 +239,69 @@ def _text_before_blank(config: ModelConfig, tokens: Tokens) -> Context:
     return open_blank(config, Context(tokens, counting=True), len(tokens))
 
 
-CAUSAL = Layout("causal", _plain_text, _left_to_right, shares_shots=True)
-PREFIX = Layout("prefix", _plain_text, _one_block)
-BLOCK = Layout("block", _plain_text, _shots_block_then_item_block, shares_shots=True)
-INFILL = Layout(
+_built_in = functools.partial(Layout, visible=None, is_built_in=True)
+CAUSAL = _built_in("causal")
+PREFIX = _built_in("prefix", blocks=_one_block)
+BLOCK = _built_in("block", blocks=_shots_block_then_item_block)
+INFILL = _built_in(
     "infill",
-    _text_around_blank,
-    _one_block,
+    framing=_text_around_blank,
+    blocks=_one_block,
     mask_token=MaskToken("[MASK]", "mask_token"),
     shows_text_after_blank=True,
 )
-GMASK = Layout(
-    "gmask", _text_before_blank, _one_block, mask_token=MaskToken("[gMASK]", "gmask_token")
+GMASK = _built_in(
+    "gmask",
+    framing=_text_before_blank,
+    blocks=_one_block,
+    mask_token=MaskToken("[gMASK]", "gmask_token"),
 )
-LAYOUTS = {layout.name: layout for layout in (CAUSAL, PREFIX, BLOCK, INFILL, GMASK)}
+PREFIX_SINK = _built_in("prefix-sink", blocks=_first_token_then_one_block)
+PARALLEL = _built_in("parallel", visible=_own_shot, has_parallel_shots=True)
+LAYOUTS = {
+    layout.name: layout for layout in (CAUSAL, PREFIX, BLOCK, INFILL, GMASK, PREFIX_SINK, PARALLEL)
+}
 
 
-def as_layout(attention: str | Layout) -> Layout:
-    """Looks up a name in `LAYOUTS`, and returns a `Layout` unchanged."""
+@functools.cache
+def _window(size: int, sinks: int) -> Layout:
+    def in_window(query: TokenRoles, key: TokenRoles, *_: np.ndarray) -> np.ndarray:
+        is_near = query.index - key.index < size
+        return (key.index <= query.index) & (is_near | (key.index < sinks))
+
+    return _built_in(f"window:{size}+{sinks}" if sinks else f"window:{size}", visible=in_window)
+
+
+def built_in(name: str) -> Layout | None:
+    """Looks up a name without running any file, so it is safe for names that a model stores."""
+    window = _WINDOW.fullmatch(name)
+    return _window(int(window[1]), int(window[2] or 0)) if window else LAYOUTS.get(name)
+
+
+def as_layouts(given: Iterable[LayoutLike]) -> list[Layout]:
+    """Refuses two layouts with one name, since results are stored by name."""
+    by_name: dict[str, Layout] = {}
+    for layout in map(as_layout, given):
+        if by_name.setdefault(layout.name, layout) != layout:
+            raise ModelError(f"Two masks are called {layout}. Name them with gpt.Layout.")
+    return list(by_name.values())
+
+
+def as_layout(attention: LayoutLike) -> Layout:
+    """Takes a built-in name, `FILE.py:NAME`, a mask function or a `Layout`."""
     if isinstance(attention, Layout):
         return attention
-    if not isinstance(attention, str) or attention not in LAYOUTS:
-        raise ModelError(f"Unknown attention {attention!r}; choose from {', '.join(LAYOUTS)}.")
-    return LAYOUTS[attention]
-
-
-def open_blank(config: ModelConfig, context: Context, position: int) -> Context:
-    """Starts the answer to the blank at `position` with a `sop`. It sees the earlier answers."""
-    assert config.sop_token is not None
-    pieces = (*context.pieces, (len(context.tokens), position))
-    return dataclasses.replace(context.extended([config.sop_token]), pieces=pieces)
-
-
-def later_blanks(config: ModelConfig, context: Context) -> list[int]:
-    """Returns the positions of all blanks but the first in an `infill` context."""
-    text = context.without_pieces().tokens
-    return [index for index, token in enumerate(text) if token == config.mask_token][1:]
-
-
-def arrange(context: Context, answer_so_far: Sequence[int] = ()) -> Arranged:
-    """Returns the sequence whose last token predicts what follows `answer_so_far`."""
-    tokens = np.array([*context.tokens, *answer_so_far], np.int32)
-    indices = np.arange(len(tokens), dtype=np.int32)
-    positions = np.column_stack([indices, np.zeros_like(indices)])
-    for start, position in context.pieces:
-        offsets = indices[: len(tokens) - start]
-        positions[start:, 0] = position + offsets if context.counting else position
-        positions[start:, 1] = offsets + 1
-    reach = indices.copy()
-    for end in reversed(context.blocks):
-        reach[:end] = end - 1
-    return Arranged(tokens, positions, reach)
+    if callable(attention):
+        name = getattr(attention, "__name__", "function")
+        return Layout(f"function {name}" if built_in(name) else name, attention)
+    if isinstance(attention, str):
+        if layout := built_in(attention):
+            return layout
+        path, _, name = attention.rpartition(":")
+        if path.endswith(".py"):
+            found: Any = read_from_file(path, name)
+            return Layout(attention, found.visible if isinstance(found, Layout) else found)
+    raise ModelError(
+        f"Unknown attention {attention!r}; choose from {', '.join(LAYOUTS)}, window:W, "
+        "window:W+S or FILE.py:FUNCTION."
+    )

@@ -4,14 +4,17 @@ import enum
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
-from gpt.text.layouts import INFILL, Context, Layout, Tokens, as_layout
+from gpt.text.contexts import Context, Tokens
+from gpt.text.layouts import INFILL, Layout, LayoutLike, as_layout
 from gpt.text.requests import Request
+from gpt.text.roles import BEFORE_SHOTS, INPUT, ITEM, LABEL, Span, Spans
 from gpt.text.tokenizer import Tokenizer, common_length
 
 
@@ -29,6 +32,16 @@ class _Blank(enum.Enum):
 
 BLANK = _Blank.BLANK
 Text = str | Sequence[int]
+Shot = Text | Sequence[str]
+Part = Text | _Blank
+
+
+class Input(str):
+    """Marks a part of a `Prompt` as a field's text, which mask functions see as `is_input`."""
+
+
+class Label(str):
+    """Marks a part of a shot as its answer, which mask functions see as `is_label`."""
 
 
 @dataclass(frozen=True, init=False)
@@ -37,20 +50,38 @@ class Prompt:
 
     Args:
         *parts: Strings, lists of token ids, or `gpt.BLANK`. They are joined without separators.
-        shots: The few-shot examples, which precede the parts. They are the first block under
-            `block` attention.
+        shots: The few-shot examples, which precede the parts: a list with an entry for each, or
+            else one text. An entry is a string, a list of token ids, or a list of strings, and
+            includes the separator that follows it.
+        instruction: What comes before the shots.
 
     >>> print(Prompt("Paris is in ", BLANK, ".", shots="Rome is in Italy. "))
     Rome is in Italy. Paris is in ___.
+    >>> print(Prompt(Input("dull"), " is", shots=[[Input("fun"), " is", Label(" good"), ". "]]))
+    fun is good. dull is
     """
 
     parts: tuple[str | Tokens | _Blank, ...]
     shots: str | Tokens
+    """The instruction and all the shots, joined."""
+    spans: Spans
+    """The roles of all before the blank. Their lengths count characters, or else token ids."""
 
-    def __init__(self, *parts: Text | _Blank, shots: Text = "") -> None:
+    def __init__(
+        self, *parts: Part, shots: Text | Sequence[Shot] = "", instruction: Text = ""
+    ) -> None:
         kept = tuple(part if part is BLANK else _text_or_ids(part) for part in parts)
+        by_shot = _parts_by_shot(shots)
+        opening = [(_text_or_ids(instruction), BEFORE_SHOTS)]
+        opening += [(part, number) for number, shot in enumerate(by_shot) for part in shot]
+        spans = [Span(len(part), shot, _flags(part)) for part, shot in opening]
+        for part in kept:
+            if part is BLANK:
+                break
+            spans.append(Span(len(part), len(by_shot), _flags(part) & INPUT | ITEM))
         object.__setattr__(self, "parts", kept)
-        object.__setattr__(self, "shots", _text_or_ids(shots))
+        object.__setattr__(self, "shots", _joined([part for part, _ in opening if part]))
+        object.__setattr__(self, "spans", (*spans, Span(0, len(by_shot), ITEM)))
 
     def __str__(self) -> str:
         return "".join(p.value if p is BLANK else str(p) for p in (self.shots, *self.parts))
@@ -74,13 +105,13 @@ class Encoder:
             )
         return self._tokenizer
 
-    def context(self, context: ContextLike, attention: str | Layout) -> Context:
+    def context(self, context: ContextLike, attention: LayoutLike) -> Context:
         layout = as_layout(attention)
         last, finish = self._split_at_answer(context, layout)
         return finish(self._encode(last, before_blank=layout.has_blank))
 
     def requests(
-        self, context: ContextLike, answers: Sequence[Text], attention: str | Layout
+        self, context: ContextLike, answers: Sequence[Text], attention: LayoutLike
     ) -> list[Request]:
         given = [_text_or_ids(answer) for answer in answers]
         layout = as_layout(attention)
@@ -128,15 +159,38 @@ class Encoder:
         before = start + self._encode_segments(lead)
         after = self._encode_segments(segments[blank:]) if layout.shows_text_after_blank else ()
         shot_tokens: Tokens = ()
-        if prompt.shots and not layout.is_causal:
+        if prompt.shots and layout.has_blocks:
             trimmed = prompt.shots.rstrip() if isinstance(prompt.shots, str) else prompt.shots
             shot_tokens = start + self._encode(trimmed)
 
         def finish(head: Tokens) -> Context:
             tokens = self.checked(before + head + after)
-            return layout.frame(self._config, tokens, common_length(shot_tokens, tokens))
+            spans: Spans = ()
+            if layout.reads_roles:
+                encoded = [*((s, self._encode(s)) for s in lead if s is not BLANK), (last, head)]
+                spans = (Span(len(start), BEFORE_SHOTS), *self._in_tokens(prompt.spans, encoded))
+            return layout.frame(self._config, tokens, common_length(shot_tokens, tokens), spans)
 
         return last, finish
+
+    def _in_tokens(self, spans: Spans, segments: Sequence[tuple[str | Tokens, Tokens]]) -> Spans:
+        """Gives each token to the span in which its last character lies."""
+
+        def tokens_before(end: int) -> int:
+            count = 0
+            for segment, tokens in segments:
+                if end >= len(segment):
+                    count += len(tokens)
+                elif end > 0 and isinstance(segment, str):
+                    count += self.tokenizer.count_within(segment[:end], tokens)
+                else:
+                    count += max(end, 0)
+                end -= len(segment)
+            return count
+
+        ends = map(tokens_before, itertools.accumulate(span.length for span in spans))
+        lengths = np.diff([0, *itertools.accumulate(ends, max)]).tolist()
+        return tuple(span._replace(length=n) for span, n in zip(spans, lengths, strict=True))
 
     def _encode_segments(self, segments: Sequence[str | Tokens | _Blank]) -> Tokens:
         tokens: Tokens = ()
@@ -168,6 +222,28 @@ def token_ids(tokens: ArrayLike) -> Tokens:
 
 def _text_or_ids(part: Text) -> str | Tokens:
     return part if isinstance(part, str) else token_ids(part)
+
+
+def _parts_by_shot(shots: Any) -> list[list[str | Tokens]]:
+    def holds(kinds: Any, values: object) -> bool:
+        return isinstance(values, list | tuple) and any(isinstance(v, kinds) for v in values)
+
+    if not holds(str | list | tuple, shots):
+        only = _text_or_ids(shots)
+        return [[only]] if only else []
+    return [list(map(_text_or_ids, shot if holds(str, shot) else [shot])) for shot in shots]
+
+
+def _flags(part: str | Tokens) -> int:
+    return INPUT * isinstance(part, Input) | LABEL * isinstance(part, Label)
+
+
+def _joined(parts: Sequence[Any]) -> str | Tokens:
+    if all(isinstance(part, str) for part in parts):
+        return "".join(parts)
+    if any(isinstance(part, str) for part in parts):
+        raise ModelError("Give the instruction and the shots all as text, or all as token ids.")
+    return tuple(itertools.chain(*parts))
 
 
 def _segments(prompt: Prompt) -> list[str | Tokens | _Blank]:

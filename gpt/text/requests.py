@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpt.text.layouts import Arranged, Context, arrange
+from gpt.text.contexts import Arranged, Context, arrange
 
 Done = Callable[[int, float, bool], None]
 """A callback that gets a request's index and its two `Scores` as soon as they are known."""

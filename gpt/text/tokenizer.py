@@ -14,7 +14,7 @@ import tokenizers
 
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
-from gpt.text.layouts import Tokens
+from gpt.text.contexts import Tokens
 
 JSON_FILE = "tokenizer.json"
 SENTENCEPIECE_FILE = "tokenizer.model"
@@ -35,6 +35,7 @@ class Tokenizer(abc.ABC):
         self._content, self._origin = content, origin
         # Cached, because the same shots and contexts are encoded several times in a row.
         self.encode_context = functools.lru_cache(maxsize=8)(self.encode)
+        self._encode_opening = functools.lru_cache(maxsize=1024)(self.encode)
 
     @functools.cached_property
     def start(self) -> Tokens:
@@ -93,6 +94,19 @@ class Tokenizer(abc.ABC):
                 cut = min(common_length(alone, joined), max(len(joined) - 1, 0))
                 pairs.append((joined[:cut], joined[cut:]))
         return pairs
+
+    def count_within(self, opening: str, tokens: Tokens) -> int:
+        """Counts the `tokens` of a text whose last character lies within the text's `opening`."""
+        alone = self._encode_opening(opening)
+        if tokens[: len(alone)] == alone:
+            return len(alone)
+        # The opening's end is split differently when more follows, so compare the decoded text.
+        count = common_length(alone, tokens)
+        anchor = max(count - _ANCHOR_TOKENS, 0)
+        ending = self.decode(alone[anchor:])
+        while count < len(tokens) and ending.startswith(self.decode(tokens[anchor : count + 1])):
+            count += 1
+        return count
 
 
 class JsonTokenizer(Tokenizer):

@@ -1,4 +1,4 @@
-"""Adds the special tokens and block positions that a layout needs to a model that lacks them."""
+"""Adds what a layout needs and a model lacks: special tokens, block positions, and gates."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,17 +6,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import PartitionSpec
 
 from gpt.checkpoints.weights import Groups
 from gpt.config import ModelConfig
 from gpt.devices.sharding import gathered, padded
-from gpt.text.layouts import Layout
+from gpt.text.layouts import Layout, built_in
+from gpt.text.roles import INPUT, ITEM, Span
 
 _NOISE = 0.1
 
 
-def extended_config(config: ModelConfig, layouts: Sequence[Layout]) -> ModelConfig:
+def extended_config(config: ModelConfig, layouts: Sequence[Layout], gate: bool) -> ModelConfig:
     """Returns the config after training for `layouts`, the first of which becomes the default."""
     needed: list[str] = []
     for layout in layouts:
@@ -26,7 +28,7 @@ def extended_config(config: ModelConfig, layouts: Sequence[Layout]) -> ModelConf
     added: dict[str, Any] = {name: config.vocab_size + n for n, name in enumerate(absent)}
     names = [layout.name for layout in layouts]
     known = [*names, config.trained_attention, *config.also_trained_for]
-    return dataclasses.replace(
+    extended = dataclasses.replace(
         config,
         **added,
         vocab_size=config.vocab_size + len(added),
@@ -34,12 +36,24 @@ def extended_config(config: ModelConfig, layouts: Sequence[Layout]) -> ModelConf
         trained_attention=names[0],
         also_trained_for=tuple(dict.fromkeys(known))[1:],
     )
+    earlier = filter(None, map(built_in, known[len(names) :]))
+    is_causal = not any(layout.has_blocks for layout in earlier)
+    looks_ahead = any(_looks_ahead(extended, layout) for layout in layouts)
+    needs_gate = gate and is_causal and looks_ahead
+    return dataclasses.replace(extended, gated_lookahead=config.gated_lookahead or needs_gate)
+
+
+def _looks_ahead(config: ModelConfig, layout: Layout) -> bool:
+    """Whether a token of a sample prompt with two shots sees a later one."""
+    spans = Span(8, 0, INPUT), Span(8, 1, INPUT), Span(8, 2, INPUT | ITEM)
+    return bool(layout.frame(config, (0,) * 24, 16, spans).blocks)
 
 
 def extended_weights(groups: Groups, old: ModelConfig, new: ModelConfig) -> Groups:
-    """Starts new tokens near the mean embedding, and block positions at zero.
+    """Starts new tokens near the mean embedding, and block positions and gates at zero.
 
-    The model therefore gives its old tokens the same logits as before.
+    The model therefore gives its old tokens the same logits as before. With closed gates, it does
+    so under a bidirectional mask too.
     """
     weights = dict(groups["shared"])
     for name in ("token_embedding", "output_embedding"):
@@ -52,4 +66,10 @@ def extended_weights(groups: Groups, old: ModelConfig, new: ModelConfig) -> Grou
     if new.positions != old.positions:
         table = jnp.pad(gathered(weights["position_embedding"]), [(0, 1), (0, 0)])
         weights |= {"position_embedding": table, "block_position_embedding": jnp.zeros_like(table)}
+    if new.gated_lookahead and not old.gated_lookahead:
+        shape = padded(new.kv_heads), new.num_heads // new.kv_heads
+        groups = {
+            name: group | {"attention.lookahead_gate": np.zeros(shape, np.float32)}
+            for name, group in groups.items()
+        }
     return groups | {"shared": weights}

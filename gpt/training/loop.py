@@ -49,11 +49,17 @@ def adapt(
     out: Path,
 ) -> Record:
     """Trains `base` into the folder `out`. `sources` maps each corpus's name to its documents."""
-    config, tokenizer = _checked(base, recipe)
     _check_folder(out)
+    if (earlier := _earlier_settings(out)) and "gate" not in earlier:
+        recipe = dataclasses.replace(recipe, gate=False)  # it was begun before there were gates
+    config, tokenizer = _checked(base, recipe)
+    layouts = tuple(layout.for_model(config) for layout in recipe.attention)
+    recipe = dataclasses.replace(recipe, attention=layouts)
     rows = text.cut_rows(sources, tokenizer, config.end_token, recipe)
-    settings = {**dataclasses.asdict(recipe), "attention": list(recipe.attention)}
+    settings = vars(recipe) | {"attention": [layout.name for layout in layouts]}
     settings |= {"model": base.weights_digest, "text": rows.digest}
+    if functions := [layout.behaviour for layout in layouts if layout.behaviour]:
+        settings["attention function"] = functions
     hosts.check_same("model, text or flags", [settings, repr(pacing)])
     work = out / checkpoint.UNFINISHED
     with paths.sole_writer(out) if hosts.is_first() else contextlib.nullcontext():
@@ -114,6 +120,14 @@ class _TrainingRun:
                     self._evaluate(state, done)
                 if done % self.pacing.save_every == 0 and done < recipe.steps:
                     array_files.save_state(work, done, state, self.losses)
+            if self.config.gated_lookahead:
+                gates = state.decoder.gates()
+                self.losses["gates"] = gates.tolist()
+                _log.info(
+                    "The gates on later tokens opened to %.3f on average, and %.3f at most, where "
+                    "0 is causal attention and 1 is the new mask.",
+                    *(gates.mean(), gates.max()),
+                )
             return state.decoder.unstacked(), self.losses
 
     def _first_state(self, base: Checkpoint, work: Path) -> TrainState:
@@ -133,7 +147,7 @@ class _TrainingRun:
         return weights.assemble(self.config, self.recipe.dtype, new, *placement)
 
     def _samples(self, step: int, numbers: np.ndarray) -> list[objectives.Sample]:
-        random, layouts = np.random.default_rng([self.recipe.seed, step]), self.recipe.layouts
+        random, layouts = np.random.default_rng([self.recipe.seed, step]), self.recipe.attention
         rows = enumerate(map(tuple, self.rows.training[numbers].tolist()), step * len(numbers))
         return [
             objectives.draw_sample(self.config, layouts[n % len(layouts)], row, random, self.start)
@@ -141,7 +155,7 @@ class _TrainingRun:
         ]
 
     def _evaluate(self, state: TrainState, step: int) -> None:
-        for layout in self.recipe.layouts:
+        for layout in self.recipe.attention:
             samples = [
                 objectives.held_out_sample(self.config, layout, tuple(row), self.start)
                 for row in self.rows.held_out.tolist()
@@ -157,13 +171,13 @@ def _checked(base: Checkpoint, recipe: Recipe) -> tuple[ModelConfig, Tokenizer]:
         raise ModelError("Quantised weights cannot be trained. Give the float16 checkpoint.")
     if (tokenizer := open_tokenizer(base.folder, base.config)) is None:
         raise ModelError("This model has no tokenizer for the text. Convert it with --tokenizer.")
-    width = max(objectives.padded_sizes(layout, recipe.length)[0] for layout in recipe.layouts)
+    width = max(objectives.padded_sizes(layout, recipe.length)[0] for layout in recipe.attention)
     if width > base.config.window:
         raise ModelError(
             f"With special tokens, --length {recipe.length} needs up to {width} tokens, but the "
             f"model's window is {base.config.window}. Lower --length."
         )
-    return extended_config(base.config, recipe.layouts), tokenizer
+    return extended_config(base.config, recipe.attention, recipe.gate), tokenizer
 
 
 def _check_folder(out: Path) -> None:
@@ -177,6 +191,15 @@ def _check_folder(out: Path) -> None:
         is_ours = is_new or (work / _SETTINGS).is_file()
     if not is_ours:
         raise ModelError(f"--out {out} holds something else. Choose a new or empty folder.")
+
+
+def _earlier_settings(out: Path) -> Record | None:
+    work = out / checkpoint.UNFINISHED
+    if (out / checkpoint.MANIFEST).exists():
+        return dict(checkpoint.inspect(out).adaptations[-1]["settings"])
+    if array_files.latest_step(work) is not None:
+        return dict(checkpoint.read_versioned(work / _SETTINGS)["settings"])
+    return None
 
 
 def _claim(work: Path, settings: Record) -> None:

@@ -1,10 +1,13 @@
 """Turns a row of text into a training sample, through the same layouts that scoring uses.
 
 causal   every token is a target
-prefix   the row is cut at random, and the tokens after the cut are targets
+prefix   the row is cut at random, and the tokens after the cut are targets; so too prefix-sink
 block    as prefix, with a second random cut that marks the end of the shots
 infill   GLM's short spans are blanked and answered in random order, each closed by `eop`
 gmask    as prefix, with at least a fifth of the row as targets, as in GLM
+
+A window is trained as causal is. For parallel and users' functions, the row is cut at random into
+up to four shots, an item and the targets.
 """
 
 import math
@@ -14,13 +17,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gpt.config import ModelConfig
-from gpt.text.layouts import INFILL, Arranged, Layout, Tokens, arrange, later_blanks, open_blank
+from gpt.text import roles
+from gpt.text.contexts import Arranged, Tokens, arrange, later_blanks, open_blank
+from gpt.text.layouts import BLOCK, INFILL, Layout
 from gpt.training.recipe import HELD_OUT_TARGETS
 
 _MASKED_SHARE = 0.15
 _MEAN_SPAN = 3
 _LONGEST_SPAN = 39
 _LEAST_SUFFIX = 0.2
+_MOST_SHOTS = 4
 _SPECIAL_TOKENS = 4  # at most: a start token, [gMASK] or an end token, sop, [MASK]
 
 Span = tuple[int, int]
@@ -34,7 +40,7 @@ class Sample(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Padded samples: tokens [b, t], positions [b, t, 2], reach [b, t], and the rest [b, r]."""
+    """Padded samples: tokens [b, t], positions [b, t, 2], reach [b, t], and three arrays [b, r]."""
 
     tokens: np.ndarray
     positions: np.ndarray
@@ -42,6 +48,8 @@ class Batch(NamedTuple):
     reads: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
+    allowed: np.ndarray | None = None
+    """What mask rules leave visible [b, layers or 1, heads or 1, t, t], if any sample has one."""
 
 
 def draw_sample(
@@ -53,20 +61,21 @@ def draw_sample(
         shuffled = [spans[index] for index in random.permutation(len(spans))]
         shifted = [(first + len(start), end + len(start)) for first, end in shuffled]
         return fill_spans(config, start + row, shifted)
-    if layout.is_causal:
-        shots_end, cut = 0, 1
-    elif layout.shares_shots:
-        shots_end, cut = sorted(random.choice(np.arange(1, len(row)), 2, replace=False).tolist())
+    if layout.is_causal or layout.is_window:
+        cuts = [1]
+    elif layout == BLOCK or layout.visible:
+        count = 2 if layout == BLOCK else int(random.integers(_MOST_SHOTS + 1)) + 1
+        cuts = sorted(random.choice(np.arange(1, len(row)), count, replace=False).tolist())
     else:
         shortest = math.ceil(_LEAST_SUFFIX * len(row)) if layout.has_blank else 1
-        shots_end, cut = 0, int(random.integers(1, len(row) - shortest + 1))
-    return _continuing(config, layout, start + row[:cut], row[cut:], len(start) + shots_end)
+        cuts = [int(random.integers(1, len(row) - shortest + 1))]
+    return _continuing(config, layout, start, row, cuts)
 
 
 def held_out_sample(config: ModelConfig, layout: Layout, row: Tokens, start: Tokens) -> Sample:
     """Gives every layout the same targets after the same text, half of which counts as shots."""
-    text = start + row[:-HELD_OUT_TARGETS]
-    return _continuing(config, layout, text, row[-HELD_OUT_TARGETS:], len(text) // 2)
+    end = len(row) - HELD_OUT_TARGETS
+    return _continuing(config, layout, start, row, [(end - len(start)) // 2, end])
 
 
 def draw_spans(length: int, random: np.random.Generator) -> list[Span]:
@@ -122,15 +131,33 @@ def collate(samples: Sequence[Sample], rows: int, width: int, reads: int) -> Bat
         size, count = len(sequence), len(targets)
         inputs = (sequence.tokens, sequence.positions, sequence.reach)
         wanted = (np.arange(size - count, size), np.array(targets), np.ones(count))
-        for array, values in zip(batch, (*inputs, *wanted), strict=True):
+        for array, values in zip(batch[:-1], (*inputs, *wanted), strict=True):
             array[row, : len(values)] = values
-    return batch
+    return batch._replace(allowed=_allowed([sample.sequence for sample in samples], rows, width))
+
+
+def _allowed(sequences: Sequence[Arranged], rows: int, width: int) -> np.ndarray | None:
+    if not any(sequence.rule for sequence in sequences):
+        return None
+    masks = [sequence.masks() for sequence in sequences]
+    layers_and_heads = np.broadcast_shapes(*(mask.shape[:2] for mask in masks))
+    allowed = np.ones((rows, *layers_and_heads, width, width), bool)
+    for row, mask in zip(allowed, masks, strict=False):
+        row[..., : mask.shape[2], : mask.shape[3]] = mask
+    return allowed
 
 
 def _continuing(
-    config: ModelConfig, layout: Layout, text: Tokens, answer: Tokens, shots_end: int
+    config: ModelConfig, layout: Layout, start: Tokens, row: Tokens, cuts: Sequence[int]
 ) -> Sample:
-    return Sample(arrange(layout.frame(config, text, shots_end), answer[:-1]), answer)
+    """The last of `cuts` ends the item, and each earlier one a shot."""
+    *shots, item = np.diff([0, *cuts]).tolist()
+    spans = [roles.Span(len(start), roles.BEFORE_SHOTS)]
+    spans += [roles.Span(length, number, roles.INPUT) for number, length in enumerate(shots)]
+    spans += [roles.Span(item, len(shots), roles.INPUT | roles.ITEM)]
+    text, answer = start + row[: cuts[-1]], row[cuts[-1] :]
+    context = layout.frame(config, text, len(start) + sum(shots), tuple(spans))
+    return Sample(arrange(context, answer[:-1]), answer)
 
 
 def _masked(length: int) -> int:

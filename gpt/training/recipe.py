@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpt.devices.meshes import MeshLike, requested
 from gpt.errors import ModelError
-from gpt.text.layouts import Layout, as_layout
+from gpt.text.layouts import Layout
 
 HELD_OUT_TARGETS = 8
 """The held-out loss is measured on this many tokens at the end of each held-out row."""
@@ -15,7 +15,7 @@ HELD_OUT_TARGETS = 8
 class Recipe:
     """The settings that decide the result. Each is a flag that `docs/adapting.md` describes."""
 
-    attention: tuple[str, ...]
+    attention: tuple[Layout, ...]
     steps: int
     batch: int
     length: int
@@ -26,10 +26,10 @@ class Recipe:
     held_out: int
     seed: int
     dtype: str
+    gate: bool = False
+    """The default is what runs did before this setting existed."""
 
     def __post_init__(self) -> None:
-        for name in self.attention:
-            as_layout(name)
         least = {"steps": 1, "batch": 1, "length": 2 * HELD_OUT_TARGETS, "held_out": 1}
         for name, bound in (least | {"warmup": 0, "seed": 0}).items():
             check_count(name, getattr(self, name), bound)
@@ -39,10 +39,6 @@ class Recipe:
             value, may_be_zero = getattr(self, name), name == "weight_decay"
             if not (0 < value < math.inf or (may_be_zero and value == 0)):
                 raise ModelError(f"{_flag(name)} takes a positive number, not {value!r}.")
-
-    @property
-    def layouts(self) -> list[Layout]:
-        return [as_layout(name) for name in self.attention]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,11 +12,13 @@ import optax
 from einops import rearrange
 
 from gpt.decoder.model import Cache, Decoder, EmbeddingAndHead, Layer, forward, select, vocabulary
-from gpt.devices.sharding import data_shards, on_mesh, to_devices
+from gpt.devices.sharding import data_shards, fetch, on_mesh, to_devices
 from gpt.training.objectives import Batch, Sample, collate, padded_sizes
 from gpt.training.recipe import HELD_OUT_TARGETS, Pacing, Recipe
 
 _FINAL_RATE = 0.1
+_GATE_RATE = 0.02
+"""The gates' peak learning rate. At the weights' rate, opening one would take 10,000 steps."""
 
 
 class Stacked(NamedTuple):
@@ -28,6 +30,11 @@ class Stacked(NamedTuple):
     def unstacked(self) -> Decoder:
         indices = range(self.embedding_and_head.config.num_layers)
         return Decoder(self.embedding_and_head, [_layer(self.layers, index) for index in indices])
+
+    def gates(self) -> np.ndarray:
+        """Returns how far each head [layers, heads] attends to later tokens, from 0 to 1."""
+        gates = rearrange(fetch(self.layers.attention.lookahead_gate[...]), "l n g -> l (n g)")
+        return gates[:, : self.embedding_and_head.config.num_heads]
 
 
 class TrainState(NamedTuple):
@@ -51,10 +58,11 @@ class Stepper:
         self._optimiser = optax.chain(
             optax.clip_by_global_norm(recipe.clip),
             optax.adamw(schedule(recipe), b2=0.95, weight_decay=recipe.weight_decay, mask=_decays),
+            optax.masked(optax.scale(_GATE_RATE / recipe.learning_rate), _gates),
         )
         shards = data_shards(mesh)
         self._rows = shards * math.ceil(recipe.batch / (shards * pacing.accumulate))
-        sizes = [padded_sizes(layout, recipe.length) for layout in recipe.layouts]
+        sizes = [padded_sizes(layout, recipe.length) for layout in recipe.attention]
         self._width, self._reads = map(max, zip(*sizes, strict=True))
         self._update = jax.jit(self._updated, donate_argnums=0)
 
@@ -102,21 +110,32 @@ class Stepper:
             zeros = jax.tree.map(jnp.zeros_like, (np.float32(0), state.decoder))
             (loss, gradients), _ = jax.lax.scan(add, zeros, batch)
         updates, optimiser = self._optimiser.update(gradients, state.optimiser, state.decoder)
-        return TrainState(optax.apply_updates(state.decoder, updates), optimiser), loss
+        decoder = jax.tree.map(
+            lambda array, is_gate: jnp.clip(array, 0, 1) if is_gate else array,
+            optax.apply_updates(state.decoder, updates),
+            _gates(state.decoder),
+        )
+        return TrainState(decoder, optimiser), loss
 
 
 @functools.partial(jax.jit, static_argnames=("rematerialise", "banned"))
 def _summed_loss(
     decoder: Stacked, batch: Any, rematerialise: bool = False, banned: int | None = None
 ) -> jax.Array:
-    visible = jnp.arange(batch.reach.shape[1]) <= rearrange(batch.reach, "b t -> b t 1")
+    in_reach = jnp.arange(batch.reach.shape[1]) <= batch.reach[:, None, :, None]
+
+    def visible(index: jax.Array) -> jax.Array:
+        if batch.allowed is None:
+            return in_reach
+        return in_reach & batch.allowed[:, index % batch.allowed.shape[1]]
 
     def scan(apply_layer: Callable, x: jax.Array, layers: Layer, *_: Any) -> tuple[Any, Cache]:
-        def apply(x: jax.Array, layer: Layer) -> tuple[jax.Array, None]:
-            return apply_layer(x, layer, past=None, reads=None)[0], None
+        def apply(x: jax.Array, numbered: tuple[jax.Array, Layer]) -> tuple[jax.Array, None]:
+            return apply_layer(x, *numbered, past=None, reads=None)[0], None
 
         step = jax.checkpoint(apply, prevent_cse=False) if rematerialise else apply
-        return jax.lax.scan(step, x, layers)[0], []
+        indices = jnp.arange(decoder.embedding_and_head.config.num_layers)
+        return jax.lax.scan(step, x, (indices, layers))[0], []
 
     x, _ = forward(decoder, batch.tokens, batch.positions, visible, over_layers=scan)
     logits = decoder.embedding_and_head.logits(select(x, batch.reads))
@@ -136,6 +155,9 @@ def _layer(layers: Layer, number: int) -> Layer:
     return jax.tree.map(lambda stack: stack[number], layers)
 
 
-def _decays(decoder: Stacked) -> Any:
-    """The mask for weight decay, which applies only to the layers' matrices."""
-    return jax.tree.map_with_path(lambda path, _: "weight" in jax.tree_util.keystr(path), decoder)
+def _named(word: str, decoder: Stacked) -> Any:
+    return jax.tree.map_with_path(lambda path, _: word in jax.tree_util.keystr(path), decoder)
+
+
+_decays = functools.partial(_named, "weight")  # weight decay applies only to the layers' matrices
+_gates = functools.partial(_named, "lookahead_gate")

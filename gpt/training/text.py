@@ -12,7 +12,7 @@ import numpy as np
 from einops import rearrange
 
 from gpt.errors import ModelError
-from gpt.text.layouts import Tokens
+from gpt.text.contexts import Tokens
 from gpt.text.tokenizer import Tokenizer
 from gpt.training.recipe import Recipe
 

@@ -9,7 +9,8 @@ from golden_glm import FOLDERS, GOLDEN, layout, open_golden
 from scipy.linalg import block_diag
 
 from gpt.inference import generation
-from gpt.text.layouts import CAUSAL, INFILL, arrange
+from gpt.text.contexts import arrange
+from gpt.text.layouts import CAUSAL, INFILL
 from gpt.text.requests import Request
 from gpt.training.objectives import fill_spans
 

@@ -7,8 +7,8 @@ import numpy as np
 import sentencepiece
 import torch_files
 from safetensors.numpy import save_file
-from scipy.special import expit, softmax
-from tiny import MERGES, VOCABULARY, tokenizer_json
+from scipy.special import expit
+from tiny import MERGES, VOCABULARY, attention_weights, tokenizer_json
 
 PIECES = 330
 SENTENCES = [
@@ -147,9 +147,12 @@ class Llama:
         kept = np.clip((waves - low) / (high - low), 0, 1)
         return kept * plain + (1 - kept) * plain / scaling["factor"]
 
-    def logits(self, tokens):
+    def logits(self, tokens, positions=None, attend=None, gates=None, seen=None):
+        """As `Tiny.logits`."""
+        seen = [] if seen is None else seen
         size, weights = len(tokens), {k: v.astype(np.float64) for k, v in self.tensors.items()}
-        turn = np.exp(1j * np.outer(range(size), self.frequencies()))
+        positions = range(size) if positions is None else positions
+        turn = np.exp(1j * np.outer(positions, self.frequencies()))
 
         def norm(x, name):
             return x / np.sqrt((x**2).mean(-1, keepdims=True) + 1e-6) * weights[f"{name}.weight"]
@@ -164,14 +167,17 @@ class Llama:
             return (real + 1j * imaginary) * turn if rotated else split
 
         x = weights["model.embed_tokens.weight"][list(tokens)]
-        for layer in ("model.layers.0", "model.layers.1"):
+        seen.append(x)
+        for number, layer in enumerate(["model.layers.0", "model.layers.1"]):
             y = norm(x, f"{layer}.input_layernorm")
             q, k, v = (heads(y, f"{layer}.self_attn.{p}_proj", p != "v") for p in "qkv")
             scores = (q @ k.conj().transpose(0, 2, 1)).real / np.sqrt(self.head)
-            mixed = softmax(np.where(np.tri(size), scores, -np.inf), -1) @ v
+            seen.append(attention_weights(scores, number, attend, gates))
+            mixed = seen[-1] @ v
             x = x + linear(mixed.transpose(1, 0, 2).reshape(size, -1), f"{layer}.self_attn.o_proj")
             y = norm(x, f"{layer}.post_attention_layernorm")
             gate, up = (linear(y, f"{layer}.mlp.{part}_proj") for part in ("gate", "up"))
             x = x + linear(gate * expit(gate) * up, f"{layer}.mlp.down_proj")
+            seen.append(x)
         head = weights.get("lm_head.weight", weights["model.embed_tokens.weight"])
         return norm(x, "model.norm") @ head.T

@@ -11,7 +11,7 @@ PACKAGES = ("calib", "data", "experiments", "gpt")
 METHODS = {
     "experiments.CellResult": ["correct"],
     "experiments.Evidence": ["score", "score_prompts", "training_rows"],
-    "gpt.LanguageModel": ["score", "generate", "logits"],
+    "gpt.LanguageModel": ["score", "generate", "logits", "inspect"],
 }
 BUILT_BY_USERS = ("experiments.Method", "gpt.Prompt")
 REQUIRED = "required"

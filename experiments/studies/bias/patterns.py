@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from calib.intervals import Interval, paired_interval
 from data.prompting.sampling import draw_items
 from experiments.cells.cell import Cell
 from experiments.errors import RunError
@@ -19,7 +20,7 @@ from experiments.results.series import (
     Series,
     alike_but_for,
 )
-from experiments.studies.common import method_table
+from experiments.studies.common import item_measures, method_table
 from experiments.table import Table, Value, percent, points
 
 _VARIANT = "labels "
@@ -89,9 +90,24 @@ class Effects(NamedTuple):
 
 def effects(patterns: Sequence[Series], method: str) -> Effects:
     """Regresses the share of predictions of the second class on the shots' labels."""
-    design = np.array([[1, *map(int, _pattern(one))] for one in patterns])
     shares = _shares(patterns, method)
-    return Effects(float(shares.mean()), np.linalg.lstsq(design, shares, rcond=None)[0][1:])
+    return Effects(float(shares.mean()), _regression(patterns) @ shares)
+
+
+def intervals(patterns: Sequence[Series], method: str) -> list[Interval]:
+    """Returns majority and recency bias, from the same regression on each item's predictions."""
+    second, by_position = patterns[0].labels[1], _regression(patterns)
+
+    def interval(weights: np.ndarray) -> Interval:
+        parts = item_measures(patterns, method, lambda predicted: weights @ (predicted == second))
+        return paired_interval(*(part.round(12) for part in parts))
+
+    return [interval(by_position.mean(0)), interval(by_position[-1] - by_position[0])]
+
+
+def _regression(patterns: Sequence[Series]) -> np.ndarray:
+    """Returns the least-squares map [shots, patterns] from an outcome to each shot's effect."""
+    return np.linalg.pinv(np.array([[1, *map(int, _pattern(one))] for one in patterns]))[1:]
 
 
 def pattern_sets(series: Sequence[Series]) -> list[list[Series]]:

@@ -23,7 +23,8 @@ from gpt.devices.sharding import device_grid
 from gpt.inference import generation, scoring
 from gpt.inference.engine import Engine
 from gpt.inference.packing import Tree
-from gpt.text.layouts import GMASK, INFILL, Context, arrange
+from gpt.text.contexts import Context, arrange
+from gpt.text.layouts import CAUSAL, GMASK, INFILL
 from gpt.training import objectives
 from gpt.training.extension import extended_config, extended_weights
 from gpt.training.recipe import Pacing, Recipe
@@ -92,7 +93,7 @@ def test_scores_and_generations_do_not_depend_on_the_mesh(load, family, mesh):
 def trained(lm):
     layout, random = lm.choose_layout(None), np.random.default_rng(0)
     pacing = Pacing(accumulate=1, rematerialise=False, save_every=1)
-    stepper = Stepper(Recipe(attention=(layout.name,), **RECIPE), pacing, lm.engine.mesh)
+    stepper = Stepper(Recipe(attention=(layout,), **RECIPE), pacing, lm.engine.mesh)
     rows = map(tuple, random.integers(3, 99, (3, 16)).tolist())
     samples = [objectives.draw_sample(lm.config, layout, row, random, ()) for row in rows]
     with jax.set_mesh(lm.engine.mesh):
@@ -123,7 +124,7 @@ def test_training_does_not_depend_on_the_mesh(load, family, mesh):
 def test_a_resumed_state_is_split_as_a_fresh_one(load):
     lm = load("gpt2", FSDP)
     pacing = Pacing(accumulate=1, rematerialise=False, save_every=1)
-    stepper = Stepper(Recipe(attention=("causal",), **RECIPE), pacing, lm.engine.mesh)
+    stepper = Stepper(Recipe(attention=(CAUSAL,), **RECIPE), pacing, lm.engine.mesh)
     with jax.set_mesh(lm.engine.mesh):
         like = stepper.abstract(abstract_decoder(lm.config, "float32", lm.engine.mesh, fsdp=True))
     for ours, real in zip(jax.tree.leaves(like), jax.tree.leaves(trained(lm)[1]), strict=True):
@@ -134,7 +135,7 @@ def test_a_resumed_state_is_split_as_a_fresh_one(load):
 @pytest.mark.slow
 def test_a_split_model_gains_its_blanks_and_keeps_its_scores(load):
     lm = load("gpt2", FSDP)
-    config, mesh = extended_config(lm.config, [INFILL, GMASK]), lm.engine.mesh
+    config, mesh = extended_config(lm.config, [INFILL, GMASK], gate=True), lm.engine.mesh
     with jax.set_mesh(mesh):
         weights = extended_weights(weights_of(lm.engine.decoder), lm.config, config)
     engine = Engine(assemble(config, "float32", weights, mesh, fsdp=True), mesh)

@@ -20,7 +20,8 @@ from gpt.devices.sharding import make_mesh
 from gpt.inference import generation, scoring
 from gpt.inference.engine import Engine
 from gpt.inference.packing import Tree
-from gpt.text.layouts import Context, arrange, as_layout
+from gpt.text.contexts import Context, arrange
+from gpt.text.layouts import as_layout
 
 # Small enough that short prompts cross rows, buckets and batches.
 SMALL = Shapes(rows=(8,), slots=(64,), reads=(4,), targets=8, generation_slots=40)
@@ -174,7 +175,9 @@ POSITIONS = np.array([[0, 0], [1, 0], [2, 0], [3, 0]], np.int32)
 
 
 def plain_logits(decoder):
-    x, _ = forward(decoder, TOKENS[None], POSITIONS[None], np.tri(4, dtype=bool)[None])
+    x, _ = forward(
+        decoder, TOKENS[None], POSITIONS[None], lambda _: np.tri(4, dtype=bool)[None, None]
+    )
     return decoder.embedding_and_head.logits(x)[:, 0].T
 
 

@@ -10,7 +10,8 @@ from scipy.special import log_softmax
 import experiments
 import gpt
 from gpt.inference.packing import Tree
-from gpt.text.layouts import LAYOUTS, Arranged, arrange
+from gpt.text.contexts import Arranged, arrange
+from gpt.text.layouts import LAYOUTS
 
 pytestmark = pytest.mark.slow
 

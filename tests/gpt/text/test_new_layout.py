@@ -8,14 +8,16 @@ from scipy.special import log_softmax
 from tiny import END_ID, Tiny
 
 import gpt
-from gpt.text.layouts import LAYOUTS, Context, Layout, as_layout
+from gpt.text.contexts import Context
+from gpt.text.layouts import LAYOUTS, Layout, as_layout
 
 # The shots see each other both ways, the item is causal, and an end token closes the context.
 SHOTS_ONLY = Layout(
     "shots-only",
+    visible=None,
+    is_built_in=True,
     framing=lambda config, tokens: Context((*tokens, config.end_token)),
-    visibility=lambda length, shots_end: (shots_end,),
-    shares_shots=True,
+    blocks=lambda length, shots_end: (shots_end,),
 )
 
 
@@ -41,7 +43,6 @@ def test_what_each_layout_says_of_itself():
         return [name for name, layout in LAYOUTS.items() if getattr(layout, fact)]
 
     assert having("is_causal") == ["causal"]
-    assert having("shares_shots") == ["causal", "block"]
     assert having("has_blank") == ["infill", "gmask"]
     assert having("shows_text_after_blank") == ["infill"]
     assert len({*LAYOUTS.values()}) == len(LAYOUTS)

@@ -24,7 +24,9 @@ from gpt.training.extension import extended_config
 from gpt.training.recipe import Pacing, Recipe
 
 SIZES = {"vocab_size": 1000, "hidden_size": 8, "num_layers": 1, "num_heads": 1, "mlp_size": 8}
-CONFIG = extended_config(ModelConfig(**SIZES, window=999, end_token=0), [*LAYOUTS.values()])
+CONFIG = extended_config(
+    ModelConfig(**SIZES, window=999, end_token=0), [*LAYOUTS.values()], gate=True
+)
 FLAGS = {"attention": "infill,gmask", "steps": 12, "batch": 4, "length": 32, "held-out": 4}
 FLAGS |= {"learning-rate": 0.02, "save-every": 2}
 SENTENCES = [f"Mood {n * 7 % 10}: very good, not bad, sad enough {n % 3}." for n in range(60)]
@@ -33,7 +35,7 @@ randoms = st.integers(0, 10**6).map(np.random.default_rng)
 
 
 def recipe(**changes):
-    usual = {"attention": ("prefix",), "steps": 20, "batch": 3, "length": 16, "held_out": 2}
+    usual = {"attention": (PREFIX,), "steps": 20, "batch": 3, "length": 16, "held_out": 2}
     usual |= {"learning_rate": 0.01, "warmup": 4, "weight_decay": 0.0, "clip": 1.0, "seed": 0}
     return Recipe(**usual | changes, dtype="float32")
 

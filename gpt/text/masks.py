@@ -1,0 +1,184 @@
+"""Evaluates a mask function, `visible(query, key, layer, head)`, on the host with NumPy.
+
+The function judges each pair of tokens on its own, as FlexAttention's `mask_mod` does. It can
+therefore be asked about any block of a mask, and its answers for shared tokens can be reused.
+"""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import runpy
+import traceback
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpt.config import ModelConfig
+from gpt.errors import ModelError
+from gpt.text.roles import BEFORE_SHOTS, INPUT, ITEM, LABEL, Span, TokenRoles, role_table
+
+MaskFunction = Callable[[TokenRoles, TokenRoles, np.ndarray, np.ndarray], ArrayLike]
+
+_TILE = 128
+_REMEMBERED_TILES = 4096
+_SAMPLES = ((0, 40), (1, 9), (4, 12), (32, 25))
+"""The number of shots and the length of each input, in the prompts that `behaviour` tries."""
+_live_rules: "weakref.WeakValueDictionary[int, MaskRule]" = weakref.WeakValueDictionary()
+
+
+class Survey(NamedTuple):
+    """A digest of a sequence's masks, and the last token that each token sees in any of them."""
+
+    digest: bytes
+    last_seen: np.ndarray
+
+
+@dataclass(frozen=True)
+class MaskRule:
+    """A mask function for a model with this many layers and query heads.
+
+    An instance remembers the function's answers, so each run makes a new one.
+    """
+
+    function: MaskFunction
+    layers: int
+    heads: int
+
+    @classmethod
+    def of(cls, function: MaskFunction, config: ModelConfig) -> "MaskRule":
+        return cls(function, config.num_layers, config.num_heads)
+
+    def __call__(self, queries: np.ndarray, keys: np.ndarray, layer: int | None = None) -> Any:
+        """Returns the masks [layers, heads, t, s] between two role tables, for one layer or all.
+
+        The axis of layers or of heads has size 1 if the function ignores it.
+        """
+        query, key = (
+            TokenRoles.of(queries[None, None, :, None]),
+            TokenRoles.of(keys[None, None, None]),
+        )
+        is_self, is_future = query.index == key.index, key.is_answer & (key.index > query.index)
+        layers = np.arange(self.layers) if layer is None else np.array([layer])
+        return self._ask(query, key, layers[:, None, None, None]) & ~is_future | is_self
+
+    def varies_by_layer(self, roles: np.ndarray) -> bool:
+        return len(self(roles[:1], roles[:1])) > 1
+
+    def survey(self, roles: np.ndarray) -> Survey:
+        """Works in tiles, which bounds the memory, and evaluates those of shared shots once."""
+        tiles = [roles[start : start + _TILE].tobytes() for start in range(0, len(roles), _TILE)]
+        grid = [[self._survey_tile(queries, keys) for keys in tiles] for queries in tiles]
+        digest = hashlib.sha256(b"".join(tile.digest for row in grid for tile in row)).digest()
+        last_seen = [np.max([tile.last_seen for tile in row], axis=0) for row in grid]
+        return Survey(digest, np.concatenate(last_seen))
+
+    @functools.cached_property
+    def behaviour(self) -> str:
+        """A digest of some sample prompts' masks, which tells versions of a function apart."""
+        digest = hashlib.sha256()
+        for sample in _SAMPLES:
+            with contextlib.suppress(ModelError):  # it may be written for another number of shots
+                digest.update(self.survey(_sample_roles(*sample)).digest)
+        return digest.hexdigest()[:24]
+
+    def check(self) -> None:
+        """Refuses a function whose answer for a pair depends on what else it is asked."""
+        roles, part = _sample_roles(4, 3), slice(3, 15)
+        try:
+            whole, alone = self(roles, roles), self(roles[part], roles[part], self.layers - 1)
+        except ModelError:
+            return  # if it fails on a real prompt too, that is reported
+        if (whole[-1:, :, part, part] != alone).any():
+            raise ModelError(
+                f"{self._where()} must judge each pair of tokens on its own, without .max(), "
+                ".shape or random draws. To find the item's tokens, use is_item."
+            )
+
+    def _ask(self, query: TokenRoles, key: TokenRoles, layer: np.ndarray) -> np.ndarray:
+        head = np.arange(self.heads)[None, :, None, None]
+        try:
+            result = self.function(query, key, layer, head)
+            mask = np.asarray(result)
+        except Exception as error:
+            raise ModelError(
+                f"{self._where(error)} raised {type(error).__name__}: {error}. It is called as "
+                "f(query, key, layer, head) with arrays, so use &, | and ~, not if, and, or, not."
+            ) from None
+        if mask.dtype != bool:
+            kind = mask.dtype if hasattr(result, "dtype") else type(result).__name__
+            raise ModelError(
+                f"{self._where()} returned {kind}. Return true where a key is visible."
+            )
+        full = (len(layer), self.heads, query.index.size, key.index.size)
+        fits = all(size in (1, most) for size, most in zip(mask.shape, full, strict=False))
+        if mask.ndim not in (0, len(full)) or not fits:
+            raise ModelError(
+                f"{self._where()} returned shape {mask.shape}, but its arguments broadcast to "
+                f"[layers, heads, queries, keys] = {full}. Combine them without reshaping."
+            )
+        return mask
+
+    @functools.cached_property
+    def _survey_tile(self) -> Callable[[bytes, bytes], Survey]:
+        @functools.lru_cache(_REMEMBERED_TILES)
+        def survey(*tables: bytes) -> Survey:
+            queries, keys = (np.frombuffer(table, np.int32).reshape(-1, 3) for table in tables)
+            mask = self(queries, keys)
+            digest = hashlib.sha256(repr(mask.shape).encode() + np.packbits(mask).tobytes())
+            return Survey(digest.digest(), np.where(mask.any((0, 1)), keys[:, 0], 0).max(1))
+
+        return survey
+
+    def _where(self, error: Exception | None = None) -> str:
+        """Names the function with its file, and the line that raised or else its first line."""
+        function = inspect.unwrap(getattr(self.function, "func", self.function))
+        code = getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None)
+        if code is None:
+            return f"The mask function {function!r}"
+        line = _last_line_in(code.co_filename, error) or code.co_firstlineno
+        return f"{code.co_filename}, line {line}: the mask function {code.co_name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Functions cannot all be pickled, so requests that wait on disk only refer to the rule."""
+        _live_rules[id(self)] = self
+        return _live_rule, (id(self),)
+
+
+def read_from_file(path: str, name: str) -> Any:
+    """Runs a Python file, and returns what it defines as `name`."""
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise ModelError(f"--attention {path}:{name}: there is no file {path}. Check the path.")
+    try:
+        defined = runpy.run_path(str(file))
+    except Exception as error:
+        line = _last_line_in(str(file), error) or getattr(error, "lineno", 1)
+        raise ModelError(f"{path}, line {line}: {type(error).__name__}: {error}. Fix it.") from None
+    if name not in defined:
+        functions = ", ".join(key for key, value in defined.items() if inspect.isfunction(value))
+        raise ModelError(f"{path} does not define {name!r}. Its functions: {functions or 'none'}.")
+    return defined[name]
+
+
+def _last_line_in(file: str, error: Exception | None) -> int | None:
+    frames = traceback.extract_tb(error.__traceback__ if error else None)
+    return next((frame.lineno for frame in reversed(frames) if frame.filename == file), None)
+
+
+def _live_rule(key: int) -> MaskRule:
+    return _live_rules[key]
+
+
+def _sample_roles(shots: int, length: int) -> np.ndarray:
+    spans = [Span(3, BEFORE_SHOTS)]
+    for shot in range(shots):
+        spans += [Span(1, shot), Span(length, shot, INPUT), Span(2, shot), Span(2, shot, LABEL)]
+        spans += [Span(1, shot)]
+    item = Span(1, shots, ITEM), Span(length, shots, ITEM | INPUT), Span(2, shots, ITEM)
+    return role_table((*spans, *item), answer_tokens=4)
