@@ -95,7 +95,9 @@ class _TrainingRun:
         self.mesh, self.fsdp = meshes.choose(
             pacing.mesh, lambda shape: memory.training_bytes(config, shape.model)
         )
-        self.stepper = Stepper(recipe, pacing, self.mesh)
+        is_doubled = any(objectives.has_second_sample(config, one) for one in recipe.attention)
+        samples = 2 * recipe.batch if is_doubled else recipe.batch
+        self.stepper = Stepper(dataclasses.replace(recipe, batch=samples), pacing, self.mesh)
         self.losses: Record = {"loss": [], "held_out": []}
 
     def train(self, base: Checkpoint, work: Path) -> tuple[Decoder, Record]:
@@ -149,10 +151,11 @@ class _TrainingRun:
     def _samples(self, step: int, numbers: np.ndarray) -> list[objectives.Sample]:
         random, layouts = np.random.default_rng([self.recipe.seed, step]), self.recipe.attention
         rows = enumerate(map(tuple, self.rows.training[numbers].tolist()), step * len(numbers))
-        return [
-            objectives.draw_sample(self.config, layouts[n % len(layouts)], row, random, self.start)
-            for n, row in rows
-        ]
+        samples = []
+        for number, row in rows:
+            layout = layouts[number % len(layouts)]
+            samples += objectives.draw_samples(self.config, layout, row, random, self.start)
+        return samples
 
     def _evaluate(self, state: TrainState, step: int) -> None:
         for layout in self.recipe.attention:

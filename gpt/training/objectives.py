@@ -8,6 +8,8 @@ gmask    as prefix, with at least a fifth of the row as targets, as in GLM
 
 A window is trained as causal is. For parallel and users' functions, the row is cut at random into
 up to four shots, an item and the targets.
+
+A model with gates also predicts the tokens before the cut, left to right, in a second sample.
 """
 
 import math
@@ -19,7 +21,7 @@ import numpy as np
 from gpt.config import ModelConfig
 from gpt.text import roles
 from gpt.text.contexts import Arranged, Tokens, arrange, later_blanks, open_blank
-from gpt.text.layouts import BLOCK, INFILL, Layout
+from gpt.text.layouts import BLOCK, CAUSAL, INFILL, Layout
 from gpt.training.recipe import HELD_OUT_TARGETS
 
 _MASKED_SHARE = 0.15
@@ -70,6 +72,26 @@ def draw_sample(
         shortest = math.ceil(_LEAST_SUFFIX * len(row)) if layout.has_blank else 1
         cuts = [int(random.integers(1, len(row) - shortest + 1))]
     return _continuing(config, layout, start, row, cuts)
+
+
+def has_second_sample(config: ModelConfig, layout: Layout) -> bool:
+    """Whether the tokens before the cut are predicted too.
+
+    That gives a model exactly the targets of its causal control. With only those after the cut it
+    would learn half as much, whatever its mask. Gates keep the causal function that this needs.
+    """
+    is_cut = not (layout.is_causal or layout.is_window or layout.shows_text_after_blank)
+    return config.gated_lookahead and is_cut
+
+
+def draw_samples(
+    config: ModelConfig, layout: Layout, row: Tokens, random: np.random.Generator, start: Tokens
+) -> list[Sample]:
+    sample = draw_sample(config, layout, row, random, start)
+    before_cut = row[: -len(sample.targets)]
+    if has_second_sample(config, layout) and len(before_cut) > 1:
+        return [sample, draw_sample(config, CAUSAL, before_cut, random, start)]
+    return [sample]
 
 
 def held_out_sample(config: ModelConfig, layout: Layout, row: Tokens, start: Tokens) -> Sample:

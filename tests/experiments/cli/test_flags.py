@@ -89,7 +89,7 @@ def test_every_keyword_refuses_a_value_of_the_wrong_type(files, wrong):
         experiments.contamination: {"task": "demo", "crawl_date": "2020"},
         experiments.adapt: {"model": "gpt2", "attention": "prefix", "text": "a.csv", "out": "x"},
     }
-    any_value = {"**", "report", "dry_run", "balanced", "rematerialise"}
+    any_value = {"**", "report", "dry_run", "balanced", "rematerialise", "gate"}
     any_value |= {"learning_rate", "weight_decay", "clip"} if wrong == 3.5 else set()
     for function, usual in calls.items():
         for keyword in parameters(function).keys() - any_value:

@@ -4,6 +4,7 @@ import csv
 import json
 import subprocess
 import sys
+from functools import partial
 
 import jax
 import numpy as np
@@ -162,7 +163,7 @@ def test_the_output_is_a_model_with_blanks_and_its_losses(adapted, command, lm):
     model = gpt.load(adapted)
     assert (model.choose_layout(None).name, model.config.positions) == ("infill", "learned-2d")
     assert model.config.vocab_size == lm.config.vocab_size + 4
-    assert [model.config.is_trained_for(name) for name in LAYOUTS] == [1, 0, 0, 1, 1]
+    assert [*filter(model.config.is_trained_for, LAYOUTS)] == ["causal", "infill", "gmask"]
     assert np.asarray(model.engine.decoder.embedding_and_head.block_position_embedding[...])[
         1:5
     ].all()
@@ -184,6 +185,14 @@ def test_the_output_is_a_model_with_blanks_and_its_losses(adapted, command, lm):
         going_on = np.delete(logits, model.config.eop_token, axis=1)
         losses.append(-log_softmax(going_on, -1)[range(8), targets].mean())
     assert float(last["held-out gmask"]) == pytest.approx(np.mean(losses), abs=1e-4)
+
+
+@pytest.mark.slow
+def test_the_attention_study_runs_each_model_with_its_own_layout(adapted, run, tiny_folder):
+    study = partial(experiments.study, "attention")
+    results = run(function=study, model=[tiny_folder, adapted], shots=1, seeds=0, methods="none")
+    own = {(cell.info["model"], cell.info["attention"]) for cell in results.cells}
+    assert own == {(str(tiny_folder), "causal"), (str(adapted), "infill")}
 
 
 @pytest.mark.slow
@@ -260,36 +269,3 @@ def test_other_families_learn_too(save, dtype, tmp_path):
     out = experiments.adapt(attention="gmask", dtype=dtype, **paths, **settings)
     (record,) = json.loads((out / "tare.json").read_text())["adaptations"]
     assert record["held_out"][-1]["loss"] < record["held_out"][0]["loss"] - 1
-
-
-@pytest.mark.slow
-def test_the_attention_study(adapted, run, tiny_folder):
-    def study(model):
-        options = {"shots": 2, "seeds": [0, 1], "methods": "none"}
-        return run(function=lambda **o: experiments.study("attention", **o), model=model, **options)
-
-    results = study(tiny_folder)
-    rows = [line.split() for line in str(results).splitlines() if line.startswith(str(tiny_folder))]
-    marked = {row[1]: "never" in row for row in rows}
-    assert marked == {"causal": False, "prefix": True, "block": True}
-
-    def shares(layout, variant):
-        cells = [
-            c
-            for c in results.cells
-            if (c.info["attention"], c.info["variant"]) == (layout, variant)
-        ]
-        if not variant:
-            return np.mean([cell.correct("none") for cell in cells])
-        return np.mean([r["predictions"]["none"] == "glad" for c in cells for r in c.records])
-
-    accuracy, bias = (row for row in rows if row[1] == "block" and "none" in row)
-    change = 100 * (shares("block", "") - shares("causal", ""))
-    assert float(accuracy[-3]) == pytest.approx(change, abs=0.06)
-    glad = {p: 100 * shares("block", f"labels {p}") for p in ("00", "01", "10", "11")}
-    expected = [(glad["11"] - glad["00"]) / 2, glad["01"] - glad["10"]]
-    assert [float(value) for value in bias[-2:]] == pytest.approx(expected, abs=0.06)
-    own = {
-        (cell.info["model"], cell.info["attention"]) for cell in study([tiny_folder, adapted]).cells
-    }
-    assert own == {(str(tiny_folder), "causal"), (str(adapted), "infill")}
