@@ -32,6 +32,14 @@ def test_the_python_page_runs_as_a_notebook(tmp_path, monkeypatch, load_once, ca
 
 
 @pytest.mark.slow
+def test_the_attention_page_runs_as_a_notebook(load_once):
+    names = {}
+    for block in blocks("docs/attention.md", "python"):
+        exec(block, names)
+    assert names["weights"][-1, :, -1, 0].mean() > 0.3  # the sink
+
+
+@pytest.mark.slow
 def test_the_readme_s_python_prints_what_its_comment_says(load_once, capsys):
     (code,) = blocks("README.md", "python")
     exec(code, {})

@@ -99,8 +99,11 @@ def intervals(patterns: Sequence[Series], method: str) -> list[Interval]:
     second, by_position = patterns[0].labels[1], _regression(patterns)
 
     def interval(weights: np.ndarray) -> Interval:
+        # The exact part of the interval is tighter if it knows how large an effect can be.
+        largest = float(weights.clip(0).sum()) or 1
         parts = item_measures(patterns, method, lambda predicted: weights @ (predicted == second))
-        return paired_interval(*(part.round(12) for part in parts))
+        scaled = paired_interval(*((part / largest).round(12) for part in parts))
+        return Interval(*(largest * value for value in scaled))
 
     return [interval(by_position.mean(0)), interval(by_position[-1] - by_position[0])]
 
