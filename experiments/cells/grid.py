@@ -72,7 +72,9 @@ class Grid:
         is_count = isinstance(self.limit, numbers.Integral) and int(self.limit) > 0
         if not is_count and self.limit not in (None, "all"):
             raise RunError(f"--limit takes a positive whole number or all, not {self.limit!r}.")
-        layouts = _layouts(listed(self.attention, "--attention"))
+        layouts: Sequence[Layout | None] = [None]
+        if self.attention is not None:
+            layouts = as_layouts(listed(self.attention, "--attention"))
         given_shots = None if self.shots is None else whole_numbers(self.shots, "--shots")
         given_seeds = None if self.seeds is None else whole_numbers(self.seeds, "--seeds")
         names: list[PathLike] = [] if self.task is None else listed(self.task, "--task")
@@ -107,11 +109,6 @@ class Grid:
         if is_count and all(map(_is_one_document, datasets)):
             warn_unused("--limit", "it counts documents, and the file is a single one")
         return cells
-
-
-def _layouts(given: Sequence[Any]) -> list[Layout | None]:
-    default = [None] if None in given else []
-    return [*default, *as_layouts(layout for layout in given if layout is not None)]
 
 
 def _warn_of_few_spare_rows(dataset: Dataset, limit: int, shots: int) -> None:

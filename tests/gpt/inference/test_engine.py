@@ -188,7 +188,7 @@ def test_layers_that_differ_in_a_static_setting_do_not_share_a_program(engine):
     decoder = Decoder(engine.decoder.embedding_and_head, [first, second])
     with jax.set_mesh(engine.mesh):
         expected = jax.jit(plain_logits)(decoder)
-    inputs = TOKENS, POSITIONS, np.tri(4, dtype=bool)
+    inputs = TOKENS, POSITIONS, np.tri(4, dtype=bool)[None, None]
     np.testing.assert_allclose(Engine(decoder, engine.mesh).logits(*inputs), expected, atol=1e-4)
     assert np.abs(Engine(engine.decoder, engine.mesh).logits(*inputs) - expected).max() > 0.1
 
