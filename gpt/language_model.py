@@ -18,7 +18,7 @@ from gpt.config import ModelConfig
 from gpt.errors import ModelError
 from gpt.inference import generation, scoring
 from gpt.text.contexts import Context, arrange, later_blanks, open_blank
-from gpt.text.layouts import Layout, LayoutLike, as_layout, built_in
+from gpt.text.layouts import Layout, LayoutLike, as_layout, default_layout
 from gpt.text.prompts import ContextLike, Encoder, Text, token_ids
 from gpt.text.requests import Done, Request, Scores
 from gpt.text.tokenizer import Tokenizer
@@ -232,16 +232,14 @@ class LanguageModel:
 
         It raises if the model cannot run the layout, and warns once if it was not trained for it.
         """
-        trained = self.config.trained_attention
-        if attention is None and not built_in(trained):
-            raise ModelError(
-                f"This model was trained with the mask function {trained}, and a model's folder "
-                "cannot run code. Give the function as --attention."
-            )
-        layout = as_layout(trained if attention is None else attention).for_model(self.config)
-        if not self.config.is_trained_for(layout.name) and layout.name not in self._warned:
+        config = self.config
+        layout = default_layout(config) if attention is None else as_layout(attention)
+        layout = layout.for_model(config)
+        if not config.is_trained_for(layout.training_key) and layout.name not in self._warned:
             self._warned.add(layout.name)
-            _log.warning("These weights were trained for %s attention, not %s.", trained, layout)
+            trained = config.trained_attention
+            other = "the masks that it gives now" if layout.name == trained else layout
+            _log.warning("These weights were trained for %s attention, not %s.", trained, other)
         return layout
 
     def score_requests(self, requests: Sequence[Request]) -> np.ndarray:

@@ -12,7 +12,7 @@ from gpt.devices import hosts, meshes
 from gpt.inference import beams, generation
 from gpt.text.contexts import Context, Tokens, arrange
 from gpt.text.documents import Windows, usual_windows
-from gpt.text.layouts import LAYOUTS, Layout, LayoutLike, built_in
+from gpt.text.layouts import LAYOUTS, Layout, LayoutLike, built_in, default_layout
 from gpt.text.prompts import ContextLike, Text
 from gpt.text.requests import Done, Request, Scores
 from gpt.text.tokenizer import Tokenizer
@@ -29,7 +29,7 @@ def open_backend(
 
 def check_models(
     models: Sequence[str | os.PathLike[str]],
-    layouts: Collection[Layout],
+    layouts: Collection[Layout | None],
     dtype: str,
     mesh: meshes.MeshLike,
 ) -> None:
@@ -39,7 +39,7 @@ def check_models(
     for model in models:
         config = loading.find_checkpoint(model).config
         for layout in layouts:
-            layout.for_model(config)
+            (layout or default_layout(config)).for_model(config)
 
 
 def supported_layouts(model: str | os.PathLike[str]) -> list[Layout]:

@@ -40,7 +40,7 @@ def document_windows(job: Job) -> Windows:
     # GLM-130B's files name their stride, and it holds under every layout.
     if settings.stride is None and task_stride <= windows.most_stride:
         windows = dataclasses.replace(windows, stride=task_stride)
-    recounts = task.glm.recounts and job.layout.is_causal and windows.is_glm
+    recounts = task.glm.recounts and not job.layout.has_blocks and windows.is_glm
     return dataclasses.replace(windows, recounts=recounts)
 
 

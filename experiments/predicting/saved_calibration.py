@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,10 +18,11 @@ from data.schema.task import Task, first_error
 from data.schema.task_parts import Strict
 from experiments.cells.job import Job
 from experiments.errors import RunError
-from experiments.files import read_versioned
+from experiments.files import digest, read_versioned
 from experiments.methods.builtin import BUILT_IN, built_in
 from experiments.methods.evidence import Evidence
 from experiments.methods.method import Method
+from experiments.prompts.contexts import context_of_shots
 from experiments.results.consumes import NOTHING
 from experiments.running.corrections import CORRECTIONS, outdated
 from gpt.text import layouts
@@ -109,7 +110,7 @@ class SavedCalibration(Strict):
                 f"{path} was fitted on other weights or settings ({self.model}, {self.dtype}). "
                 "Use that model, or fit again with --train."
             )
-        if job.layout.behaviour != self.attention_digest:
+        if _mask_digest(job, self.log_weights) != self.attention_digest:
             raise RunError(
                 f"{path} was fitted with other masks than those that {job.layout} gives. Use "
                 f"{self.attention} as it was then, or fit again with --train."
@@ -152,7 +153,7 @@ class SavedCalibration(Strict):
             tokenizer_digest=job.backend.tokenizer.digest,
             dtype=job.model.dtype,
             attention=job.layout.name,
-            attention_digest=job.layout.behaviour,
+            attention_digest=_mask_digest(job, weights),
             overflow=job.overflow,
             probes=job.settings.probe_texts,
             method=method,
@@ -162,3 +163,11 @@ class SavedCalibration(Strict):
             shots=tuple(_SavedShot(fields=shot.fields, answer=int(shot.answer)) for shot in shots),
             log_weights={n: tuple(calib.normalise(fit.log_weights)) for n, fit in weights.items()},
         )
+
+
+def _mask_digest(job: Job, shot_counts: Iterable[int]) -> str | None:
+    """Covers what a user's function does on sample prompts, and on the prompts that were fitted."""
+    if job.layout.behaviour is None:
+        return None
+    contexts = [context_of_shots(job, count).digest(1) for count in sorted(shot_counts)]
+    return digest(job.layout.behaviour, contexts)

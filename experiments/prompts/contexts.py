@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from experiments.cells.job import Job
+from experiments.prompts.fitting import PromptFitter
 from experiments.prompts.items import ItemPrompts
 from experiments.prompts.label_words import LabelWords
 from gpt.text.contexts import Context
@@ -30,3 +31,15 @@ def contexts_with_roles(job: Job, count: int) -> list[Context]:
         return context, len(context.tokens) + max(lengths) - 1
 
     return ItemPrompts(few, measured).tokenised
+
+
+def context_of_shots(job: Job, count: int) -> Context:
+    """Returns the context of the cell's last `count` shots and an empty input."""
+    prompter, rows = job.prompter, job.cell.demo_indices
+    shots = tuple(prompter.shot(job.dataset.train[row]) for row in rows[len(rows) - count :])
+
+    def measured(prompt: Prompt, options: Sequence[Text]) -> tuple[Context, int]:
+        context = job.backend.prepare_context(prompt, job.layout)
+        return context, len(context.tokens)
+
+    return PromptFitter(job, measured).truncate_input(prompter.item_for(""), shots).tokenised

@@ -38,7 +38,7 @@ def cell_header(job: Job) -> CellHeader:
         task=task.name,
         format=cell.format,
         attention=job.layout.name,
-        trained_for_attention=job.layout.name in model.trained_layouts,
+        trained_for_attention=job.layout.training_key in model.trained_layouts,
         shots=len(cell.demo_indices),
         seed=cell.seed,
         variant=cell.variant,

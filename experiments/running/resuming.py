@@ -53,7 +53,15 @@ class Work:
         if self.earlier and self.job.backend.devices is None:  # the model computed nothing now
             info["devices"] = self.earlier.info["devices"]
         result = CellResult.of(info, outcome.records)
-        return combine(self.earlier, result) if self.earlier else result
+        if self.earlier is None:
+            return result
+        before, now = (cell.info["metrics"].get("none", {}) for cell in (self.earlier, result))
+        if self.job.layout.behaviour and not now.items() <= before.items():
+            # The function was edited in a way that its digest missed, so nothing earlier holds.
+            for name in self.earlier.info["consumes"].keys() - info["consumes"].keys():
+                _log.warning("%s: the mask has changed, so run %s again.", describe(info), name)
+            return result
+        return combine(self.earlier, result)
 
 
 def remaining_work(

@@ -30,7 +30,7 @@ _log = logging.getLogger("tare")
 
 def check_models(models: Sequence[PathLike], cells: Sequence[Cell], settings: Settings) -> None:
     hosts.check_same("number of cells", [len(models), len(cells)])
-    layouts = dict.fromkeys(cell.attention for cell in cells if cell.attention is not None)
+    layouts = dict.fromkeys(cell.attention for cell in cells)
     backends.check_models(models, layouts, settings.dtype, settings.mesh)
 
 

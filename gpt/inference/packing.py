@@ -39,7 +39,11 @@ class Row:
         masks = np.hstack([self.sees_cache, self.sees_row])[None]
         if self.rule is None:
             return masks
-        return masks & self.rule(self.roles, np.vstack([self.cache_roles, self.roles]), layer)[0]
+        return masks & self.rule(self.roles, self.key_roles, [layer])[0]
+
+    @property
+    def key_roles(self) -> np.ndarray:
+        return np.vstack([self.cache_roles, self.roles])
 
 
 class Step(NamedTuple):
@@ -69,7 +73,7 @@ def pad_rows(rows: Sequence[Row], data_shards: int, width: int, slots: int) -> S
             target[:, :size, slots : slots + size] = mask[..., used:]
         return padded
 
-    varies = any(row.rule.varies_by_layer(row.roles) for row in rows if row.rule)
+    varies = any(row.rule.varies_by_layer(row.roles, row.key_roles) for row in rows if row.rule)
     return Step(tokens, positions, masks, varies)
 
 

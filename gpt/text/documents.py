@@ -85,7 +85,7 @@ class Windows:
     @property
     def is_glm(self) -> bool:
         """Whether the scored text fills a blank, so that GLM's rules for windows apply."""
-        return self.layout.has_blank or (self.layout.is_causal and self.config.unidirectional)
+        return self.layout.has_blank or (not self.layout.has_blocks and self.config.unidirectional)
 
     @property
     def most_stride(self) -> int:
@@ -119,10 +119,10 @@ def usual_windows(
     stride: int | None = None,
     usual_stride: int | None = None,
 ) -> Windows:
-    """By default, causal windows do not overlap, and others move by `usual_stride` or by half."""
+    """By default, left-to-right windows do not overlap. Others move by `usual_stride` or half."""
     windows = Windows(config, attention, size or min(config.window, DEFAULT_WINDOW), 1, start)
     most = windows.most_stride
-    if windows.layout.is_causal and not windows.is_glm:
+    if not windows.is_glm and not windows.layout.looks_ahead(config):
         usual_stride = most
     elif usual_stride is None or usual_stride >= most:
         usual_stride = (most + 1) // 2

@@ -33,7 +33,7 @@ from gpt.config import ModelConfig
 from gpt.errors import ModelError
 from gpt.text.contexts import Context, Tokens, open_blank
 from gpt.text.masks import MaskFunction, MaskRule, read_from_file
-from gpt.text.roles import BEFORE_SHOTS, ITEM, Span, Spans, TokenRoles, role_table
+from gpt.text.roles import BEFORE_SHOTS, INPUT, ITEM, OPENING, Span, Spans, TokenRoles, role_table
 
 _WINDOW = re.compile(r"window:([1-9][0-9]{0,8})(?:\+([0-9]{1,9}))?")
 
@@ -75,7 +75,7 @@ class Layout:
     """
 
     name: str
-    visible: MaskFunction | None
+    visible: MaskFunction | None = field(hash=False)
     _: KW_ONLY
     framing: Callable[[ModelConfig, Tokens], Context] = _plain_text
     """Adds the layout's special tokens to the tokens of a text."""
@@ -110,10 +110,6 @@ class Layout:
         return self.blocks is not _left_to_right
 
     @property
-    def is_window(self) -> bool:
-        return self.is_built_in and bool(_WINDOW.fullmatch(self.name))
-
-    @property
     def reads_roles(self) -> bool:
         return self.visible is not None or self.records_roles
 
@@ -126,6 +122,19 @@ class Layout:
     def behaviour(self) -> str | None:
         """A digest of what a user's function does. It is known after `for_model`."""
         return self.rule.behaviour if self.rule and not self.is_built_in else None
+
+    @property
+    def training_key(self) -> str:
+        """What a model records that it was trained for: a built-in name, or a function's digest."""
+        return self.behaviour or self.name
+
+    def looks_ahead(self, config: ModelConfig) -> bool:
+        """Whether a token of a sample prompt with two shots sees a later one."""
+        if self.visible is None:
+            return self.has_blocks
+        spans = Span(8, 0, INPUT), Span(8, 1, INPUT), Span(8, 2, INPUT | ITEM)
+        context = self.frame(config, (0,) * 24, 16, spans)
+        return max(context.blocks, default=0) > len(context.tokens) - 24
 
     def can_run(self, config: ModelConfig) -> bool:
         """Whether the model has the special tokens that this layout needs."""
@@ -165,11 +174,11 @@ class Layout:
         self.check(config)
         start = () if config.start_token is None else (config.start_token,)
         rest = text[1:] if start and text[:1] == start else text
-        added = len(start + rest) - len(text)
+        added, opening = len(start + rest) - len(text), 0
         if not self.has_blocks and config.unidirectional and GMASK.can_run(config):
             # GLM reads left to right by writing the whole text into a [gMASK] blank.
             context = GMASK.frame(config, ()).extended(rest)
-            added = len(context.tokens) - len(text)
+            added, opening = len(context.tokens) - len(text), context.blocks[0]
         else:
             context = self.framing(config, start + rest)
             shots_end = shots_end + added if shots_end + added > len(start) else 0
@@ -177,7 +186,8 @@ class Layout:
             context = Context(context.tokens, blocks, context.pieces, context.counting)
         if not self.reads_roles:
             return context
-        spans = (Span(added, BEFORE_SHOTS), *(spans or [Span(0, 0, ITEM)]))
+        special = Span(opening, BEFORE_SHOTS, OPENING), Span(added - opening, BEFORE_SHOTS)
+        spans = (*special, *(spans or [Span(0, 0, ITEM)]))
         rest_of_item = Span(
             len(context.tokens) - sum(s.length for s in spans), spans[-1].shot, ITEM
         )
@@ -278,6 +288,16 @@ def built_in(name: str) -> Layout | None:
     return _window(int(window[1]), int(window[2] or 0)) if window else LAYOUTS.get(name)
 
 
+def default_layout(config: ModelConfig) -> Layout:
+    """Returns the layout that a model was trained for, unless that is a user's function."""
+    if layout := built_in(config.trained_attention):
+        return layout
+    raise ModelError(
+        f"This model was trained with the mask function {config.trained_attention}, and a model's "
+        "folder cannot run code. Give the function as --attention."
+    )
+
+
 def as_layouts(given: Iterable[LayoutLike]) -> list[Layout]:
     """Refuses two layouts with one name, since results are stored by name."""
     by_name: dict[str, Layout] = {}
@@ -297,7 +317,9 @@ def as_layout(attention: LayoutLike) -> Layout:
     if isinstance(attention, str):
         if layout := built_in(attention):
             return layout
-        path, _, name = attention.rpartition(":")
+        path, _, name = (f"{attention}:" if attention.endswith(".py") else attention).rpartition(
+            ":"
+        )
         if path.endswith(".py"):
             found: Any = read_from_file(path, name)
             return Layout(attention, found.visible if isinstance(found, Layout) else found)

@@ -9,10 +9,11 @@ import functools
 import hashlib
 import inspect
 import runpy
+import sys
 import traceback
 import weakref
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from numpy.typing import ArrayLike
 
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
-from gpt.text.roles import BEFORE_SHOTS, INPUT, ITEM, LABEL, Span, TokenRoles, role_table
+from gpt.text.roles import BEFORE_SHOTS, INPUT, ITEM, LABEL, OPENING, Span, TokenRoles, role_table
 
 MaskFunction = Callable[[TokenRoles, TokenRoles, np.ndarray, np.ndarray], ArrayLike]
 
@@ -46,7 +47,7 @@ class MaskRule:
     An instance remembers the function's answers, so each run makes a new one.
     """
 
-    function: MaskFunction
+    function: MaskFunction = field(hash=False)
     layers: int
     heads: int
 
@@ -54,21 +55,21 @@ class MaskRule:
     def of(cls, function: MaskFunction, config: ModelConfig) -> "MaskRule":
         return cls(function, config.num_layers, config.num_heads)
 
-    def __call__(self, queries: np.ndarray, keys: np.ndarray, layer: int | None = None) -> Any:
-        """Returns the masks [layers, heads, t, s] between two role tables, for one layer or all.
+    def __call__(
+        self, queries: np.ndarray, keys: np.ndarray, layers: Sequence[int] | None = None
+    ) -> Any:
+        """Returns the masks [layers, heads, t, s] between two role tables, in some layers or all.
 
         The axis of layers or of heads has size 1 if the function ignores it.
         """
-        query, key = (
-            TokenRoles.of(queries[None, None, :, None]),
-            TokenRoles.of(keys[None, None, None]),
-        )
-        is_self, is_future = query.index == key.index, key.is_answer & (key.index > query.index)
-        layers = np.arange(self.layers) if layer is None else np.array([layer])
-        return self._ask(query, key, layers[:, None, None, None]) & ~is_future | is_self
+        query, key = _broadcast(queries, keys)
+        is_future = key.is_answer & (key.index > query.index)
+        is_forced = query.index == key.index
+        is_forced[..., np.flatnonzero(queries[:, 2] & OPENING), :] |= keys[:, 2] & OPENING != 0
+        return self._ask(query, key, layers or range(self.layers)) & ~is_future | is_forced
 
-    def varies_by_layer(self, roles: np.ndarray) -> bool:
-        return len(self(roles[:1], roles[:1])) > 1
+    def varies_by_layer(self, queries: np.ndarray, keys: np.ndarray) -> bool:
+        return len(self(queries, keys, [0, self.layers - 1])) > 1
 
     def survey(self, roles: np.ndarray) -> Survey:
         """Works in tiles, which bounds the memory, and evaluates those of shared shots once."""
@@ -88,27 +89,37 @@ class MaskRule:
         return digest.hexdigest()[:24]
 
     def check(self) -> None:
-        """Refuses a function whose answer for a pair depends on what else it is asked."""
+        """Refuses a function that misreads its arguments, or does not judge each pair alone."""
         roles, part = _sample_roles(4, 3), slice(3, 15)
         try:
-            whole, alone = self(roles, roles), self(roles[part], roles[part], self.layers - 1)
+            answer = self._ask(*_broadcast(roles, roles), range(self.layers))
+            whole = self(roles, roles)[..., part, part]
+            alone = [self(roles[part], roles[part], [layer]) for layer in range(self.layers)]
         except ModelError:
             return  # if it fails on a real prompt too, that is reported
-        if (whole[-1:, :, part, part] != alone).any():
+        if answer.shape[2:] == (1, 1):
             raise ModelError(
-                f"{self._where()} must judge each pair of tokens on its own, without .max(), "
-                ".shape or random draws. To find the item's tokens, use is_item."
+                f"{self._where()} uses neither the query nor the key. Its arguments are "
+                "(query, key, layer, head), in that order."
+            )
+        if (whole != np.concatenate(np.broadcast_arrays(*alone))).any():
+            raise ModelError(
+                f"{self._where()} must judge each pair of tokens, in each layer, on its own. It "
+                "cannot use .max(), .size or random draws. Use is_item to find the item's tokens, "
+                f"and numbers for the layers, of which this model has {self.layers}."
             )
 
-    def _ask(self, query: TokenRoles, key: TokenRoles, layer: np.ndarray) -> np.ndarray:
+    def _ask(self, query: TokenRoles, key: TokenRoles, layers: Sequence[int]) -> np.ndarray:
+        layer = np.array(layers)[:, None, None, None]
         head = np.arange(self.heads)[None, :, None, None]
         try:
             result = self.function(query, key, layer, head)
             mask = np.asarray(result)
         except Exception as error:
+            advice = ", so use &, | and ~, not if, and, or, not" * ("truth value" in str(error))
             raise ModelError(
                 f"{self._where(error)} raised {type(error).__name__}: {error}. It is called as "
-                "f(query, key, layer, head) with arrays, so use &, | and ~, not if, and, or, not."
+                f"f(query, key, layer, head) with arrays{advice}."
             ) from None
         if mask.dtype != bool:
             kind = mask.dtype if hasattr(result, "dtype") else type(result).__name__
@@ -154,16 +165,24 @@ def read_from_file(path: str, name: str) -> Any:
     """Runs a Python file, and returns what it defines as `name`."""
     file = Path(path).expanduser()
     if not file.is_file():
-        raise ModelError(f"--attention {path}:{name}: there is no file {path}. Check the path.")
+        raise ModelError(f"--attention: there is no file {path}. Check the path.")
+    sys.path.insert(0, str(file.parent))  # as for a script, so that it can import its neighbours
     try:
         defined = runpy.run_path(str(file))
     except Exception as error:
         line = _last_line_in(str(file), error) or getattr(error, "lineno", 1)
         raise ModelError(f"{path}, line {line}: {type(error).__name__}: {error}. Fix it.") from None
+    finally:
+        sys.path.remove(str(file.parent))
     if name not in defined:
         functions = ", ".join(key for key, value in defined.items() if inspect.isfunction(value))
-        raise ModelError(f"{path} does not define {name!r}. Its functions: {functions or 'none'}.")
+        fault = f"{path} does not define {name!r}" if name else f"Give a function, as {path}:NAME"
+        raise ModelError(f"{fault}. Its functions: {functions or 'none'}.")
     return defined[name]
+
+
+def _broadcast(queries: np.ndarray, keys: np.ndarray) -> tuple[TokenRoles, TokenRoles]:
+    return TokenRoles.of(queries[None, None, :, None]), TokenRoles.of(keys[None, None, None])
 
 
 def _last_line_in(file: str, error: Exception | None) -> int | None:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-INPUT, LABEL, ANSWER, ITEM = 1, 2, 4, 8
-"""The bits of `Span.flags`."""
+INPUT, LABEL, ANSWER, ITEM, OPENING = 1, 2, 4, 8, 16
+"""The bits of `Span.flags`. The tokens of GLM's `OPENING` see each other under every mask."""
 BEFORE_SHOTS = -1
 
 

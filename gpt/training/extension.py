@@ -13,7 +13,6 @@ from gpt.checkpoints.weights import Groups
 from gpt.config import ModelConfig
 from gpt.devices.sharding import gathered, padded
 from gpt.text.layouts import Layout, built_in
-from gpt.text.roles import INPUT, ITEM, Span
 
 _NOISE = 0.1
 
@@ -27,7 +26,8 @@ def extended_config(config: ModelConfig, layouts: Sequence[Layout], gate: bool) 
     absent = [name for name in dict.fromkeys(needed) if getattr(config, name) is None]
     added: dict[str, Any] = {name: config.vocab_size + n for n, name in enumerate(absent)}
     names = [layout.name for layout in layouts]
-    known = [*names, config.trained_attention, *config.also_trained_for]
+    keys = [layout.for_model(config).training_key for layout in layouts if layout.visible]
+    known = [*names, *keys, config.trained_attention, *config.also_trained_for]
     extended = dataclasses.replace(
         config,
         **added,
@@ -36,17 +36,11 @@ def extended_config(config: ModelConfig, layouts: Sequence[Layout], gate: bool) 
         trained_attention=names[0],
         also_trained_for=tuple(dict.fromkeys(known))[1:],
     )
-    earlier = filter(None, map(built_in, known[len(names) :]))
+    earlier = filter(None, map(built_in, known[len(names + keys) :]))
     is_causal = not any(layout.has_blocks for layout in earlier)
-    looks_ahead = any(_looks_ahead(extended, layout) for layout in layouts)
+    looks_ahead = any(layout.looks_ahead(extended) for layout in layouts)
     needs_gate = gate and is_causal and looks_ahead
     return dataclasses.replace(extended, gated_lookahead=config.gated_lookahead or needs_gate)
-
-
-def _looks_ahead(config: ModelConfig, layout: Layout) -> bool:
-    """Whether a token of a sample prompt with two shots sees a later one."""
-    spans = Span(8, 0, INPUT), Span(8, 1, INPUT), Span(8, 2, INPUT | ITEM)
-    return bool(layout.frame(config, (0,) * 24, 16, spans).blocks)
 
 
 def extended_weights(groups: Groups, old: ModelConfig, new: ModelConfig) -> Groups:

@@ -6,8 +6,8 @@ block    as prefix, with a second random cut that marks the end of the shots
 infill   GLM's short spans are blanked and answered in random order, each closed by `eop`
 gmask    as prefix, with at least a fifth of the row as targets, as in GLM
 
-A window is trained as causal is. For parallel and users' functions, the row is cut at random into
-up to four shots, an item and the targets.
+For a mask function, which includes parallel and windows, the row is cut at random into up to four
+shots, an item and an answer. If no token then sees a later one, every token is a target.
 
 A model with gates also predicts the tokens before the cut, left to right, in a second sample.
 """
@@ -63,7 +63,7 @@ def draw_sample(
         shuffled = [spans[index] for index in random.permutation(len(spans))]
         shifted = [(first + len(start), end + len(start)) for first, end in shuffled]
         return fill_spans(config, start + row, shifted)
-    if layout.is_causal or layout.is_window:
+    if layout.is_causal:
         cuts = [1]
     elif layout == BLOCK or layout.visible:
         count = 2 if layout == BLOCK else int(random.integers(_MOST_SHOTS + 1)) + 1
@@ -71,7 +71,9 @@ def draw_sample(
     else:
         shortest = math.ceil(_LEAST_SUFFIX * len(row)) if layout.has_blank else 1
         cuts = [int(random.integers(1, len(row) - shortest + 1))]
-    return _continuing(config, layout, start, row, cuts)
+    sequence, targets = _continuing(config, layout, start, row, cuts)
+    looks_ahead = (sequence.reach > np.arange(len(sequence)))[1 - len(row) :].any()
+    return Sample(sequence, row[1:] if layout.visible and not looks_ahead else targets)
 
 
 def has_second_sample(config: ModelConfig, layout: Layout) -> bool:
@@ -80,7 +82,7 @@ def has_second_sample(config: ModelConfig, layout: Layout) -> bool:
     That gives a model exactly the targets of its causal control. With only those after the cut it
     would learn half as much, whatever its mask. Gates keep the causal function that this needs.
     """
-    is_cut = not (layout.is_causal or layout.is_window or layout.shows_text_after_blank)
+    is_cut = not (layout.is_causal or layout.shows_text_after_blank)
     return config.gated_lookahead and is_cut
 
 
@@ -90,7 +92,11 @@ def draw_samples(
     sample = draw_sample(config, layout, row, random, start)
     before_cut = row[: -len(sample.targets)]
     if has_second_sample(config, layout) and len(before_cut) > 1:
-        return [sample, draw_sample(config, CAUSAL, before_cut, random, start)]
+        # As an answer, these tokens are causal, and a function still hides what it hides.
+        return [
+            sample,
+            _continuing(config, layout if layout.visible else CAUSAL, start, before_cut, [1]),
+        ]
     return [sample]
 
 

@@ -86,6 +86,21 @@ def test_editing_a_function_never_serves_stale_scores(run, digits, mask_file, tm
     assert sorted((tmp_path / "run/scores").rglob("*.json")) == stored
 
 
+def test_a_rerun_keeps_nothing_from_before_an_edit(run, digits, mask_file, caplog):
+    def mine(evidence):
+        return evidence.logprobs
+
+    def methods(condition, methods):
+        (cell,) = run(digits, attention=mask_file(condition), seeds=0, methods=methods).cells
+        return list(cell.info["metrics"])
+
+    causal = "(key.index <= query.index)"
+    assert methods(causal, ["batch", mine]) == methods(causal, "none") == ["none", "batch", "mine"]
+    subtle = f"{causal} & ~(key.is_label & query.is_item & (query.shot == 2))"
+    assert methods(subtle, "none") == ["none", "batch"]
+    assert "the mask has changed, so run mine again" in caplog.text
+
+
 def test_cells_of_an_earlier_version_are_marked(run, digits, mask_file, tmp_path):
     run(digits, attention=mask_file("key.index <= query.index"), seeds=0)
     run(digits, attention=mask_file("key.index == query.index"), seeds=1)
@@ -134,8 +149,11 @@ def test_a_saved_calibration_needs_the_same_function_again(tiny_folder, tmp_path
     np.testing.assert_allclose(again.probabilities, first.probabilities, atol=1e-5)
     with pytest.raises(experiments.RunError, match="Give that function as --attention"):
         experiments.predict(test=test, calibration=saved)
-    with pytest.raises(experiments.RunError, match="fitted with other masks"):
-        experiments.predict(test=test, calibration=saved, attention=mask_file("key.index < 3"))
+    # No sample prompt has two shots, so only the saved prompt shows the second edit.
+    subtle = "(key.index <= query.index) & (~key.is_label | query.is_item & (query.shot == 2))"
+    for edit in ("key.index < 3", subtle):
+        with pytest.raises(experiments.RunError, match="fitted with other masks"):
+            experiments.predict(test=test, calibration=saved, attention=mask_file(edit))
 
 
 def test_a_dry_run_draws_each_different_mask(run, digits):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from families import Llama
+from families import Llama, save_glm
 from hypothesis import given
 from hypothesis import strategies as st
 from masks_by_hand import LABELS, Example, by_role_layer_and_head, shots_see_the_item
@@ -17,6 +17,7 @@ import gpt
 from gpt.devices.shapes import Shapes
 from gpt.inference import generation
 from gpt.text.contexts import arrange
+from gpt.text.documents import usual_windows
 from gpt.text.layouts import as_layout
 
 ONE, SQUARE = "data=1,model=1", "data=2,model=2"
@@ -168,7 +169,10 @@ def test_a_context_s_digest_follows_the_masks_and_not_the_function(lm):
         ("return query.index - key.index", r"line 1: the mask function f returned int64"),
         ("pass", r"line 1: .* returned NoneType"),
         ("return (key.index <= query.index)[0, 0]", r"line 1: .* returned shape \(\d+, \d+\)"),
-        ("return key.index >= key.index.max() - 2", r"line 1: .* each pair of tokens on its own"),
+        ("return key.index >= key.index.max() - 2", r"line 1: .* each pair of tokens, in each"),
+        ("return key.is_label | (layer == layer.max())", r"line 1: .* this model has 2"),
+        ("return key.is_label | (layer < layer.size // 2)", r"line 1: .* this model has 2"),
+        ("return layer >= head", r"line 1: .* uses neither the query nor the key"),
         ("return (", r"line 3: SyntaxError"),
     ],
 )
@@ -185,12 +189,59 @@ def test_a_faulty_function_is_named_with_its_file_and_line(lm, tmp_path, body, m
         ("absent.py:f", "there is no file absent.py"),
         (f"{EXAMPLES}:casual", "does not define 'casual'. Its functions: causal, no_labels_early"),
         (f"{EXAMPLES}:EARLY_LAYERS", "needs a function, not 6"),
+        (str(EXAMPLES), "masks.py:NAME. Its functions: causal"),
         ("window:0", "Unknown attention 'window:0'"),
     ],
 )
 def test_a_wrong_name_is_refused(name, message):
     with pytest.raises(gpt.ModelError, match=message):
         as_layout(name)
+
+
+def test_a_function_may_ignore_the_layers_for_some_blocks_only(load):
+    def plain(query, key, layer, head):
+        return (key.index <= query.index) & ~(key.is_label & (layer == 1))
+
+    def with_shortcut(query, key, layer, head):
+        return plain(query, key, layer, head) if key.is_label.any() else key.index <= query.index
+
+    example = Example(INPUTS, "89")
+    ((score,),) = load().score([example.prompt], [ANSWERS[:1]], attention=with_shortcut)
+    assert score == pytest.approx(example.score(MODELS["gpt2"], plain, ANSWERS[0]), abs=1e-4)
+
+
+def test_a_file_may_import_its_neighbours_and_define_an_unhashable_callable(lm, tmp_path):
+    (tmp_path / "window_class.py").write_text(
+        "import dataclasses\n@dataclasses.dataclass\nclass Window:\n    size: int\n"
+        "    def __call__(self, q, k, *_):\n"
+        "        return (k.index <= q.index) & (q.index - k.index < self.size)\n"
+    )
+    (tmp_path / "mine.py").write_text("from window_class import Window\nf = Window(5)\n")
+    example = Example(INPUTS, "89")
+    ((score,),) = lm.score([example.prompt], [ANSWERS[:1]], attention=f"{tmp_path}/mine.py:f")
+    assert score == pytest.approx(example.score(MODELS["gpt2"], "window:5", ANSWERS[0]), abs=1e-4)
+
+
+def test_a_function_leaves_the_opening_of_glm_as_causal_has_it(tmp_path):
+    lm = gpt.load(save_glm(tmp_path))
+    causal, *others = (
+        lm.score(["Mood:"], [[" sad", " glad"]], attention=attention)
+        for attention in ("causal", f"{EXAMPLES}:causal", "window:999", "parallel")
+    )
+    np.testing.assert_allclose(others, [causal] * 3, atol=1e-5)
+
+
+@pytest.mark.parametrize("unidirectional", [False, True])
+def test_documents_are_cut_alike_under_every_left_to_right_mask(lm, tmp_path, unidirectional):
+    config = gpt.load(save_glm(tmp_path)).config if unidirectional else lm.config
+
+    def cuts(attention):
+        windows = usual_windows(config, attention, size=64)
+        return [(r.context.tokens, r.answer) for r in windows.requests(range(200))]
+
+    assert cuts("causal") == cuts("window:9") == cuts(f"{EXAMPLES}:causal")
+    if not unidirectional:
+        assert cuts("prefix") == cuts(lambda q, k, *_: k.index >= 0) != cuts("causal")
 
 
 def test_the_examples_hide_what_they_say(lm):

@@ -1,6 +1,7 @@
 """The gate on later tokens, with which a causal model starts to become bidirectional."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -48,12 +49,23 @@ def test_only_a_causal_model_that_learns_to_look_ahead_gets_gates():
     assert not without.gated_lookahead and not is_gated(without, "block")
 
 
-@pytest.mark.parametrize("name", ["prefix", "prefix-sink", "block", "gmask"])
-@given(length=st.integers(16, 99), seed=st.integers(0, 10**6))
-def test_a_gated_model_has_exactly_the_targets_of_its_causal_control(name, length, seed):
-    config, row = extended_config(CONFIG, [LAYOUTS[name]], True), tuple(range(1, length))
-    samples = objectives.draw_samples(config, LAYOUTS[name], row, np.random.default_rng(seed), ())
+def nearby(query, key, layer, head):
+    return abs(query.index - key.index) < 4
+
+
+@pytest.mark.parametrize(
+    "attention", ["prefix", "prefix-sink", "block", "gmask", "parallel", "window:4", nearby]
+)
+@given(length=st.integers(16, 99), seed=st.integers(0, 10**6), start=st.sampled_from([(), (0,)]))
+def test_a_model_has_exactly_the_targets_of_its_causal_control(attention, length, seed, start):
+    layout, row = as_layout(attention), tuple(range(1, length))
+    config = extended_config(CONFIG, [layout], True)
+    samples = objectives.draw_samples(config, layout, row, np.random.default_rng(seed), start)
     assert sorted(target for sample in samples for target in sample.targets) == list(row[1:])
+    for sequence, targets in samples:
+        reads = sequence.masks()[0, 0, -len(targets) :]
+        assert not (reads & (sequence.tokens == np.array(targets)[:, None])).any()
+        assert attention not in ("window:4", nearby) or reads.sum(1).max() <= 4
 
 
 @pytest.mark.slow
@@ -81,7 +93,7 @@ def test_training_starts_causal_and_the_gates_then_act_as_in_numpy(adapt, tmp_pa
 
 
 @pytest.mark.slow
-def test_a_model_trained_with_a_function_never_runs_its_file(adapt, tiny_folder, tmp_path):
+def test_a_model_trained_with_a_function_never_runs_its_file(adapt, run, tiny_folder, tmp_path):
     path = tmp_path / "mine.py"
     path.write_text("f = lambda q, k, layer, head: (k.index <= q.index) & (head + k.shot != 1)")
     out, record = adapt(tiny_folder, f"{path}:f", steps=8, learning_rate=0.02)
@@ -89,6 +101,16 @@ def test_a_model_trained_with_a_function_never_runs_its_file(adapt, tiny_folder,
     assert not checkpoint.inspect(out).config.gated_lookahead
     with pytest.raises(gpt.ModelError, match="Give the function as --attention"):
         gpt.load(out).score(["a"], [["b"]])
+    with pytest.raises(gpt.ModelError, match="Give the function as --attention"):
+        run(model=[tiny_folder, out])
+    assert not list(tmp_path.glob("run/cells/*"))
+
+    def is_trained_for(file):
+        (cell,) = run(model=out, attention=f"{file}:f", seeds=0, methods="none").cells
+        return cell.info["trained_for_attention"]
+
+    assert is_trained_for(shutil.copy(path, tmp_path / "copy.py"))
     path.write_text("f = lambda q, k, layer, head: k.index <= q.index")
+    assert not is_trained_for(path)
     with pytest.raises(gpt.ModelError, match="attention function"):
         adapt(tiny_folder, f"{path}:f", steps=8, learning_rate=0.02)
