@@ -34,7 +34,10 @@ def preview(models: Sequence[PathLike], cells: Sequence[Cell], settings: Setting
     masks: dict[tuple[str, str], str] = {}
     rows: list[list[Value]] = []
     notes = []
-    by_setting = grouped(cells, lambda c: (c.dataset, c.format, c.attention, len(c.demo_indices)))
+    by_setting = grouped(
+        cells,
+        lambda c: (c.dataset, c.format, c.attention, len(c.demo_indices), len(c.test_indices)),
+    )
     for model in models:
         backend = runner.open_model(model, settings)
         for seeds in sorted(by_setting.values(), key=lambda seeds: -len(seeds[0].demo_indices)):

@@ -77,3 +77,11 @@ def test_what_the_last_token_attends_to(run, make_task, tiny, tmp_path):
     assert [c.info["last_token_attention"] for c in later] == [
         c.info["last_token_attention"] for c in cells
     ]
+
+
+def test_a_dry_run_counts_the_patterns_by_their_own_few_items(run):
+    text = str(run(function=STUDY, attention="causal", shots=2, seeds=0, limit=16, dry_run=True))
+    rows = [line.split()[-4:-1] for line in text.splitlines() if ", causal " in line]
+    (_, prompts, tokens), (_, pattern_prompts, pattern_tokens) = np.array(rows, int)
+    assert (prompts, pattern_prompts) == (16, 4 * 2)
+    assert pattern_tokens / pattern_prompts == pytest.approx(tokens / prompts, rel=0.2)
