@@ -39,7 +39,10 @@ def check_models(
     for model in models:
         config = loading.find_checkpoint(model).config
         for layout in layouts:
-            (layout or default_layout(config)).for_model(config)
+            if layout:
+                layout.for_model(config)
+            else:
+                default_layout(config)
 
 
 def supported_layouts(model: str | os.PathLike[str]) -> list[Layout]:

@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import sys
+import warnings
 
 from experiments.errors import RunError
 
@@ -36,6 +37,7 @@ def hide_repeated_tracebacks() -> None:
     for name in ("absl", "asyncio"):
         logging.getLogger(name).addFilter(_has_no_traceback)
     sys.unraisablehook = _print_unraisable
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited")
 
 
 def _has_no_traceback(record: logging.LogRecord) -> bool:

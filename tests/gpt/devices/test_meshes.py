@@ -140,7 +140,7 @@ def test_a_split_model_gains_its_blanks_and_keeps_its_scores(load):
         weights = extended_weights(weights_of(lm.engine.decoder), lm.config, config)
     engine = Engine(assemble(config, "float32", weights, mesh, fsdp=True), mesh)
     positions = np.array([[0, 0], [1, 0]], np.int32)
-    logits = engine.logits(np.array([5, 6], np.int32), positions, np.tri(2, dtype=bool))
+    logits = engine.logits(np.array([5, 6], np.int32), positions, np.tri(2, dtype=bool)[None, None])
     assert logits.shape == (2, 305)
     expected = load("gpt2", ONE).logits([5, 6], [0, 1], np.tri(2))
     np.testing.assert_allclose(logits[:, :301], expected, atol=1e-4)

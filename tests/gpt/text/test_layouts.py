@@ -1,5 +1,7 @@
 """What each layout shows and hides, on each model family, and blanks from a user's side."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from families import Llama, save_glm, save_glm130b
@@ -45,15 +47,16 @@ def logits(lm, sequence: Arranged):
     """Of one sequence alone, padded so that one program serves all."""
     size = len(sequence)
     attend = np.eye(WIDTH, dtype=bool)
-    attend[:size, :size] = np.arange(size) <= sequence.reach[:, None]
+    attend[:size, :size] = sequence.masks()[0, 0]
     positions = np.pad(sequence.positions, [(0, WIDTH - size), (0, 0)]).T
     own = positions if lm.config.positions == "learned-2d" else positions[0]
     return lm.logits(np.pad(sequence.tokens, (0, WIDTH - size)), own, attend)[:size]
 
 
-def should_see(layout, viewer, seen):
+def should_see(layout, viewer, seen, is_first):
     """Each is (part, place), the parts being 0 for shots, 1 for the input and 2 for the answer."""
-    if layout == "causal" or 2 in (viewer[0], seen[0]):
+    is_sink = layout == "prefix-sink" and is_first
+    if layout in ("causal", "parallel") or is_sink or 2 in (viewer[0], seen[0]):
         return seen <= viewer
     return layout != "block" or seen[0] <= viewer[0]
 
@@ -70,9 +73,9 @@ def test_a_token_changes_exactly_the_tokens_that_should_see_it(models, family, l
     usual = logits(lm, sequence)
     for token, role in roles.items():
         tokens = np.where(sequence.tokens == token, 99, sequence.tokens)
-        change = np.abs(logits(lm, Arranged(tokens, sequence.positions, sequence.reach)) - usual)
+        change = np.abs(logits(lm, dataclasses.replace(sequence, tokens=tokens)) - usual)
         changed = {viewer: bool(change[places[viewer]].max() > 0) for viewer in roles}
-        assert changed == {viewer: should_see(layout, roles[viewer], role) for viewer in roles}
+        assert changed == {v: should_see(layout, roles[v], role, places[v] == 0) for v in roles}
 
 
 @pytest.mark.parametrize(("family", "layout"), CASES)
@@ -116,7 +119,8 @@ def test_several_blanks_are_filled_in_sight_of_the_earlier_answers(models, famil
             if len(answer) == 3:
                 break
             reach = np.maximum(np.arange(len(tokens)), sep - 1)
-            token = int(logits(lm, Arranged(np.array(tokens), positions, reach))[-1].argmax())
+            so_far = Arranged(np.array(tokens), positions, reach, roles=None, rule=None)
+            token = int(logits(lm, so_far)[-1].argmax())
             answer.append(token)
         expected.append(lm.decode(answer))
     single, several = lm.generate([one, two], max_tokens=3)
@@ -169,8 +173,8 @@ def test_a_whole_run_with_every_method(folders, models, make_task, tare, tmp_pat
     for cell in cells:
         assert {"auto", "pmi", "linear", "oracle"} <= cell.info["metrics"].keys()
         assert cell.info["not_applicable"].keys() <= {"pride"}
-        shots, _, item = cell.info["first_prompt"].removesuffix("___").rpartition("\n\n")
-        first = gpt.Prompt(item, shots=shots + "\n\n")
+        *shots, item = cell.info["first_prompt"].removesuffix("___").split("\n\n")
+        first = gpt.Prompt(item, shots=[shot + "\n\n" for shot in shots])
         (expected,) = lm.score([first], [[" sad", " glad"]], attention=cell.info["attention"])
         np.testing.assert_allclose(cell.logprobs[0], expected, atol=1e-4)
     assert len({cell.logprobs.tobytes() for cell in cells}) == len(layouts)
