@@ -8,7 +8,7 @@ from data.values import listing
 from experiments.errors import RunError
 from experiments.reporting.accuracy import INTERVAL_COLUMNS, interval_values
 from experiments.results.cell_result import shots_text, stale_mark
-from experiments.results.series import Series, difference, grouped
+from experiments.results.series import Series, difference, grouped, without_variants
 from experiments.table import Table, Value
 
 Name = Literal["model", "task", "format", "attention", "variant"]
@@ -28,8 +28,11 @@ def comparison_tables(series: Sequence[Series], pairs: Sequence[tuple[str, str]]
     }
     values["method"] = list(dict.fromkeys(method for one in series for method in one.consumes))
     if not pairs:
+        # A study's many variants of a task would bury the comparison on its usual prompts.
+        usual_tasks = {one.task for one in without_variants(series)}
+        shown = [one for one in series if not (one.info["variant"] and one.task in usual_tasks)]
         found = [
-            _table(series, key, first, second)
+            _table(shown, key, first, second)
             for key in ("model", "attention")
             for first, second in itertools.combinations(values[key], 2)
         ]

@@ -8,6 +8,7 @@ import pytest
 from masks_by_hand import Example
 
 import experiments
+from experiments.reporting.comparisons import comparison_tables
 
 STUDY = partial(experiments.study, "attention")
 DIGITS = {"instruction": "#", "after_instruction": "!", "separator": ";"}
@@ -44,6 +45,10 @@ def test_the_tables(run, tiny_folder):
     glad = {p: 100 * says_glad("block", f"labels {p}").mean() for p in ("00", "01", "10", "11")}
     expected = [(glad["11"] - glad["00"]) / 2, glad["01"] - glad["10"]]
     assert [majority, recency] == pytest.approx(expected, abs=0.06)
+
+    # Each pair of layouts has one row. Its 2 orders and 4 patterns of labels are shown on request.
+    assert [len(table.rows) for table in comparison_tables(results.series, [])] == [1] * 10
+    assert len(comparison_tables(results.series, [("causal", "block")])[0].rows) == 1 + 2 + 4
 
 
 def test_what_the_last_token_attends_to(run, make_task, tiny, tmp_path):
