@@ -38,15 +38,40 @@ class ModelConfig:
     norm: Literal["layer", "rms"] = "layer"
     norm_epsilon: Positive = 1e-5
     deep_norm: bool = False
+    output_norms: bool = False
+    """Whether the outputs of attention and of the MLP are normalised too, as in Gemma."""
+    query_key_norms: bool = False
+    parallel_residual: bool = False
+    """Whether the MLP reads the layer's input, as attention does, and not attention's result."""
+    scaled_embedding: bool = False
+    """Whether token embeddings are multiplied by the square root of `hidden_size`."""
+    score_width: Positive | None = None
+    """Attention scores are divided by its square root. By default it is the width of a head."""
+    score_cap: Positive | None = None
+    """Attention scores x become cap tanh(x / cap)."""
+    logit_cap: Positive | None = None
+    """The same soft cap, on the logits."""
     gated_lookahead: bool = False
     """Whether each head has a learned gate on its attention to later tokens."""
     attention_bias: bool = True
+    attention_output_bias: bool = True
+    """False if `attention_bias` covers only the queries, keys and values, as in Qwen2."""
     mlp_bias: bool = True
     tied_head: bool = True
     positions: Literal["learned", "learned-2d", "rotary", "rotary-fp16"] = "learned"
     rotary_base: Positive = 10_000.0
     rotary_scaling: tuple[Positive, ...] = ()
     """Llama 3's scaling: (factor, low_freq_factor, high_freq_factor, original context window)."""
+    rotary_stretch: Positive = 1.0
+    """Linear scaling: positions are divided by this."""
+    rotary_width: Size | None = None
+    """Set if only this many of each head's features are rotated."""
+    sliding_layers: tuple[int, ...] = ()
+    """The layers, counted from 0, to which the next two fields apply."""
+    sliding_window: Size | None = None
+    """A query sees only the keys that are fewer than this many positions away."""
+    sliding_rotary_base: Positive | None = None
+    """Replaces `rotary_base`, and switches off any scaling."""
     weight_bits: Literal[8, 4] | None = None
     """The bits per weight, if the layers' matrices are quantised."""
     scale_groups: Size = 1
@@ -86,6 +111,9 @@ class ModelConfig:
                 and value not in range(self.vocab_size)
             ):
                 raise ModelError(f"{name} {value!r} is outside the vocabulary.")
+        self._check_sizes()
+
+    def _check_sizes(self) -> None:
         if self.head_width is None and self.hidden_size % self.num_heads:
             raise ModelError(
                 f"num_heads ({self.num_heads}) must divide hidden_size ({self.hidden_size})."
@@ -94,12 +122,25 @@ class ModelConfig:
             raise ModelError(
                 f"num_kv_heads ({self.kv_heads}) must divide num_heads ({self.num_heads})."
             )
-        if self.is_rotary and self.head_size % 2:
-            raise ModelError(f"Rotary positions need heads of even width, not {self.head_size}.")
+        if self.is_rotary and (self.rotary_size % 2 or self.rotary_size > self.head_size):
+            raise ModelError(
+                "Rotary positions need an even width that fits in a head, not "
+                f"{self.rotary_size} of {self.head_size}."
+            )
+        is_unused = not self.sliding_layers and (self.sliding_window or self.sliding_rotary_base)
+        if is_unused or not set(self.sliding_layers) <= set(range(self.num_layers)):
+            raise ModelError(
+                f"sliding_layers must list the layers that slide, from 0 to {self.num_layers - 1}, "
+                f"not {self.sliding_layers}."
+            )
 
     @property
     def head_size(self) -> int:
         return self.head_width or self.hidden_size // self.num_heads
+
+    @property
+    def rotary_size(self) -> int:
+        return self.rotary_width or self.head_size
 
     @property
     def kv_heads(self) -> int:

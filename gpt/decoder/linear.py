@@ -63,6 +63,8 @@ class Linear(nnx.Module):
             inputs, dtype = inputs * self.bits // 8, "int8"
         self.weight = parameter(self.axes, outputs, inputs, dtype=dtype)
         self.has_bias = config.mlp_bias if in_mlp else config.attention_bias
+        if self.axes == "dn" and not config.attention_output_bias:
+            self.has_bias = False
         if self.has_bias:
             self.bias = parameter(target, outputs)
 

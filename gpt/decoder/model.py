@@ -15,6 +15,15 @@ Positions and the attention mask are inputs (see `gpt.text.layouts`). A `ModelCo
     MLP         GELU        GELU            GeGLU            SwiGLU
     head        tied        tied            tied             tied or separate
 
+GPT-NeoX is GPT-2 with partly rotary heads, a separate head, and attention and MLP side by side.
+The other families add to Llama:
+
+    Mistral     a sliding window (see `gpt.decoder.sliding`)
+    Qwen2       biases on queries, keys and values
+    Qwen3       norms on queries and keys
+    Gemma 2     scaled embeddings, GeGLU, norms on outputs, soft caps, a window in some layers
+    Gemma 3     as Gemma 2, with Qwen3's norms for the caps, and a second rotary base
+
 Axis letters, used in every einsum and docstring of `gpt`:
 
     b  batch, split over data shards    d  hidden width    n  key/value heads
@@ -42,8 +51,10 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from gpt.config import ModelConfig
-from gpt.decoder.linear import Linear, by_feature, contract, parameter
+from gpt.decoder.linear import Linear, contract, parameter
+from gpt.decoder.norms import HeadNorm, Norm
 from gpt.decoder.rotary import Rotation, rotation
+from gpt.decoder.sliding import AttentionInputs, with_sliding_window
 from gpt.devices.sharding import gathered, padded, spec
 
 MASK_VALUE = -1e30
@@ -98,6 +109,7 @@ def forward(
     cache: Cache | None = None,
     reads: jax.Array | None = None,
     *,
+    key_positions: jax.Array | None = None,
     call: Callable[..., Any] = lambda method, module, *args: method(module, *args),
     over_layers: Callable[..., tuple[jax.Array, Cache]] = _loop_over_layers,
 ) -> tuple[jax.Array, Cache]:
@@ -113,17 +125,19 @@ def forward(
             first s - t slots of `cache`, then `tokens`.
         cache: The keys and values of earlier tokens. The caller decides which new ones to keep.
         reads: The indices [b, r] of the tokens whose states are returned. By default all are.
+        key_positions: The positions [b, s] of those keys. It is needed only with a cache.
         call: Calls a module's method. Inference passes a function that compiles each method once.
         over_layers: Applies the layers in turn. Training passes a scan over stacked layers.
     """
     embedding_and_head, layers = decoder
     x, rotary = call(EmbeddingAndHead.embed, embedding_and_head, tokens, positions)
+    if key_positions is None:
+        key_positions = positions[..., 0]
 
     def apply_layer(x: jax.Array, index: Any, layer: Any, past: Any, reads: Any) -> tuple[Any, Any]:
-        inputs = AttentionInputs(visible(index), rotary)
-        x, keys_and_values = call(Layer.attend, layer, x, inputs, past, reads)
-        x = call(Layer.feed_forward, layer, x)
-        return x, keys_and_values
+        inputs = AttentionInputs(visible(index), rotary, index, key_positions)
+        attended, keys_and_values = call(Layer.attend, layer, x, inputs, past, reads)
+        return call(Layer.feed_forward, layer, attended, x, reads), keys_and_values
 
     return over_layers(apply_layer, x, layers, cache, reads)
 
@@ -152,6 +166,8 @@ class EmbeddingAndHead(nnx.Module):
             return rearrange(found, "b t d -> d b t").astype(jnp.float32)
 
         x = look_up(self.token_embedding, tokens)
+        if config.scaled_embedding:
+            x *= math.sqrt(config.hidden_size)
         if config.is_rotary:
             return x, rotation(positions[..., 0], config)
         x += look_up(self.position_embedding, positions[..., 0])
@@ -167,16 +183,10 @@ class EmbeddingAndHead(nnx.Module):
         head = self.token_embedding if self.config.tied_head else self.output_embedding
         formula = f"vd,d{axes}->v{axes}"
         logits = contract(formula, gathered(head[...]), self.final_norm(x), self.dtype)
+        logits = _soft_cap(logits, self.config.logit_cap)
         if len(logits) == self.config.vocab_size:
             return logits
         return jnp.where(vocabulary(logits) < self.config.vocab_size, logits, MASK_VALUE)
-
-
-class AttentionInputs(NamedTuple):
-    """What a layer's attention takes: its masks [b, a or 1, t, s], and any rotary rotation."""
-
-    visible: jax.Array
-    rotation: Rotation | None
 
 
 class Layer(nnx.Module):
@@ -188,6 +198,9 @@ class Layer(nnx.Module):
         self.attention = Attention(config, dtype)
         self.mlp_norm = Norm(config)
         self.mlp = Mlp(config, dtype)
+        if config.output_norms:
+            self.attention_output_norm = Norm(config)
+            self.mlp_output_norm = Norm(config)
 
     def attend(
         self,
@@ -198,11 +211,19 @@ class Layer(nnx.Module):
     ) -> tuple[jax.Array, KeyValues]:
         normed = self.attention_norm(x)
         attended, new = gathered(self.attention)(normed, inputs, past, reads)
+        if self.config.output_norms:
+            attended = self.attention_output_norm(attended)
         return select(self._residual(x, normed), reads) + attended, new
 
-    def feed_forward(self, x: jax.Array) -> jax.Array:
-        normed = self.mlp_norm(x)
-        return self._residual(x, normed) + gathered(self.mlp)(normed)
+    def feed_forward(
+        self, x: jax.Array, layer_input: Any = None, reads: jax.Array | None = None
+    ) -> jax.Array:
+        """`x` is the result of `attend`. A parallel residual also needs what `attend` was given."""
+        normed = self.mlp_norm(select(layer_input, reads) if self.config.parallel_residual else x)
+        update = gathered(self.mlp)(normed)
+        if self.config.output_norms:
+            update = self.mlp_output_norm(update)
+        return self._residual(x, normed) + update
 
     def attention_weights(
         self, x: jax.Array, inputs: AttentionInputs, reads: jax.Array
@@ -231,6 +252,8 @@ class Attention(nnx.Module):
         self.key = Linear("d", "n", config, dtype, config.head_size)
         self.value = Linear("d", "n", config, dtype, config.head_size)
         self.output = Linear("n", "d", config, dtype, self.group * config.head_size)
+        self.query_norm = HeadNorm(config) if config.query_key_norms else None
+        self.key_norm = HeadNorm(config) if config.query_key_norms else None
         if config.gated_lookahead:
             self.lookahead_gate = parameter("ng", padded(config.kv_heads), self.group)
 
@@ -248,20 +271,29 @@ class Attention(nnx.Module):
     ) -> tuple[jax.Array, jax.Array, KeyValues]:
         """Returns unnormalised weights [b, n, g t, s], all values, and the new keys and values."""
         config, length, slots = self.config, x.shape[2], inputs.visible.shape[3] - x.shape[2]
+        inputs = with_sliding_window(inputs, config)
 
-        def heads(projected: jax.Array, rotation: Rotation | None = None) -> jax.Array:
+        def heads(
+            projected: jax.Array,
+            norm: HeadNorm | None = None,
+            rotation: Rotation | None = None,
+            divisor: float = 1.0,
+        ) -> jax.Array:
             sizes = {"n": padded(config.kv_heads), "h": config.head_size}
             split = rearrange(projected, "(n g h) b t -> b n g t h", **sizes)
-            rotated = split if rotation is None else rotation.apply(split)
+            scaled = (split if norm is None else norm(split)) / divisor
+            rotated = scaled if rotation is None else rotation.apply(scaled)
             return rearrange(rotated, "b n g t h -> b n (g t) h").astype(self.dtype)
 
         rotation = jax.tree.map(lambda array: select(array, reads, "b r 1"), inputs.rotation)
-        queries = heads(self.query(select(x, reads)) / math.sqrt(config.head_size), rotation)
-        keys, values = new = KeyValues(heads(self.key(x), inputs.rotation), heads(self.value(x)))
+        divisor = math.sqrt(config.score_width or config.head_size)
+        queries = heads(self.query(select(x, reads)), self.query_norm, rotation, divisor)
+        keys, values = heads(self.key(x), self.key_norm, inputs.rotation), heads(self.value(x))
+        new = KeyValues(keys, values)
         if past is not None:
             keys = jnp.concatenate([past.keys[:, :, :slots], keys], axis=2)
             values = jnp.concatenate([past.values[:, :, :slots], values], axis=2)
-        scores = contract("bnth,bnsh->bnts", queries, keys, self.dtype)
+        scores = _soft_cap(contract("bnth,bnsh->bnts", queries, keys, self.dtype), config.score_cap)
         scores += self._bias(select(inputs.visible, reads, "b 1 r 1"))
         if not config.gated_lookahead:
             return _exponentials(scores), values, new
@@ -305,20 +337,8 @@ class Mlp(nnx.Module):
         return self.down(up * activate(self.gate(x)) if self.config.gated_mlp else activate(up))
 
 
-class Norm(nnx.Module):
-    """LayerNorm, or RMSNorm, which neither subtracts the mean nor adds a bias."""
-
-    def __init__(self, config: ModelConfig) -> None:
-        self.epsilon, self.centres = config.norm_epsilon, config.norm == "layer"
-        self.gain = parameter("d", config.hidden_size)
-        if self.centres:
-            self.bias = parameter("d", config.hidden_size)
-
-    def __call__(self, x: jax.Array) -> jax.Array:
-        if self.centres:
-            x = x - x.mean(0)
-        x = x * jax.lax.rsqrt(jnp.square(x).mean(0) + self.epsilon) * by_feature(self.gain)
-        return x + by_feature(self.bias) if self.centres else x
+def _soft_cap(x: jax.Array, cap: float | None) -> jax.Array:
+    return x if cap is None else cap * jnp.tanh(x / cap)
 
 
 def select(array: jax.Array, reads: jax.Array | None, axes: str = "1 b r") -> jax.Array:

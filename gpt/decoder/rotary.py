@@ -1,4 +1,8 @@
-"""Rotary position embeddings (Su et al. 2021). Element i of a head pairs with element i + h/2."""
+"""Rotary position embeddings (Su et al. 2021).
+
+The first w features of a head are rotated, which in most models is all h. Feature i pairs with
+feature i + w/2.
+"""
 
 from typing import NamedTuple
 
@@ -12,7 +16,7 @@ from gpt.devices.sharding import spec
 
 
 class Rotation(NamedTuple):
-    """The cosines and sines of the rotation angles, each [b, t, h/2]."""
+    """The cosines and sines of the rotation angles, each [b, t, w/2]."""
 
     cos: jax.Array
     sin: jax.Array
@@ -20,8 +24,10 @@ class Rotation(NamedTuple):
     def apply(self, x: jax.Array) -> jax.Array:
         """Rotates `x` [b, n, g, t, h]."""
         cos, sin = (rearrange(part, "b t h -> b 1 1 t h") for part in self)
-        first, second = jnp.split(x, 2, axis=-1)
-        return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+        half = cos.shape[-1]
+        first, second, rest = jnp.split(x, [half, 2 * half], axis=-1)
+        rotated = first * cos - second * sin, second * cos + first * sin
+        return jnp.concatenate([*rotated, rest], axis=-1)
 
 
 def rotation(positions: jax.Array, config: ModelConfig) -> Rotation:
@@ -29,12 +35,26 @@ def rotation(positions: jax.Array, config: ModelConfig) -> Rotation:
         sharding = spec("bth")
         tables = map(jnp.asarray, _half_precision_tables(config))
         return Rotation(*(table.at[positions].get(out_sharding=sharding) for table in tables))
-    angles = rearrange(positions, "b t -> b t 1") * _frequencies(config).astype(np.float32)
+    return _rotation_at(positions, _frequencies(config))
+
+
+def sliding_rotation(positions: jax.Array, config: ModelConfig) -> Rotation:
+    """The rotation in sliding layers that have a base of their own, as Gemma 3's do."""
+    assert config.sliding_rotary_base is not None
+    return _rotation_at(positions, _unscaled(config.sliding_rotary_base, config.rotary_size))
+
+
+def _rotation_at(positions: jax.Array, frequencies: np.ndarray) -> Rotation:
+    angles = rearrange(positions, "b t -> b t 1") * frequencies.astype(np.float32)
     return Rotation(jnp.cos(angles), jnp.sin(angles))
 
 
+def _unscaled(base: float, width: int) -> np.ndarray:
+    return base ** -(np.arange(0, width, 2) / width)
+
+
 def _frequencies(config: ModelConfig) -> np.ndarray:
-    frequencies = config.rotary_base ** -(np.arange(0, config.head_size, 2) / config.head_size)
+    frequencies = _unscaled(config.rotary_base, config.rotary_size) / config.rotary_stretch
     if not config.rotary_scaling:
         return frequencies
     factor, low, high, original_window = config.rotary_scaling

@@ -79,11 +79,14 @@ def _elements(config: ModelConfig, model: int) -> tuple[list[int], int, int]:
     matrices = [width * size for size in (wide, wide, narrow, narrow, *[inner] * (ups + 1))]
     tables = (1 if config.tied_head else 2) * round_up(config.vocab_size, model) // model * width
     norm = width * (2 if config.norm == "layer" else 1)
-    biases = wide + 2 * narrow + width if config.attention_bias else 0
+    norms = (4 if config.output_norms else 2) * norm
+    norms += 2 * config.head_size if config.query_key_norms else 0
+    biases = wide + 2 * narrow if config.attention_bias else 0
+    biases += width if config.attention_bias and config.attention_output_bias else 0
     biases += ups * inner + width if config.mlp_bias else 0
     biases += wide // config.head_size if config.gated_lookahead else 0
     positions = {"learned": 1, "learned-2d": 2}.get(config.positions, 0) * config.position_count
-    return matrices, tables, config.num_layers * (2 * norm + biases) + norm + positions * width
+    return matrices, tables, config.num_layers * (norms + biases) + norm + positions * width
 
 
 def _scales(config: ModelConfig, model: int) -> int:

@@ -168,8 +168,8 @@ class Engine:
         def copied(array: np.ndarray) -> np.ndarray:
             return np.stack([array] * self.data_shards)
 
-        step = Step(copied(tokens), copied(positions), lambda n: copied(masks[n]), len(masks) > 1)
-        x, _ = self._run_decoder(step)
+        inputs = copied(tokens), copied(positions), copied(positions[:, 0])
+        x, _ = self._run_decoder(Step(*inputs, lambda n: copied(masks[n]), len(masks) > 1))
         logits = self._fetch_finite(self._call(EmbeddingAndHead.logits, self._head, x))
         return logits[: self.config.vocab_size, 0].T
 
@@ -211,6 +211,7 @@ class Engine:
             lambda layer: masks_of(layer if step.varies_by_layer else 0),
             cache,
             reads,
+            key_positions=self._sharded(step.key_positions),
             call=call or self._call,
         )
 
@@ -231,7 +232,7 @@ class Engine:
     def _call(self, function: Callable[..., Any], module: _FlatModule | None, *args: Any) -> Any:
         """Starts `function(module, *args)`. With no module, the first of `args` is donated."""
         weights, variant = ((module.arrays,), module.variant) if module else ((), None)
-        key = (function, variant, *(leaf.shape for leaf in jax.tree.leaves(args)))
+        key = (function, variant, *map(np.shape, jax.tree.leaves(args)))
         if key not in self.programs:
             with self._timed():
                 jax.block_until_ready(args)  # or the devices' work would count as compilation

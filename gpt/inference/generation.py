@@ -162,11 +162,11 @@ def _step(engine: Engine, batches: Sequence[_Batch], strategy: Strategy, cache: 
 
 
 class _Batch:
-    """The contexts of one data shard by their indices, and the roles of the tokens in its cache."""
+    """One data shard's contexts by index, and the positions and roles of its cached tokens."""
 
     def __init__(self, contexts: dict[int, Context]) -> None:
         self.contexts, self.tree = contexts, Tree([arrange(c) for c in contexts.values()])
-        self.cache_roles = self.tree.roles
+        self.cache_positions, self.cache_roles = self.tree.positions, self.tree.roles
         self.searchers: dict[int, Searcher] = {}
 
     @property
@@ -194,13 +194,22 @@ class _Batch:
         tokens = np.array([c.tokens[-1] for c in live], np.int32)
         positions = np.array([c.positions[len(c.tokens) - 1] for c in live], np.int32)
         roles = np.array([c.roles[len(c.tokens) - 1] for c in live])
-        sees_row = np.eye(len(live), dtype=bool)
-        return Row(tokens, positions, sees_cache, sees_row, roles, self.cache_roles, self.tree.rule)
+        return Row(
+            tokens,
+            positions,
+            self.cache_positions,
+            sees_cache,
+            np.eye(len(live), dtype=bool),
+            roles,
+            self.cache_roles,
+            self.tree.rule,
+        )
 
     def advance(self, row: Row, outputs: Iterator[Any]) -> None:
         """Records where `row` was appended to the cache, and chooses the next tokens."""
         slots = itertools.count(self.used)
         if len(row.tokens):
+            self.cache_positions = np.vstack([self.cache_positions, row.positions])
             self.cache_roles = np.vstack([self.cache_roles, row.roles])
         for searcher in self.searchers.values():
             for continuation in searcher.live:

@@ -22,6 +22,7 @@ class Row:
 
     tokens: np.ndarray
     positions: np.ndarray
+    cache_positions: np.ndarray
     sees_cache: np.ndarray
     sees_row: np.ndarray
     roles: np.ndarray
@@ -32,7 +33,8 @@ class Row:
     @staticmethod
     def empty() -> "Row":
         nothing, positions = np.zeros((0, 0), bool), np.zeros((0, 2), np.int32)
-        return Row(np.zeros(0, np.int32), positions, nothing, nothing, nothing, nothing, None)
+        tokens = np.zeros(0, np.int32)
+        return Row(tokens, positions, positions, nothing, nothing, nothing, nothing, None)
 
     def masks(self, layer: int) -> np.ndarray:
         """Returns one layer's masks [heads or 1, t, s + t], over the cache and then the row."""
@@ -51,6 +53,8 @@ class Step(NamedTuple):
 
     tokens: np.ndarray
     positions: np.ndarray
+    key_positions: np.ndarray
+    """The positions [b, s] of the cached tokens and then of `tokens`, for sliding windows."""
     masks: Callable[[int], np.ndarray]
     """Maps a layer to its masks [b, heads or 1, t, s], so that only one layer's are in memory."""
     varies_by_layer: bool
@@ -60,9 +64,11 @@ def pad_rows(rows: Sequence[Row], data_shards: int, width: int, slots: int) -> S
     """Pads one row per data shard to `width` tokens, which attend to `slots` of the cache."""
     tokens = np.zeros((data_shards, width), np.int32)
     positions = np.zeros((data_shards, width, 2), np.int32)
+    cached = np.zeros((data_shards, slots), np.int32)
     for shard, row in enumerate(rows):
         tokens[shard, : len(row.tokens)] = row.tokens
         positions[shard, : len(row.tokens)] = row.positions
+        cached[shard, : len(row.cache_positions)] = row.cache_positions[:, 0]
 
     def masks(layer: int) -> np.ndarray:
         by_row = [row.masks(layer) for row in rows]
@@ -74,7 +80,7 @@ def pad_rows(rows: Sequence[Row], data_shards: int, width: int, slots: int) -> S
         return padded
 
     varies = any(row.rule.varies_by_layer(row.roles, row.key_roles) for row in rows if row.rule)
-    return Step(tokens, positions, masks, varies)
+    return Step(tokens, positions, np.hstack([cached, positions[..., 0]]), masks, varies)
 
 
 @dataclass(frozen=True)
@@ -149,6 +155,7 @@ class Tree:
             row = Row(
                 self.tokens[nodes],
                 self.positions[nodes],
+                self.positions[stack],
                 self.sees(nodes, stack),
                 self.sees(nodes, nodes),
                 self.roles[nodes],
