@@ -48,9 +48,11 @@ setup(
         "threadpoolctl>=3",
         "tokenizers>=0.23",
         "typer>=0.15",
+        "urllib3>=2.2",
     ],
     extras_require={
         "dev": [
+            "gguf",
             "hypothesis",
             "import-linter>=2.18",
             "importlib_resources",

@@ -1,7 +1,9 @@
 """Opens models. The rest of `experiments` uses a model only through the `Backend` protocol."""
 
 from experiments.backends.backend import Backend, InspectingBackend, ModelFacts, VocabularyBackend
-from experiments.backends.local import check_models, open_backend, supported_layouts
+from experiments.backends.endpoint import Endpoint
+from experiments.backends.local import check_models, supported_layouts
+from experiments.backends.opening import open_backend
 from gpt.devices.meshes import MeshLike
 from gpt.inference.beams import Search
 from gpt.inference.generation import Decoding
@@ -9,6 +11,7 @@ from gpt.inference.generation import Decoding
 __all__ = [
     "Backend",
     "Decoding",
+    "Endpoint",
     "InspectingBackend",
     "MeshLike",
     "ModelFacts",

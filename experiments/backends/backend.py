@@ -1,13 +1,16 @@
 """What tare needs of a model in order to evaluate it."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from gpt.inference.beams import Search
 from gpt.inference.generation import Decoding
+from gpt.text.chat import ChatTemplate
 from gpt.text.contexts import Context, Tokens
 from gpt.text.documents import Windows
 from gpt.text.layouts import Layout, LayoutLike
@@ -17,6 +20,10 @@ from gpt.text.tokenizer import Tokenizer
 
 OnAnswers = Callable[[int, list[list[int]]], None]
 """Called with a context's index and its generated token sequences, as soon as they are complete."""
+
+
+class UpperBound(float):
+    """What `on_score` gets in place of a score that the model withholds. `Scores` has NaN there."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +47,13 @@ class ModelFacts:
     """GLM-130B's evaluation files hold token ids and rules that apply to that model alone."""
     adapted_on: tuple[str, ...] = ()
     """The names of the texts on which `tare adapt` fine-tuned it."""
+    revision: str | None = None
+    """The commit of its repository, if it came from the hub."""
+    chat_template: ChatTemplate | None = None
+    endpoint: str | None = None
+    """The address of the server that computes its scores, if one does."""
+    notes: tuple[str, ...] = ()
+    """What a reader of any of its results must know."""
 
     @property
     def has_tokenizer(self) -> bool:
@@ -104,6 +118,20 @@ class VocabularyBackend(Protocol):
 
     def next_token_logprobs(self, contexts: Sequence[Context]) -> np.ndarray:
         """Log-probabilities [contexts, vocabulary] of the first token of an answer."""
+
+
+@runtime_checkable
+class ServedBackend(Protocol):
+    """What a model on a server adds. Its requests may cost money, and it may withhold scores."""
+
+    def top_tokens(self) -> int | None:
+        """How many of the likeliest tokens it scores, or None for all. This may send requests."""
+
+    def most_requests(self, answers: Sequence[Tokens]) -> int:
+        """The most requests that scoring these answers to one prompt can take."""
+
+    def keeping_replies(self, path: Path) -> AbstractContextManager[None]:
+        """Until the block ends without an error, this file keeps each reply for the next try."""
 
 
 @runtime_checkable

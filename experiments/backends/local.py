@@ -8,8 +8,10 @@ import numpy as np
 
 from experiments.backends.backend import Backend, ModelFacts, OnAnswers
 from gpt import LanguageModel, loading
+from gpt.checkpoints import hub
 from gpt.devices import hosts, meshes
 from gpt.inference import beams, generation
+from gpt.text.chat import read_chat_template
 from gpt.text.contexts import Context, Tokens, arrange
 from gpt.text.documents import Windows, usual_windows
 from gpt.text.layouts import LAYOUTS, Layout, LayoutLike, built_in, default_layout
@@ -19,12 +21,15 @@ from gpt.text.tokenizer import Tokenizer
 from gpt.training.text import seen_in_training
 
 
-def open_backend(
-    model: str | os.PathLike[str], *, dtype: str = "float32", mesh: meshes.MeshLike = None
+def open_local(
+    model: str | os.PathLike[str], dtype: str, mesh: meshes.MeshLike, chat: bool
 ) -> Backend:
     """Opens a model. Its weights load when first needed, except that several hosts load at once."""
     opener = loading.load if hosts.are_several() else loading.open_model
-    return LocalBackend(opener(model, dtype=dtype, mesh=mesh), os.fspath(model))
+    lm = opener(model, dtype=dtype, mesh=mesh)
+    if chat:
+        hub.locate_tokenizer(model, chat=True)
+    return LocalBackend(lm, os.fspath(model))
 
 
 def check_models(
@@ -73,6 +78,10 @@ class LocalBackend:
             has_rotary_positions=config.is_rotary,
             is_glm_130b=config.family == "glm-130b",
             adapted_on=tuple(dict.fromkeys(sources)),
+            revision=hub.commit_of(lm.source.source),
+            chat_template=read_chat_template(
+                lm.source.source or lm.source.folder, lm.tokenizer if lm.has_tokenizer else None
+            ),
         )
 
     @property

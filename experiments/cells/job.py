@@ -18,7 +18,13 @@ class Job:
         preferred = defaults.attention if defaults.attention in self.model.trained_layouts else None
         self.layout = backend.choose_layout(cell.attention or preferred)
         self.overflow = settings.overflow or defaults.overflow
+        self.chat_template = self.model.chat_template if settings.chat else None
+        self.chat_digest = self.chat_template.digest if self.chat_template else None
 
     @functools.cached_property
     def prompter(self) -> Prompter:
         return Prompter(self.dataset, self.cell.format)
+
+    def spaced(self, answer: str) -> str:
+        """An answer as it follows the prompt. It has no leading space if it opens a chat turn."""
+        return answer.lstrip(" ") if self.settings.chat == "chat" else self.prompter.gap + answer

@@ -1,14 +1,18 @@
 """The settings that all the cells of a run share."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from calib.content_free import PROBES
 from data.schema.task import Task
-from experiments.backends import MeshLike
+from experiments.backends import Endpoint, MeshLike
 from experiments.errors import RunError
 from experiments.results.scans import Scan
+
+Chat = Literal["chat", "chat-prefill"]
 
 DEFAULT_MODEL = "gpt2"
 _OVERFLOW_RULES = ("drop-shots", "truncate", "error")
@@ -20,6 +24,8 @@ class Settings:
 
     dtype: str = "float32"
     mesh: MeshLike = None
+    endpoint: Endpoint | None = None
+    chat: Chat | None = None
     overflow: str | None = None
     probes: tuple[str, ...] | None = None
     prior: tuple[float, ...] | None = None
@@ -28,6 +34,10 @@ class Settings:
     contamination: Scan | None = None
 
     def __post_init__(self) -> None:
+        if self.endpoint and (self.dtype != "float32" or self.mesh is not None):
+            raise RunError(
+                "With --endpoint the server runs the model. Leave out --dtype and --mesh."
+            )
         if self.overflow not in (None, *_OVERFLOW_RULES):
             raise RunError(
                 f"Unknown --overflow {self.overflow!r}; choose from {', '.join(_OVERFLOW_RULES)}."
@@ -56,6 +66,8 @@ def settings_from_flags(
     probes: str | Sequence[str] | None,
     prior: Sequence[float] | None,
     mesh: MeshLike,
+    chat: Chat | None = None,
+    endpoint: Endpoint | None = None,
 ) -> Settings:
     texts = (probes,) if isinstance(probes, str) else probes
     if texts is not None and not len(texts):
@@ -63,7 +75,26 @@ def settings_from_flags(
     return Settings(
         dtype=dtype,
         mesh=mesh,
+        endpoint=endpoint,
+        chat=chat,
         overflow=overflow,
         probes=None if texts is None else tuple(dict.fromkeys(texts)),
         prior=None if prior is None else tuple(map(float, prior)),
     )
+
+
+def chat_from_flags(chat: bool, chat_prefill: bool) -> Chat | None:
+    if chat_prefill:
+        return "chat-prefill"
+    return "chat" if chat else None
+
+
+def endpoint_from_flags(
+    url: str | None, tokenizer: str | os.PathLike[str] | None, concurrency: int | None
+) -> Endpoint | None:
+    if url is not None:
+        return Endpoint(url, None if tokenizer is None else os.fspath(tokenizer), concurrency)
+    for flag, value in [("--tokenizer", tokenizer), ("--concurrency", concurrency)]:
+        if value is not None:
+            raise RunError(f"{flag} is for a model on a server. Give --endpoint, or leave it out.")
+    return None

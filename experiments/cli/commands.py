@@ -15,6 +15,7 @@ from experiments.cli import cluster, flags
 from experiments.cli.flags import Text
 
 STUDIES = "paper, order, format, bias, content-free, oracle, attention"
+_EVALUATION_OPTIONS = (flags.ScoringOptions, flags.ModelOptions, flags.DeviceOptions)
 
 app = typer.Typer(
     help="Evaluate language models on few-shot tasks, calibrate their predictions, and measure "
@@ -37,9 +38,7 @@ def call(
 
 
 @app.command(cls=flags.CheckedCommand)
-@flags.including(
-    flags.UserDataOptions, flags.GridOptions, flags.ScoringOptions, flags.DeviceOptions
-)
+@flags.including(flags.UserDataOptions, flags.GridOptions, *_EVALUATION_OPTIONS)
 def run(
     context: typer.Context,
     model: flags.Models = "gpt2",
@@ -73,7 +72,7 @@ def run(
 
 
 @app.command(cls=flags.CheckedCommand)
-@flags.including(flags.UserDataOptions, flags.ScoringOptions, flags.DeviceOptions)
+@flags.including(flags.UserDataOptions, *_EVALUATION_OPTIONS)
 def predict(
     context: typer.Context,
     out: Annotated[
@@ -119,9 +118,7 @@ def predict(
 
 
 @app.command(cls=flags.CheckedCommand)
-@flags.including(
-    flags.UserDataOptions, flags.GridOptions, flags.ScoringOptions, flags.DeviceOptions
-)
+@flags.including(flags.UserDataOptions, flags.GridOptions, *_EVALUATION_OPTIONS)
 def study(
     context: typer.Context,
     name: Annotated[str, Argument(help=f"Choose one of these studies: {STUDIES}.")],

@@ -13,7 +13,11 @@ Text = str | None
 Texts = list[str] | None
 
 Models = Annotated[
-    str, Option(help="Evaluate these models: Hugging Face ids or folders, comma-separated.")
+    str,
+    Option(
+        help="Evaluate these models, comma-separated: folders, or Hugging Face ids as OWNER/NAME "
+        "or OWNER/NAME@REVISION."
+    ),
 ]
 Tasks = Annotated[
     Text, Option(help="Use these tasks: names from `tare tasks` or task files, comma-separated.")
@@ -103,6 +107,33 @@ class ScoringOptions(NamedTuple):
     ] = None
     prior: Annotated[
         Text, Option(help="Tell the methods auto and batch the class proportions, as in 0.8,0.2.")
+    ] = None
+
+
+class ModelOptions(NamedTuple):
+    chat: Annotated[
+        bool, Option("--chat", help="Write prompts as conversations, in the model's chat template.")
+    ] = False
+    chat_prefill: Annotated[
+        bool,
+        Option(
+            "--chat-prefill",
+            help="Do as --chat, but open the assistant's turn with each example's last line.",
+        ),
+    ] = False
+    endpoint: Annotated[
+        Text,
+        Option(
+            help="Score through this completions server, as in http://127.0.0.1:8080/v1, which "
+            "knows the model as --model. Any key is read from TARE_API_KEY."
+        ),
+    ] = None
+    tokenizer: Annotated[
+        Text,
+        Option(help="With --endpoint, take the tokenizer from this Hugging Face id or folder."),
+    ] = None
+    concurrency: Annotated[
+        int | None, Option(help="With --endpoint, keep at most this many requests in flight.")
     ] = None
 
 

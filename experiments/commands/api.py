@@ -11,7 +11,12 @@ from data.loaders.user_data import UserDataFlags, user_data_from_flags
 from experiments import studies
 from experiments.backends import MeshLike
 from experiments.cells.grid import Counts, Grid, Layouts, Limit, Names, PathLike, listed
-from experiments.cells.settings import DEFAULT_MODEL, settings_from_flags
+from experiments.cells.settings import (
+    DEFAULT_MODEL,
+    chat_from_flags,
+    endpoint_from_flags,
+    settings_from_flags,
+)
 from experiments.commands.argument_types import type_checked
 from experiments.commands.execution import execute
 from experiments.commands.loading import Results, load
@@ -51,6 +56,11 @@ def run(
     report: bool = True,
     dry_run: bool = False,
     mesh: MeshLike = None,
+    chat: bool = False,
+    chat_prefill: bool = False,
+    endpoint: str | None = None,
+    tokenizer: PathLike | None = None,
+    concurrency: int | None = None,
     **user_data: Unpack[UserDataFlags],
 ) -> Results:
     """Evaluates every combination of model, task, format, attention layout, shots and seed.
@@ -59,7 +69,7 @@ def run(
     one value or a list. None stands for the task's default.
 
     Args:
-        model: Hugging Face ids or folders.
+        model: Hugging Face ids, each with an optional `@REVISION`, or folders.
         task: built-in tasks' names, or task files.
         out: the run folder. Calling again resumes it, and scores nothing twice.
         shots: the numbers of labelled examples in the prompt.
@@ -79,12 +89,18 @@ def run(
         report: whether to write the HTML report.
         dry_run: only show the first prompt and the work ahead.
         mesh: the device mesh, such as "data=2,model=4".
+        chat: write prompts in the model's chat template (`docs/chat.md`).
+        chat_prefill: the same, with each example's last line opening the assistant's turn.
+        endpoint: the address of a completions server that runs `model` (`docs/endpoints.md`).
+        tokenizer, concurrency: for a server, the model's tokenizer, and the most requests at once.
         **user_data: `train`, `test`, `labels` and the other flags of `docs/your-data.md`.
 
     Returns:
         The evaluated cells. Print them to see the accuracy tables.
     """
-    settings = settings_from_flags(dtype, overflow, probes, prior, mesh)
+    turns = chat_from_flags(chat, chat_prefill)
+    server = endpoint_from_flags(endpoint, tokenizer, concurrency)
+    settings = settings_from_flags(dtype, overflow, probes, prior, mesh, turns, server)
     overlap = None if contamination is None else Scan.read(Path(contamination).expanduser())
     settings = dataclasses.replace(settings, window=window, stride=stride, contamination=overlap)
     chosen = resolve(_DEFAULT_METHODS if methods is None else listed(methods, "--methods"))
@@ -136,6 +152,11 @@ def study(
     report: bool = True,
     dry_run: bool = False,
     mesh: MeshLike = None,
+    chat: bool = False,
+    chat_prefill: bool = False,
+    endpoint: str | None = None,
+    tokenizer: PathLike | None = None,
+    concurrency: int | None = None,
     **user_data: Unpack[UserDataFlags],
 ) -> Results:
     """Runs one of the studies of `docs/studies.md`.
@@ -156,7 +177,9 @@ def study(
         if value is not None and name not in _STUDIES_OF_FLAG[flag]:
             owners = " or ".join(_STUDIES_OF_FLAG[flag])
             raise RunError(f"{flag} belongs to the study {owners}, not {name}. Leave it out.")
-    settings = settings_from_flags(dtype, overflow, probes, prior, mesh)
+    turns = chat_from_flags(chat, chat_prefill)
+    server = endpoint_from_flags(endpoint, tokenizer, concurrency)
+    settings = settings_from_flags(dtype, overflow, probes, prior, mesh, turns, server)
     study_methods = resolve(chosen.methods if methods is None else listed(methods, "--methods"))
     given: dict[str, Any] = {
         "task": task,

@@ -15,7 +15,7 @@ from experiments.methods.evidence import ScoreMore
 from experiments.methods.method import Method
 from experiments.prompts.classes import ClassPrompts, ItemGroup
 from experiments.results.entry import ItemRecord
-from experiments.scoring.class_scores import ClassScores, score_classes
+from experiments.scoring.class_scores import ClassScores, recorded, score_classes
 from experiments.scoring.scorer import Scorer
 
 
@@ -52,15 +52,23 @@ def score(plan: ClassPlan, scorer: Scorer) -> ScoredClasses:
     return ScoredClasses(
         items=score_classes(scorer, words, plan.prompts.items.tokenised),
         probes={group: score_classes(scorer, words, group.probes()) for group in plan.groups},
-        score_more=lambda prompts: score_classes(scorer, words, prompts).logprobs(),
+        score_more=lambda prompts: score_classes(scorer, words, prompts).exact_logprobs(),
     )
 
 
 def calibrate(plan: ClassPlan, scores: ScoredClasses) -> CalibratedClasses:
-    logprobs, by_method, not_applicable = scores.items.logprobs(), {}, {}
+    """For callers that hand out probabilities, which only complete scores give."""
+    if reason := scores.items.why_incomplete():
+        return CalibratedClasses(scores, {}, {method.name: reason for method in plan.methods})
+    return calibrate_listed(plan, scores)
+
+
+def calibrate_listed(plan: ClassPlan, scores: ScoredClasses) -> CalibratedClasses:
+    """Where a server left labels out, only the methods that do not read the items' scores apply."""
+    items, by_method, not_applicable = scores.items, {}, {}
     for method in plan.methods:
         try:
-            by_method[method.name] = apply_method(method, plan.groups, logprobs, scores.score_more)
+            by_method[method.name] = apply_method(method, plan.groups, items, scores.score_more)
         except NotApplicable as reason:
             not_applicable[method.name] = str(reason)
     return CalibratedClasses(scores, by_method, not_applicable)
@@ -72,7 +80,7 @@ def record(plan: ClassPlan, calibrated: CalibratedClasses) -> Outcome:
     outcome = start_outcome(plan.prompts.items, _records(plan, calibrated))
     outcome.facts["label_mass"] = scores.items.label_mass()
     outcome.facts["probe_logprobs"] = {
-        _group_name(group): probes.raw_logprobs().tolist()
+        _group_name(group): recorded(probes.raw_logprobs(), probes.unlisted)
         for group, probes in scores.probes.items()
     }
     outcome.facts["majority"] = float(np.bincount(answers).max() / len(answers))
@@ -81,17 +89,35 @@ def record(plan: ClassPlan, calibrated: CalibratedClasses) -> Outcome:
         outcome.metrics[name] = calib.evaluate(result.logprobs, answers)
         outcome.notes += result.notes
     outcome.notes += plan.prompts.notes()
+    if scores.items.top_tokens:
+        _record_unlisted(outcome, calibrated, scores.items.top_tokens)
     return outcome
+
+
+def _record_unlisted(outcome: Outcome, calibrated: CalibratedClasses, top_tokens: int) -> None:
+    items = calibrated.scores.items
+    outcome.facts["top_tokens"] = top_tokens
+    outcome.facts["items_with_unlisted_labels"] = int(items.unlisted.any(-1).sum())
+    for name, result in calibrated.by_method.items():
+        log_weights = np.zeros(result.logprobs.shape)
+        for group, weights in result.weights.items():
+            log_weights[group.indices] = weights.log_weights
+        outcome.metrics[name]["undecided"] = items.count_undecided(log_weights)
+    outcome.notes.append(
+        f"The server lists only its top {top_tokens} tokens. A label outside them has no score, "
+        "and counts as having probability zero."
+    )
 
 
 def _records(plan: ClassPlan, calibrated: CalibratedClasses) -> Iterator[ItemRecord]:
     """Made one at a time, since a cell may have 100,000 of them."""
     items, labels = plan.prompts.items, plan.job.prompter.labels
-    raw, results = calibrated.scores.items.raw_logprobs(), calibrated.by_method.items()
+    scores, results = calibrated.scores.items, calibrated.by_method.items()
+    raw, unlisted = scores.raw_logprobs(), scores.unlisted
     chosen = {name: calib.predict(result.logprobs) for name, result in results}
     confidence = {name: np.exp(result.logprobs.max(-1)) for name, result in results}
     for index, record in enumerate(blank_records(items)):
-        record["logprobs"] = raw[index].tolist()
+        record["logprobs"] = recorded(raw[index], unlisted[index])
         record["predictions"] = {name: labels[classes[index]] for name, classes in chosen.items()}
         record["confidence"] = {name: float(values[index]) for name, values in confidence.items()}
         if plan.job.task.length_normalised:
@@ -107,4 +133,4 @@ def _group_name(group: ItemGroup) -> str:
     return f"{kept} for row {group.prompts.job.cell.test_indices[group.indices[0]]}"
 
 
-EVALUATOR = Evaluator(plan=plan, score=score, calibrate=calibrate, record=record)
+EVALUATOR = Evaluator(plan=plan, score=score, calibrate=calibrate_listed, record=record)

@@ -11,6 +11,7 @@ from experiments.methods.evidence import Evidence, ScoreMore
 from experiments.methods.method import Method
 from experiments.prompts.classes import ItemGroup
 from experiments.results.consumes import LABELS
+from experiments.scoring.class_scores import ClassScores
 
 
 class Calibrated(NamedTuple):
@@ -21,14 +22,16 @@ class Calibrated(NamedTuple):
 
 
 def apply_method(
-    method: Method, groups: list[ItemGroup], logprobs: np.ndarray, score_more: ScoreMore
+    method: Method, groups: list[ItemGroup], items: ClassScores, score_more: ScoreMore
 ) -> Calibrated:
     """Groups that the method declines stay uncalibrated. If it declines all, this raises too."""
+    logprobs = items.logprobs()
     calibrated, weights, declined = logprobs.copy(), {}, []
     for group in groups:
         scores = logprobs[group.indices]
         answers = _true_classes(group) if method.traits.reads_answers else None
-        evidence = Evidence(group, scores.copy(), score_more, method.consumes == LABELS, answers)
+        reads_labels, incomplete = method.consumes == LABELS, items.why_incomplete(group.indices)
+        evidence = Evidence(group, scores.copy(), score_more, reads_labels, answers, incomplete)
         try:
             result = method.function(evidence)
         except NotApplicable as reason:

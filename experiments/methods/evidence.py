@@ -49,17 +49,25 @@ class Evidence:
         score_more: ScoreMore,
         may_read_training_rows: bool,
         answers: np.ndarray | None,
+        why_incomplete: str | None = None,
     ) -> None:
         job = group.prompts.job
         self._group, self._job, self._score = group, job, score_more
         self._may_read_training_rows = may_read_training_rows
-        self.logprobs, self.answers = logprobs, answers
+        self._logprobs, self._why_incomplete, self.answers = logprobs, why_incomplete, answers
         self.inputs = [group.prompts.items.fitted[index].item.input for index in group.indices]
         self.labels, self.label_lengths = job.prompter.labels, group.prompts.words.lengths
         self.shots = tuple(Shot(shot.input, shot.answer) for shot in group.shots)
         self.shot_classes = [self.labels.index(shot.answer) for shot in group.shots]
         self.seed, self.prior = job.cell.seed, job.settings.prior
         self.probes = [job.prompter.probe(text).input for text in job.settings.probe_texts]
+
+    @functools.cached_property
+    def logprobs(self) -> np.ndarray:
+        """The items' scores. Like all scores, they raise `NotApplicable` if a server hid some."""
+        if self._why_incomplete:
+            raise NotApplicable(self._why_incomplete)
+        return self._logprobs
 
     @property
     def probe_logprobs(self) -> np.ndarray:

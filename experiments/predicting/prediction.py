@@ -27,7 +27,12 @@ from experiments.backends import MeshLike
 from experiments.cells.cell import Cell, draw_cell
 from experiments.cells.grid import PathLike, log_data_notes, whole_numbers
 from experiments.cells.job import Job
-from experiments.cells.settings import DEFAULT_MODEL, settings_from_flags
+from experiments.cells.settings import (
+    DEFAULT_MODEL,
+    chat_from_flags,
+    endpoint_from_flags,
+    settings_from_flags,
+)
 from experiments.commands.argument_types import type_checked
 from experiments.commands.preview import preview
 from experiments.commands.unused_flags import warn_of_unused_flags
@@ -89,6 +94,11 @@ def predict(
     save_calibration: PathLike | None = None,
     dry_run: bool = False,
     mesh: MeshLike = None,
+    chat: bool = False,
+    chat_prefill: bool = False,
+    endpoint: str | None = None,
+    tokenizer: PathLike | None = None,
+    concurrency: int | None = None,
     **user_data: Unpack[UserDataFlags],
 ) -> Predictions:
     """Labels every row of the table `test`, with calibrated probabilities.
@@ -113,7 +123,7 @@ def predict(
     target, keep_at = (None if name is None else as_path(name) for name in (out, save_calibration))
     inputs = [path for name in (flags.train, flags.test) if name and (path := file_of(name))]
     _check_targets(target, keep_at, [*inputs, *(as_path(n) for n in (task, calibration) if n)])
-    saved = None
+    saved, turns = None, chat_from_flags(chat, chat_prefill)
     if calibration is None:
         dataset, table, classes, inputs = load_for_prediction(task, format, data_dir, flags)
         _check_targets(target, keep_at, inputs)
@@ -122,6 +132,7 @@ def predict(
     else:
         fixed: dict[str, object] = {"task": task, "shots": shots, "seed": seed, "method": method}
         fixed |= {"format": format, "probe": probes, "prior": prior}
+        fixed |= {"chat": chat or None, "chat-prefill": chat_prefill or None}
         _refuse_beside_calibration(flags, fixed | {"save-calibration": keep_at})
         saved = SavedCalibration.read(as_path(calibration))
         attention = saved.choose_attention(attention)
@@ -129,10 +140,11 @@ def predict(
         flags.warn_of_unused_flags()
         if data_dir:
             warn_unused("--data-dir", "--calibration holds the shots")
-        model, dtype = model or saved.model, dtype or saved.dtype
-        overflow, probes = overflow or saved.overflow, saved.probes
+        model, dtype = model or saved.model, dtype or saved.choose_dtype(endpoint)
+        overflow, probes, turns = overflow or saved.overflow, saved.probes, saved.chat
         classes, shots, chosen = saved.spellings, 0, saved.as_method()
-    settings = settings_from_flags(dtype or "float32", overflow, probes, prior, mesh)
+    server = endpoint_from_flags(endpoint, tokenizer, concurrency)
+    settings = settings_from_flags(dtype or "float32", overflow, probes, prior, mesh, turns, server)
     settings.check_prior(dataset.task)
     (shots,), (seed,) = whole_numbers(shots, "--shots"), whole_numbers(seed or 0, "--seed")
     layout = None if attention is None else as_layout(attention)

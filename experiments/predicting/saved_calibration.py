@@ -17,6 +17,7 @@ from data.schema.dataset import Example
 from data.schema.task import Task, first_error
 from data.schema.task_parts import Strict
 from experiments.cells.job import Job
+from experiments.cells.settings import Chat
 from experiments.errors import RunError
 from experiments.files import digest, read_versioned
 from experiments.methods.builtin import BUILT_IN, built_in
@@ -50,6 +51,9 @@ class SavedCalibration(Strict):
     attention: str
     attention_digest: str | None = None
     """What the user's mask function did, if there was one."""
+    chat: Chat | None = None
+    chat_digest: str | None = None
+    endpoint: str | None = None
     overflow: str
     probes: tuple[str, ...]
     method: str
@@ -102,10 +106,18 @@ class SavedCalibration(Strict):
             )
         return chosen
 
+    def choose_dtype(self, endpoint: str | None) -> str | None:
+        """A server must be named again, because a stored file may not decide where texts go."""
+        if self.endpoint and endpoint is None:
+            raise RunError(
+                f"--calibration was fitted through the server at {self.endpoint}. Give --endpoint."
+            )
+        return None if endpoint else self.dtype
+
     def check(self, job: Job, path: Path) -> None:
         """Refuses another model or mask, and warns if an earlier release's fault hit the fit."""
-        digests = job.model.digest, job.backend.tokenizer.digest
-        if digests != (self.model_digest, self.tokenizer_digest):
+        digests = job.model.digest, job.backend.tokenizer.digest, job.chat_digest
+        if digests != (self.model_digest, self.tokenizer_digest, self.chat_digest):
             raise RunError(
                 f"{path} was fitted on other weights or settings ({self.model}, {self.dtype}). "
                 "Use that model, or fit again with --train."
@@ -154,6 +166,9 @@ class SavedCalibration(Strict):
             dtype=job.model.dtype,
             attention=job.layout.name,
             attention_digest=_mask_digest(job, weights),
+            chat=job.settings.chat,
+            chat_digest=job.chat_digest,
+            endpoint=job.model.endpoint,
             overflow=job.overflow,
             probes=job.settings.probe_texts,
             method=method,

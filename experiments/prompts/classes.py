@@ -10,6 +10,7 @@ import numpy as np
 from data.prompting.prompts import Item
 from experiments.cells.job import Job
 from experiments.errors import RunError
+from experiments.prompts.conversations import single_turn
 from experiments.prompts.fitting import Shots
 from experiments.prompts.items import ItemPrompts, truncated_probes_notes
 from experiments.prompts.label_words import LabelWords
@@ -43,6 +44,9 @@ class ClassPrompts:
         return [fit.tokenised for _, fit in fitted]
 
     def verbatim(self, prompts: Iterable[ContextLike]) -> list[PreparedPrompt]:
+        """Adds no instruction, shots or template. Under --chat, a string is the user's turn."""
+        if self.job.chat_template:
+            prompts = [single_turn(self.job, p) if isinstance(p, str) else p for p in prompts]
         measured, window = list(map(self._tokenise, prompts)), self.job.model.context_window
         if any(length > window for _, length in measured):
             raise RunError(

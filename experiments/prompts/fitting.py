@@ -7,16 +7,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from data.prompting.prompts import Item, Piece
+from data.prompting.prompts import Item
 from experiments.cells.job import Job
 from experiments.errors import RunError
-from gpt.text.prompts import BLANK, Input, Label, Part, Prompt, Text
+from experiments.prompts import conversations
+from experiments.prompts.conversations import marked, sliced
+from gpt.text.prompts import BLANK, Part, Prompt, Text
 
 T = TypeVar("T")
 Shots = tuple[Item, ...]
 Tokenise = Callable[[Prompt, Sequence[Text]], tuple[T, int]]
 """Maps a prompt and its options to their tokenised form, and the length with the longest answer."""
-_MARKS = {"input": Input, "label": Label, "template": str}
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,31 +39,34 @@ class PromptFitter(Generic[T]):
         self._tried: dict[tuple[Item, Shots], T | None] = {}
 
     def prompt(self, item: Item, shots: Shots) -> Prompt:
+        if self.job.chat_template:
+            return conversations.conversation(self.job, item, shots)
         prompter, query = self._prompter, self._prompter.query(item.input)
         if self.job.task.generation:  # a generated answer starts with a space of its own
             query = query.rstrip(" ")
         if not self.job.layout.reads_roles:
             return Prompt(query, *self._from_blank(item.after), shots=self._shots_text(shots))
-        parts = []
-        for piece in _marked(prompter.query_pieces(item)):
-            parts.append(type(piece)(query[: len(piece)]))
-            query = query[len(piece) :]
-        by_shot = [_marked(prompter.shot_pieces(shot)) for shot in shots]
+        parts = sliced(marked(prompter.query_pieces(item)), 0, len(query))
+        by_shot = [marked(prompter.shot_pieces(shot)) for shot in shots]
         parts_after = self._from_blank(item.after)
         return Prompt(*parts, *parts_after, shots=by_shot, instruction=prompter.opening)
 
     def answer_cue(self) -> Prompt:
         """The template's words around the answer, with no input and no shots."""
+        if self.job.chat_template:
+            return conversations.single_turn(self.job, self._prompter.answer_cue)
         after = self._prompter.item_for("").after
         return Prompt(self._prompter.answer_cue, *self._from_blank(after))
 
     def notes(self) -> list[str]:
         layout, columns = self.job.layout, self._prompter.columns_after
+        notes = conversations.markup_notes(self._prompter)
         if layout.shows_text_after_blank or not columns:
-            return []
+            return notes
         return [
+            *notes,
             f"Only infill attention shows the text after the blank, so under {layout.name} "
-            f"the items go without the column {', '.join(map(repr, columns))}."
+            f"the items go without the column {', '.join(map(repr, columns))}.",
         ]
 
     def fit_test_row(self, row: int, shots: Shots) -> FittedPrompt[T]:
@@ -115,7 +119,7 @@ class PromptFitter(Generic[T]):
         return (BLANK, after) if self.job.layout.shows_text_after_blank and after.strip() else ()
 
     def _measure(self, item: Item, shots: Shots) -> tuple[T, int]:
-        options = [self._prompter.gap + option for option in item.options]
+        options = [self.job.spaced(option) for option in item.options]
         return self._tokenise(self.prompt(item, shots), options)
 
     def _try(self, item: Item, shots: Shots) -> T | None:
@@ -124,7 +128,3 @@ class PromptFitter(Generic[T]):
             tokenised, length = self._measure(item, shots)
             self._tried[item, shots] = tokenised if length <= self._window else None
         return self._tried[item, shots]
-
-
-def _marked(pieces: Sequence[Piece]) -> list[str]:
-    return [_MARKS[role](text) for text, role in pieces]

@@ -3,6 +3,7 @@
 import itertools
 
 from experiments.cells.job import Job
+from experiments.prompts.conversations import single_turn
 from gpt.text.contexts import Tokens
 
 
@@ -22,12 +23,13 @@ class LabelWords:
         prompter = job.prompter
         by_class = prompter.format.labels or ()
         self.words = [word for synonyms in by_class for word in synonyms]
-        self.answers = [prompter.gap + word for word in self.words]
+        self.answers = [job.spaced(word) for word in self.words]
         self.classes = [number for number, synonyms in enumerate(by_class) for _ in synonyms]
         self.is_length_normalised = job.task.length_normalised
         self.tokens: list[Tokens] = []
         if by_class:
-            query = prompter.query(prompter.input(job.dataset.test[0].fields))
+            text = prompter.query(prompter.input(job.dataset.test[0].fields))
+            query = single_turn(job, text) if job.chat_template else text
             self.tokens = [r.answer for r in job.backend.prepare(query, self.answers, job.layout)]
         self.nested = [
             (short, long)

@@ -1,5 +1,6 @@
 """The main tables: each method's accuracy over seeds, and its gain over no calibration."""
 
+import collections
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -45,6 +46,8 @@ def title(series: Series, *varying: str) -> str:
     usual = {"dtype": "float32", "overflow": "drop-shots", "probes": list(PROBES), "prior": None}
     if info["benchmark"] and info["overflow"] == "truncate":
         del usual["overflow"]
+    if "endpoint" in series.cells[0].info:
+        del usual["dtype"]
     unusual = [f"{key} {info.get(key)}" for key, value in usual.items() if info.get(key) != value]
     return ", ".join([f"{info['task']} on {info['model']}", *qualifiers(info, *varying), *unusual])
 
@@ -104,7 +107,7 @@ def quality_table(block: Block) -> Table:
 
 
 def method_notes(series: Sequence[Series]) -> list[str]:
-    """Says which methods saw the test answers, and why some methods have no result."""
+    """Says which methods saw the test answers, why some have no result, and what scores lack."""
     oracles = {
         m: None for s in series for m, uses in s.consumes.items() if uses == EVALUATED_LABELS
     }
@@ -114,7 +117,26 @@ def method_notes(series: Sequence[Series]) -> list[str]:
     refused = [(s.why_not(m), m) for s in series for m in s.consumes if not s.seeds(m)]
     for reason, pairs in grouped(refused, lambda pair: pair[0]).items():
         notes.append(f"n/a for {', '.join(dict.fromkeys(m for _, m in pairs))}: {reason}.")
-    return notes
+    return notes + unlisted_notes(cell for one in series for cell in one.cells)
+
+
+def unlisted_notes(cells: Iterable[CellResult]) -> list[str]:
+    """Says how far the results of a server that lists only its likeliest tokens may be off."""
+    infos = [cell.info for cell in dict.fromkeys(cells) if "top_tokens" in cell.info]
+    if not infos:
+        return []
+    note = f"The server lists only its top {_span(info['top_tokens'] for info in infos)} tokens"
+    if not (lacking := sum(info["items_with_unlisted_labels"] for info in infos)):
+        return [f"{note}. They held every item's labels, so these results are exact."]
+    undecided = collections.Counter[str]()
+    for info in infos:
+        undecided.update({name: int(m.get("undecided", 0)) for name, m in info["metrics"].items()})
+    return [
+        f"{note}, so these results are approximate. In {lacking:,} of "
+        f"{sum(info['size'] for info in infos):,} prompts a label was not listed, and counts as "
+        "having probability zero. Predictions that its true score could change: "
+        f"{', '.join(f'{name} {count:,}' for name, count in undecided.items())}."
+    ]
 
 
 def harm_warnings(every: Sequence[Series]) -> list[str]:

@@ -55,7 +55,7 @@ def tables(series: Sequence[Series]) -> tuple[list[Table], list[Table]]:
 
 def _title(info: CellInfo, subject: str) -> str:
     parts = [f"{info['group'] or info['task']} on {info['model']}", *qualifiers(info, "format")]
-    if info["dtype"] != "float32":
+    if info["dtype"] != "float32" and "endpoint" not in info:
         parts.append(info["dtype"])
     return f"{', '.join(parts)}: {subject}"
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from experiments.results.cell_result import IDENTITY, CellResult
+from experiments.results.cell_result import IDENTITY, MODEL_USE, CellResult
 from experiments.results.series import Series, alike_but_for, methods_in_all, series_of
 
 ALL_PROMPTS = "all prompts"
@@ -70,7 +70,9 @@ def _summaries(prompts: PromptSet) -> Iterator[dict[str, Any]]:
 
 def _entry(series: Sequence[Series], seed: int) -> dict[str, Any]:
     infos = {m[seed].info["task"]: m[seed].info for one in series for m in one.members}
-    return {key: series[0].info.get(key) for key in (*IDENTITY, "average")} | {
+    first = series[0].cells[0].info
+    keys = (*IDENTITY, *(key for key in MODEL_USE if key in first), "average")
+    return {key: first.get(key) for key in keys} | {
         "task": series[0].name,
         "seed": seed,
         "members": list(infos),

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 import numpy as np
 from einops import rearrange
@@ -23,9 +24,12 @@ from experiments.results.stored_keys import keyed_entries
 
 IDENTITY = ("model", "task", "format", "attention", "shots", "seed", "variant")
 """A folder holds one current cell for each combination of these."""
+MODEL_USE = ("chat", "endpoint")
+"""The same model used in another way has cells of its own, and counts as another in reports."""
 SETTINGS = (
     *("model_digest", "tokenizer_digest", "dtype", "limit"),
     *("overflow", "probes", "prior", "window", "stride", "methods_version", "attention_digest"),
+    *("chat_digest", *MODEL_USE),
 )
 """These keys and the data decide a cell's numbers. Read `stored_keys.py` before adding one."""
 
@@ -176,12 +180,19 @@ def document_totals(records: Iterable[ItemRecord]) -> dict[str, float]:
 
 
 def identity(info: CellName) -> tuple[Any, ...]:
-    return tuple(keyed_entries(info, IDENTITY))
+    return tuple(keyed_entries(info, IDENTITY + MODEL_USE))
+
+
+def model_label(info: CellName) -> str:
+    """Names a cell's model with the way it was used, such as `gpt2 at 127.0.0.1:8080 (chat)`."""
+    server = f" at {urlsplit(info['endpoint']).netloc}" if "endpoint" in info else ""
+    return info["model"] + server + (f" ({info['chat']})" if "chat" in info else "")
 
 
 def describe(info: CellName, seed: bool = True) -> str:
     """Names a cell in words, such as `gpt2, sst2, 4 shots, seed 0`."""
-    name = ", ".join([info["model"], info["task"], *qualifiers(info), shots_text(info["shots"])])
+    phrases = [model_label(info), info["task"], *qualifiers(info), shots_text(info["shots"])]
+    name = ", ".join(phrases)
     return f"{name}, seed {info['seed']}" if seed else name
 
 

@@ -22,6 +22,8 @@ class CellName(TypedDict):
     shots: int
     seed: int
     variant: str  # a study's own choice of shots, such as "order 2-1-3"; otherwise empty
+    chat: NotRequired[Literal["chat", "chat-prefill"]]  # the flag, if one was given
+    endpoint: NotRequired[str]  # the server that computed the scores, if one did
     stale: NotRequired[list[str]]  # which of data, prompt, weights and mask have changed since
     told_apart_by: NotRequired[tuple[str, ...]]  # only in `Series.info`, and never stored
 
@@ -60,6 +62,8 @@ class CellHeader(CellName):
     model_digest: str  # covers the weights, the config and the numerics
     tokenizer_digest: str | None
     attention_digest: NotRequired[str]  # covers what a user's mask function does
+    chat_digest: NotRequired[str]  # covers the chat template
+    revision: NotRequired[str]  # the commit of the model's repository on the hub
     rows_digest: str
     data_digest: str  # covers the rows, and the rules that turn them into prompts
     fingerprint: str  # a stored cell is reused only if this digest of the settings is the same
@@ -88,6 +92,9 @@ class CellFacts(TypedDict, total=False):
     label_mass: float  # the mean probability that the answer starts with a label word
     majority: float  # the share of the most common answer
     probe_logprobs: dict[str, list[list[float]]]  # [probes, classes] for each count of shots kept
+    # Classes, from a server that lists only its likeliest tokens. Other scores are then None.
+    top_tokens: int
+    items_with_unlisted_labels: int
     # Documents.
     bytes: int
     subsets: dict[str, dict[str, float]]

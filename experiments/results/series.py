@@ -11,7 +11,7 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from calib.intervals import Interval, gain_interval, score_interval
-from experiments.results.cell_result import IDENTITY, SETTINGS, CellResult
+from experiments.results.cell_result import IDENTITY, SETTINGS, CellResult, model_label
 from experiments.results.consumes import EVALUATED_LABELS
 from experiments.results.entry import CellInfo, ItemRecord
 
@@ -62,11 +62,14 @@ class Series:
 
     @functools.cached_property
     def info(self) -> CellInfo:
-        """The first cell's entry, but with the name and the staleness of the whole series."""
+        """The first cell's entry, with the model's label, and the series' name and staleness."""
         cells = self.cells
         stale = dict.fromkeys(aspect for cell in cells for aspect in cell.info.get("stale", ()))
         info = cells[0].info | {"task": self.task, "stale": list(stale)}
-        return info | {"told_apart_by": self.told_apart_by}
+        label = model_label(info)
+        info.pop("chat", None)
+        info.pop("endpoint", None)
+        return info | {"model": label, "told_apart_by": self.told_apart_by}
 
     @property
     def labels(self) -> list[str]:

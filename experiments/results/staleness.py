@@ -6,7 +6,8 @@ from experiments.results.entry import CellHeader, CellInfo
 _ASPECTS = {
     "data": (("task",), ("rows_digest",)),
     "prompt": (("task", "format", "rows_digest"), ("data_digest",)),
-    "weights": (("model",), ("weights_digest", "tokenizer_digest")),
+    "weights": (("model", "endpoint"), ("weights_digest", "tokenizer_digest")),
+    "chat template": (("model", "endpoint", "chat"), ("chat_digest",)),
     "mask": (("model", "attention", "weights_digest"), ("attention_digest",)),
 }
 

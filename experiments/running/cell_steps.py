@@ -52,7 +52,10 @@ def _plan(work: Work, scorer: Scorer) -> _Planned:
     if work.is_done:
         return _Planned(work, None)
     plan = EVALUATORS[work.job.task.kind].plan(work.job, work.applicable_methods)
-    return _Planned(work, plan, scorer.missing(plan.to_score))
+    task, unscored = work.job.task, scorer.missing(plan.to_score)
+    if task.documents or (unscored and not task.classes):
+        scorer.check_exact()
+    return _Planned(work, plan, unscored)
 
 
 def _finish(planned: _Planned, scorer: Scorer, seconds: float) -> tuple[CellResult, float]:

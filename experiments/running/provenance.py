@@ -75,6 +75,12 @@ def cell_header(job: Job) -> CellHeader:
     )
     if job.layout.behaviour:
         header["attention_digest"] = job.layout.behaviour
+    if settings.chat and job.chat_digest:
+        header["chat"], header["chat_digest"] = settings.chat, job.chat_digest
+    if model.endpoint:
+        header["endpoint"] = model.endpoint
+    if model.revision:
+        header["revision"] = model.revision
     deciding = keyed_entries(header, (*SETTINGS, "data_digest", "demo_indices"))
     header["fingerprint"] = digest(deciding, cell.test_indices, settings.probes)
     return header
@@ -117,7 +123,7 @@ def data_digest(dataset: Dataset, format: str) -> str:
 def _standing_notes(job: Job) -> list[str]:
     """What a reader must know of this data and model, whatever the scores."""
     dataset, task = job.dataset, job.task
-    notes = [*dataset.notes]
+    notes = [*dataset.notes, *job.model.notes]
     if task.fallback and task.fallback in dataset.shortfall:
         notes.append(f"{dataset.shortfall}.")
     if job.model.is_glm_130b and task.glm_130b_mix:

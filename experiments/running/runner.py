@@ -14,6 +14,7 @@ from experiments.cells.grid import PathLike
 from experiments.cells.job import Job
 from experiments.cells.settings import Settings
 from experiments.methods.method import Method
+from experiments.prompts.conversations import check_chat
 from experiments.results.cell_result import CellResult, describe, identity
 from experiments.running import cell_steps
 from experiments.running.folder import RunFolder
@@ -30,13 +31,33 @@ _log = logging.getLogger("tare")
 
 def check_models(models: Sequence[PathLike], cells: Sequence[Cell], settings: Settings) -> None:
     hosts.check_same("number of cells", [len(models), len(cells)])
+    if settings.chat:
+        check_chat(cells, settings.chat)
+    if settings.endpoint:
+        return
     layouts = dict.fromkeys(cell.attention for cell in cells)
     backends.check_models(models, layouts, settings.dtype, settings.mesh)
+    if settings.chat and not hosts.are_several():  # several hosts would load the weights
+        for model in models[1:]:
+            backends.open_backend(model, chat=True)
 
 
 def open_model(model: PathLike, settings: Settings) -> backends.Backend:
     _log.info("Model: %s", os.fspath(model))
-    return backends.open_backend(model, dtype=settings.dtype, mesh=settings.mesh)
+    backend = backends.open_backend(
+        model,
+        dtype=settings.dtype,
+        mesh=settings.mesh,
+        endpoint=settings.endpoint,
+        chat=settings.chat is not None,
+    )
+    if backend.model.chat_template and not settings.chat:
+        _log.warning(
+            "%s has a chat template, but the prompts are plain text. If the model is "
+            "instruction-tuned, add --chat or --chat-prefill.",
+            backend.model.name,
+        )
+    return backend
 
 
 def run_cells(

@@ -1,11 +1,14 @@
 """Reads scores from the store, and has the model compute those that are not there yet."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from experiments.backends import Backend
+from experiments.backends.backend import Backend, ServedBackend, UpperBound
+from experiments.errors import RunError
 from experiments.prompts.spool import PreparedPrompt
 from experiments.scoring.store import ScoreStore
 
@@ -14,6 +17,15 @@ PROMPTS_AT_ONCE = 512
 SECONDS_PER_LINE = 60
 """How often a long cell logs its progress."""
 _log = logging.getLogger("tare")
+
+
+class PartialScores(NamedTuple):
+    """A prompt's scores from a server that lists only its `top_tokens` likeliest tokens."""
+
+    logprobs: list[float | None]
+    """None for an answer with a token that was not listed."""
+    at_most: list[float]
+    top_tokens: int | None
 
 
 @dataclass(frozen=True)
@@ -40,20 +52,65 @@ class Scorer:
     def scores(self, prompts: Sequence[PreparedPrompt]) -> Iterator[list[float]]:
         """Each prompt's answers' log-probabilities, followed by their greedy flags if it asks."""
         self.compute(prompts)
-        return (self.store[prompt.key] for prompt in prompts)
+        return (_exact(self.store[prompt.key]) for prompt in prompts)
+
+    def partial_scores(self, prompts: Sequence[PreparedPrompt]) -> Iterator[PartialScores]:
+        """Like `scores`, for callers that can do without some."""
+        self.compute(prompts)
+        for entry in (self.store[prompt.key] for prompt in prompts):
+            is_partial = isinstance(entry, dict)
+            yield PartialScores(**entry) if is_partial else PartialScores(entry, entry, None)
+
+    def check_exact(self) -> None:
+        """Raises if the model may withhold scores, before any of them is paid for."""
+        if top_tokens := self._top_tokens():
+            raise _needs_every_score(top_tokens)
+
+    @contextlib.contextmanager
+    def storing(self) -> Iterator[None]:
+        """Like `store.writing`, but not even a kill loses a reply from a server."""
+        with contextlib.ExitStack() as stack:
+            if isinstance(self.backend, ServedBackend):
+                stack.enter_context(self.backend.keeping_replies(self.store.replies_path))
+            with self.store.writing():
+                yield
+
+    def _top_tokens(self) -> int | None:
+        return self.backend.top_tokens() if isinstance(self.backend, ServedBackend) else None
 
     def _compute_batch(self, prompts: Sequence[PreparedPrompt]) -> None:
         """Stores each prompt as soon as all its answers are scored, so that a kill loses little."""
         owners = [(p, answer) for p in prompts for answer in range(len(p.answer_lengths))]
         found: dict[str, dict[int, tuple[float, float]]] = {prompt.key: {} for prompt in prompts}
+        top_tokens = self._top_tokens()
 
         def on_score(request_index: int, logprob: float, is_greedy: bool) -> None:
             prompt, answer = owners[request_index]
             by_answer = found[prompt.key]
-            by_answer[answer] = float(logprob), float(is_greedy)
+            is_bound = isinstance(logprob, UpperBound)
+            by_answer[answer] = logprob if is_bound else float(logprob), float(is_greedy)
             if len(by_answer) == len(prompt.answer_lengths):
                 logprobs, greedy = zip(*(by_answer[n] for n in sorted(by_answer)), strict=True)
-                self.store.add(prompt.key, logprobs + greedy if prompt.with_greedy else logprobs)
+                values = logprobs + greedy if prompt.with_greedy else logprobs
+                self.store.add(prompt.key, _partial(values, top_tokens) if top_tokens else values)
 
-        with self.store.writing():
+        with self.storing():
             self.backend.score([r for prompt in prompts for r in prompt.requests()], on_score)
+
+
+def _partial(values: Sequence[float], top_tokens: int) -> dict[str, Any]:
+    known = [None if isinstance(value, UpperBound) else value for value in values]
+    return PartialScores(known, list(values), top_tokens)._asdict()
+
+
+def _exact(entry: Any) -> list[float]:
+    if isinstance(entry, dict):
+        raise _needs_every_score(entry["top_tokens"])
+    return list(entry)
+
+
+def _needs_every_score(top_tokens: int) -> RunError:
+    return RunError(
+        f"This task needs the score of any token, but --endpoint gives only those of its top "
+        f"{top_tokens}. Use a server such as llama.cpp, vLLM or SGLang, or a task with classes."
+    )

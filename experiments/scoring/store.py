@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from data.files.buckets import is_remote
+from data.files.sources import cache_folder
 from experiments.files import digest, read_versioned, write_versioned
 
 SECONDS_PER_WRITE = 20.0
@@ -37,6 +39,13 @@ class ScoreStore:
             else:
                 _log.warning("%s is damaged; its scores will be computed again.", path)
                 path.unlink()
+
+    @property
+    def replies_path(self) -> Path:
+        """Where a server's replies wait until they are stored. A bucket's files cannot grow."""
+        if is_remote(self._folder):
+            return cache_folder() / "replies" / f"{digest(str(self._folder))}.jsonl"
+        return self._folder / "replies.jsonl"
 
     def __contains__(self, key: str) -> bool:
         return self._find(key) is not None

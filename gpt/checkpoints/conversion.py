@@ -17,6 +17,7 @@ from gpt.checkpoints.converters import glm130b
 from gpt.checkpoints.converters.source import SourceModel
 from gpt.devices import hosts
 from gpt.errors import ModelError
+from gpt.text.chat import chat_files
 
 _SOURCE_FILES = (".json", ".txt", ".safetensors", ".bin", ".model")
 _log = logging.getLogger("tare")
@@ -29,7 +30,7 @@ def convert(
     num_heads: int | None = None,
     tokenizer: str | os.PathLike[str] | None = None,
 ) -> Path:
-    """Converts a GPT-2, Llama, GLM or GLM-130B model to a checkpoint that loads on any mesh.
+    """Converts a model of a family in `docs/models.md` to a checkpoint that loads on any mesh.
 
     Args:
         source: A Hugging Face id, or a folder with the model as it was released.
@@ -50,6 +51,7 @@ def convert(
         raise ModelError(f"{folder} is converted already. Give it as the model.")
     vocabulary = None if tokenizer is None else paths.as_path(tokenizer)
     contents = converters.read(SourceModel(folder, num_heads, vocabulary))
+    contents = dataclasses.replace(contents, files={**contents.files, **chat_files(folder)})
     _log.info("Converting %s", source)
     if hosts.are_several():
         _convert_in_subprocess(folder, target, num_heads, vocabulary)

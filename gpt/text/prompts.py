@@ -3,8 +3,8 @@
 import enum
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -66,6 +66,7 @@ class Prompt:
     """The instruction and all the shots, joined."""
     spans: Spans
     """The roles of all before the blank. Their lengths count characters, or else token ids."""
+    adds_start_token: ClassVar[bool] = True
 
     def __init__(
         self, *parts: Part, shots: Text | Sequence[Shot] = "", instruction: Text = ""
@@ -95,6 +96,7 @@ class Encoder:
 
     def __init__(self, config: ModelConfig, tokenizer: Tokenizer | None) -> None:
         self._config, self._tokenizer = config, tokenizer
+        self._without_start_token = replace(config, start_token=None)
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -155,7 +157,9 @@ class Encoder:
                 f"Under {layout} attention the blank must end the context. Use infill "
                 "attention, or leave out what follows the blank."
             )
-        start = self.tokenizer.start if isinstance([*lead, last][0], str) else ()
+        config = self._config if prompt.adds_start_token else self._without_start_token
+        is_text = isinstance([*lead, last][0], str)
+        start = self.tokenizer.start if is_text and prompt.adds_start_token else ()
         before = start + self._encode_segments(lead)
         after = self._encode_segments(segments[blank:]) if layout.shows_text_after_blank else ()
         shot_tokens: Tokens = ()
@@ -169,7 +173,7 @@ class Encoder:
             if layout.reads_roles:
                 encoded = [*((s, self._encode(s)) for s in lead if s is not BLANK), (last, head)]
                 spans = (Span(len(start), BEFORE_SHOTS), *self._in_tokens(prompt.spans, encoded))
-            return layout.frame(self._config, tokens, common_length(shot_tokens, tokens), spans)
+            return layout.frame(config, tokens, common_length(shot_tokens, tokens), spans)
 
         return last, finish
 

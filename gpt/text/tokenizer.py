@@ -5,7 +5,8 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+import secrets
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from gpt.text.contexts import Tokens
 
 JSON_FILE = "tokenizer.json"
 SENTENCEPIECE_FILE = "tokenizer.model"
+SPECIAL = f"\ufdd0{secrets.token_hex(8)}"
+"""Marks the spelling that follows it as a special token. It is random, so no user's text has it."""
 _TAIL_CHARACTERS = 100
 _ANCHOR_TOKENS = 4
 # tokenizers 1.0 moved encoding to a compiled object, which takes its options in each call.
@@ -112,10 +115,12 @@ class Tokenizer(abc.ABC):
 class JsonTokenizer(Tokenizer):
     def __init__(self, content: bytes, origin: object) -> None:
         super().__init__(JSON_FILE, content, origin)
+        self._markup_backend: Any = None
+        self._markup_ids: dict[int, int] = {}
 
     @functools.cached_property
     def start(self) -> Tokens:
-        bare, framed = self.encode("a"), tuple(self._encode("a", add_special_tokens=True).ids)
+        bare, framed = self.encode("a"), self._encode(self._backend, "a", add_special_tokens=True)
         return framed[: framed.index(bare[0])] if bare else ()
 
     @functools.cached_property
@@ -123,7 +128,33 @@ class JsonTokenizer(Tokenizer):
         return int(self._backend.get_vocab_size())
 
     def _token_ids(self, text: str) -> Tokens:
-        return tuple(self._encode(text, add_special_tokens=False).ids)
+        if SPECIAL not in text:
+            return self._encode(self._backend, text)
+        ids = self._encode(self._markup_backend, text)
+        return tuple(self._markup_ids.get(token, token) for token in ids)
+
+    def enable_markup(self, template: str) -> dict[str, int]:
+        """Makes `SPECIAL` and a special token's spelling encode as that token.
+
+        A copy of the tokenizer gets each such pair as an added token. So the text around it is
+        split exactly as it would be around the token itself.
+
+        Returns:
+            The special tokens' ids by spelling. Other added tokens count if `template` spells them,
+            as Qwen3's does `<think>`.
+        """
+        size, content = self.size, self._parsed()
+        added = content.setdefault("added_tokens", [])
+        words = (token for token in added if token["content"].strip())
+        markup = [token for token in words if token["special"] or token["content"] in template]
+        for number, token in enumerate(markup):
+            marked = {"id": size + number, "content": SPECIAL + token["content"]}
+            added.append(token | marked | {"special": False})
+            token["special"] = True
+        self._markup_backend = self._load(lambda: json.dumps(content))
+        ids = {token["content"]: token["id"] for token in markup}
+        self._markup_ids = {self._markup_backend.token_to_id(SPECIAL + s): ids[s] for s in ids}
+        return ids
 
     def decode(self, tokens: Sequence[int]) -> str:
         known = [token for token in tokens if token < self.size]
@@ -135,13 +166,19 @@ class JsonTokenizer(Tokenizer):
 
     @functools.cached_property
     def _backend(self) -> Any:
+        if self.has_training_settings:
+            return self._load(lambda: json.dumps(self._parsed()))
+        return self._load(self._content.decode)
+
+    def _parsed(self) -> dict[str, Any]:
+        """Returns the file's content, with its training settings switched off."""
+        content: dict[str, Any] = json.loads(self._content) | {"truncation": None, "padding": None}
+        content["model"].pop("dropout", None)
+        return content
+
+    def _load(self, read: Callable[[], str]) -> Any:
         try:
-            text = self._content.decode()
-            if self.has_training_settings:
-                content = json.loads(text) | {"truncation": None, "padding": None}
-                content["model"].pop("dropout", None)
-                text = json.dumps(content)
-            raw: Any = tokenizers.Tokenizer.from_str(text)
+            raw: Any = tokenizers.Tokenizer.from_str(read())
             if _COMPILES:
                 return raw.compile()
         except Exception as error:  # the library raises nothing narrower
@@ -149,9 +186,10 @@ class JsonTokenizer(Tokenizer):
         raw.encode_special_tokens = True
         return raw
 
-    def _encode(self, text: str, add_special_tokens: bool) -> Any:
+    @staticmethod
+    def _encode(backend: Any, text: str, add_special_tokens: bool = False) -> Tokens:
         options = {"encode_special_tokens": True} if _COMPILES else {}
-        return self._backend.encode(text, add_special_tokens=add_special_tokens, **options)
+        return tuple(backend.encode(text, add_special_tokens=add_special_tokens, **options).ids)
 
 
 class PieceTokenizer(Tokenizer):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from experiments.backends import supported_layouts
 from experiments.cells.cell import Cell
 from experiments.cells.grid import Grid
+from experiments.errors import RunError
 from experiments.reporting.section import Section
 from experiments.results.series import (
     Series,
@@ -27,6 +28,11 @@ _INSPECTED_ITEMS = 4
 
 
 def plan(request: StudyRequest) -> StudyPlan:
+    if request.settings.endpoint:
+        raise RunError(
+            "The study attention does not apply to --endpoint, because a server neither takes "
+            "attention masks nor shows its weights. Leave out --endpoint, or choose another study."
+        )
     cells = request.cells
     if len(request.models) == 1 and all(cell.attention is None for cell in cells):
         layouts = supported_layouts(request.models[0])

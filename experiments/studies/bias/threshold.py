@@ -36,7 +36,8 @@ def _draw(cell: CellResult, labels: Sequence[str], axes: Axes) -> None:
 def add_to(section: Section, series: Sequence[Series]) -> None:
     caption = "Each dot is an item, before calibration. The lines are decision thresholds."
     for one in series:
-        if len(one.labels) == 2 and one.info["shots"]:
+        is_exact = not one.cells[0].info.get("items_with_unlisted_labels")
+        if len(one.labels) == 2 and one.info["shots"] and is_exact:
             name = f"Threshold: {describe(one.cells[0].info)}"
             draw = partial(_draw, one.cells[0], one.labels)
             section.plots.append(Plot(name, caption, [draw], (8, 2.4)))

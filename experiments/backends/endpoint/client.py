@@ -1,0 +1,161 @@
+"""JSON over HTTP, with bounded retries. This is the only module that knows the key."""
+
+import json
+import logging
+import os
+from typing import Any
+
+import urllib3
+from urllib3.exceptions import HTTPError, InvalidHeader, MaxRetryError, ReadTimeoutError
+
+from experiments.backends.endpoint.address import MOST_CONCURRENT
+from experiments.errors import RunError
+
+RETRIES = 6
+BACKOFF_SECONDS = 0.5
+"""The waits double, so that six retries take about half a minute."""
+LONGEST_WAIT = 120
+_CONNECT_SECONDS, _QUICK_SECONDS, _COMPLETION_SECONDS = 3.0, 10.0, 120.0
+_TRANSIENT = frozenset({408, 409, 429, *range(500, 600)}) - {501}
+_RESUMES = "The same command resumes."
+_log = logging.getLogger("tare")
+
+
+class Refused(RunError):
+    """The server will not take this request, although it may take others."""
+
+
+class _Retry(urllib3.Retry):
+    def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
+        seconds = self._asked_wait(response.headers)
+        if seconds > LONGEST_WAIT:
+            raise RunError(
+                f"--endpoint asks for a wait of {seconds:,.0f} seconds (status {response.status}), "
+                f"and tare waits at most {LONGEST_WAIT}. Try again later. {_RESUMES}"
+            )
+        if seconds >= 5:
+            _log.info("The server is busy, and asks for a wait of %.0f seconds.", seconds)
+        return seconds if seconds > 0 else None
+
+    def _asked_wait(self, headers: urllib3.HTTPHeaderDict) -> float:
+        for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+            try:
+                return unit * float(headers.get(name, ""))
+            except ValueError:
+                continue
+        try:
+            return self.parse_retry_after(headers.get("retry-after", ""))  # a date
+        except (InvalidHeader, ValueError, OverflowError):
+            return 0
+
+
+class Client:
+    """Several threads may use it at once. It follows no redirect and uses no proxy."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.root = url.removesuffix("/v1")
+        """Where servers put the routes that are not part of OpenAI's interface."""
+        self._key, self._completion_seconds = _key(), _completion_seconds()
+        retry = _Retry(
+            total=RETRIES,
+            connect=2,
+            read=3,
+            other=0,
+            allowed_methods=None,
+            status_forcelist=_TRANSIENT,
+            backoff_factor=BACKOFF_SECONDS,
+            backoff_jitter=BACKOFF_SECONDS,
+            raise_on_status=False,
+        )
+        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        self._pool = urllib3.PoolManager(maxsize=MOST_CONCURRENT, headers=headers, retries=retry)
+
+    def complete(self, body: dict[str, Any]) -> dict[str, Any]:
+        return self.ask(f"{self.url}/completions", body, self._completion_seconds)
+
+    def ask_if_offered(self, url: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
+        """The reply is empty if the server has no such route."""
+        try:
+            return self.ask(url, body)
+        except Refused:
+            return {}
+
+    def ask(
+        self, url: str, body: dict[str, Any] | None, seconds: float = _QUICK_SECONDS
+    ) -> dict[str, Any]:
+        timeout = urllib3.Timeout(connect=_CONNECT_SECONDS, read=seconds)
+        try:
+            response = self._pool.request(
+                "GET" if body is None else "POST", url, json=body, timeout=timeout, redirect=False
+            )
+        except HTTPError as error:
+            raise self._no_reply(error, seconds) from None
+        try:
+            reply = json.loads(response.data)
+        except (ValueError, RecursionError):
+            reply = None
+        if response.status == 200 and isinstance(reply, dict) and not reply.get("error"):
+            return reply
+        raise self._failure(url, response, reply)
+
+    def quoted(self, text: object) -> str:
+        """The server's words, fit to be shown or stored. A server may repeat the key in them."""
+        words = str(text)
+        if self._key:
+            for spelling in (self._key, json.dumps(self._key)[1:-1], repr(self._key)[1:-1]):
+                words = words.replace(spelling, "[key]")
+        return " ".join("".join(c if c.isprintable() else " " for c in words).split())[:300]
+
+    def _no_reply(self, error: HTTPError, seconds: float) -> RunError:
+        cause = error.reason if isinstance(error, MaxRetryError) and error.reason else error
+        if isinstance(cause, ReadTimeoutError):
+            remedy = "Check the server"
+            if seconds == self._completion_seconds:
+                remedy += ", lower --concurrency, or set TARE_TIMEOUT to more seconds"
+            return RunError(
+                f"--endpoint {self.url} did not reply within {seconds:g} seconds. {remedy}. "
+                f"{_RESUMES}"
+            )
+        reason = self.quoted(cause.__cause__ or (cause.args[-1] if cause.args else cause))
+        return RunError(
+            f"Cannot reach --endpoint {self.url} ({reason}). Check the address, and that the "
+            f"server is running. {_RESUMES}"
+        )
+
+    def _failure(self, url: str, response: urllib3.BaseHTTPResponse, reply: Any) -> RunError:
+        status, detail = response.status, reply or response.data.decode(errors="replace")
+        for key in ("error", "message", "detail"):
+            detail = detail.get(key, detail) if isinstance(detail, dict) else detail
+        said = f'--endpoint: {url} answered with status {status}, "{self.quoted(detail)}".'
+        if status == 401:
+            return RunError(f"{said} {'Check' if self._key else 'Set'} the key in TARE_API_KEY.")
+        if status in _TRANSIENT:
+            return RunError(
+                f"{said} It was tried {RETRIES + 1} times. Check the server, or lower "
+                f"--concurrency. {_RESUMES}"
+            )
+        if 300 <= status < 400:
+            return Refused(f"{said} tare follows no redirect, so give the final address.")
+        if status == 403:
+            return Refused(f"{said} Check the key in TARE_API_KEY.")
+        if status in (200, 404, 405, 501):
+            return Refused(f"{said} Check --model and the address, which usually ends in /v1.")
+        return Refused(f"{said} Check --model and --tokenizer, or try fewer --shots.")
+
+
+def _key() -> str:
+    key = os.environ.get("TARE_API_KEY", "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise RunError("TARE_API_KEY holds a character that no key can have. Set it again.")
+    return key
+
+
+def _completion_seconds() -> float:
+    given = os.environ.get("TARE_TIMEOUT") or _COMPLETION_SECONDS
+    try:
+        if 0 < float(given) <= 86_400:
+            return float(given)
+    except ValueError:
+        pass
+    raise RunError(f"TARE_TIMEOUT must be a number of seconds, up to a day, not {given!r}.")
