@@ -1,5 +1,6 @@
 """The back end that runs tare's own decoder in this process."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Collection, Iterable, Sequence
@@ -133,6 +134,7 @@ class LocalBackend:
             on_answers(index, [beam.tokens for beam in found])
 
         if isinstance(rules, beams.Search):
+            rules = dataclasses.replace(rules, end_tokens=self.model.end_tokens)
             beams.search(self._lm.engine, contexts, rules, on_beams)
         else:
             generation.generate(self._lm.engine, contexts, rules, on_answers)

@@ -8,7 +8,14 @@ from experiments.reporting import accuracy, benchmarks, plots
 from experiments.reporting.accuracy import Block
 from experiments.reporting.comparisons import comparison_tables
 from experiments.reporting.section import Section
-from experiments.results.cell_result import IDENTITY, CellResult, describe, shots_text, stale_mark
+from experiments.results.cell_result import (
+    IDENTITY,
+    CellResult,
+    describe,
+    model_label,
+    shots_text,
+    stale_mark,
+)
 from experiments.results.run import FinishedRun
 from experiments.results.series import (
     Series,
@@ -63,6 +70,7 @@ def cell_table(cells: Sequence[CellResult]) -> Table:
     for info in (cell.info for cell in cells):
         for method, values in info["metrics"].items():
             row = {key: cast(Value, info.get(key)) for key in IDENTITY}
+            row["model"] = model_label(info)
             row |= {"items": info["size"], "method": method, "uses": info["consumes"][method]}
             row["accuracy"] = percent(values["accuracy"]) if "accuracy" in values else None
             for name in (name for name in _OTHER_METRICS if name in present):
@@ -137,7 +145,7 @@ def _provenance(cells: Sequence[CellResult]) -> Section:
         info = cell.info
         versions = ", ".join(f"{name} {version}" for name, version in info["versions"].items())
         facts = (info["weights_digest"][:12], info["dtype"], info["devices"], versions)
-        return (info["model"], *facts, info["commit"] or "")
+        return (model_label(info), *facts, info["commit"] or "")
 
     rows: list[list[Value]] = [[*key, len(same)] for key, same in grouped(cells, setup).items()]
     columns = ["model", "weights", "dtype", "devices", "versions", "commit", "cells"]

@@ -41,6 +41,8 @@ class Search:
     banned: Tokens = ()
     banned_starts: tuple[Tokens, ...] = ()
     """Token sequences with which no answer may begin."""
+    end_tokens: Tokens = ()
+    """Tokens that end an answer, besides the model's own."""
 
 
 def search(
@@ -51,13 +53,14 @@ def search(
 ) -> list[list[Beam]]:
     """Returns each context's beams, best first."""
     rules = dataclasses.replace(rules, banned=rules.banned + never_written(engine.config))
+    ends = engine.config.end_tokens + rules.end_tokens
 
     def read(states: np.ndarray) -> Iterator[np.ndarray]:
         for chunk in logprob_chunks(engine, states):
             yield from chunk
 
     def start(roots: list[Continuation], states: np.ndarray) -> list[_BeamSearcher]:
-        searchers = [_BeamSearcher(root, rules, engine.config.end_tokens) for root in roots]
+        searchers = [_BeamSearcher(root, rules, ends) for root in roots]
         outputs = read(states)
         for searcher in searchers:
             searcher.advance(outputs)

@@ -128,9 +128,7 @@ class JsonTokenizer(Tokenizer):
         return int(self._backend.get_vocab_size())
 
     def _token_ids(self, text: str) -> Tokens:
-        if SPECIAL not in text:
-            return self._encode(self._backend, text)
-        ids = self._encode(self._markup_backend, text)
+        ids = self._encode(self._markup_backend or self._backend, text)
         return tuple(self._markup_ids.get(token, token) for token in ids)
 
     def enable_markup(self, template: str) -> dict[str, int]:

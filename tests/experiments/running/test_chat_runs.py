@@ -1,0 +1,179 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tokenizers
+from chat_models import ADDED, IDS, TURNS, write_tokenizer
+from tiny import VOCABULARY, Tiny
+
+import experiments
+import gpt
+
+GOLDEN = json.loads((Path(__file__).parents[2] / "golden" / "chat.json").read_text())
+ROWS = {"train_rows": [("good", "glad"), ("bad", "sad")], "test_rows": [("very <|close|>", "sad")]}
+FORMAT = {"instruction": "Say.", "template": "{input}\nMood: {answer}."}
+ONE_CELL = {"shots": 1, "seeds": 0, "methods": "contextual"}
+
+
+@pytest.fixture(scope="module")
+def chatty():
+    model, size = Tiny(), len(VOCABULARY) + len(ADDED)
+    model.config["vocab_size"] = size
+    table = np.random.default_rng(0).normal(0, 0.25, (size, 32))
+    model.tensors["wte.weight"] = table.astype(np.float32)
+    return model
+
+
+@pytest.fixture(scope="module")
+def folder(chatty, tmp_path_factory):
+    return write_tokenizer(chatty.save(tmp_path_factory.mktemp("chatty")), TURNS)
+
+
+@pytest.fixture
+def task(make_task):
+    return make_task(**ROWS, shots_from="first", formats={"default": FORMAT})
+
+
+def by_hand(folder, *turns):
+    """The ids of `TURNS`, whose last turn stays open. The turns' texts have no special tokens."""
+    content = json.loads((folder / "tokenizer.json").read_text())
+    plain = json.dumps(content | {"added_tokens": [], "post_processor": None})
+    tokenizer = tokenizers.Tokenizer.from_str(plain)
+    encode = (tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer).encode
+    ids = []
+    for turn in turns:
+        ids += [IDS["<|open|>"], *encode(turn).ids, IDS["<|close|>"], *encode("\n").ids]
+    return ids[:-2]
+
+
+@pytest.mark.parametrize(
+    ("flag", "user", "assistant"),
+    [
+        ("chat", "user\n{}\nMood:", "assistant\n{}"),
+        ("chat_prefill", "user\n{}", "assistant\nMood: {}"),
+    ],
+)
+def test_items_and_probes_score_as_the_conversation(
+    run, task, chatty, folder, flag, user, assistant
+):
+    (cell,) = run(task, model=folder, **ONE_CELL, **{flag: True}).cells
+
+    def scores(text):
+        turns = ["system\nSay.", user.format("good"), assistant.format("glad"), user.format(text)]
+        context = by_hand(folder, *turns, assistant.format("").rstrip(" "))
+        answers = (by_hand(folder, *turns, assistant.format(word)) for word in ["sad", "glad"])
+        return [chatty.score(context, whole[len(context) :]) for whole in answers]
+
+    np.testing.assert_allclose(cell.logprobs, [scores("very <|close|>")], atol=1e-4)
+    probes = [scores(probe) for probe in cell.info["probes"]]
+    np.testing.assert_allclose(cell.info["probe_logprobs"]["1"], probes, atol=1e-4)
+    assert cell.info["chat"] == flag.replace("_", "-")
+    assert cell.info["first_prompt"].startswith("<|open|>system\nSay.<|close|>")
+
+
+def test_every_method_runs_and_long_prompts_drop_shots(run, make_task, folder):
+    rows = [("x" * (5 + 9 * (n % 2) * 10), "sad" if n % 3 else "glad") for n in range(20)]
+    task = make_task(test_rows=rows)
+    (cell,) = run(task, model=folder, shots=5, seeds=0, methods="all", chat=True).cells
+    assert set(cell.info["not_applicable"]) == {"pride"}
+    kept = [record["shots_kept"] for record in cell.records]
+    assert set(kept[::2]) == {5} and max(kept[1::2]) < 5
+
+
+def test_plain_and_chat_cells_share_a_folder_and_are_compared(run, task, folder, tmp_path, caplog):
+    run(task, model=folder, **ONE_CELL)
+    assert "add --chat" in caplog.text
+    caplog.clear()
+    run(task, model=folder, **ONE_CELL, chat=True)
+    assert "add --chat" not in caplog.text
+    stored = experiments.load(tmp_path / "run")
+    assert [cell.info.get("chat") for cell in stored.cells] == [None, "chat"]
+    assert not any("stale" in cell.info for cell in stored.cells)
+    assert f"{folder} (chat) minus {folder}" in experiments.report(tmp_path / "run").read_text()
+    assert f"{folder} (chat)" in (tmp_path / "run/report/tables/cells.csv").read_text()
+
+
+@pytest.mark.parametrize("beams", [{}, {"beams": {"count": 2}}])
+def test_generation_ends_with_the_turn(run, make_task, chatty, tmp_path, beams):
+    model = Tiny()
+    model.config, model.tensors = chatty.config, dict(chatty.tensors)
+    # With a zero gain, the final norm's bias alone chooses the token.
+    model.tensors["ln_f.weight"] = np.zeros(32, np.float32)
+    model.tensors["ln_f.bias"] = 9 * model.tensors["wte.weight"][IDS["<|close|>"]]
+    ending = write_tokenizer(model.save(tmp_path / "ending"), TURNS)
+    rules = {"max_tokens": 3, **beams}
+    task = make_task(**ROWS, classes=None, generation=rules)
+    (cell,) = run(task, model=ending, shots=1, seeds=0, methods="none", chat=True).cells
+    assert cell.records[0]["predictions"] == {"none": ""}
+    (file,) = (tmp_path / "run").glob("scores/*/*.json")
+    ((best, *_),) = json.loads(file.read_text())["entries"].values()
+    assert best in ([IDS["<|close|>"]], [])
+
+
+def test_a_saved_calibration_keeps_its_chat_setting(task, folder, tmp_path):
+    saved, table = tmp_path / "fit.json", tmp_path / "moods-test.jsonl"
+    options = {"task": task, "test": table, "model": folder, "shots": 1}
+    fitted = experiments.predict(**options, chat=True, save_calibration=saved)
+    again = experiments.predict(calibration=saved, test=table)
+    np.testing.assert_allclose(again.probabilities, fitted.probabilities, atol=1e-6)
+    assert not np.allclose(experiments.predict(**options).probabilities, fitted.probabilities)
+
+
+@pytest.mark.slow
+def test_converted_and_adapted_models_keep_the_template(run, task, folder, tmp_path):
+    (original,) = run(task, model=folder, **ONE_CELL, chat=True).cells
+    converted = gpt.convert(folder, tmp_path / "converted")
+    (tmp_path / "text.txt").write_text("very good football " * 400)
+    small = {"steps": 1, "batch": 2, "length": 16, "held_out": 4, "attention": "prefix"}
+    experiments.adapt(
+        model=converted, text=tmp_path / "text.txt", out=tmp_path / "adapted", **small
+    )
+    for model in (converted, tmp_path / "adapted"):
+        (cell,) = run(task, model=model, **ONE_CELL, chat=True).cells
+        assert cell.info["first_prompt"] == original.info["first_prompt"]
+
+
+def test_markup_in_a_template_is_warned_of(run, make_task):
+    task = make_task(formats={"default": {"template": "<|im_start|>{input}\n{answer}"}})
+    assert "chat markup <|im_start|>" in str(run(task, dry_run=True))
+
+
+def test_what_cannot_be_a_conversation_is_refused(run, make_task, folder):
+    with pytest.raises(experiments.RunError, match=r"needs a chat template.*instruction-tuned"):
+        run(chat=True)
+    one_line = make_task(formats={"default": {"template": "{input} is {answer}"}})
+    with pytest.raises(experiments.RunError, match="only one line"):
+        run(one_line, model=folder, chat_prefill=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prefill", [False, True])
+def test_smollm2_instruct_agrees_with_transformers(run, make_task, prefill):
+    task = make_task(
+        classes=GOLDEN["labels"],
+        train_rows=GOLDEN["shots"],
+        test_rows=[(text, "bad") for text in GOLDEN["texts"]],
+        shots_from="first",
+        verbatim=True,
+        formats={
+            "default": {
+                "instruction": GOLDEN["instruction"],
+                "template": "Review: {input}\nMood: {answer}",
+            }
+        },
+    )
+    cases, seen = [case for case in GOLDEN["real"] if case["prefill"] == prefill], []
+    score = gpt.LanguageModel.score_with_greedy
+
+    def spy(self, requests, done=None):
+        seen.extend(list(request.context.tokens) for request in requests)
+        return score(self, requests, done)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gpt.LanguageModel, "score_with_greedy", spy)
+        options = {"chat": True, "chat_prefill": prefill, "limit": "all", "methods": "none"}
+        (cell,) = run(task, model=GOLDEN["model"], shots=2, seeds=0, **options).cells
+    assert all(case["ids"] in seen for case in cases)
+    np.testing.assert_allclose(cell.logprobs, [case["logprobs"] for case in cases], atol=1e-3)
+    assert len(cell.info["revision"]) == 40
