@@ -16,7 +16,8 @@ def evaluate(logprobs: ArrayLike, answers: ArrayLike) -> dict[str, float]:
         answers: the true class numbers [items].
 
     Returns:
-        `accuracy`; `macro_f1`, over the classes that occur among answers or predictions; `ece`, the
+        `accuracy`; `balanced_accuracy`, the mean recall of the classes that occur among the
+        answers; `macro_f1`, over the classes that occur among answers or predictions; `ece`, the
         expected calibration error in ten equal bins of confidence; `brier`, summed over classes and
         so between 0 and 2; and `ties`, the number of items whose best classes tie.
 
@@ -28,10 +29,11 @@ def evaluate(logprobs: ArrayLike, answers: ArrayLike) -> dict[str, float]:
     classes = scores.shape[1]
     table = confusion(gold, predicted, classes)
     occurrences = table.sum(0) + table.sum(1)
-    present = occurrences > 0
+    present, answered = occurrences > 0, table.any(1)
     counts, confidences, accuracies = reliability(probabilities.max(-1), predicted == gold)
     return {
         "accuracy": float(np.mean(predicted == gold)),
+        "balanced_accuracy": float(np.mean(np.diag(table)[answered] / table.sum(1)[answered])),
         "macro_f1": float(np.mean(2 * np.diag(table)[present] / occurrences[present])),
         "ece": float(np.average(np.abs(confidences - accuracies), weights=counts)),
         "brier": float(np.square(probabilities - np.eye(classes)[gold]).sum(-1).mean()),

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from sklearn.metrics import accuracy_score, f1_score
+from sklearn.metrics import accuracy_score, f1_score, recall_score
 
 import calib
 from calib.intervals import gain_interval, ratio_interval, score_interval
@@ -17,6 +17,9 @@ def test_metrics(seed, items):
     bins = [(confidence > n / 10) & (confidence <= (n + 1) / 10) for n in range(10)]
     expected = {
         "accuracy": accuracy_score(answers, predicted),
+        "balanced_accuracy": recall_score(
+            answers, predicted, labels=np.unique(answers), average="macro"
+        ),
         "macro_f1": f1_score(answers, predicted, average="macro"),
         "ece": sum(abs((confidence - (predicted == answers))[b].sum()) for b in bins) / items,
         "brier": np.mean([1 - 2 * row[y] + row @ row for row, y in zip(p, answers, strict=True)]),
