@@ -1,14 +1,15 @@
-"""Small random GLM, GLM-130B and Llama models in their own formats, with real tokenizer files."""
+"""Small random models of each family but GPT-2, in their own formats, with real tokenizer files."""
 
 import io
 import json
 
+import ml_dtypes
 import numpy as np
 import sentencepiece
 import torch_files
 from safetensors.numpy import save_file
 from scipy.special import expit
-from tiny import MERGES, VOCABULARY, attention_weights, tokenizer_json
+from tiny import END_ID, MERGES, VOCABULARY, attention_weights, tokenizer_json
 
 PIECES = 330
 SENTENCES = [
@@ -181,3 +182,89 @@ class Llama:
             seen.append(x)
         head = weights.get("lm_head.weight", weights["model.embed_tokens.weight"])
         return norm(x, "model.norm") @ head.T
+
+
+WINDOW = 6
+_SIZES = {"vocab_size": 384, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3}
+_SIZES |= {"num_attention_heads": 4, "max_position_embeddings": 256, "eos_token_id": END_ID}
+_GROUPED = _SIZES | {"num_key_value_heads": 2, "sliding_window": WINDOW}
+_GEMMA = _GROUPED | {"head_dim": 12, "query_pre_attn_scalar": 5}
+_GEMMA3 = _GEMMA | {"model_type": "gemma3_text", "sliding_window_pattern": 2}
+CONFIGS = {
+    "qwen2": _GROUPED
+    | {"model_type": "qwen2", "rope_theta": 500.0, "tie_word_embeddings": True}
+    | {"use_sliding_window": True, "max_window_layers": 1},
+    # Its window is switched off, as in the released models.
+    "qwen3": _GROUPED | {"model_type": "qwen3", "head_dim": 12, "max_window_layers": 0},
+    "mistral": _GROUPED | {"model_type": "mistral", "rms_norm_eps": 1e-2, "bos_token_id": 2},
+    "gemma2": _GEMMA
+    | {"model_type": "gemma2", "attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+    "gemma3": _GEMMA3 | {"rope_theta": 2000.0, "rope_local_base_freq": 30.0},
+    "gemma3-multimodal": {
+        "model_type": "gemma3",
+        "text_config": _GEMMA3 | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+        "vision_config": {"model_type": "siglip_vision_model", "hidden_size": 8}
+        | {"intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1},
+    },
+    "gpt-neox": _SIZES | {"model_type": "gpt_neox", "rotary_pct": 0.5, "rotary_emb_base": 300},
+    "gpt-neox-sequential": _SIZES
+    | {"model_type": "gpt_neox", "use_parallel_residual": False, "hidden_act": "gelu_fast"},
+}
+"""Each has a larger embedding table than its tokenizer needs, and leaves fields to the defaults."""
+
+
+def _neox_shapes():
+    parts = {"input_layernorm": (32,), "post_attention_layernorm": (32,)}
+    parts |= {"attention.query_key_value": (96, 32), "attention.dense": (32, 32)}
+    parts |= {"mlp.dense_h_to_4h": (48, 32), "mlp.dense_4h_to_h": (32, 48)}
+    modules = {f"layers.{n}.{part}": shape for n in range(3) for part, shape in parts.items()}
+    shapes = {"gpt_neox.embed_in.weight": (384, 32), "embed_out.weight": (384, 32)}
+    for name, shape in (modules | {"final_layer_norm": (32,)}).items():
+        shapes |= {f"gpt_neox.{name}.weight": shape, f"gpt_neox.{name}.bias": shape[:1]}
+    return shapes
+
+
+def _llama_like_shapes(config):
+    kind, head = config["model_type"], config.get("head_dim", 8)
+    parts = {"self_attn.q_proj": (4 * head, 32), "self_attn.o_proj": (32, 4 * head)}
+    parts |= {"self_attn.k_proj": (2 * head, 32), "self_attn.v_proj": (2 * head, 32)}
+    parts |= {"mlp.gate_proj": (48, 32), "mlp.up_proj": (48, 32), "mlp.down_proj": (32, 48)}
+    parts |= {"input_layernorm": (32,), "post_attention_layernorm": (32,)}
+    if kind.startswith("gemma"):
+        parts |= {"pre_feedforward_layernorm": (32,), "post_feedforward_layernorm": (32,)}
+    if kind in ("qwen3", "gemma3_text"):
+        parts |= {"self_attn.q_norm": (head,), "self_attn.k_norm": (head,)}
+    layer = {f"{part}.weight": shape for part, shape in parts.items()}
+    if kind == "qwen2":
+        layer |= {f"self_attn.{p}_proj.bias": parts[f"self_attn.{p}_proj"][:1] for p in "qkv"}
+    shapes = {f"model.layers.{n}.{name}": shape for n in range(3) for name, shape in layer.items()}
+    shapes |= {"model.embed_tokens.weight": (384, 32), "model.norm.weight": (32,)}
+    is_tied = config.get("tie_word_embeddings", kind.startswith("gemma"))
+    return shapes if is_tied else shapes | {"lm_head.weight": (384, 32)}
+
+
+def family_tensors(name):
+    """Gemma's are in bfloat16, as released, with gains around zero."""
+    config = CONFIGS[name].get("text_config", CONFIGS[name])
+    shapes = _neox_shapes() if name.startswith("gpt-neox") else _llama_like_shapes(config)
+    tensors = random_tensors(shapes, np.float32, scale=0.3)
+    if name.startswith("gemma"):
+        tensors["model.embed_tokens.weight"] /= 2  # or a tied head would only repeat its input
+        tensors = {
+            key: (tensor - key.endswith("norm.weight")).astype(ml_dtypes.bfloat16)
+            for key, tensor in tensors.items()
+        }
+    if "text_config" in CONFIGS[name]:
+        tensors = {f"language_model.{key}": tensor for key, tensor in tensors.items()}
+        tensors["vision_tower.vision_model.post_layernorm.bias"] = np.ones(8, np.float32)
+        tensors["multi_modal_projector.mm_soft_emb_norm.weight"] = np.ones(8, np.float32)
+    return tensors
+
+
+def save_family(folder, name):
+    """Saves the model of `CONFIGS[name]`. `golden/families.json` has what it should compute."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(CONFIGS[name]))
+    (folder / "tokenizer.json").write_text(tokenizer_json())
+    save_file(family_tensors(name), folder / "model.safetensors")
+    return folder

@@ -1,15 +1,16 @@
-"""Converters from other projects' checkpoints, with one module for each model family."""
+"""Converters from other projects' checkpoints, with one module for each way of naming tensors."""
 
 from pathlib import Path
 from types import ModuleType
 
 from gpt.checkpoints.checkpoint import Contents
-from gpt.checkpoints.converters import glm, glm130b, gpt2, llama
+from gpt.checkpoints.converters import glm, glm130b, gpt2, llama, llama_families, neox
 from gpt.checkpoints.converters.source import SourceModel, read_json
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
 
-_BY_MODEL_TYPE = {"gpt2": gpt2, "llama": llama, "glm": glm}
+_BY_MODEL_TYPE = {"gpt2": gpt2, "gpt_neox": neox, "glm": glm}
+_BY_MODEL_TYPE |= dict.fromkeys(llama_families.FAMILIES, llama)
 
 
 def read(source: SourceModel) -> Contents:

@@ -40,7 +40,11 @@ _log = logging.getLogger("tare")
 
 
 class SourceConfig(dict[str, Any]):
-    """The fields of a `config.json`. Indexing a missing one raises a `ModelError`."""
+    """The fields of a `config.json` that are not null. Indexing another raises a `ModelError`."""
+
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        super().__init__({name: value for name, value in fields.items() if value is not None})
+        self._nulls = dict.fromkeys(fields.keys() - self.keys())
 
     def __missing__(self, field: str) -> Any:
         raise ModelError(f"{field} is missing. Download the file again.")
@@ -61,6 +65,27 @@ class SourceConfig(dict[str, Any]):
             message = "tare does not know the config field %s (here %.60r), and ignores it."
             _log.warning(message, field, value)
 
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "SourceConfig":
+        """Fills in omitted fields. A null one stays null, since that switches a feature off."""
+        return SourceConfig({**defaults, **self._nulls, **self})
+
+    def part(self, field: str) -> "SourceConfig":
+        """Returns a nested object, which is empty if the field is omitted."""
+        if not isinstance(nested := self.get(field, {}), dict):
+            raise ModelError(f"{field} must be a JSON object, not {nested!r:.60}.")
+        return SourceConfig(nested)
+
+    def whole_number(self, field: str, least: int = 0) -> int:
+        if not isinstance(value := self[field], int) or value < least:
+            raise ModelError(f"{field} must be a whole number, at least {least}, not {value!r}.")
+        return value
+
+    def end_tokens(self) -> dict[str, Any]:
+        """Returns the fields of `ModelConfig` for `eos_token_id`, which may be a list."""
+        ends = self.get("eos_token_id", [])
+        ends = ends if isinstance(ends, list) else [ends]
+        return {"end_token": next(iter(ends), None), "other_end_tokens": tuple(ends[1:])}
+
     def activation(self, field: str, default: str) -> Activation:
         name = str(self.get(field, default))
         if name not in ACTIVATIONS:
@@ -80,7 +105,7 @@ class SourceModel:
         self, translate: Callable[[SourceConfig], ModelConfig], heads_field: str
     ) -> ModelConfig:
         path = self.folder / "config.json"
-        settings = SourceConfig({k: v for k, v in read_json(path).items() if v is not None})
+        settings = SourceConfig(read_json(path))
         if self.num_heads is not None:
             settings[heads_field] = self.num_heads
         try:

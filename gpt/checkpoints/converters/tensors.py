@@ -34,9 +34,10 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 class Tensors:
-    """The tensors in `files`, with `prefix` removed from their names."""
+    """The tensors in `files`, with `prefix` (or the first of several that fits) removed."""
 
-    def __init__(self, files: Iterable[Path], prefix: str) -> None:
+    def __init__(self, files: Iterable[Path], prefix: str | tuple[str, ...]) -> None:
+        prefixes = (prefix,) if isinstance(prefix, str) else prefix
         self._stored: dict[str, StoredTensor] = {}
         self._taken: set[str] = set()
         for path in (paths := list(files)):
@@ -45,7 +46,7 @@ class Tensors:
                     f"The weights file {path} is missing. Download or copy the whole model."
                 )
             found = _safetensors(path) if path.suffix == ".safetensors" else read_tensors(path)
-            self._stored |= {name.removeprefix(prefix): tensor for name, tensor in found.items()}
+            self._stored |= {_without(prefixes, name): tensor for name, tensor in found.items()}
         self._location = paths[0] if len(paths) == 1 else paths[0].parent
 
     def __contains__(self, name: str) -> bool:
@@ -104,6 +105,10 @@ def split_in_three(fused: Mapping[str, Lazy]) -> Weights:
         part: {kind: then(lazy, functools.partial(third, index)) for kind, lazy in fused.items()}
         for index, part in enumerate(["query", "key", "value"])
     }
+
+
+def _without(prefixes: tuple[str, ...], name: str) -> str:
+    return name.removeprefix(next(filter(name.startswith, prefixes), ""))
 
 
 def _safetensors(path: Path) -> dict[str, StoredTensor]:

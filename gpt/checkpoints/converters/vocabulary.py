@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpt.checkpoints.converters.source import SourceModel, read_json
 from gpt.errors import ModelError
-from gpt.text.tokenizer import JSON_FILE, JsonTokenizer, Tokenizer, read_tokenizer
+from gpt.text.tokenizer import JSON_FILE, JsonTokenizer, PieceTokenizer, Tokenizer, read_tokenizer
 
 PIECE_FILES = ("tokenizer.model", "cog-pretrain.model", "ice_text.model")
 
@@ -25,6 +25,34 @@ def find_tokenizer(source: SourceModel) -> Tokenizer | None:
         return _byte_pairs(folder / "vocab.json", folder / "merges.txt")
     paths = [*(folder / name for name in PIECE_FILES), *sorted(folder.glob("*.model"))]
     return next((read_tokenizer(path) for path in paths if path.is_file()), None)
+
+
+def tokenizer_and_start(
+    source: SourceModel, expects_start: bool = False
+) -> tuple[Tokenizer | None, bool]:
+    """Returns the tokenizer, and whether the config must supply a start token that it leaves out.
+
+    `add_bos_token` in `tokenizer_config.json` overrules both the tokenizer and `expects_start`.
+    """
+    tokenizer = find_tokenizer(source)
+    path = source.folder / "tokenizer_config.json"
+    add_start = read_json(path).get("add_bos_token") if path.exists() else None
+    if add_start is False and isinstance(tokenizer, JsonTokenizer) and tokenizer.start:
+        content = json.loads(tokenizer.files[JSON_FILE]) | {"post_processor": None}
+        tokenizer = JsonTokenizer(json.dumps(content).encode(), source.folder)
+    if add_start is None:
+        add_start = expects_start or isinstance(tokenizer, PieceTokenizer)
+    return tokenizer, bool(add_start) and tokenizer is not None and not tokenizer.start
+
+
+def check_not_only_merges(source: SourceModel) -> None:
+    """Such files are read with GPT-2's rules, which would split other models' text wrongly."""
+    folder = source.tokenizer or source.folder
+    if (folder / "merges.txt").exists() and not (folder / JSON_FILE).exists():
+        raise ModelError(
+            f"{folder} has merges.txt but no {JSON_FILE}, which says how this model splits text. "
+            "Copy the base model's there, or give it to `tare convert` as --tokenizer."
+        )
 
 
 def files_of(tokenizer: Tokenizer | None) -> dict[str, bytes]:
