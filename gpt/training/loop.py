@@ -27,6 +27,7 @@ from gpt.devices import hosts, memory, meshes
 from gpt.errors import ModelError
 from gpt.inference import programs
 from gpt.loading import check_dtype
+from gpt.text.chat import chat_files
 from gpt.text.tokenizer import Tokenizer, open_tokenizer
 from gpt.training import objectives, text
 from gpt.training.extension import extended_config, extended_weights
@@ -74,6 +75,7 @@ def adapt(
             record = {"sources": list(sources), "settings": settings, **losses}
             used = rows.training[np.unique(rows.order(recipe))]
             files = tokenizer.files | {text.FINGERPRINTS: text.fingerprints(used, base.folder)}
+            files |= chat_files(base.source or base.folder)  # an older cached copy has none
             history = [*base.adaptations, record]
             checkpoint.write(weights.contents_of(decoder, files), out, history)
         if hosts.is_first():

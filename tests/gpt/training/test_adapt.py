@@ -188,6 +188,18 @@ def test_the_output_is_a_model_with_blanks_and_its_losses(adapted, command, lm):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_the_chat_template_goes_with_the_model(command, tare, tiny, tmp_path, is_converted):
+    files = {"chat_template.jinja": "{{ messages }}", "tokenizer_config.json": '{"eos_token": "!"}'}
+    source, out = tiny.save(tmp_path / "source"), tmp_path / "out"
+    for name, content in files.items():
+        (source / name).write_text(content)
+    model = gpt.convert(source, tmp_path / "converted") if is_converted else source
+    assert tare(*command(out, model=model, attention="causal", steps=1))[0] == 0
+    assert {name: (out / name).read_text() for name in files} == files
+
+
+@pytest.mark.slow
 def test_the_attention_study_runs_each_model_with_its_own_layout(adapted, run, tiny_folder):
     study = partial(experiments.study, "attention")
     results = run(function=study, model=[tiny_folder, adapted], shots=1, seeds=0, methods="none")
