@@ -53,7 +53,8 @@ class EndpointBackend:
         chosen = choose_tokenizer(client, served, name, endpoint.tokenizer, chat)
         self.tokenizer, self.seconds = chosen.tokenizer, 0.0
         self.devices: str | None = None
-        self._completions, self._journal = Completions(client, name, self.tokenizer), Journal()
+        self._completions = Completions(client, name, self.tokenizer, served.is_llama_cpp)
+        self._journal = Journal()
         slots = min(served.slots or _USUAL_CONCURRENCY, MOST_CONCURRENT)
         self._concurrency = endpoint.concurrency or slots
         window = max((served.window or chosen.window or _UNKNOWN_WINDOW) - _RESERVED_TOKENS, 1)

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import time
 from typing import Any
 
 import urllib3
@@ -17,12 +18,17 @@ BACKOFF_SECONDS = 0.5
 LONGEST_WAIT = 120
 _CONNECT_SECONDS, _QUICK_SECONDS, _COMPLETION_SECONDS = 3.0, 10.0, 120.0
 _TRANSIENT = frozenset({408, 409, 429, *range(500, 600)}) - {501}
+_LONGEST_REPLY = 1 << 28  # llama.cpp lists a vocabulary in about 100 bytes a token
 _RESUMES = "The same command resumes."
 _log = logging.getLogger("tare")
 
 
 class Refused(RunError):
     """The server will not take this request, although it may take others."""
+
+
+class Redirected(Refused):
+    """The server has moved this route."""
 
 
 class _Retry(urllib3.Retry):
@@ -74,30 +80,35 @@ class Client:
     def complete(self, body: dict[str, Any]) -> dict[str, Any]:
         return self.ask(f"{self.url}/completions", body, self._completion_seconds)
 
-    def ask_if_offered(self, url: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
+    def ask_if_offered(self, url: str) -> dict[str, Any]:
         """The reply is empty if the server has no such route."""
         try:
-            return self.ask(url, body)
-        except Refused:
+            return self.ask(url, None)
+        except Refused as refusal:
+            # Routes outside the user's address may lead anywhere, such as to a login page.
+            if isinstance(refusal, Redirected) and url == f"{self.url}/models":
+                raise
             return {}
 
     def ask(
         self, url: str, body: dict[str, Any] | None, seconds: float = _QUICK_SECONDS
     ) -> dict[str, Any]:
         timeout = urllib3.Timeout(connect=_CONNECT_SECONDS, read=seconds)
+        method = "GET" if body is None else "POST"
         try:
             response = self._pool.request(
-                "GET" if body is None else "POST", url, json=body, timeout=timeout, redirect=False
+                method, url, json=body, timeout=timeout, redirect=False, preload_content=False
             )
-        except HTTPError as error:
+            data = _read_within(seconds, response)
+        except (HTTPError, TimeoutError) as error:
             raise self._no_reply(error, seconds) from None
         try:
-            reply = json.loads(response.data)
+            reply = json.loads(data)
         except (ValueError, RecursionError):
             reply = None
         if response.status == 200 and isinstance(reply, dict) and not reply.get("error"):
             return reply
-        raise self._failure(url, response, reply)
+        raise self._failure(url, response.status, reply or data.decode(errors="replace"))
 
     def quoted(self, text: object) -> str:
         """The server's words, fit to be shown or stored. A server may repeat the key in them."""
@@ -107,15 +118,15 @@ class Client:
                 words = words.replace(spelling, "[key]")
         return " ".join("".join(c if c.isprintable() else " " for c in words).split())[:300]
 
-    def _no_reply(self, error: HTTPError, seconds: float) -> RunError:
+    def _no_reply(self, error: Exception, seconds: float) -> RunError:
         cause = error.reason if isinstance(error, MaxRetryError) and error.reason else error
-        if isinstance(cause, ReadTimeoutError):
+        if isinstance(cause, ReadTimeoutError | TimeoutError):
             remedy = "Check the server"
             if seconds == self._completion_seconds:
                 remedy += ", lower --concurrency, or set TARE_TIMEOUT to more seconds"
             return RunError(
-                f"--endpoint {self.url} did not reply within {seconds:g} seconds. {remedy}. "
-                f"{_RESUMES}"
+                f"--endpoint {self.url} gave no complete reply within {seconds:g} seconds. "
+                f"{remedy}. {_RESUMES}"
             )
         reason = self.quoted(cause.__cause__ or (cause.args[-1] if cause.args else cause))
         return RunError(
@@ -123,8 +134,7 @@ class Client:
             f"server is running. {_RESUMES}"
         )
 
-    def _failure(self, url: str, response: urllib3.BaseHTTPResponse, reply: Any) -> RunError:
-        status, detail = response.status, reply or response.data.decode(errors="replace")
+    def _failure(self, url: str, status: int, detail: Any) -> RunError:
         for key in ("error", "message", "detail"):
             detail = detail.get(key, detail) if isinstance(detail, dict) else detail
         said = f'--endpoint: {url} answered with status {status}, "{self.quoted(detail)}".'
@@ -136,12 +146,24 @@ class Client:
                 f"--concurrency. {_RESUMES}"
             )
         if 300 <= status < 400:
-            return Refused(f"{said} tare follows no redirect, so give the final address.")
+            return Redirected(f"{said} tare follows no redirect, so give the final address.")
         if status == 403:
             return Refused(f"{said} Check the key in TARE_API_KEY.")
         if status in (200, 404, 405, 501):
             return Refused(f"{said} Check --model and the address, which usually ends in /v1.")
         return Refused(f"{said} Check --model and --tokenizer, or try fewer --shots.")
+
+
+def _read_within(seconds: float, response: urllib3.BaseHTTPResponse) -> bytes:
+    """urllib3's time-out applies to each read, so a reply that trickles in would never end."""
+    deadline, data = time.monotonic() + seconds, bytearray()
+    while chunk := response.read1(1 << 16):
+        data += chunk
+        if time.monotonic() > deadline or len(data) > _LONGEST_REPLY:
+            response.close()
+            raise TimeoutError
+    response.release_conn()
+    return bytes(data)
 
 
 def _key() -> str:

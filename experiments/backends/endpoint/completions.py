@@ -23,8 +23,11 @@ class NoScores(Refused):
 
 
 class Completions:
-    def __init__(self, client: Client, model: str, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, client: Client, model: str, tokenizer: Tokenizer, is_llama_cpp: bool
+    ) -> None:
         self._client, self._model, self.tokenizer = client, model, tokenizer
+        self._is_llama_cpp = is_llama_cpp
         self.extensions: dict[str, Any] = {}
         """Fields beyond OpenAI's, which a strict server refuses."""
         self.text_of = functools.cache(self._text_of)
@@ -63,6 +66,9 @@ class Completions:
     def _ask(self, prompts: Sequence[Tokens], **fields: Any) -> list[Choice]:
         prompt = prompts[0] if len(prompts) == 1 else prompts
         body = {"model": self._model, "prompt": prompt, "temperature": 0, **self.extensions}
+        if self._is_llama_cpp and "logprobs" in fields:
+            # Left to itself it may generate a part of a character, and then it gives no scores.
+            body["logit_bias"] = {str(self.tokenizer.encode("b")[-1]): _FORCING_BIAS}
         return read_choices(self._client.complete(body | fields), len(prompts))
 
     def _text_of(self, token: int) -> str:

@@ -14,13 +14,17 @@ class Served:
     names: tuple[str, ...]
     """The models that it lists."""
     other_name: str | None
-    """Its only model's name, if that is not the name that the user gave."""
+    """Its only model's name, if that does not contain the name that the user gave."""
     digest: str
     window: int | None
     vocabulary_size: int | None
     slots: int | None
     """How many requests it computes at once."""
     end_of_text: str | None
+
+    @property
+    def is_llama_cpp(self) -> bool:
+        return self.slots is not None
 
     @property
     def hint(self) -> str:
@@ -38,9 +42,10 @@ def describe(client: Client, model: str) -> Served:
     # llama.cpp accepts any name, so the name alone would not tell its models apart.
     weights = [entry.get("id"), entry.get("root"), props.get("model_path"), *map(meta.get, _SIZES)]
     end_of_text = props.get("eos_token")
+    is_renamed = entry and model.split("/")[-1].lower() not in str(entry.get("id")).lower()
     return Served(
         names=tuple(client.quoted(each.get("id")) for each in listed),
-        other_name=client.quoted(entry.get("id")) if entry and not named else None,
+        other_name=client.quoted(entry.get("id")) if is_renamed else None,
         digest=digest(client.root, None if props.get("model_path") else model, weights),
         window=first_count(
             _part(props, "default_generation_settings").get("n_ctx"),

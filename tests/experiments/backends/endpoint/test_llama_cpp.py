@@ -1,0 +1,68 @@
+"""The real llama.cpp server, which `.ci/run` installs."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+from llama_server import KEY, serving, write_gguf
+from refusals import assert_refused
+from served_cells import LONG_LABELS, ROWS, greedy_answers, label_scores, predictions
+
+import experiments
+from gpt.checkpoints import hub
+
+
+@pytest.fixture(scope="module", autouse=True)
+def installed():
+    if not shutil.which("llama-server"):
+        reason = "needs llama.cpp's llama-server on the PATH"
+        (pytest.fail if os.environ.get("TARE_REQUIRE_ALL") else pytest.skip)(reason)
+
+
+@pytest.fixture(autouse=True)
+def key(no_key_and_short_waits, monkeypatch):
+    monkeypatch.setenv("TARE_API_KEY", KEY)
+
+
+@pytest.fixture(scope="module")
+def url(tiny_folder, tmp_path_factory):
+    model = write_gguf(tiny_folder, tmp_path_factory.mktemp("gguf") / "tiny.gguf")
+    with serving(model, "--ctx-size", 512, "--parallel", 2) as url:
+        yield url
+
+
+@pytest.mark.parametrize("is_tokenizer_given", [False, True])
+def test_labels_of_several_tokens(is_tokenizer_given, url, run, make_task, tiny, tiny_folder):
+    task = make_task(classes=LONG_LABELS, test_rows=ROWS)
+    tokenizer = tiny_folder if is_tokenizer_given else None
+    (cell,) = run(task, model="tiny", endpoint=url, tokenizer=tokenizer, seeds=0).cells
+    np.testing.assert_allclose(cell.logprobs, label_scores(tiny, cell), atol=0.02)
+
+
+def test_generation(url, run, make_task, tiny):
+    task = make_task(classes=None, generation={"max_tokens": 3}, test_rows=ROWS)
+    (cell,) = run(task, model="tiny", endpoint=url, seeds=0).cells
+    assert predictions(cell) == greedy_answers(tiny, cell, 3)
+
+
+def test_shots_are_dropped_to_fit_the_server_s_window(url, run):
+    (cell,) = run(model="tiny", endpoint=url, shots=60, seeds=0, limit=4).cells
+    assert cell.info["items_with_dropped_shots"] == 4 and cell.info["mean_shots_kept"] > 10
+
+
+def test_a_wrong_key(url, tare, command, monkeypatch):
+    monkeypatch.setenv("TARE_API_KEY", "another")
+    assert_refused(tare(*command(url)), "Check the key in TARE_API_KEY")
+
+
+@pytest.mark.slow
+def test_trec_agrees_with_tare_s_decoder(shared, tmp_path):
+    options = {"model": "distilgpt2", "task": "trec", "shots": 4, "seeds": 0, "limit": 30}
+    options |= {"data_dir": shared / "data", "report": False}
+    (local,) = experiments.run(out=tmp_path / "local", **options).cells
+    model = write_gguf(hub.locate("distilgpt2"), tmp_path / "distilgpt2.gguf")
+    with serving(model, "--ctx-size", 1024, "--parallel", 1) as url:
+        (served,) = experiments.run(out=tmp_path / "served", endpoint=url, **options).cells
+    np.testing.assert_allclose(served.logprobs, local.logprobs, atol=0.02)
+    assert predictions(served, "contextual") == predictions(local, "contextual")
