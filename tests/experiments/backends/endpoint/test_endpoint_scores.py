@@ -106,6 +106,7 @@ class Favouring(Tiny):
         return logits
 
 
+@pytest.mark.slow
 def test_a_label_outside_the_top_five_has_no_score(start, through, make_task, tmp_path):
     server, tiny = start(TopFive), Favouring()
     server.next_logprobs = lambda tokens: tiny.logprobs(tokens)[0]

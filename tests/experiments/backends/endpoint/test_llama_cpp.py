@@ -5,12 +5,16 @@ import shutil
 
 import numpy as np
 import pytest
+from chat_models import IDS, TURNS, write_tokenizer
 from llama_server import KEY, serving, write_gguf
 from refusals import assert_refused
 from served_cells import LONG_LABELS, ROWS, greedy_answers, label_scores, predictions
+from tiny import Tiny
 
 import experiments
 from gpt.checkpoints import hub
+
+ONE_CELL = {"seeds": 0, "methods": "none"}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -36,19 +40,34 @@ def url(tiny_folder, tmp_path_factory):
 def test_labels_of_several_tokens(is_tokenizer_given, url, run, make_task, tiny, tiny_folder):
     task = make_task(classes=LONG_LABELS, test_rows=ROWS)
     tokenizer = tiny_folder if is_tokenizer_given else None
-    (cell,) = run(task, model="tiny", endpoint=url, tokenizer=tokenizer, seeds=0).cells
+    (cell,) = run(task, model="tiny", endpoint=url, tokenizer=tokenizer, **ONE_CELL).cells
     np.testing.assert_allclose(cell.logprobs, label_scores(tiny, cell), atol=0.02)
 
 
 def test_generation(url, run, make_task, tiny):
     task = make_task(classes=None, generation={"max_tokens": 3}, test_rows=ROWS)
-    (cell,) = run(task, model="tiny", endpoint=url, seeds=0).cells
+    (cell,) = run(task, model="tiny", endpoint=url, **ONE_CELL).cells
     assert predictions(cell) == greedy_answers(tiny, cell, 3)
 
 
-def test_shots_are_dropped_to_fit_the_server_s_window(url, run):
-    (cell,) = run(model="tiny", endpoint=url, shots=60, seeds=0, limit=4).cells
-    assert cell.info["items_with_dropped_shots"] == 4 and cell.info["mean_shots_kept"] > 10
+def test_a_prompt_may_fill_the_server_s_window(url, run, make_task):
+    task = make_task(classes=LONG_LABELS, test_rows=[("x" * 300, "sad")])
+    options = {"overflow": "truncate", "shots": 0, **ONE_CELL}
+    (cell,) = run(task, model="tiny", endpoint=url, **options).cells
+    assert 240 < cell.info["first_prompt"].count("x") < 256
+
+
+@pytest.mark.slow
+def test_chat_agrees_with_tare_s_decoder(run, make_task, tmp_path):
+    model, size = Tiny(), max(IDS.values()) + 1
+    model.config["vocab_size"] = size
+    model.tensors["wte.weight"] = np.resize(model.tensors["wte.weight"], (size, 32))
+    folder = write_tokenizer(model.save(tmp_path / "chatty"), TURNS)
+    options = {"task": make_task(test_rows=ROWS), "chat": True, **ONE_CELL}
+    (local,) = run(model=folder, **options).cells
+    with serving(write_gguf(folder, tmp_path / "chatty.gguf")) as url:
+        (served,) = run(model="chatty", endpoint=url, tokenizer=folder, **options).cells
+    np.testing.assert_allclose(served.logprobs, local.logprobs, atol=0.02)
 
 
 def test_a_wrong_key(url, tare, command, monkeypatch):
