@@ -11,7 +11,7 @@ setup(
     package_dir={"": "."},
     packages=find_packages(include=[*PACKAGES, *(f"{name}.*" for name in PACKAGES)]),
     package_data={
-        "data": ["tasks/*.yaml", "tasks/demo/*.jsonl"],
+        "data": ["tasks/*.yaml", "tasks/demo*/*.jsonl"],
         "data.files": ["pins.txt"],
         "experiments": ["__init__.pyi"],
         "experiments.page": ["page.html"],
@@ -40,7 +40,7 @@ setup(
         "PyYAML>=6",
         "rich>=13",
         "safetensors>=0.5",
-        "scikit-learn>=1.5",
+        "scikit-learn>=1.6",
         "scipy>=1.13",
         "sentencepiece>=0.2",
         "tabulate[widechars]>=0.10",

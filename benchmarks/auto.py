@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import data
-from calib.weights import ClassWeights
 from experiments.cells.cell import Cell, draw_cell
 from experiments.cells.grid import Grid
 from experiments.cells.settings import Settings
 from experiments.commands.execution import execute
 from experiments.methods.builtin import BUILT_IN, built_in, resolve
 from experiments.methods.evidence import Evidence
+from experiments.methods.method import Fit
 from experiments.results.cell_result import CellResult
 from experiments.results.series import grouped
 from experiments.table import Number, Table, Value, percent
@@ -58,7 +58,7 @@ def skewed(cell: Cell) -> Cell:
     return dataclasses.replace(cell, test_indices=rows, variant="skewed")
 
 
-def with_known_prior(evidence: Evidence) -> ArrayLike | ClassWeights:
+def with_known_prior(evidence: Evidence) -> ArrayLike | Fit:
     assert evidence.answers is not None
     classes, major = len(evidence.labels), np.bincount(evidence.answers).argmax()
     minor_share = (1 - MAJORITY) / (classes - 1)

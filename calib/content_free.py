@@ -6,14 +6,32 @@ A probe is a content-free input, such as "N/A". Whatever the model predicts for 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from calib.affine import AffineMap
 from calib.arrays import as_scores, log_mean, normalise
 from calib.weights import ClassWeights
 
 PROBES = ("N/A", "[MASK]", "")
+_LARGEST_EXPONENT = 700  # beyond which exp overflows
 
 
-def fit_contextual(probes: np.ndarray) -> ClassWeights:
-    return ClassWeights(-log_mean(normalise(probes)))
+def fit_contextual(probes: ArrayLike) -> ClassWeights:
+    """Finds the W that `contextual` applies.
+
+    Args:
+        probes: the log-probabilities [probes, classes] of content-free inputs.
+
+    Returns:
+        The fit, whose `log_weights` are the logarithms of W's diagonal.
+
+    >>> np.exp(fit_contextual(np.log([[0.8, 0.2]])).log_weights).round(2)
+    array([1.25, 5.  ])
+    """
+    return ClassWeights(-log_mean(normalise(as_scores(probes, "probes"))))
+
+
+def fit_contextual_softmax(probes: ArrayLike) -> AffineMap:
+    log_weights = np.minimum(fit_contextual(probes).log_weights, _LARGEST_EXPONENT)
+    return AffineMap(np.diag(np.exp(log_weights)), np.zeros(len(log_weights)))
 
 
 def fit_contextual_released(probes: np.ndarray) -> ClassWeights:
@@ -43,7 +61,8 @@ def contextual(logprobs: ArrayLike, probes: ArrayLike, *, softmax: bool = False)
         return weights.apply(scores)
     weighted = scores + weights.log_weights
     # Scaling a row down where exp would overflow leaves its softmax one-hot.
-    return normalise(np.exp(weighted - np.maximum(weighted.max(-1, keepdims=True) - 700, 0)))
+    excess = np.maximum(weighted.max(-1, keepdims=True) - _LARGEST_EXPONENT, 0)
+    return normalise(np.exp(weighted - excess))
 
 
 def contextual_released(logprobs: ArrayLike, probes: ArrayLike) -> np.ndarray:

@@ -10,9 +10,11 @@ import numpy as np
 from einops import rearrange, repeat
 from numpy.typing import ArrayLike
 
+from calib.affine import AffineMap, LabelFit
 from calib.arrays import as_answers, as_scores, normalise
 from calib.label_free import batch
 from calib.sweeps import count_right, sweep
+from calib.weights import ClassWeights
 
 Form = Literal["diagonal", "bias", "full"]
 
@@ -47,9 +49,33 @@ def oracle(
     >>> oracle(np.log([[0.9, 0.1], [0.8, 0.2], [0.6, 0.4]]), answers=[0, 1, 1]).argmax(-1)
     array([0, 1, 1])
     """
-    shape = np.shape(logprobs)
     scores, gold, weighted = _as_cells(logprobs, answers, starts)
-    return _best_scores(scores, gold, np.ones(gold.shape, bool), weighted, form).reshape(shape)
+    fits = _best_fits(scores, gold, np.ones(gold.shape, bool), weighted, form)
+    return _applied(fits, scores).reshape(np.shape(logprobs))
+
+
+def fit_oracle(
+    logprobs: ArrayLike,
+    answers: ArrayLike,
+    *,
+    form: Form = "diagonal",
+    starts: Sequence[ArrayLike] = (),
+) -> LabelFit:
+    """Finds the W and b that `oracle` applies to one cell.
+
+    Args:
+        logprobs: the items' log-probabilities [items, classes].
+        answers, form, starts: as for `oracle`.
+
+    Returns:
+        `ClassWeights` if the best fit has a diagonal W and no b, and otherwise an `AffineMap`.
+
+    >>> fit = fit_oracle(np.log([[0.9, 0.1], [0.8, 0.2], [0.6, 0.4]]), answers=[0, 1, 1])
+    >>> fit.apply(np.log([[0.7, 0.3]])).argmax(-1)
+    array([1])
+    """
+    scores, gold, weighted = _as_cells(as_scores(logprobs), answers, starts)
+    return _best_fits(scores, gold, np.ones(gold.shape, bool), weighted, form)[0]
 
 
 def oracle_heldout(
@@ -81,7 +107,7 @@ def oracle_heldout(
     fold_of = np.random.RandomState(seed).permutation(items) % folds
     counted = repeat(fold_of != np.arange(folds)[:, None], "f i -> (c f) i", c=cells)
     scores, gold, weighted = (np.repeat(a, folds, axis=0) for a in (scores, gold, weighted))
-    fitted = _best_scores(scores, gold, counted, weighted, form)
+    fitted = _applied(_best_fits(scores, gold, counted, weighted, form), scores)
     by_fold = rearrange(fitted, "(c f) i k -> c f i k", f=folds)
     return by_fold[:, fold_of, np.arange(items)].reshape(np.shape(logprobs))
 
@@ -104,12 +130,24 @@ def linear(logprobs: ArrayLike, labelled: ArrayLike, answers: ArrayLike) -> np.n
     array([1])
     """
     scores = as_scores(logprobs)
-    known = as_scores(labelled, "labelled", scores.shape[1])
-    gold = np.pad(as_answers(answers, known), (0, len(scores)))
-    together = normalise(np.concatenate([known, scores]))
-    counted = np.arange(len(together)) < len(known)
-    fitted = _affine(together[None], gold[None], counted[None], "full", _LINEAR_PENALTY)
-    return normalise(fitted[0, len(known) :])
+    return fit_linear(as_scores(labelled, "labelled", scores.shape[1]), answers).apply(scores)
+
+
+def fit_linear(labelled: ArrayLike, answers: ArrayLike) -> AffineMap:
+    """Finds the A and b that `linear` applies.
+
+    Args:
+        labelled, answers: as for `linear`.
+
+    Returns:
+        The fit, with A as its `matrix`.
+
+    >>> fit_linear(np.log([[0.9, 0.1], [0.6, 0.4]]), answers=[0, 1]).matrix.shape
+    (2, 2)
+    """
+    scores = normalise(as_scores(labelled, "labelled"))
+    gold = as_answers(answers, scores)[None]
+    return _affine(scores[None], gold, np.ones(gold.shape, bool), "full", _LINEAR_PENALTY)[0]
 
 
 def _as_cells(
@@ -124,34 +162,55 @@ def _as_cells(
     return scores, gold, np.stack([(result - scores).mean(1) for result in results], axis=1)
 
 
-def _best_scores(
+def _applied(fits: Sequence[LabelFit], scores: np.ndarray) -> np.ndarray:
+    return np.array([fit.apply(cell) for fit, cell in zip(fits, scores, strict=True)])
+
+
+def _best_fits(
     scores: np.ndarray, gold: np.ndarray, counted: np.ndarray, starts: np.ndarray, form: Form
-) -> np.ndarray:
-    """Calibrated scores [c, i, k] for all items, chosen by the answers of the `counted` ones."""
+) -> list[LabelFit]:
+    """Each cell's fit, chosen by the answers of its `counted` items."""
     if form not in ("diagonal", "bias", "full"):
         raise ValueError(f"form must be diagonal, bias or full, not {form!r}")
-
-    def finished(candidates: np.ndarray) -> np.ndarray:
-        return np.array(list(map(_most_accurate, candidates, gold, counted)))
-
     offsets = np.concatenate([_log_weights(scores, gold, counted)[:, None], starts], axis=1)
-    best = normalise(finished(scores[:, None] + offsets[:, :, None]))
-    if form == "diagonal":
-        return best
-    # W p is a special case of the richer forms, so the best W p is one of their starting points.
-    weights = np.exp(normalise((best - scores).mean(1, keepdims=True)))
-    weighted = weights * np.exp(scores)
-    weighted /= np.maximum(weighted.std(axis=(1, 2), keepdims=True), _LEAST_SPREAD)
-    candidates = [_affine(scores, gold, counted, "bias", _ORACLE_PENALTY), weighted, best]
-    if form == "full":
-        candidates.insert(0, _affine(scores, gold, counted, "full", _ORACLE_PENALTY))
-    # `best` stays a candidate in case `weighted`, its equivalent in probabilities, has underflowed.
-    return normalise(finished(np.stack(candidates, axis=1)))
+    richer_forms: dict[Form, list[Form]] = {"bias": ["bias"], "full": ["full", "bias"]}
+    richer = [
+        _affine(scores, gold, counted, f, _ORACLE_PENALTY) for f in richer_forms.get(form, [])
+    ]
+    fits = []
+    for cell, used in enumerate(counted):
+        known = scores[cell][used], gold[cell][used]
+        best = _most_accurate([ClassWeights(each) for each in offsets[cell]], *known)
+        if richer and isinstance(best, ClassWeights):
+            # W p is a special case of the richer forms, so it is one of their starting points.
+            # `best` itself stays a candidate, in case that equivalent has underflowed.
+            starting: list[LabelFit] = [
+                *(by_cell[cell] for by_cell in richer),
+                _as_affine(best, scores[cell]),
+                best,
+            ]
+            best = _most_accurate(starting, *known)
+        fits.append(best)
+    return fits
 
 
-def _most_accurate(candidates: np.ndarray, gold: np.ndarray, counted: np.ndarray) -> np.ndarray:
-    swept = [each + sweep(each[counted], gold[counted]) for each in candidates]
-    return max(swept, key=lambda each: count_right(each[counted], gold[counted]))
+def _as_affine(fit: ClassWeights, scores: np.ndarray) -> AffineMap:
+    """The same predictions as W p, scaled so that its values have a unit spread."""
+    weights = np.exp(normalise(fit.log_weights))
+    weights /= max((weights * np.exp(scores)).std(), _LEAST_SPREAD)
+    return AffineMap(np.diag(weights), np.zeros(len(weights)))
+
+
+def _most_accurate(fits: Sequence[LabelFit], scores: np.ndarray, gold: np.ndarray) -> LabelFit:
+    def swept(fit: LabelFit) -> LabelFit:
+        offsets = sweep(fit.apply(scores), gold)
+        if isinstance(fit, ClassWeights):
+            return ClassWeights(fit.log_weights + offsets)
+        return AffineMap(fit.matrix, fit.bias + offsets)
+
+    if not len(scores):
+        return fits[0]
+    return max(map(swept, fits), key=lambda fit: count_right(fit.apply(scores), gold))
 
 
 def _log_weights(scores: np.ndarray, gold: np.ndarray, counted: np.ndarray) -> np.ndarray:
@@ -168,16 +227,17 @@ def _log_weights(scores: np.ndarray, gold: np.ndarray, counted: np.ndarray) -> n
 
 def _affine(
     scores: np.ndarray, gold: np.ndarray, counted: np.ndarray, form: Form, penalty: float
-) -> np.ndarray:
-    """Fits W p + b, and returns it [c, i, k]. p is standardised, which affects only the penalty."""
+) -> list[AffineMap]:
+    """Fits each cell's W p + b. p is standardised for the fit, which affects only the penalty."""
     from calib.softmax_fit import fit  # JAX takes a second to load
 
     probabilities = np.exp(scores)
     share = counted[..., None] / np.maximum(counted.sum(1), 1)[:, None, None]
-    centred = probabilities - (share * probabilities).sum(1, keepdims=True)
-    spread = np.sqrt((share * np.square(centred)).sum(1, keepdims=True))
-    features = centred / np.where(spread > _LEAST_SPREAD, spread, 1)
-    matrices, biases = fit(
-        features, gold, counted, "full" if form == "full" else "diagonal", penalty
-    )
-    return features @ matrices + biases[:, None]
+    mean = (share * probabilities).sum(1, keepdims=True)
+    spread = np.sqrt((share * np.square(probabilities - mean)).sum(1, keepdims=True))
+    spread = np.where(spread > _LEAST_SPREAD, spread, 1)
+    kind: Literal["full", "diagonal"] = "full" if form == "full" else "diagonal"
+    matrices, biases = fit((probabilities - mean) / spread, gold, counted, kind, penalty)
+    matrices = matrices / rearrange(spread, "c 1 k -> c k 1")
+    biases = biases - (mean @ matrices)[:, 0]
+    return [AffineMap(matrix.T, bias) for matrix, bias in zip(matrices, biases, strict=True)]

@@ -5,11 +5,13 @@ from .commands.planning import plan
 from .errors import NotApplicable, RunError
 from .methods.evidence import Evidence
 from .methods.method import Method
+from .predicting.classifier import Classifier
 from .predicting.prediction import predict
 from .results.cell_result import CellResult
 
 __all__ = [
     "CellResult",
+    "Classifier",
     "Evidence",
     "Method",
     "NotApplicable",

@@ -47,7 +47,7 @@ def load_datasets(
         >>> import data
         >>> (demo,) = data.load_datasets(["demo"])
         >>> len(demo.train), len(demo.test), demo.task.classes
-        (16, 48, ('Negative', 'Positive'))
+        (72, 120, ('Politics', 'Sports', 'Business', 'Science'))
     """
     user_data = own or UserData()
     groups = [_tasks_with_flags(name, user_data) for name in names] or [[inferred_task(user_data)]]

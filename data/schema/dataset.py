@@ -1,5 +1,6 @@
 """A task together with its training and test examples."""
 
+import collections
 import functools
 import hashlib
 import json
@@ -70,6 +71,12 @@ class Dataset:
         known = {tuple(map(folded, example.fields.values())) for example in self.train}
         inputs = (tuple(map(folded, example.fields.values())) for example in self.test)
         return frozenset(row for row, input in enumerate(inputs) if input in known)
+
+    @functools.cached_property
+    def class_counts(self) -> list[int]:
+        """How many training rows each class has."""
+        counts = collections.Counter(example.answer for example in self.train)
+        return [counts[number] for number in range(len(self.task.classes or ()))]
 
     @functools.cached_property
     def chance(self) -> float:

@@ -40,6 +40,8 @@ class TaskFile(Strict):
     glm_130b_mix: str = ""
     """The data set in GLM-130B's multi-task training that contains these rows."""
     benchmark: bool = False
+    explain: bool = False
+    """Whether a run also prints one prompt, with the predicted shares before and after."""
     size: PositiveInt | None = None
     """The number of items in the published set."""
     # Where its rows come from.

@@ -1,10 +1,11 @@
 format_version: 1
-description: Sentiment of 64 made-up restaurant reviews, model-written and model-labelled
+description: Topics of 192 made-up news items, model-written and model-labelled
 credit: Model-written and model-labelled for this project; a demonstration, not a benchmark
 train: demo/train.jsonl
 test: demo/test.jsonl
-classes: [Negative, Positive]
-defaults: {shots: [0, 1, 4], seeds: [0, 1, 2, 3, 4], limit: all}
+classes: [Politics, Sports, Business, Science]
+explain: true
+defaults: {shots: [1, 4, 8], seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9], limit: all}
 formats:
   default:
-    template: "Review: {input}\nSentiment: {answer}"
+    template: "Article: {input}\nAnswer: {answer}"

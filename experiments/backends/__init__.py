@@ -1,12 +1,19 @@
 """Opens models. The rest of `experiments` uses a model only through the `Backend` protocol."""
 
-from experiments.backends.backend import Backend, InspectingBackend, ModelFacts, VocabularyBackend
+from experiments.backends.backend import (
+    Backend,
+    InspectingBackend,
+    ModelFacts,
+    StateBackend,
+    VocabularyBackend,
+)
 from experiments.backends.endpoint import Endpoint
 from experiments.backends.local import check_models, supported_layouts
 from experiments.backends.opening import open_backend
 from gpt.devices.meshes import MeshLike
 from gpt.inference.beams import Search
 from gpt.inference.generation import Decoding
+from gpt.inference.states import WantedStates
 
 __all__ = [
     "Backend",
@@ -16,7 +23,9 @@ __all__ = [
     "MeshLike",
     "ModelFacts",
     "Search",
+    "StateBackend",
     "VocabularyBackend",
+    "WantedStates",
     "check_models",
     "open_backend",
     "supported_layouts",

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpt.inference.beams import Search
 from gpt.inference.generation import Decoding
+from gpt.inference.states import WantedStates
 from gpt.text.chat import ChatTemplate
 from gpt.text.contexts import Context, Tokens
 from gpt.text.documents import Windows
@@ -118,6 +119,20 @@ class VocabularyBackend(Protocol):
 
     def next_token_logprobs(self, contexts: Sequence[Context]) -> np.ndarray:
         """Log-probabilities [contexts, vocabulary] of the first token of an answer."""
+
+
+@runtime_checkable
+class StateBackend(Protocol):
+    """An optional ability. Without it, the methods that read hidden states do not apply."""
+
+    @property
+    def state_shape(self) -> tuple[int, int]:
+        """The views and the width of one prompt's states."""
+
+    def score_with_states(
+        self, requests: Sequence[Request], on_score: Done, wanted: WantedStates
+    ) -> Scores:
+        """Like `score`, and summarises some contexts' hidden states in the same pass."""
 
 
 @runtime_checkable

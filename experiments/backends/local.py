@@ -11,7 +11,7 @@ from experiments.backends.backend import Backend, ModelFacts, OnAnswers
 from gpt import LanguageModel, loading
 from gpt.checkpoints import hub
 from gpt.devices import hosts, meshes
-from gpt.inference import beams, generation
+from gpt.inference import beams, generation, scoring, states
 from gpt.text.chat import read_chat_template
 from gpt.text.contexts import Context, Tokens, arrange
 from gpt.text.documents import Windows, usual_windows
@@ -123,6 +123,15 @@ class LocalBackend:
 
     def score(self, requests: Sequence[Request], on_score: Done | None = None) -> Scores:
         return self._lm.score_with_greedy(requests, on_score)
+
+    @property
+    def state_shape(self) -> tuple[int, int]:
+        return states.VIEWS, self._lm.config.hidden_size
+
+    def score_with_states(
+        self, requests: Sequence[Request], on_score: Done, wanted: states.WantedStates
+    ) -> Scores:
+        return scoring.score(self._lm.engine, requests, on_score, wanted)
 
     def generate(
         self,

@@ -24,6 +24,8 @@ class Cell:
     """Names a study's own choice of shots or items, such as one order of the seed's shots."""
     inspected_items: int = 0
     """On how many items to record what the last token attends to."""
+    is_graded: bool = True
+    """Whether the items' answers are compared with predictions, so that no fit may see them."""
 
     def spare_shot_for(self, test_row: int) -> int | None:
         """The training row that replaces this test row among the shots, if it is one of them."""

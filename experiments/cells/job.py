@@ -25,6 +25,14 @@ class Job:
     def prompter(self) -> Prompter:
         return Prompter(self.dataset, self.cell.format)
 
+    @functools.cached_property
+    def prior(self) -> tuple[float, ...] | None:
+        """The classes' known shares. A class with no training row counts as having half a row."""
+        if self.settings.prior != "train":
+            return self.settings.prior
+        counts = [count or 0.5 for count in self.dataset.class_counts]
+        return tuple(count / sum(counts) for count in counts)
+
     def spaced(self, answer: str) -> str:
         """An answer as it follows the prompt. It has no leading space if it opens a chat turn."""
         return answer.lstrip(" ") if self.settings.chat == "chat" else self.prompter.gap + answer

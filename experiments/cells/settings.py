@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 from calib.content_free import PROBES
-from data.schema.task import Task
+from data.schema.dataset import Dataset
 from experiments.backends import Endpoint, MeshLike
 from experiments.errors import RunError
 from experiments.results.scans import Scan
 
 Chat = Literal["chat", "chat-prefill"]
+Prior = Sequence[float] | Literal["train"]
+Labelled = int | Literal["all"]
 
 DEFAULT_MODEL = "gpt2"
+USUAL_LABELLED_ROWS, MOST_LABELLED_ROWS = 1000, 5000
 _OVERFLOW_RULES = ("drop-shots", "truncate", "error")
 
 
@@ -28,7 +31,8 @@ class Settings:
     chat: Chat | None = None
     overflow: str | None = None
     probes: tuple[str, ...] | None = None
-    prior: tuple[float, ...] | None = None
+    prior: tuple[float, ...] | Literal["train"] | None = None
+    labelled: Labelled | None = None
     window: int | None = None
     stride: int | None = None
     contamination: Scan | None = None
@@ -42,14 +46,31 @@ class Settings:
             raise RunError(
                 f"Unknown --overflow {self.overflow!r}; choose from {', '.join(_OVERFLOW_RULES)}."
             )
-        if not all(0 < share < math.inf for share in self.prior or ()):
+        if self.prior != "train" and not all(0 < share < math.inf for share in self.prior or ()):
             raise RunError("--prior needs a positive number for each class, such as 0.8,0.2.")
+        if self.labelled not in (None, "all", *range(MOST_LABELLED_ROWS + 1)):
+            raise RunError(
+                f"--labelled takes a number of rows up to {MOST_LABELLED_ROWS:,}, or all, not "
+                f"{self.labelled!r}."
+            )
         for flag, count in [("--window", self.window), ("--stride", self.stride)]:
             if count is not None and (type(count) is not int or count < 1):
                 raise RunError(f"{flag} takes a positive whole number of tokens, not {count!r}.")
 
-    def check_prior(self, task: Task) -> None:
-        if self.prior and len(self.prior) != len(task.classes or ()):
+    def check_against(self, dataset: Dataset) -> None:
+        task = dataset.task
+        if self.labelled == "all" and task.classes and len(dataset.train) > MOST_LABELLED_ROWS:
+            raise RunError(
+                f"--labelled all: {task.name} has {len(dataset.train):,} training rows, and the "
+                f"limit is {MOST_LABELLED_ROWS:,}. Give a number."
+            )
+        if self.prior == "train":
+            if not (task.classes and dataset.train):
+                raise RunError(
+                    f"--prior train counts the classes of training rows, and {task.name} has none. "
+                    "Give --train, or leave out --prior."
+                )
+        elif self.prior and len(self.prior) != len(task.classes or ()):
             raise RunError(
                 f"--prior has {len(self.prior)} shares, but {task.name} has "
                 f"{len(task.classes or ())} classes. Give one for each class, in the task's order."
@@ -64,14 +85,17 @@ def settings_from_flags(
     dtype: str,
     overflow: str | None,
     probes: str | Sequence[str] | None,
-    prior: Sequence[float] | None,
+    prior: Prior | None,
     mesh: MeshLike,
     chat: Chat | None = None,
     endpoint: Endpoint | None = None,
+    labelled: Labelled | None = None,
 ) -> Settings:
     texts = (probes,) if isinstance(probes, str) else probes
     if texts is not None and not len(texts):
         raise RunError("--probe is empty; give at least one value.")
+    if isinstance(prior, str) and prior != "train":
+        raise RunError(f"--prior takes train, or a list of numbers, not {prior!r:.60}.")
     return Settings(
         dtype=dtype,
         mesh=mesh,
@@ -79,7 +103,8 @@ def settings_from_flags(
         chat=chat,
         overflow=overflow,
         probes=None if texts is None else tuple(dict.fromkeys(texts)),
-        prior=None if prior is None else tuple(map(float, prior)),
+        prior=prior if prior is None or isinstance(prior, str) else tuple(map(float, prior)),
+        labelled=labelled if labelled is None or isinstance(labelled, str) else int(labelled),
     )
 
 

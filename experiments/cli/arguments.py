@@ -41,12 +41,14 @@ def _limit(text: str, flag: str) -> Limit:
     return int(text)
 
 
-def _proportions(text: str, flag: str) -> list[float]:
+def _proportions(text: str, flag: str) -> list[float] | str:
+    if text == "train":
+        return text
     parts = names(text, flag)
     try:
         return [float(part) for part in parts]
     except ValueError:
-        raise RunError(f"{flag} takes numbers, such as 0.8,0.2, not {text!r}.") from None
+        raise RunError(f"{flag} takes numbers, such as 0.8,0.2, or train, not {text!r}.") from None
 
 
 def _unescaped(text: str, flag: str) -> str:
@@ -59,7 +61,7 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(["text_column", "labels"], _entries),
     **dict.fromkeys(["instruction", "template"], _unescaped),
     **dict.fromkeys(["shots", "seeds"], _counts),
-    "limit": _limit,
+    **dict.fromkeys(["limit", "labelled"], _limit),
     "prior": _proportions,
 }
 

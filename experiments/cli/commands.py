@@ -92,8 +92,15 @@ def predict(
         Option(
             "--method",
             "--methods",
-            help="Calibrate with this method. The default is auto, or contextual if there are "
-            "fewer than 10 rows and no --prior.",
+            help="Calibrate with this method. The default is hidden if there are 16 labelled rows "
+            "besides the shots. Otherwise it is auto, or contextual for fewer than 10 rows.",
+        ),
+    ] = None,
+    max_error: Annotated[
+        float | None,
+        Option(
+            help="Add the column accepted, which marks the most confident rows, as many as keep "
+            "their error rate under this share, such as 0.1."
         ),
     ] = None,
     save_calibration: Annotated[

@@ -106,7 +106,18 @@ class ScoringOptions(NamedTuple):
         ),
     ] = None
     prior: Annotated[
-        Text, Option(help="Tell the methods auto and batch the class proportions, as in 0.8,0.2.")
+        Text,
+        Option(
+            help="Tell the methods auto, batch, cluster and hidden the class proportions, as in "
+            "0.8,0.2. With train, they are counted in the training file."
+        ),
+    ] = None
+    labelled: Annotated[
+        Text,
+        Option(
+            help="Fit the method hidden, and predict's confidences, on this many training rows, or "
+            "all. The default is all, up to 1,000."
+        ),
     ] = None
 
 

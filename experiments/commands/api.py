@@ -13,6 +13,8 @@ from experiments.backends import MeshLike
 from experiments.cells.grid import Counts, Grid, Layouts, Limit, Names, PathLike, listed
 from experiments.cells.settings import (
     DEFAULT_MODEL,
+    Labelled,
+    Prior,
     chat_from_flags,
     endpoint_from_flags,
     settings_from_flags,
@@ -49,7 +51,8 @@ def run(
     dtype: str = "float32",
     overflow: str | None = None,
     probes: str | Sequence[str] | None = None,
-    prior: Sequence[float] | None = None,
+    prior: Prior | None = None,
+    labelled: Labelled | None = None,
     window: int | None = None,
     stride: int | None = None,
     contamination: PathLike | None = None,
@@ -83,7 +86,8 @@ def run(
         dtype: "float32" or "bfloat16".
         overflow: what to do with a prompt that is too long: "drop-shots", "truncate" or "error".
         probes: content-free inputs in place of the paper's.
-        prior: the classes' known shares, for `auto` and `batch`.
+        prior: the classes' known shares, or "train" for their shares in the training file.
+        labelled: how many training rows `hidden` fits on, or "all". By default, up to 1,000.
         window, stride: how documents are cut into windows, in tokens.
         contamination: a file from `contamination`, to score clean items separately.
         report: whether to write the HTML report.
@@ -100,7 +104,7 @@ def run(
     """
     turns = chat_from_flags(chat, chat_prefill)
     server = endpoint_from_flags(endpoint, tokenizer, concurrency)
-    settings = settings_from_flags(dtype, overflow, probes, prior, mesh, turns, server)
+    settings = settings_from_flags(dtype, overflow, probes, prior, mesh, turns, server, labelled)
     overlap = None if contamination is None else Scan.read(Path(contamination).expanduser())
     settings = dataclasses.replace(settings, window=window, stride=stride, contamination=overlap)
     chosen = resolve(_DEFAULT_METHODS if methods is None else listed(methods, "--methods"))
@@ -146,7 +150,8 @@ def study(
     dtype: str = "float32",
     overflow: str | None = None,
     probes: str | Sequence[str] | None = None,
-    prior: Sequence[float] | None = None,
+    prior: Prior | None = None,
+    labelled: Labelled | None = None,
     orders: int | None = None,
     corpus: Names | None = None,
     report: bool = True,
@@ -179,7 +184,7 @@ def study(
             raise RunError(f"{flag} belongs to the study {owners}, not {name}. Leave it out.")
     turns = chat_from_flags(chat, chat_prefill)
     server = endpoint_from_flags(endpoint, tokenizer, concurrency)
-    settings = settings_from_flags(dtype, overflow, probes, prior, mesh, turns, server)
+    settings = settings_from_flags(dtype, overflow, probes, prior, mesh, turns, server, labelled)
     study_methods = resolve(chosen.methods if methods is None else listed(methods, "--methods"))
     given: dict[str, Any] = {
         "task": task,

@@ -11,6 +11,7 @@ from experiments.cells.grid import Names, PathLike, check_size, listed
 from experiments.cells.settings import Settings
 from experiments.commands.loading import Results
 from experiments.commands.preview import preview
+from experiments.commands.skew import warn_of_skew
 from experiments.commands.unused_flags import warn_of_unused_flags
 from experiments.errors import RunError
 from experiments.methods.method import Method
@@ -40,9 +41,10 @@ def execute(
         check_report_folder(as_path(out) / "report")
     _check_settings(settings, cells)
     warn_of_unused_flags(cells, methods, settings, methods_given)
+    warn_of_skew(cells, methods, settings)
     runner.check_models(models, cells, settings)
     if dry_run:
-        return Results([], preview=preview(models, cells, settings))
+        return Results([], preview=preview(models, cells, settings, methods))
     with_methods = [
         (cell, [m for m in methods if methods_given or not m.why_unsuited(cell.dataset.task)])
         for cell in cells
@@ -69,7 +71,7 @@ def execute(
 def _check_settings(settings: Settings, cells: Sequence[Cell]) -> None:
     datasets = list(dict.fromkeys(cell.dataset for cell in cells))
     for dataset in datasets:
-        settings.check_prior(dataset.task)
+        settings.check_against(dataset)
     if (settings.window or settings.stride) and not any(d.task.documents for d in datasets):
         raise RunError(
             "--window and --stride are for tasks of documents, such as pile. Leave them out."

@@ -10,6 +10,7 @@ from data.values import listing
 from experiments.cells.cell import Cell
 from experiments.cells.settings import Settings
 from experiments.methods.method import Method
+from experiments.results.consumes import LABELS
 
 
 def warn_of_unused_flags(
@@ -24,11 +25,15 @@ def warn_of_unused_flags(
     if settings.probes and not any(method.traits.reads_probes for method in suited):
         warn_unused("--probe", "no method here uses content-free inputs, as contextual does")
     ignore_prior = [m.name for m in suited if not m.traits.reads_prior and m.name != "none"]
+    only_some = "only the methods auto, batch, cluster and hidden use it"
     if settings.prior and not any(method.traits.reads_prior for method in suited):
-        warn_unused("--prior", "only the methods auto and batch use it")
+        warn_unused("--prior", only_some)
     elif settings.prior and ignore_prior:
-        warn_unused(
-            f"For {listing(ignore_prior)}, --prior", "only the methods auto and batch use it"
-        )
+        warn_unused(f"For {listing(ignore_prior)}, --prior", only_some)
+    reads_rows = [
+        m for m in suited if m.consumes == LABELS and (m.name == "hidden" or m.traits.is_users)
+    ]
+    if settings.labelled is not None and not reads_rows and cells[0].is_graded:
+        warn_unused("--labelled", "of the built-in methods, only hidden uses it")
     if settings.overflow and all(task.documents for task in tasks):
         warn_unused("--overflow", "documents are scored in windows; see --window and --stride")

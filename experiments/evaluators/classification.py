@@ -1,5 +1,7 @@
 """Evaluates a cell whose items all choose among the same classes."""
 
+import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,14 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 import calib
+from calib.affine import AffineMap
+from calib.clustering import ClusterFit
+from calib.hidden_states import HiddenFit
+from calib.weights import ClassWeights
 from experiments.cells.job import Job
 from experiments.errors import NotApplicable
 from experiments.evaluators.evaluator import Evaluator, Outcome, Plan, blank_records, start_outcome
 from experiments.methods.calibrating import Calibrated, apply_method
-from experiments.methods.evidence import ScoreMore
-from experiments.methods.method import Method
+from experiments.methods.method import Fit, Method
 from experiments.prompts.classes import ClassPrompts, ItemGroup
-from experiments.results.entry import ItemRecord
+from experiments.results.entry import Calibration, ItemRecord
 from experiments.scoring.class_scores import ClassScores, recorded, score_classes
 from experiments.scoring.scorer import Scorer
 
@@ -24,11 +29,16 @@ class ClassPlan(Plan):
     prompts: ClassPrompts
     groups: list[ItemGroup]
 
+    def groups_of(self, method: Method) -> list[ItemGroup]:
+        """The sets of items for each of which the method makes one fit."""
+        return [self.prompts.whole_cell] if method.traits.fits_whole_cell else self.groups
+
 
 class ScoredClasses(NamedTuple):
     items: ClassScores
     probes: dict[ItemGroup, ClassScores]
-    score_more: ScoreMore
+    scorer: Scorer
+    """For what methods ask of the model beyond the plan."""
 
 
 class CalibratedClasses(NamedTuple):
@@ -38,13 +48,21 @@ class CalibratedClasses(NamedTuple):
 
 
 def plan(job: Job, methods: Sequence[Method]) -> ClassPlan:
-    prompts = ClassPrompts(job)
-    groups = prompts.groups()
+    return plan_prompts(ClassPrompts(job), methods)
+
+
+def plan_prompts(prompts: ClassPrompts, methods: Sequence[Method]) -> ClassPlan:
+    job, groups = prompts.job, prompts.groups()
     # The probes cost little and are always scored, so that `contextual` can be added for free.
-    wanted = [ItemGroup.probes, *(each for method in methods for each in method.traits.prefetch)]
-    extra = [prompt for prompt_set in wanted for group in groups for prompt in prompt_set(group)]
-    to_score = prompts.items.tokenised + extra
-    return ClassPlan(job=job, methods=methods, to_score=to_score, prompts=prompts, groups=groups)
+    to_score = prompts.items.tokenised + [probe for group in groups for probe in group.probes()]
+    planned = ClassPlan(job=job, methods=methods, to_score=to_score, prompts=prompts, groups=groups)
+    for method in methods:
+        for prompt_set, group in itertools.product(
+            method.traits.prefetch, planned.groups_of(method)
+        ):
+            with contextlib.suppress(NotApplicable):  # the method will give its reason
+                to_score += prompt_set(group)
+    return planned
 
 
 def score(plan: ClassPlan, scorer: Scorer) -> ScoredClasses:
@@ -52,7 +70,7 @@ def score(plan: ClassPlan, scorer: Scorer) -> ScoredClasses:
     return ScoredClasses(
         items=score_classes(scorer, words, plan.prompts.items.tokenised),
         probes={group: score_classes(scorer, words, group.probes()) for group in plan.groups},
-        score_more=lambda prompts: score_classes(scorer, words, prompts).exact_logprobs(),
+        scorer=scorer,
     )
 
 
@@ -68,15 +86,15 @@ def calibrate_listed(plan: ClassPlan, scores: ScoredClasses) -> CalibratedClasse
     items, by_method, not_applicable = scores.items, {}, {}
     for method in plan.methods:
         try:
-            by_method[method.name] = apply_method(method, plan.groups, items, scores.score_more)
+            groups = plan.groups_of(method)
+            by_method[method.name] = apply_method(method, groups, items, scores.scorer)
         except NotApplicable as reason:
             not_applicable[method.name] = str(reason)
     return CalibratedClasses(scores, by_method, not_applicable)
 
 
 def record(plan: ClassPlan, calibrated: CalibratedClasses) -> Outcome:
-    job, scores = plan.job, calibrated.scores
-    answers = np.array([job.dataset.test[row].answer for row in job.cell.test_indices])
+    scores, answers = calibrated.scores, plan.prompts.answers
     outcome = start_outcome(plan.prompts.items, _records(plan, calibrated))
     outcome.facts["label_mass"] = scores.items.label_mass()
     outcome.facts["probe_logprobs"] = {
@@ -85,8 +103,13 @@ def record(plan: ClassPlan, calibrated: CalibratedClasses) -> Outcome:
     }
     outcome.facts["majority"] = float(np.bincount(answers).max() / len(answers))
     outcome.not_applicable = calibrated.not_applicable
+    outcome.facts["calibrations"] = {}
     for name, result in calibrated.by_method.items():
         outcome.metrics[name] = calib.evaluate(result.logprobs, answers)
+        for group, fit in result.fits.items():
+            outcome.metrics[name] |= _fit_metrics(fit)
+            if isinstance(fit, ClassWeights | AffineMap):
+                outcome.facts["calibrations"].setdefault(name, []).append(_entry(group, fit))
         outcome.notes += result.notes
     outcome.notes += plan.prompts.notes()
     if scores.items.top_tokens:
@@ -100,8 +123,9 @@ def _record_unlisted(outcome: Outcome, calibrated: CalibratedClasses, top_tokens
     outcome.facts["items_with_unlisted_labels"] = int(items.unlisted.any(-1).sum())
     for name, result in calibrated.by_method.items():
         log_weights = np.zeros(result.logprobs.shape)
-        for group, weights in result.weights.items():
-            log_weights[group.indices] = weights.log_weights
+        for group, fit in result.fits.items():
+            if isinstance(fit, ClassWeights):
+                log_weights[group.indices] = fit.log_weights
         outcome.metrics[name]["undecided"] = items.count_undecided(log_weights)
     outcome.notes.append(
         f"The server lists only its top {top_tokens} tokens. A label outside them has no score, "
@@ -125,12 +149,32 @@ def _records(plan: ClassPlan, calibrated: CalibratedClasses) -> Iterator[ItemRec
         yield record
 
 
+def _entry(group: ItemGroup, fit: ClassWeights | AffineMap) -> Calibration:
+    entry = Calibration(shots_kept=len(group.shots))
+    if rows := _rows_with_own_shots(group):
+        entry["rows"] = rows
+    if isinstance(fit, ClassWeights):
+        return entry | {"log_weights": np.asarray(fit.log_weights).tolist()}
+    return entry | {"matrix": fit.matrix.tolist(), "bias": fit.bias.tolist()}
+
+
+def _fit_metrics(fit: Fit) -> dict[str, float]:
+    if isinstance(fit, HiddenFit):
+        return {"labelled_rows": len(fit.out_of_fold)}
+    return {"trust": float(fit.trust)} if isinstance(fit, ClusterFit) else {}
+
+
 def _group_name(group: ItemGroup) -> str:
-    """The number of shots kept. An item that was given a spare shot is a group by itself."""
+    rows = _rows_with_own_shots(group)
+    return f"{len(group.shots)} for row {rows[0]}" if rows else str(len(group.shots))
+
+
+def _rows_with_own_shots(group: ItemGroup) -> list[int]:
+    """The group's test rows if its shots are not the cell's, as when one is a spare shot."""
     kept, usual_shots = len(group.shots), group.prompts.items.shots
     if group.shots == usual_shots[len(usual_shots) - kept :]:
-        return str(kept)
-    return f"{kept} for row {group.prompts.job.cell.test_indices[group.indices[0]]}"
+        return []
+    return [group.prompts.job.cell.test_indices[index] for index in group.indices]
 
 
 EVALUATOR = Evaluator(plan=plan, score=score, calibrate=calibrate_listed, record=record)

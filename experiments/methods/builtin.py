@@ -8,14 +8,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import calib
+from calib.affine import AffineMap
+from calib.clustering import ClusterFit, fit_cluster
 from calib.combined import fit_auto
-from calib.content_free import PROBES, fit_contextual, fit_contextual_released
+from calib.content_free import (
+    PROBES,
+    fit_contextual,
+    fit_contextual_released,
+    fit_contextual_softmax,
+)
+from calib.hidden_states import HiddenFit, fit_hidden
 from calib.label_free import fit_batch, fit_leave_one_out
-from calib.supervised import Form
+from calib.supervised import Form, fit_linear, fit_oracle
 from calib.weights import ClassWeights
 from experiments.errors import NotApplicable, RunError
 from experiments.methods.evidence import Evidence
-from experiments.methods.method import FirstTokenRule, Method, Traits
+from experiments.methods.method import FirstTokenRule, Fit, Method, Traits
 from experiments.prompts.classes import ItemGroup
 from experiments.results.consumes import EVALUATED_LABELS, LABELS, NOTHING, UNLABELLED
 
@@ -25,13 +33,14 @@ METHODS_VERSION = 1
 MethodLike = str | Method | Callable[[Evidence], ArrayLike]
 
 _LINEAR_ROWS = 100
+_FEWEST_LABELLED_ROWS = 4
 _FOLDS = 5
 
 
 def built_in(
     name: str,
     consumes: str,
-    function: Callable[[Evidence], ArrayLike | ClassWeights],
+    function: Callable[[Evidence], ArrayLike | Fit],
     **traits: Any,
 ) -> Method:
     return Method(name, function, consumes=consumes, _traits=Traits(**traits))
@@ -61,11 +70,30 @@ def _auto(evidence: Evidence) -> ClassWeights:
     )
 
 
-def _linear(evidence: Evidence) -> np.ndarray:
+def _linear(evidence: Evidence) -> AffineMap:
     labelled, classes = evidence.score_training_rows(_LINEAR_ROWS)
     if len(classes) < _LINEAR_ROWS:
         raise NotApplicable(f"it needs {_LINEAR_ROWS} training rows besides shots and test items")
-    return calib.linear(evidence.logprobs, labelled, classes)
+    return fit_linear(labelled, classes)
+
+
+def _batch_probability(evidence: Evidence) -> AffineMap:
+    mean = np.exp(calib.normalise(_at_least(2, evidence))).mean(0)
+    return AffineMap(np.eye(len(mean)), -mean)
+
+
+def _cluster(evidence: Evidence) -> ClusterFit:
+    return fit_cluster(_at_least(2, evidence), evidence.stored_states(), prior=evidence.prior)
+
+
+def _hidden(evidence: Evidence) -> HiddenFit:
+    rows = evidence.labelled
+    if len(rows.classes) < _FEWEST_LABELLED_ROWS:
+        raise NotApplicable(
+            f"it needs {_FEWEST_LABELLED_ROWS} training rows that are neither shots nor test "
+            f"items, and has {len(rows.classes)}"
+        )
+    return fit_hidden(*rows, prior=evidence.prior, seed=evidence.seed)
 
 
 def with_probes(name: str, probes: Sequence[str] = ()) -> Method:
@@ -79,19 +107,19 @@ def with_probes(name: str, probes: Sequence[str] = ()) -> Method:
             probes=lambda given, rules: probes or given or PROBES,
             choose=lambda items, content_free, rules: calib.first_token(items, content_free),
         ),
-        returns_weights=True,
+        can_be_saved=True,
         reads_probes=True,
     )
 
 
 def _oracle(form: Form, is_held_out: bool) -> Method:
-    def fit(evidence: Evidence) -> np.ndarray:
+    def fit(evidence: Evidence) -> np.ndarray | Fit:
         assert evidence.answers is not None
         logprobs = _at_least(_FOLDS if is_held_out else 1, evidence)
         probes = evidence.probe_logprobs
         starts = [calib.contextual(logprobs, probes), calib.contextual_released(logprobs, probes)]
         if not is_held_out:
-            return calib.oracle(logprobs, evidence.answers, form=form, starts=starts)
+            return fit_oracle(logprobs, evidence.answers, form=form, starts=starts)
         return calib.oracle_heldout(
             logprobs, evidence.answers, form=form, starts=starts, folds=_FOLDS, seed=evidence.seed
         )
@@ -108,7 +136,7 @@ _MAIN = [
         lambda evidence: ClassWeights(np.zeros(len(evidence.labels))),
         first_token=FirstTokenRule(lambda *_: (), lambda items, *_: items.argmax(-1)),
         on_options=lambda scores, after_cue: scores,
-        returns_weights=True,
+        can_be_saved=True,
     ),
     with_probes("contextual"),
     built_in(
@@ -121,7 +149,7 @@ _MAIN = [
                 items, content_free, top=rules.released_top_tokens
             ),
         ),
-        returns_weights=True,
+        can_be_saved=True,
         reads_probes=True,
     ),
     built_in(
@@ -130,27 +158,28 @@ _MAIN = [
         lambda evidence: fit_contextual(evidence.cue_logprobs),
         prefetch=(ItemGroup.answer_cue,),
         on_options=lambda scores, after_cue: list(map(np.subtract, scores, after_cue)),
-        returns_weights=True,
+        can_be_saved=True,
     ),
     built_in(
         "leave-one-out",
         NOTHING,
         _leave_one_out,
         prefetch=(ItemGroup.shots_left_out,),
-        returns_weights=True,
+        can_be_saved=True,
     ),
     built_in(
         "domain",
         UNLABELLED,
         lambda evidence: fit_contextual(evidence.domain_logprobs),
         prefetch=(ItemGroup.domain_probes,),
-        returns_weights=True,
+        can_be_saved=True,
     ),
     built_in(
         "batch",
         UNLABELLED,
         lambda evidence: fit_batch(_at_least(2, evidence), evidence.prior),
-        returns_weights=True,
+        can_be_saved=True,
+        balances_classes=True,
         reads_prior=True,
     ),
     built_in(
@@ -165,8 +194,19 @@ _MAIN = [
         UNLABELLED,
         _auto,
         prefetch=(ItemGroup.domain_probes, ItemGroup.shots_left_out),
-        returns_weights=True,
+        can_be_saved=True,
         reads_probes=True,
+        balances_classes=True,
+        reads_prior=True,
+    ),
+    built_in(
+        "cluster",
+        UNLABELLED,
+        _cluster,
+        prefetch=(ItemGroup.with_states,),
+        can_be_saved=True,
+        fits_whole_cell=True,
+        balances_classes=True,
         reads_prior=True,
     ),
     built_in(
@@ -176,6 +216,15 @@ _MAIN = [
         prefetch=(ItemGroup.rotations,),
     ),
     built_in("linear", LABELS, _linear, prefetch=(lambda g: g.training_rows(_LINEAR_ROWS),)),
+    built_in(
+        "hidden",
+        LABELS,
+        _hidden,
+        prefetch=(ItemGroup.labelled_and_items_with_states,),
+        can_be_saved=True,
+        fits_whole_cell=True,
+        reads_prior=True,
+    ),
     _oracle("diagonal", is_held_out=True),
     _oracle("diagonal", is_held_out=False),
 ]
@@ -185,14 +234,10 @@ _VARIANTS = [
     built_in(
         "contextual-softmax",
         NOTHING,
-        lambda evidence: calib.contextual(evidence.logprobs, evidence.probe_logprobs, softmax=True),
+        lambda evidence: fit_contextual_softmax(evidence.probe_logprobs),
         reads_probes=True,
     ),
-    built_in(
-        "batch-probability",
-        UNLABELLED,
-        lambda evidence: calib.batch(_at_least(2, evidence), probabilities=True),
-    ),
+    built_in("batch-probability", UNLABELLED, _batch_probability),
     _oracle("bias", is_held_out=False),
     _oracle("bias", is_held_out=True),
     _oracle("full", is_held_out=False),

@@ -5,40 +5,44 @@ from typing import NamedTuple
 import numpy as np
 
 import calib
+from calib.clustering import ClusterFit
+from calib.hidden_states import HiddenFit
+from calib.readout import Readout
 from calib.weights import ClassWeights
 from experiments.errors import NotApplicable, RunError
-from experiments.methods.evidence import Evidence, ScoreMore
-from experiments.methods.method import Method
+from experiments.methods.evidence import Evidence
+from experiments.methods.method import Fit, Method
 from experiments.prompts.classes import ItemGroup
 from experiments.results.consumes import LABELS
 from experiments.scoring.class_scores import ClassScores
+from experiments.scoring.scorer import Scorer
 
 
 class Calibrated(NamedTuple):
     logprobs: np.ndarray
-    weights: dict[ItemGroup, ClassWeights]
+    fits: dict[ItemGroup, Fit]
     """The fit for each group, where the method returned one."""
     notes: list[str]
 
 
 def apply_method(
-    method: Method, groups: list[ItemGroup], items: ClassScores, score_more: ScoreMore
+    method: Method, groups: list[ItemGroup], items: ClassScores, scorer: Scorer
 ) -> Calibrated:
     """Groups that the method declines stay uncalibrated. If it declines all, this raises too."""
     logprobs = items.logprobs()
-    calibrated, weights, declined = logprobs.copy(), {}, []
+    calibrated, fits, declined = logprobs.copy(), {}, []
     for group in groups:
         scores = logprobs[group.indices]
-        answers = _true_classes(group) if method.traits.reads_answers else None
+        answers = group.prompts.answers[group.indices] if method.traits.reads_answers else None
         reads_labels, incomplete = method.consumes == LABELS, items.why_incomplete(group.indices)
-        evidence = Evidence(group, scores.copy(), score_more, reads_labels, answers, incomplete)
+        evidence = Evidence(group, scores.copy(), scorer, reads_labels, answers, incomplete)
         try:
             result = method.function(evidence)
+            if isinstance(result, Fit):
+                fits[group], result = result, _applied(result, scores, evidence)
         except NotApplicable as reason:
             declined.append((group, reason))
             continue
-        if isinstance(result, ClassWeights):
-            weights[group], result = result, result.apply(scores)
         calibrated[group.indices] = _checked(method, np.asarray(result), scores.shape)
     notes = []
     if declined:
@@ -47,12 +51,18 @@ def apply_method(
             raise first_reason
         count = sum(len(group.indices) for group, _ in declined)
         notes = [f"{method.name} left {count} of the items uncalibrated: {first_reason}."]
-    return Calibrated(calib.normalise(calibrated), weights, notes)
+    return Calibrated(calib.normalise(calibrated), fits, notes)
 
 
-def _true_classes(group: ItemGroup) -> np.ndarray:
-    cell = group.prompts.job.cell
-    return np.array([cell.dataset.test[cell.test_indices[index]].answer for index in group.indices])
+def _applied(fit: Fit, scores: np.ndarray, evidence: Evidence) -> np.ndarray:
+    match fit:
+        case ClassWeights():  # the only fit that can do without labels that a server left out
+            return fit.apply(scores)
+        case ClusterFit():
+            return fit.logprobs
+        case HiddenFit(readout=readout) | (Readout() as readout):
+            return readout.apply(evidence.logprobs, evidence.stored_states())
+    return fit.apply(evidence.logprobs)
 
 
 def _checked(method: Method, scores: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +12,8 @@ from data.prompting.prompts import Item
 from experiments.errors import NotApplicable, RunError
 from experiments.prompts.classes import ItemGroup
 from experiments.prompts.spool import PreparedPrompt
-
-ScoreMore = Callable[[Sequence[PreparedPrompt]], np.ndarray]
-"""Gives log-probabilities [prompts, classes], from the store or else from the model."""
+from experiments.scoring.class_scores import score_classes
+from experiments.scoring.scorer import Scorer
 
 
 class Shot(NamedTuple):
@@ -22,6 +21,14 @@ class Shot(NamedTuple):
 
     input: str
     answer: str
+
+
+class LabelledRows(NamedTuple):
+    """Training rows as the model sees them, each after the cell's shots."""
+
+    logprobs: np.ndarray
+    states: np.ndarray
+    classes: np.ndarray
 
 
 class Evidence:
@@ -46,20 +53,20 @@ class Evidence:
         self,
         group: ItemGroup,
         logprobs: np.ndarray,
-        score_more: ScoreMore,
+        scorer: Scorer,
         may_read_training_rows: bool,
         answers: np.ndarray | None,
         why_incomplete: str | None = None,
     ) -> None:
         job = group.prompts.job
-        self._group, self._job, self._score = group, job, score_more
+        self._group, self._job, self._scorer = group, job, scorer
         self._may_read_training_rows = may_read_training_rows
         self._logprobs, self._why_incomplete, self.answers = logprobs, why_incomplete, answers
         self.inputs = [group.prompts.items.fitted[index].item.input for index in group.indices]
         self.labels, self.label_lengths = job.prompter.labels, group.prompts.words.lengths
         self.shots = tuple(Shot(shot.input, shot.answer) for shot in group.shots)
         self.shot_classes = [self.labels.index(shot.answer) for shot in group.shots]
-        self.seed, self.prior = job.cell.seed, job.settings.prior
+        self.seed, self.prior = job.cell.seed, job.prior
         self.probes = [job.prompter.probe(text).input for text in job.settings.probe_texts]
 
     @functools.cached_property
@@ -68,6 +75,22 @@ class Evidence:
         if self._why_incomplete:
             raise NotApplicable(self._why_incomplete)
         return self._logprobs
+
+    @functools.cached_property
+    def states(self) -> np.ndarray:
+        """The items' hidden states [items, 6, width], in float32; see `docs/methods.md`."""
+        return self.stored_states().astype(np.float32)
+
+    @functools.cached_property
+    def labelled(self) -> LabelledRows:
+        """The `logprobs`, `states` and `classes` of the training rows that --labelled chooses.
+
+        They are neither shots nor evaluated. A method that reads them needs `consumes="labels"`.
+        """
+        self._check_may_read_training_rows()
+        rows = self._group.prompts.labelled
+        states = self._scorer.states(rows.with_states).astype(np.float32)
+        return LabelledRows(self._score(rows.items.tokenised), states, rows.answers)
 
     @property
     def probe_logprobs(self) -> np.ndarray:
@@ -148,13 +171,23 @@ class Evidence:
         classes = [self.labels.index(row.answer) for row in self._training_items(count)]
         return self._score(self._group.training_rows(count)), classes
 
+    def stored_states(self) -> np.ndarray:
+        """The same as `states`, but in bfloat16, which takes half the memory."""
+        return self._scorer.states(self._group.with_states())
+
+    def _score(self, prompts: Sequence[PreparedPrompt]) -> np.ndarray:
+        return score_classes(self._scorer, self._group.prompts.words, prompts).exact_logprobs()
+
     def _training_items(self, count: int) -> list[Item]:
+        self._check_may_read_training_rows()
+        return self._group.prompts.training_rows(count)
+
+    def _check_may_read_training_rows(self) -> None:
         if not self._may_read_training_rows:
             raise RunError(
                 "A method that reads training rows must say so: "
                 "Method(name, function, consumes='labels')."
             )
-        return self._group.prompts.training_rows(count)
 
     @functools.cached_property
     def _known_items(self) -> dict[str, Item]:

@@ -6,7 +6,10 @@ from dataclasses import KW_ONLY, dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib.weights import ClassWeights
+from calib.affine import LabelFit
+from calib.clustering import ClusterFit
+from calib.hidden_states import HiddenFit
+from calib.readout import Readout
 from data.schema.task import Task
 from data.schema.task_parts import Generation
 from experiments.errors import RunError
@@ -16,6 +19,7 @@ from experiments.results.consumes import LABELS, NOTHING, UNLABELLED
 
 SINGLE_PROBE = "probe "
 """Starts the name of each method that `tare study content-free` adds."""
+Fit = LabelFit | ClusterFit | HiddenFit | Readout
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,12 @@ class Traits:
     on_options: Callable[[list[np.ndarray], list[np.ndarray]], list[np.ndarray]] | None = None
     """For items with options of their own: maps their scores, and those after the answer cue if
     `prefetch` names that, to calibrated scores."""
-    returns_weights: bool = False
-    """Its fit is a `ClassWeights`, which --save-calibration can keep."""
+    can_be_saved: bool = False
+    """Its fit is a weight for each class or a read-out, which --save-calibration can keep."""
+    fits_whole_cell: bool = False
+    """It makes one fit for all the items, even if some of them lost shots."""
+    balances_classes: bool = False
+    """Without a prior, it pushes the predictions towards equal shares."""
     reads_answers: bool = False
     reads_probes: bool = False
     reads_prior: bool = False
@@ -52,7 +60,8 @@ class Method:
 
     Args:
         name: its name in tables and run folders.
-        function: maps `Evidence` to log-scores [items, classes], or raises `NotApplicable`.
+        function: maps `Evidence` to log-scores [items, classes], or to a fit of `calib` such as
+            `ClassWeights`, which the cell then keeps. It may raise `NotApplicable`.
         consumes: what it needs beyond the prompt, for the tables: "nothing", "unlabelled inputs"
             or "labels". Only with "labels" may it read training rows.
 
@@ -63,7 +72,7 @@ class Method:
     """
 
     name: str
-    function: Callable[[Evidence], ArrayLike | ClassWeights]
+    function: Callable[[Evidence], ArrayLike | Fit]
     _: KW_ONLY
     consumes: str = UNLABELLED
     _traits: Traits = field(

@@ -7,6 +7,7 @@ from experiments import studies
 from experiments.reporting import accuracy, benchmarks, plots
 from experiments.reporting.accuracy import Block
 from experiments.reporting.comparisons import comparison_tables
+from experiments.reporting.example import example_text
 from experiments.reporting.section import Section
 from experiments.results.cell_result import (
     IDENTITY,
@@ -43,6 +44,7 @@ def terminal_text(results: FinishedRun) -> str:
     ]
     tables = _benchmark_section(results).tables + gains
     texts = [table.text() for table in tables + benchmarks.contamination_tables(results.cells)]
+    texts[:0] = filter(None, [example_text(results.series)])
     return "\n".join([*texts, accuracy.LEGEND if gains else ""]).rstrip()
 
 

@@ -44,6 +44,7 @@ def write_predictions(
     classes: Sequence[str],
     chosen: np.ndarray,
     probabilities: np.ndarray,
+    accepted: np.ndarray | None = None,
 ) -> None:
     """A row without a prediction has NaN for its probabilities."""
 
@@ -51,9 +52,10 @@ def write_predictions(
         return [None if math.isnan(v) else round(v, _DIGITS) for v in values.tolist()]
 
     has_text = ~np.isnan(probabilities[:, 0])
-    columns = [
+    columns: list[tuple[str, list[Any]]] = [
         ("prediction", [classes[n] if h else None for n, h in zip(chosen, has_text, strict=True)]),
         ("confidence", numbers(probabilities.max(-1))),
+        *([] if accepted is None else [("accepted", accepted.tolist())]),
         *((f"p_{name}", numbers(p)) for name, p in zip(classes, probabilities.T, strict=True)),
     ]
     added: dict[str, list[Any]] = {}

@@ -11,14 +11,12 @@ from typing import Unpack
 import numpy as np
 
 import calib
-from calib.weights import ClassWeights
 from data.errors import warn_unused
 from data.files.buckets import as_path
 from data.files.sources import cache_folder
 from data.loaders.loading import load_for_prediction
 from data.loaders.splits import load_unlabelled
 from data.loaders.user_data import UserData, UserDataFlags, user_data_from_flags
-from data.schema.dataset import Dataset
 from data.tables import writing
 from data.tables.reading import file_of
 from data.tables.table import DataTable
@@ -29,20 +27,25 @@ from experiments.cells.grid import PathLike, log_data_notes, whole_numbers
 from experiments.cells.job import Job
 from experiments.cells.settings import (
     DEFAULT_MODEL,
+    Labelled,
+    Prior,
     chat_from_flags,
     endpoint_from_flags,
     settings_from_flags,
 )
 from experiments.commands.argument_types import type_checked
 from experiments.commands.preview import preview
+from experiments.commands.skew import warn_of_skew
 from experiments.commands.unused_flags import warn_of_unused_flags
 from experiments.errors import RunError
-from experiments.evaluators import classification
-from experiments.files import digest, versioned
-from experiments.methods.builtin import MethodLike, resolve
+from experiments.files import digest
+from experiments.methods.builtin import MethodLike
 from experiments.methods.method import Method
-from experiments.predicting.outputs import check_target, replace_and_keep, write_predictions
+from experiments.predicting.classifying import check_can_be_kept, choose_method, classify
+from experiments.predicting.confidence import HeldOut, accept, check_max_error, with_temperature
+from experiments.predicting.outputs import check_target, write_predictions
 from experiments.predicting.saved_calibration import SavedCalibration
+from experiments.prompts.classes import why_no_states
 from experiments.running import pods, runner
 from experiments.scoring.scorer import Scorer
 from experiments.scoring.store import ScoreStore
@@ -50,7 +53,6 @@ from experiments.table import Number, Table, Value, percent
 from gpt.devices import hosts
 from gpt.text.layouts import LayoutLike, as_layout
 
-_FEWEST_FOR_AUTO = 10
 _TEST_FILE_FLAGS = ("--test", "--test-columns", "--text-column", "--file-type", "--encoding")
 _log = logging.getLogger("tare")
 
@@ -63,12 +65,14 @@ class Predictions:
         classes: the classes, as the training file spells them.
         labels: one for each row of the file; None where it has no text.
         probabilities: [rows, classes]; NaN where it has no text.
+        accepted: with `max_error`, whether each row's prediction is confident enough; else None.
     """
 
     classes: list[str]
     labels: list[str | None]
     probabilities: np.ndarray
     _summary: str
+    accepted: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return self._summary
@@ -89,7 +93,9 @@ def predict(
     dtype: str | None = None,
     overflow: str | None = None,
     probes: str | Sequence[str] | None = None,
-    prior: Sequence[float] | None = None,
+    prior: Prior | None = None,
+    labelled: Labelled | None = None,
+    max_error: float | None = None,
     calibration: PathLike | None = None,
     save_calibration: PathLike | None = None,
     dry_run: bool = False,
@@ -109,15 +115,19 @@ def predict(
         out: the table to write: the rows of `test` with their predictions. None writes nothing.
         task: a task whose prompt and shots to use, in place of `train`.
         shots, seed: how many labelled rows to show in the prompt, and the seed that draws them.
-        method: by default `auto`, or `contextual` for fewer than ten rows without a prior.
+        method: by default `hidden` if there are 16 labelled rows besides the shots. Otherwise it is
+            `auto`, or `contextual` for fewer than ten rows without a prior.
+        labelled: how many labelled rows to fit `hidden` and the temperature on, or "all".
+        max_error: marks as accepted the rows among which the error rate is at most this.
         calibration: a file from `save_calibration`, in place of `train`.
-        save_calibration: a JSON file in which to keep the prompt and the fitted weights.
+        save_calibration: a JSON file in which to keep the prompt and the fit.
         **user_data: `train`, `test`, `labels` and the other flags of `docs/your-data.md`.
 
     Returns:
         The classes, and each row's label and probabilities.
     """
     flags = user_data_from_flags(user_data)
+    check_max_error(max_error)
     if not (flags.test or flags.train):
         raise RunError("There is nothing to label. Give the file as --test.")
     target, keep_at = (None if name is None else as_path(name) for name in (out, save_calibration))
@@ -128,10 +138,9 @@ def predict(
         dataset, table, classes, inputs = load_for_prediction(task, format, data_dir, flags)
         _check_targets(target, keep_at, inputs)
         shots = max(dataset.task.defaults.shots) if shots is None else shots
-        chosen = _choose_method(method, dataset, prior is not None, is_saved=keep_at is not None)
     else:
         fixed: dict[str, object] = {"task": task, "shots": shots, "seed": seed, "method": method}
-        fixed |= {"format": format, "probe": probes, "prior": prior}
+        fixed |= {"format": format, "probe": probes, "prior": prior, "labelled": labelled}
         fixed |= {"chat": chat or None, "chat-prefill": chat_prefill or None}
         _refuse_beside_calibration(flags, fixed | {"save-calibration": keep_at})
         saved = SavedCalibration.read(as_path(calibration))
@@ -142,17 +151,24 @@ def predict(
             warn_unused("--data-dir", "--calibration holds the shots")
         model, dtype = model or saved.model, dtype or saved.choose_dtype(endpoint)
         overflow, probes, turns = overflow or saved.overflow, saved.probes, saved.chat
-        classes, shots, chosen = saved.spellings, 0, saved.as_method()
+        classes = saved.spellings
     server = endpoint_from_flags(endpoint, tokenizer, concurrency)
-    settings = settings_from_flags(dtype or "float32", overflow, probes, prior, mesh, turns, server)
-    settings.check_prior(dataset.task)
-    (shots,), (seed,) = whole_numbers(shots, "--shots"), whole_numbers(seed or 0, "--seed")
+    scoring = (dtype or "float32", overflow, probes, prior, mesh)
+    settings = settings_from_flags(*scoring, turns, server, labelled)
+    settings.check_against(dataset)
     layout = None if attention is None else as_layout(attention)
-    cell = draw_cell(dataset, shots=shots, seed=seed, limit=None, attention=layout)
-    if saved:
-        cell = dataclasses.replace(cell, demo_indices=tuple(range(len(saved.shots))))
+    if saved and layout:
+        cell, chosen = saved.cell_for(dataset, layout), saved.as_method()
     else:
+        (shots,), (seed,) = whole_numbers(shots or 0, "--shots"), whole_numbers(seed or 0, "--seed")
+        cell = draw_cell(dataset, shots=shots, seed=seed, limit=None, attention=layout)
+        cell = dataclasses.replace(cell, is_graded=False)
+        chosen = choose_method(method, cell, settings)
+        for flag, value in [("--save-calibration", keep_at), ("--max-error", max_error)]:
+            if value is not None:
+                check_can_be_kept(chosen, flag)
         warn_of_unused_flags([cell], [chosen], settings, methods_given=True)
+        warn_of_skew([cell], [chosen], settings)
     if flags.balanced and not shots:
         warn_unused("--balanced", "there are no shots")
     log_data_notes([dataset])
@@ -161,58 +177,32 @@ def predict(
     model = model or DEFAULT_MODEL
     runner.check_models([model], [cell], settings)
     if dry_run:
-        shown = preview([model], [cell], settings)
+        shown = preview([model], [cell], settings, [chosen])
         return Predictions([*classes], [], np.zeros((0, len(classes))), shown)
 
     job = Job(cell, settings, runner.open_model(model, settings))
     if saved and calibration:
         saved.check(job, as_path(calibration))
+    elif method is None and why_no_states(job):
+        chosen = choose_method(None, cell, settings, has_states=False)
     hosts.check_same("data or flags", [dataset.digest, repr(cell.demo_indices), repr(settings)])
     name = os.fspath(target or table.source)
     with pods.open_folder(work_folder(name), name) as folder:
-        logprobs, weights = _classify(job, chosen, folder.path)
+        scorer = Scorer(job.backend, ScoreStore(folder.path, job.model.digest))
+        result = classify(job, chosen, scorer, needs_held_out=max_error is not None)
+        for note in result.row_notes + result.notes:
+            _log.warning("%s", note)
         if keep_at and hosts.is_first():
-            fit = SavedCalibration.of(job, chosen.name, classes, weights)
-            replace_and_keep(keep_at, versioned(fit.model_dump(mode="json"), indent=1).encode())
-        return _predictions(cell, table, [*classes], chosen, logprobs, target)
+            SavedCalibration.of(job, chosen.name, classes, result).write(keep_at)
+        logprobs, held_out = result.logprobs, result.held_out
+        if saved:
+            logprobs, held_out = with_temperature(logprobs, saved.held_out), saved.held_out
+        return _predictions(cell, table, [*classes], chosen, logprobs, held_out, max_error, target)
 
 
 def work_folder(out: PathLike) -> Path:
     """The folder that locks `out` and stores its scores, so that the same command resumes."""
     return cache_folder() / "predictions" / digest(os.path.realpath(out))
-
-
-def _classify(job: Job, method: Method, folder: Path) -> tuple[np.ndarray, dict[int, ClassWeights]]:
-    """Steps 1 to 3 of a cell. Returns the rows' scores, and the fit by number of shots kept."""
-    scorer = Scorer(job.backend, ScoreStore(folder, job.model.digest))
-    plan = classification.plan(job, [method])
-    scorer.compute(plan.to_score)
-    calibrated = classification.calibrate(plan, classification.score(plan, scorer))
-    if (reason := calibrated.not_applicable.get(method.name)) is not None:
-        raise RunError(f"--method {method.name} does not apply: {reason}.")
-    logprobs, weights, notes = calibrated.by_method[method.name]
-    for note in [*plan.prompts.items.notes(), *notes, *plan.prompts.notes()]:
-        _log.warning("%s", note)
-    unweighted = ClassWeights(np.zeros(logprobs.shape[1]))
-    return logprobs, {len(group.shots): weights.get(group, unweighted) for group in plan.groups}
-
-
-def _choose_method(
-    given: MethodLike | None, dataset: Dataset, has_prior: bool, is_saved: bool
-) -> Method:
-    # `auto` estimates the classes' shares from the rows, which takes more than a few of them.
-    default = "auto" if has_prior or len(dataset.test) >= _FEWEST_FOR_AUTO else "contextual"
-    *others, method = resolve([given or default])
-    if len(others) > 1 or method.traits.reads_answers:
-        raise RunError(
-            "--method takes one method that needs no labels of these rows, such as auto."
-        )
-    if is_saved and not method.traits.returns_weights:
-        raise RunError(
-            f"--save-calibration keeps a weight for each class, and {method.name} needs more. "
-            "Choose a --method such as auto, contextual or batch."
-        )
-    return method
 
 
 def _refuse_beside_calibration(flags: UserData, others: Mapping[str, object]) -> None:
@@ -236,6 +226,8 @@ def _predictions(
     classes: list[str],
     method: Method,
     logprobs: np.ndarray,
+    held_out: HeldOut | None,
+    max_error: float | None,
     out: Path | None,
 ) -> Predictions:
     """Puts the scores back among the table's rows, of which some may have had no text."""
@@ -243,8 +235,11 @@ def _predictions(
     chosen = np.full(len(table.rows), -1)
     probabilities = np.full((len(table.rows), len(classes)), np.nan)
     chosen[with_text], probabilities[with_text] = calib.predict(logprobs), np.exp(logprobs)
+    accepted, guarantee = None, ""
+    if max_error is not None:
+        accepted, guarantee = accept(probabilities.max(-1), held_out, max_error)
     if out and hosts.is_first():
-        write_predictions(out, table, classes, chosen, probabilities)
+        write_predictions(out, table, classes, chosen, probabilities, accepted)
     rows: list[list[Value]] = []
     for number, name in enumerate(classes):
         confidences = probabilities[chosen == number, number]
@@ -254,11 +249,12 @@ def _predictions(
     notes = [f"Calibration: {method.name}. Shots: {len(cell.demo_indices)}."]
     if shown and len(shown) < len(classes):
         notes[0] += f" They show {len(shown)} of the {len(classes)} classes{_more_classes(cell)}."
+    notes += filter(None, [str(held_out or ""), guarantee])
     if out:
         notes.append(f"Wrote {counted(len(table.rows), 'row')} to {out}.")
     summary = Table("Predictions", ["class", "rows", "%", "confidence"], rows, notes)
     labels = [classes[number] if number >= 0 else None for number in chosen]
-    return Predictions(classes, labels, probabilities, summary.text().rstrip())
+    return Predictions(classes, labels, probabilities, summary.text().rstrip(), accepted)
 
 
 def _more_classes(cell: Cell) -> str:

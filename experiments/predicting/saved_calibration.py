@@ -1,30 +1,34 @@
-"""A fitted calibration as a file: the prompt, its shots, and a weight for each class."""
+"""A fitted calibration as a file: the prompt, its shots, and class weights or a read-out."""
 
+import base64
 import dataclasses
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
-from pydantic import FiniteFloat, NonNegativeInt, ValidationError, model_validator
+from pydantic import Base64Bytes, FiniteFloat, NonNegativeInt, ValidationError, model_validator
 
 import calib
+from calib.arrays import as_scores
+from calib.readout import Readout
 from calib.weights import ClassWeights
-from data.schema.dataset import Example
+from data.schema.dataset import Dataset, Example
 from data.schema.task import Task, first_error
 from data.schema.task_parts import Strict
+from experiments.cells.cell import Cell, draw_cell
 from experiments.cells.job import Job
 from experiments.cells.settings import Chat
 from experiments.errors import RunError
-from experiments.files import digest, read_versioned
-from experiments.methods.builtin import BUILT_IN, built_in
-from experiments.methods.evidence import Evidence
+from experiments.files import digest, read_versioned, versioned
 from experiments.methods.method import Method
+from experiments.predicting import fitted
+from experiments.predicting.classifying import Classified
+from experiments.predicting.confidence import HeldOut
+from experiments.predicting.outputs import replace_and_keep
 from experiments.prompts.contexts import context_of_shots
-from experiments.results.consumes import NOTHING
 from experiments.running.corrections import CORRECTIONS, outdated
 from gpt.text import layouts
 
@@ -39,6 +43,21 @@ _log = logging.getLogger("tare")
 class _SavedShot(Strict):
     fields: dict[str, str]
     answer: NonNegativeInt
+
+
+class _SavedArray(Strict):
+    """A read-out has up to millions of numbers, which would be slow to read as decimal text."""
+
+    shape: tuple[NonNegativeInt, ...]
+    float64: Base64Bytes
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> Self:
+        return cls(shape=array.shape, float64=base64.b64encode(array.astype("<f8").tobytes()))
+
+    @property
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self.float64, "<f8").reshape(self.shape)
 
 
 class SavedCalibration(Strict):
@@ -62,6 +81,11 @@ class SavedCalibration(Strict):
     shots: tuple[_SavedShot, ...]
     log_weights: dict[NonNegativeInt, tuple[FiniteFloat, ...]]
     """The classes' log-weights for each number of shots kept."""
+    readout: dict[str, _SavedArray] | None = None
+    """The fields of a `Readout`, in place of `log_weights`."""
+    held_out: HeldOut | None = None
+    values: tuple[bool | int | float | str, ...] | None = None
+    """The classes as a `Classifier` was given them."""
     corrections: NonNegativeInt = 0
     """How many of `CORRECTIONS` had been made when it was fitted."""
 
@@ -69,8 +93,15 @@ class SavedCalibration(Strict):
     def _check_sizes(self) -> Self:
         task = self.as_task(Path())
         classes = len(task.classes or ())
-        if {len(each) for each in (self.spellings, *self.log_weights.values())} != {classes}:
+        by_class = (self.spellings, self.class_values, *self.log_weights.values())
+        if set(map(len, by_class)) != {classes}:
             raise ValueError("it must have one weight and one spelling for each class")
+        if self.readout is not None:
+            if self.readout.keys() != {field.name for field in dataclasses.fields(Readout)}:
+                raise ValueError("its read-out has other parts than it should")
+            readout = Readout(**{name: saved.array for name, saved in self.readout.items()})
+            tried = readout.apply(np.zeros((1, classes)), readout.centre[None])
+            as_scores(tried, "its read-out", classes)
         if any(s.answer >= classes or set(task.columns) - set(s.fields) for s in self.shots):
             raise ValueError("a shot does not fit the prompt")
         return self
@@ -86,6 +117,20 @@ class SavedCalibration(Strict):
                 f"{path} is damaged, or was not written by --save-calibration "
                 f"({first_error(error)}). Save it again."
             ) from None
+
+    def write(self, path: Path) -> None:
+        replace_and_keep(path, versioned(self.model_dump(mode="json"), indent=1).encode())
+
+    @property
+    def class_values(self) -> Sequence[Any]:
+        return self.values or self.spellings
+
+    def cell_for(self, dataset: Dataset, layout: layouts.Layout) -> Cell:
+        """The cell that labels the test rows of a data set whose training rows are `examples`."""
+        cell = draw_cell(dataset, shots=0, seed=0, limit=None, attention=layout)
+        return dataclasses.replace(
+            cell, demo_indices=tuple(range(len(self.shots))), is_graded=False
+        )
 
     def as_task(self, path: Path) -> Task:
         return Task.model_validate(self.task | {"path": path})
@@ -114,7 +159,7 @@ class SavedCalibration(Strict):
             )
         return None if endpoint else self.dtype
 
-    def check(self, job: Job, path: Path) -> None:
+    def check(self, job: Job, path: Path | str) -> None:
         """Refuses another model or mask, and warns if an earlier release's fault hit the fit."""
         digests = job.model.digest, job.backend.tokenizer.digest, job.chat_digest
         if digests != (self.model_digest, self.tokenizer_digest, self.chat_digest):
@@ -138,26 +183,17 @@ class SavedCalibration(Strict):
 
     def as_method(self) -> Method:
         """A method that fits nothing, so that each row's result depends on that row alone."""
-
-        def saved_weights(evidence: Evidence) -> ArrayLike | ClassWeights:
-            if (kept := len(evidence.shots)) in self.log_weights:
-                return ClassWeights(np.array(self.log_weights[kept]))
-            if self.method == "none":
-                return evidence.logprobs
-            _log.warning(
-                "%d of the rows leave room for only %d shots, for which no weights were saved. "
-                "They were calibrated by contextual.",
-                *(len(evidence.inputs), kept),
-            )
-            return BUILT_IN["contextual"].function(evidence)
-
-        return built_in(self.method, NOTHING, saved_weights)
+        if self.readout is not None:
+            arrays = {name: saved.array for name, saved in self.readout.items()}
+            return fitted.as_method(self.method, Readout(**arrays))
+        weights = {n: ClassWeights(np.array(each)) for n, each in self.log_weights.items()}
+        return fitted.as_method(self.method, weights)
 
     @classmethod
-    def of(
-        cls, job: Job, method: str, spellings: Sequence[str], weights: Mapping[int, ClassWeights]
-    ) -> Self:
-        """`weights` has the fit for each number of shots kept."""
+    def of(cls, job: Job, method: str, spellings: Sequence[str], result: Classified) -> Self:
+        readout, weights = None, result.fit
+        if isinstance(weights, Readout):
+            readout, weights = {n: _SavedArray.of(a) for n, a in vars(weights).items()}, {}
         name, shots = job.model.name, (job.dataset.train[row] for row in job.cell.demo_indices)
         return cls(
             model=os.path.abspath(name) if os.path.isdir(name) else name,
@@ -177,6 +213,8 @@ class SavedCalibration(Strict):
             spellings=tuple(spellings),
             shots=tuple(_SavedShot(fields=shot.fields, answer=int(shot.answer)) for shot in shots),
             log_weights={n: tuple(calib.normalise(fit.log_weights)) for n, fit in weights.items()},
+            readout=readout,
+            held_out=result.held_out,
         )
 
 
@@ -184,5 +222,6 @@ def _mask_digest(job: Job, shot_counts: Iterable[int]) -> str | None:
     """Covers what a user's function does on sample prompts, and on the prompts that were fitted."""
     if job.layout.behaviour is None:
         return None
-    contexts = [context_of_shots(job, count).digest(1) for count in sorted(shot_counts)]
+    counts = sorted(shot_counts) or [len(job.cell.demo_indices)]
+    contexts = [context_of_shots(job, count).digest(1) for count in counts]
     return digest(job.layout.behaviour, contexts)

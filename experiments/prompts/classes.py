@@ -8,17 +8,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from data.prompting.prompts import Item
+from experiments.backends import StateBackend
 from experiments.cells.job import Job
-from experiments.errors import RunError
+from experiments.cells.labelled_rows import job_on_training_rows, labelled_rows, spare_rows
+from experiments.errors import NotApplicable, RunError
 from experiments.prompts.conversations import single_turn
 from experiments.prompts.fitting import Shots
 from experiments.prompts.items import ItemPrompts, truncated_probes_notes
 from experiments.prompts.label_words import LabelWords
 from experiments.prompts.spool import PreparedPrompt, Spool
 from gpt.text.prompts import ContextLike, Text
+from gpt.text.tokenizer import common_length
 
 _DOMAIN_PROBES = 20
 _ROTATED_SHARE = 0.05
+_MOST_STATE_BYTES = 4 << 30
+_BYTES_PER_NUMBER = 2
 
 
 class ClassPrompts:
@@ -37,6 +42,44 @@ class ClassPrompts:
 
     def groups(self) -> list["ItemGroup"]:
         return [ItemGroup(self, *group) for group in self.items.by_shots().items()]
+
+    @functools.cached_property
+    def whole_cell(self) -> "ItemGroup":
+        """All the items as one group, whatever shots they kept."""
+        return ItemGroup(self, self.items.shots, list(range(len(self.items.fitted))))
+
+    @functools.cached_property
+    def labelled(self) -> "ClassPrompts":
+        """The prompts of the training rows that --labelled chooses."""
+        rows = labelled_rows(self.job.cell, self.job.settings)
+        if not rows:
+            raise NotApplicable("it needs training rows that are neither shots nor test items")
+        return ClassPrompts(job_on_training_rows(self.job, rows))
+
+    @functools.cached_property
+    def answers(self) -> np.ndarray:
+        """The items' true classes."""
+        return np.array([self.job.dataset.test[row].answer for row in self.job.cell.test_indices])
+
+    @functools.cached_property
+    def with_states(self) -> list[PreparedPrompt]:
+        """The items' prompts, marked so that scoring them also keeps their hidden states.
+
+        The mean is taken from the first token at which a prompt departs from that of no input.
+        """
+        if reason := why_no_states(self.job):
+            raise NotApplicable(reason)
+        no_input, marked = self.job.prompter.item_for(""), []
+
+        @functools.lru_cache(64)
+        def opening(shots: Shots) -> tuple[int, ...]:
+            return self.after_shots([no_input], shots)[0].requests()[0].context.tokens
+
+        for fit in self.items.fitted:
+            tokens = fit.tokenised.requests()[0].context.tokens
+            start = min(common_length(opening(fit.shots), tokens), len(tokens) - 1)
+            marked.append(fit.tokenised._replace(states_from=start))
+        return marked
 
     def after_shots(self, items: Iterable[Item], shots: Shots) -> list[PreparedPrompt]:
         fitted = [(item, self.items.fitter.truncate_input(item, shots)) for item in items]
@@ -71,10 +114,17 @@ class ClassPrompts:
 
     @functools.cached_property
     def _spare_rows(self) -> list[int]:
-        cell, dataset = self.job.cell, self.job.dataset
-        taken = {*cell.demo_indices, *(cell.test_indices if dataset.shares_rows else ())}
-        order = np.random.RandomState(cell.seed).permutation(len(dataset.train)).tolist()
-        return [row for row in order if row not in taken]
+        return spare_rows(self.job.cell)
+
+
+def why_no_states(job: Job) -> str | None:
+    """The reason why the hidden states of the job's items cannot be kept, or None if they can."""
+    if not isinstance(job.backend, StateBackend):
+        return "it reads the model's hidden states, which a server does not show"
+    most = _MOST_STATE_BYTES // (_BYTES_PER_NUMBER * math.prod(job.backend.state_shape))
+    if len(job.cell.test_indices) > most:
+        return f"it keeps the items' hidden states, and 4 GiB holds those of only {most:,}"
+    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +156,12 @@ class ItemGroup:
             self.prompts.after_shots([shot], self.shots[:index] + self.shots[index + 1 :])[0]
             for index, shot in enumerate(self.shots)
         ]
+
+    def with_states(self) -> list[PreparedPrompt]:
+        return [self.prompts.with_states[index] for index in self.indices]
+
+    def labelled_and_items_with_states(self) -> list[PreparedPrompt]:
+        return self.prompts.labelled.with_states + self.with_states()
 
     def training_rows(self, count: int) -> list[PreparedPrompt]:
         return self._after_shots(self.prompts.training_rows(count))

@@ -28,6 +28,12 @@ class PreparedPrompt(NamedTuple):
     token_count: int
     spool: "Spool"
     offset: int
+    states_from: int | None = None
+    """If its hidden states are wanted too, the first token that they are averaged over."""
+
+    @property
+    def states_key(self) -> str:
+        return f"{self.key}@{self.states_from}"
 
     @property
     def with_greedy(self) -> bool:

@@ -22,13 +22,16 @@ from experiments.results.series import (
 from experiments.table import Number, Table, Value, percent, points
 
 LEGEND = (
-    "Accuracy is in %. Mean, sd (population) and worst are over seeds, which draw the shots. Gain "
+    "Accuracy is in %. Mean, sd (population) and worst are over seeds, which draw the shots. "
+    "Balanced is the mean accuracy of the classes, which guessing the commonest one cannot raise. "
+    "ECE is the mean gap between confidence and accuracy, from 0 to 1. Gain "
     "is a method's accuracy minus that of none, the uncalibrated model, on the same shots and "
     "items; its 95% interval covers the random choice of both. Uses is the data that a method "
     "needs besides the prompt."
 )
 SPREAD_COLUMNS = ("mean", "sd", "worst")
 INTERVAL_COLUMNS = ("95% low", "95% high")
+_BESIDE_ACCURACY = {"balanced": "balanced_accuracy", "ECE": "ece"}
 HURTS, MAY_HURT = HARMS = ("HURTS", "may hurt")
 
 Block = Sequence[Series]
@@ -44,6 +47,7 @@ def title(series: Series, *varying: str) -> str:
     """Names the task, the model and any unusual setting, except for the keys `varying`."""
     info = series.info
     usual = {"dtype": "float32", "overflow": "drop-shots", "probes": list(PROBES), "prior": None}
+    usual["labelled"] = None
     if info["benchmark"] and info["overflow"] == "truncate":
         del usual["overflow"]
     if "endpoint" in series.cells[0].info:
@@ -70,18 +74,29 @@ def verdict(gain: Interval | None) -> str:
 
 def accuracy_table(block: Block) -> Table:
     rows: list[list[Value]] = []
+    beside = _BESIDE_ACCURACY if block[0].labels and not block[0].info["benchmark"] else {}
     for series in block:
         for method, uses in series.consumes.items():
             row: list[Value] = [series.info["shots"], method, uses]
             if series.seeds(method):
                 gain = series.gain(method)
-                row += [*spread_values(series.values(method)), *interval_values(gain)]
-                rows.append([*row, verdict(gain)])
+                row += spread_values(series.values(method))
+                row += [_mean_value(series, method, metric) for metric in beside.values()]
+                rows.append([*row, *interval_values(gain), verdict(gain)])
             else:
-                rows.append([*row, *[None] * 6, "n/a"])
-    columns = ["shots", "method", "uses", *SPREAD_COLUMNS, "gain", *INTERVAL_COLUMNS, ""]
+                rows.append([*row, *[None] * (6 + len(beside)), "n/a"])
+    columns = ["shots", "method", "uses", *SPREAD_COLUMNS, *beside, "gain", *INTERVAL_COLUMNS, ""]
     notes = [*_task_notes(block), *_prompt_notes(block), *method_notes(block)]
     return Table(title(block[0]), columns, rows, notes)
+
+
+def _mean_value(series: Series, method: str, metric: str) -> Value:
+    """Blank if a cell lacks the metric, as those from before it was added do."""
+    found = [cell.info["metrics"].get(method) for cell in series.cells]
+    if not all(metric in metrics for metrics in found if metrics):
+        return None
+    mean = series.values(method, metric).mean()
+    return Number(mean, ".2f") if metric == "ece" else percent(mean)
 
 
 def quality_table(block: Block) -> Table:
@@ -114,10 +129,18 @@ def method_notes(series: Sequence[Series]) -> list[str]:
     notes = [
         f"{m} is fitted on the evaluated labels, so it is only an upper bound." for m in oracles
     ]
+    fitted_on = [m["labelled_rows"] for m in _metrics_of(series, "hidden")]
+    if fitted_on:
+        notes.append(f"hidden is fitted on {_span(map(int, fitted_on))} training rows.")
     refused = [(s.why_not(m), m) for s in series for m in s.consumes if not s.seeds(m)]
     for reason, pairs in grouped(refused, lambda pair: pair[0]).items():
         notes.append(f"n/a for {', '.join(dict.fromkeys(m for _, m in pairs))}: {reason}.")
     return notes + unlisted_notes(cell for one in series for cell in one.cells)
+
+
+def _metrics_of(series: Sequence[Series], method: str) -> list[dict[str, float]]:
+    found = (cell.info["metrics"].get(method, {}) for one in series for cell in one.cells)
+    return [metrics for metrics in found if "labelled_rows" in metrics]
 
 
 def unlisted_notes(cells: Iterable[CellResult]) -> list[str]:

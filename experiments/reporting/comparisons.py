@@ -14,7 +14,7 @@ from experiments.table import Table, Value
 Name = Literal["model", "task", "format", "attention", "variant"]
 Axis = Literal["model", "attention", "format", "method"]
 _NAMES: tuple[Name, ...] = ("model", "task", "format", "attention", "variant")
-_SETTINGS = ("limit", "dtype", "overflow", "probes", "prior")
+_SETTINGS = ("limit", "dtype", "overflow", "probes", "prior", "labelled")
 
 
 def comparison_tables(series: Sequence[Series], pairs: Sequence[tuple[str, str]]) -> list[Table]:

@@ -37,6 +37,8 @@ _COLOURS = {
     "leave-one-out": "#8c6d31",
     "prototypical": "#999933",
     "linear": "#aa4499",
+    "cluster": "#7fbf3f",
+    "hidden": "#c51b3a",
     "oracle-heldout": "#332288",
     "oracle": "#000000",
 }

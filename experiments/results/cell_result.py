@@ -29,7 +29,7 @@ MODEL_USE = ("chat", "endpoint")
 SETTINGS = (
     *("model_digest", "tokenizer_digest", "dtype", "limit"),
     *("overflow", "probes", "prior", "window", "stride", "methods_version", "attention_digest"),
-    *("chat_digest", *MODEL_USE),
+    *("chat_digest", *MODEL_USE, "labelled"),
 )
 """These keys and the data decide a cell's numbers. Read `stored_keys.py` before adding one."""
 

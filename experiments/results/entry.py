@@ -42,6 +42,7 @@ class CellHeader(CellName):
     credit: str
     kind: Kind
     benchmark: bool
+    explain: NotRequired[bool]
     metric: str  # the benchmark's own name for its score
     chance: float
     released: str | None
@@ -57,6 +58,8 @@ class CellHeader(CellName):
     stride: int | None
     probes: list[str]
     prior: list[float] | None
+    prior_from: NotRequired[Literal["train"]]  # if `prior` has the training file's shares
+    labelled: NotRequired[int | Literal["all"]]  # the flag --labelled, if it was given
     methods_version: int
     weights_digest: str
     model_digest: str  # covers the weights, the config and the numerics
@@ -78,6 +81,16 @@ class AttentionShares(TypedDict):
     by_label: list[list[float]]  # the same for only the shots' labels
 
 
+class Calibration(TypedDict):
+    """A method's W and b for one group of items: `log_weights`, or else `matrix` and `bias`."""
+
+    shots_kept: int
+    rows: NotRequired[list[int]]  # the group's test rows, if its shots are not the cell's
+    log_weights: NotRequired[list[float]]  # to add to an item's log-probabilities
+    matrix: NotRequired[list[list[float]]]  # for W p + b, where p sums to 1 over the classes
+    bias: NotRequired[list[float]]
+
+
 class CellFacts(TypedDict, total=False):
     """What an evaluator adds to the entry. The keys depend on the kind of task."""
 
@@ -92,6 +105,7 @@ class CellFacts(TypedDict, total=False):
     label_mass: float  # the mean probability that the answer starts with a label word
     majority: float  # the share of the most common answer
     probe_logprobs: dict[str, list[list[float]]]  # [probes, classes] for each count of shots kept
+    calibrations: dict[str, list[Calibration]]  # for each method that is a W and b
     # Classes, from a server that lists only its likeliest tokens. Other scores are then None.
     top_tokens: int
     items_with_unlisted_labels: int

@@ -11,7 +11,7 @@ from experiments.results.cell_result import SETTINGS, CellResult, describe, iden
 from experiments.results.entry import CellHeader, CellInfo
 from experiments.results.run import FinishedRun
 
-_INFO_BY_METHOD = ("metrics", "consumes", "not_applicable", "corrections")
+_INFO_BY_METHOD = ("metrics", "consumes", "not_applicable", "corrections", "calibrations")
 _RECORD_BY_METHOD = ("predictions", "confidence", "first_token", "credit", "f1")
 
 

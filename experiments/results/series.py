@@ -6,7 +6,7 @@ import functools
 import json
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 
@@ -67,6 +67,8 @@ class Series:
         stale = dict.fromkeys(aspect for cell in cells for aspect in cell.info.get("stale", ()))
         info = cells[0].info | {"task": self.task, "stale": list(stale)}
         label = model_label(info)
+        if "prior_from" in info:  # a group's tasks have different shares, but the same setting
+            info["prior"] = cast(Any, info["prior_from"])
         info.pop("chat", None)
         info.pop("endpoint", None)
         return info | {"model": label, "told_apart_by": self.told_apart_by}

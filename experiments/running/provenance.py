@@ -63,7 +63,7 @@ def cell_header(job: Job) -> CellHeader:
         window=windows.size if windows else None,
         stride=windows.stride if windows else None,
         probes=list(settings.probe_texts),
-        prior=None if settings.prior is None else list(settings.prior),
+        prior=None if job.prior is None else list(job.prior),
         weights_digest=model.weights_digest,
         model_digest=model.digest,
         tokenizer_digest=model.tokenizer_digest,
@@ -77,6 +77,12 @@ def cell_header(job: Job) -> CellHeader:
         header["attention_digest"] = job.layout.behaviour
     if settings.chat and job.chat_digest:
         header["chat"], header["chat_digest"] = settings.chat, job.chat_digest
+    if task.explain:
+        header["explain"] = True
+    if settings.prior == "train":
+        header["prior_from"] = "train"
+    if settings.labelled is not None:
+        header["labelled"] = settings.labelled
     if model.endpoint:
         header["endpoint"] = model.endpoint
     if model.revision:

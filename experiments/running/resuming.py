@@ -88,6 +88,8 @@ def _with_new_header(cell: CellResult, header: CellHeader) -> CellResult:
     """Updates what changes no score, such as the task's description."""
     notes = [note for note in cell.info["notes"] if note not in cell.info["standing_notes"]]
     info = marked(cell.info, header)
+    info.pop("prior_from", None)
+    info.pop("explain", None)
     return cell.with_info({**info, **header, "notes": header["standing_notes"] + notes})
 
 
@@ -96,7 +98,10 @@ def _methods_to_run(job: Job, asked: Sequence[Method], earlier: CellResult) -> l
     info = earlier.info
     made = {name: info.get("corrections", {}).get(name, 0) for name in info["consumes"]}
     faults = corrections.outdated(made, job)
-    methods = {name: BUILT_IN[name] for name in faults if name in BUILT_IN}
+    # Results from before fits were kept have no balanced accuracy either. Stored scores give both.
+    by_method = info["metrics"] if job.task.classes else {}
+    incomplete = [name for name, found in by_method.items() if "balanced_accuracy" not in found]
+    methods = {name: BUILT_IN[name] for name in [*incomplete, *faults] if name in BUILT_IN}
     methods |= {method.name: method for method in asked}
     for fault, names in grouped(faults, faults.__getitem__).items():
         redone = ", ".join(name for name in names if name in methods) or "nothing"
@@ -110,5 +115,5 @@ def _methods_to_run(job: Job, asked: Sequence[Method], earlier: CellResult) -> l
             ({name: BUILT_IN[name] for name in made if name in BUILT_IN} | methods).values()
         )
     # A user's function may have changed under the same name, so it always runs.
-    finished = made.keys() - faults.keys()
+    finished = made.keys() - faults.keys() - set(incomplete)
     return [m for m in methods.values() if m.traits.is_users or m.name not in finished]

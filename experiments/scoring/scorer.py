@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from experiments.backends import StateBackend, WantedStates
 from experiments.backends.backend import Backend, ServedBackend, UpperBound
 from experiments.errors import RunError
 from experiments.prompts.spool import PreparedPrompt
@@ -34,8 +37,14 @@ class Scorer:
     store: ScoreStore
 
     def missing(self, prompts: Iterable[PreparedPrompt]) -> list[PreparedPrompt]:
-        """The distinct prompts that have no stored scores."""
-        return list({p.key: p for p in prompts if p.key not in self.store}.values())
+        """The distinct prompts whose scores, or whose wanted states, are not stored."""
+        found: dict[str, PreparedPrompt] = {}
+        for prompt in prompts:
+            if prompt.states_from is not None and prompt.states_key not in self.store.states:
+                found[prompt.key] = prompt
+            elif prompt.key not in self.store:
+                found.setdefault(prompt.key, prompt._replace(states_from=None))
+        return list(found.values())
 
     def compute(self, prompts: Iterable[PreparedPrompt]) -> None:
         """Scores and stores what is missing. Prompts given together share their common tokens."""
@@ -60,6 +69,11 @@ class Scorer:
         for entry in (self.store[prompt.key] for prompt in prompts):
             is_partial = isinstance(entry, dict)
             yield PartialScores(**entry) if is_partial else PartialScores(entry, entry, None)
+
+    def states(self, prompts: Sequence[PreparedPrompt]) -> np.ndarray:
+        """The hidden states [prompts, views, width] of prompts that have a `states_from`."""
+        self.compute(prompts)
+        return self.store.states.read([prompt.states_key for prompt in prompts])
 
     def check_exact(self) -> None:
         """Raises if the model may withhold scores, before any of them is paid for."""
@@ -89,13 +103,27 @@ class Scorer:
             by_answer = found[prompt.key]
             is_bound = isinstance(logprob, UpperBound)
             by_answer[answer] = logprob if is_bound else float(logprob), float(is_greedy)
-            if len(by_answer) == len(prompt.answer_lengths):
+            # A prompt that runs again for its states keeps its scores, to the last digit.
+            if len(by_answer) == len(prompt.answer_lengths) and prompt.key not in self.store:
                 logprobs, greedy = zip(*(by_answer[n] for n in sorted(by_answer)), strict=True)
                 values = logprobs + greedy if prompt.with_greedy else logprobs
                 self.store.add(prompt.key, _partial(values, top_tokens) if top_tokens else values)
 
+        def on_states(request_index: int, states: np.ndarray) -> None:
+            self.store.states.add(owners[request_index][0].states_key, states)
+
+        requests = [request for prompt in prompts for request in prompt.requests()]
+        starts = {
+            index: prompt.states_from
+            for index, (prompt, answer) in enumerate(owners)
+            if answer == 0 and prompt.states_from is not None
+        }
         with self.storing():
-            self.backend.score([r for prompt in prompts for r in prompt.requests()], on_score)
+            if starts:
+                assert isinstance(self.backend, StateBackend)
+                self.backend.score_with_states(requests, on_score, WantedStates(starts, on_states))
+            else:
+                self.backend.score(requests, on_score)
 
 
 def _partial(values: Sequence[float], top_tokens: int) -> dict[str, Any]:

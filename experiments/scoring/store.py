@@ -17,6 +17,7 @@ from typing import Any
 from data.files.buckets import is_remote
 from data.files.sources import cache_folder
 from experiments.files import digest, read_versioned, write_versioned
+from experiments.scoring.state_store import StateStore
 
 SECONDS_PER_WRITE = 20.0
 """A killed run loses at most this much work, plus one step of the model."""
@@ -26,6 +27,8 @@ _log = logging.getLogger("tare")
 class ScoreStore:
     def __init__(self, run_folder: Path, model_digest: str) -> None:
         self._folder = run_folder / "scores" / model_digest[:24]
+        self.states = StateStore(self._folder)
+        """Written whenever the scores are."""
         self._unwritten: dict[str, Any] = {}
         self._written_at = time.monotonic()
         # This takes a third of a dictionary's memory. Any thread may collect and so close it.
@@ -69,6 +72,7 @@ class ScoreStore:
             self._write()
 
     def _write(self) -> None:
+        self.states.write()
         if entries := self._unwritten:
             write_versioned(self._folder / f"{digest(entries)}.json", {"entries": entries})
             self._remember(entries)

@@ -20,6 +20,8 @@ class Shapes:
     """
     targets: int = 2048
     """Target tokens that one run of the output head scores."""
+    state_sums: tuple[int, ...] = (32, 128)
+    """Sums of hidden states that one data shard computes in a step, if states are kept."""
     generation_slots: int = 2048
     """Cached tokens in one batch of generation."""
 

@@ -26,6 +26,7 @@ from gpt.devices.sharding import data_shards, fetch, padded, spec, to_devices
 from gpt.errors import ModelError
 from gpt.inference import programs
 from gpt.inference.packing import Cut, Row, Step, Tree, pad_rows
+from gpt.inference.states import StateSums, depths
 from gpt.text.contexts import Arranged
 
 PendingStates = Callable[[], list[np.ndarray]]
@@ -72,11 +73,16 @@ class Engine:
             return [KeyValues(empty(), empty()) for _ in self._layers]
 
     def forward(
-        self, rows: Sequence[Row], reads: Sequence[np.ndarray], cache: Cache
+        self,
+        rows: Sequence[Row],
+        reads: Sequence[np.ndarray],
+        cache: Cache,
+        kept: list[jax.Array] | None = None,
     ) -> tuple[PendingStates, Cache]:
         """Starts a forward pass on one row per data shard, without waiting for it.
 
         Returns a function that waits for the states at `reads`, and the rows' keys and values.
+        `kept` gains the states [d, b, t] at each of `states.depths`, which stay on the devices.
         """
         width = bucket(max(len(row.tokens) for row in rows), self.shapes.rows)
         slots = self.shapes.slots_for(width, max(row.sees_cache.shape[1] for row in rows))
@@ -87,7 +93,14 @@ class Engine:
         if width >= self.shapes.rows[-1] and max(map(len, reads)) <= self.shapes.reads[0]:
             selected = self._sharded_indices(reads, self.shapes.reads[0])
             reads = [np.arange(len(indices)) for indices in reads]
-        x, new = self._run_decoder(pad_rows(rows, self.data_shards, width, slots), cache, selected)
+
+        def call(method: Callable[..., Any], module: _FlatModule, *args: Any) -> Any:
+            if kept is not None and method is Layer.attend:
+                kept.extend([args[0]] * depths(len(self._layers)).count(args[1].layer))
+            return self._call(method, module, *args)
+
+        step = pad_rows(rows, self.data_shards, width, slots)
+        x, new = self._run_decoder(step, cache, selected, call)
 
         def wait() -> list[np.ndarray]:
             by_shard = rearrange(self._fetch_finite(x), "d b t -> b t d")
@@ -105,13 +118,17 @@ class Engine:
             cache[:] = self._call(programs.write, None, cache, new, order, starts)
 
     def walk(
-        self, trees: Sequence[Tree], wanted: Sequence[np.ndarray], keep: Cache | None = None
+        self,
+        trees: Sequence[Tree],
+        wanted: Sequence[np.ndarray],
+        keep: Cache | None = None,
+        sums: Sequence[StateSums] = (),
     ) -> Iterator[tuple[list[np.ndarray], list[np.ndarray]]]:
         """Computes one tree per data shard, a row at a time.
 
         Each step yields, by shard, the `wanted` nodes (sorted) in its row and their states [r, d].
-        Node i's keys and values also go to slot i of `keep`. The devices run one step ahead, so
-        that they work while the host packs rows and reads results.
+        Node i's keys and values also go to slot i of `keep`, and its states to its tree's `sums`.
+        The devices run one step ahead, so that they work while the host packs rows and reads.
         """
         stack = self.new_cache(max(tree.height for tree in trees), self._spare_stack)
         self._spare_stack = []
@@ -123,7 +140,10 @@ class Engine:
             rows = [cut.row for cut in cuts]
             reads = [cut.indices_of(nodes) for cut, nodes in zip(cuts, wanted, strict=True)]
             nodes = [cut.start + indices for cut, indices in zip(cuts, reads, strict=True)]
-            pending, new = self.forward(rows, reads, stack)
+            kept: list[jax.Array] | None = [] if sums else None
+            pending, new = self.forward(rows, reads, stack, kept)
+            if kept:
+                pending = self._with_sums(pending, kept, sums, cuts)
             self.write(stack, new, [cut.push for cut in cuts], [cut.depth for cut in cuts])
             if keep is not None:
                 every = [np.arange(len(row.tokens)) for row in rows]
@@ -195,6 +215,28 @@ class Engine:
         step = pad_rows([cut.row], self.data_shards, bucket(size, self.shapes.rows), slots=0)
         self._run_decoder(step, call=watch)
         return np.array(weights), np.array(states)
+
+    def _with_sums(
+        self,
+        pending: PendingStates,
+        states: list[jax.Array],
+        sums: Sequence[StateSums],
+        cuts: Sequence[Cut],
+    ) -> PendingStates:
+        """Starts to add up a step's `states`. The result hands over the sums, then waits."""
+        parts = [each.parts_in(cut) for each, cut in zip(sums, cuts, strict=True)]
+        count = bucket(max(len(masks) for masks, _ in parts), self.shapes.state_sums)
+        filled = np.zeros((self.data_shards, count, states[0].shape[2]), bool)
+        for target, (masks, _) in zip(filled, parts, strict=False):
+            target[: len(masks), : masks.shape[1]] = masks
+        totals = self._call(programs.sum_states, self._head, states, self._sharded(filled))
+
+        def wait() -> list[np.ndarray]:
+            for (_, add), of_shard in zip(parts, self._fetch_finite(totals), strict=False):
+                add(of_shard)
+            return pending()
+
+        return wait
 
     def _run_decoder(
         self,

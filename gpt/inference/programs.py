@@ -1,4 +1,4 @@
-"""The compiled programs that write the key/value cache and read the output head."""
+"""The compiled programs that write the key/value cache, read the head and add up states."""
 
 import warnings
 
@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
 from gpt import paths
+from gpt.decoder.linear import contract
 from gpt.decoder.model import Cache, EmbeddingAndHead, vocabulary
 from gpt.devices.sharding import spec
 
@@ -54,6 +55,11 @@ def best(head: EmbeddingAndHead, states: jax.Array) -> tuple[jax.Array, jax.Arra
     """Returns the likeliest tokens [b, t], and numbers that are finite only if all logits are."""
     logits = head.logits(states)
     return _argmax_and_max(logits)[0], (0 * logits).sum(0)
+
+
+def sum_states(_: EmbeddingAndHead, states: list[jax.Array], masks: jax.Array) -> jax.Array:
+    """Adds up each of z states [d, b, t] over the tokens of `masks` [b, r, t]: [b, r, z, d]."""
+    return jnp.stack([contract("brt,dbt->brd", masks, x, jnp.float32) for x in states], axis=2)
 
 
 def _argmax_and_max(logits: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpt.inference.packing import Tree
+from gpt.inference.states import StateSums, WantedStates
 from gpt.text.contexts import Arranged, Context, shared_length
 from gpt.text.masks import MaskRule
 from gpt.text.requests import Done, Request, Scores
@@ -24,14 +25,25 @@ Branch = tuple[Arranged, list[int]]
 """A sequence, and the indices of the requests whose scores are read from it."""
 
 
-def score(engine: Engine, requests: Sequence[Request], done: Done | None = None) -> Scores:
+def score(
+    engine: Engine,
+    requests: Sequence[Request],
+    done: Done | None = None,
+    wanted_states: WantedStates | None = None,
+) -> Scores:
     totals = Scores(np.zeros(len(requests)), np.ones(len(requests), bool))
     head = _HeadBatcher(engine, totals, [len(request.answer) for request in requests], done)
     for branches in _branches(requests):
         shares = _split_over_shards(branches, engine.data_shards)
         trees = [Tree([sequence for sequence, _ in share]) for share in shares]
         wanted = [_reads(tree, share, requests) for tree, share in zip(trees, shares, strict=True)]
-        for step in engine.walk(trees, [np.array(sorted(reads), int) for reads in wanted]):
+        sums = [
+            StateSums(_spans(tree, share, requests, wanted_states.starts), wanted_states.done)
+            for tree, share in zip(trees, shares, strict=True)
+            if wanted_states
+        ]
+        nodes_read = [np.array(sorted(reads), int) for reads in wanted]
+        for step in engine.walk(trees, nodes_read, sums=sums):
             for nodes, states, reads in zip(*step, wanted, strict=True):
                 for node, state in zip(nodes.tolist(), states, strict=True):
                     head.add(state, reads[node])
@@ -85,6 +97,18 @@ def _reads(
             for node, token in zip(tree.last_nodes(branch, len(answer)), answer, strict=True):
                 reads.setdefault(node, []).append((token, index))
     return reads
+
+
+def _spans(
+    tree: Tree, branches: Sequence[Branch], requests: Sequence[Request], starts: Mapping[int, int]
+) -> dict[int, list[int]]:
+    """Maps each request in `starts` to the nodes from there to the end of its context."""
+    spans = {}
+    for branch, (sequence, indices) in enumerate(branches):
+        for index in filter(starts.__contains__, indices):
+            nodes = tree.last_nodes(branch, len(sequence) - starts[index])
+            spans[index] = nodes[: len(requests[index].context.tokens) - starts[index]]
+    return spans
 
 
 class _HeadBatcher:

@@ -36,7 +36,7 @@ def test_scores_and_greedy_text(model, mesh):
 @pytest.mark.slow
 def test_a_real_model_on_every_one_of_four_virtual_devices(tmp_path):
     """With a thread for each device and no more, XLA can deadlock here, and aborts."""
-    options = {"model": "gpt2", "task": "demo", "shots": 1, "seeds": [0, 1, 2]}
+    options = {"model": "gpt2", "task": "demo-reviews", "shots": 1, "seeds": [0, 1, 2]}
     options |= {"methods": ["contextual", "auto"], "report": False}
     split = options | {"mesh": "data=2,model=2", "out": str(tmp_path / "split")}
     environment = {name: value for name, value in os.environ.items() if name != "PJRT_NPROC"}

@@ -183,7 +183,7 @@ def test_probes_and_scrambled_inputs_of_a_pair(tmp_path):
 
 
 def test_draws_depend_on_their_seed_alone():
-    dataset = load("demo")
+    dataset = load("demo-reviews")
     alone = draw_shots(dataset, 4, seed=2)
     assert draw_shots(dataset, 4, seed=1) != draw_shots(dataset, 4, seed=2) == alone
     assert draw_items(dataset, 5) == draw_items(dataset, 9999)[:5] != draw_items(dataset, None)[:5]
@@ -193,7 +193,7 @@ def test_the_built_in_tasks_are_complete():
     assert len(find_tasks("lama")) == 41
     assert len(find_tasks("sst2")[0].formats) == 16
     assert [len(find_tasks(f"lama/P{n}")[0].formats) for n in (19, 20, 159)] == [15] * 3
-    assert "model-written and model-labelled" in find_tasks("demo")[0].description
+    assert "model-written and model-labelled" in find_tasks("demo-reviews")[0].description
 
 
 @pytest.fixture

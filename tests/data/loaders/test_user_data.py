@@ -74,7 +74,7 @@ def test_columns_are_inferred(table, columns):
         ({}, "--encoding rot13", "Unknown --encoding"),
         ({}, "--test absent.csv", "--test absent.csv: there is no such file"),
         ({}, "--task mmlu", "is a group"),
-        ({}, "--task demo", "line 2: the label 'glad' is not one of Negative, Positive"),
+        ({}, "--task demo-reviews", "line 2: the label 'glad' is not one of Negative, Positive"),
     ],
 )
 def test_what_is_unclear_is_asked(tare, table, tiny_folder, tmp_path, columns, flags, message):
@@ -120,7 +120,7 @@ def test_a_test_file_s_other_column_is_not_taken_for_its_labels(table):
 
 def test_flags_for_one_file_leave_the_task_s_other_alone(table):
     mine = table(body=TEXTS, y=["Negative", "positive"] * 3)
-    dataset = load("demo", train=mine, text_column="body", label_column="y")
+    dataset = load("demo-reviews", train=mine, text_column="body", label_column="y")
     assert (len(dataset.train), len(dataset.test)) == (6, 48)
 
 
@@ -144,7 +144,7 @@ def test_files_replace_those_of_a_task(table):
     dataset = load("sst2", train=mine, test=mine)
     assert first_prompt(dataset).startswith("Review: a good film\nSentiment: Positive\n\n")
     assert dataset.shares_rows and [example.answer for example in dataset.test] == [1, 0] * 3
-    half = load("demo", test=table(text=TEXTS, label=["Positive"] * 6))
+    half = load("demo-reviews", test=table(text=TEXTS, label=["Positive"] * 6))
     assert (len(half.train), len(half.test)) == (16, 6)
 
 

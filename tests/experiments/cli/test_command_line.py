@@ -50,7 +50,7 @@ ROOT = Path(__file__).parents[3]
 def test_bad_flags_are_refused_before_anything_is_written(
     tare, tiny_folder, tmp_path, flags, message
 ):
-    usual = {"--model": tiny_folder, "--task": "demo", "--out": tmp_path / "run"}
+    usual = {"--model": tiny_folder, "--task": "demo-reviews", "--out": tmp_path / "run"}
     others = [part for pair in usual.items() if pair[0] not in flags for part in pair]
     assert_refused(tare("run", *others, *flags.split()), message)
     assert not (tmp_path / "run").exists()
@@ -60,7 +60,7 @@ def test_bad_flags_are_refused_before_anything_is_written(
 def test_a_cut_off_or_missing_weights_file_is_named(tare, tiny, tmp_path, command):
     model = tiny.save(tmp_path / "model")
     weights = model / "model.safetensors"
-    flags = ["--task", "demo", "--model", model] if command == "run" else [model]
+    flags = ["--task", "demo-reviews", "--model", model] if command == "run" else [model]
     for size in (weights.stat().st_size - 100, 20, 0):
         weights.write_bytes(weights.read_bytes()[:size])
         assert_refused(tare(command, *flags, "--out", tmp_path / "out"), f"{weights} is cut off")

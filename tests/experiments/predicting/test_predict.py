@@ -144,7 +144,7 @@ def test_predictions_are_spelt_as_the_training_file_s_labels(predict, tmp_path):
     worded = save(tmp_path / "worded.csv", "text,label\na,negative\nb,positive\n")
     options = {"task": "sst2", "format": "verb", "shots": 0}
     assert predict(train=worded, **options).classes == ["negative", "positive"]
-    assert predict(train=None, task="demo", shots=0).classes == ["Negative", "Positive"]
+    assert predict(train=None, task="demo-reviews", shots=0).classes == ["Negative", "Positive"]
 
 
 def test_a_saved_calibration_gives_each_row_its_result_again(predict, train, tmp_path):

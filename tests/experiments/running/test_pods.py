@@ -150,7 +150,7 @@ def test_two_hosts_train_as_one_does(launch, tiny_folder, tmp_path):
     ],
 )
 def test_bad_flags(tare, tiny_folder, tmp_path, flags, message):
-    usual = ["run", "--model", tiny_folder, "--task", "demo", "--out", tmp_path / "run"]
+    usual = ["run", "--model", tiny_folder, "--task", "demo-reviews", "--out", tmp_path / "run"]
     status, _, errors = tare(*usual, *flags.split())
     assert (status, message in errors) == (2, True)
     assert not (tmp_path / "run").exists()

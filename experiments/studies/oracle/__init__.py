@@ -13,6 +13,7 @@ from experiments.results.series import (
     methods_in_all,
     without_variants,
 )
+from experiments.studies.oracle import weights
 from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
 from experiments.table import Number, Table, Value, percent
 
@@ -22,7 +23,7 @@ _HELD_OUT = "oracle-heldout"
 def plan(request: StudyRequest) -> StudyPlan:
     if generated := [c.dataset.task.name for c in request.cells if c.dataset.task.generation]:
         raise RunError(f"The oracle needs classes, but {generated[0]} has none. Leave it out.")
-    return StudyPlan(request.cells, resolve([_HELD_OUT, "oracle"]))
+    return StudyPlan(request.cells, resolve(["contextual", _HELD_OUT, "oracle"]))
 
 
 def _table(block: Block) -> Table:
@@ -53,7 +54,11 @@ def _table(block: Block) -> Table:
 
 def section(series: Sequence[Series], facts: Facts) -> Section:
     blocks = accuracy.blocks(one for one in without_variants(series) if one.seeds("oracle"))
-    return Section("Content-free calibration and the oracle", tables=list(map(_table, blocks)))
+    found = Section("Content-free calibration and the oracle")
+    for block in blocks:
+        found.tables.append(_table(block))
+        weights.add_to(found, block)
+    return found
 
 
 STUDY = Study(grid=Grid(task="agnews", shots=(0, 1, 4, 8, 16)), plan=plan, section=section)

@@ -1,0 +1,75 @@
+"""Keeps the summaries of prompts' hidden states beside their scores.
+
+Like the score store's, its files never change and are named after a digest of their content.
+"""
+
+import functools
+import hashlib
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import safetensors.numpy
+
+from experiments.errors import RunError
+from experiments.files import FORMAT_VERSION, write_atomically
+
+STATE_TYPE = np.dtype(ml_dtypes.bfloat16)
+"""Half the size of float32 with the same range, which some models' states need."""
+_log = logging.getLogger("tare")
+
+
+class StateStore:
+    """Only the keys stay in memory. No file is read until a method asks for states."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._unwritten: dict[str, np.ndarray] = {}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._places
+
+    def read(self, keys: Sequence[str]) -> np.ndarray:
+        """Returns the states [keys, views, width]. Each file is read once."""
+        places, found = [self._places[key] for key in keys], {}
+        for path in dict.fromkeys(path for path, _ in places):
+            found[path] = safetensors.numpy.load(path.read_bytes())["states"].view(STATE_TYPE)
+        return np.stack([found[path][row] for path, row in places])
+
+    def add(self, key: str, states: np.ndarray) -> None:
+        self._unwritten[key] = states.astype(STATE_TYPE)
+
+    def write(self) -> None:
+        if not self._unwritten:
+            return
+        index = json.dumps({"format_version": FORMAT_VERSION, "keys": list(self._unwritten)})
+        content = safetensors.numpy.save(
+            {
+                "index": np.frombuffer(index.encode(), np.uint8),
+                "states": np.stack(list(self._unwritten.values())).view(np.uint16),
+            }
+        )
+        write_atomically(path := self._folder / _file_name(content), content)
+        self._places.update((key, (path, row)) for row, key in enumerate(self._unwritten))
+        self._unwritten = {}
+
+    @functools.cached_property
+    def _places(self) -> dict[str, tuple[Path, int]]:
+        places: dict[str, tuple[Path, int]] = {}
+        for path in sorted(self._folder.glob("*.safetensors")):
+            if _file_name(content := path.read_bytes()) != path.name:
+                _log.warning("%s is damaged; its states will be computed again.", path)
+                path.unlink()
+                continue
+            index = json.loads(safetensors.numpy.load(content)["index"].tobytes())
+            if index["format_version"] > FORMAT_VERSION:
+                raise RunError(f"{path} was written by a later release. Upgrade tare.")
+            places.update((key, (path, row)) for row, key in enumerate(index["keys"]))
+        return places
+
+
+def _file_name(content: bytes) -> str:
+    return f"{hashlib.sha256(content).hexdigest()[:24]}.safetensors"
