@@ -14,11 +14,20 @@ from calib.weights import ClassWeights, as_shares, fit_shares
 _RESTARTS = 100
 
 
-def fit_batch(logprobs: np.ndarray, prior: ArrayLike | None = None) -> ClassWeights:
-    scores = normalise(logprobs)
+def fit_batch(logprobs: ArrayLike, prior: ArrayLike | None = None) -> ClassWeights:
+    """Finds the W that `batch` applies.
+
+    Args:
+        logprobs, prior: as for `batch`.
+
+    Returns:
+        The fit, whose `log_weights` are the logarithms of W's diagonal.
+    """
+    scores = normalise(as_scores(logprobs))
     if prior is None:
         return ClassWeights(-scores.mean(0))
-    return fit_shares(scores, as_shares(prior, scores.shape[1]))
+    # Sharpening scores that hardly differ would hand out the rare classes almost at random.
+    return fit_shares(scores, as_shares(prior, scores.shape[1]), least_temperature=1.0)
 
 
 def fit_leave_one_out(shots: np.ndarray, shot_answers: ArrayLike) -> ClassWeights:
@@ -36,7 +45,7 @@ def batch(
         logprobs: the items' log-probabilities [items, classes], normalised or not.
         probabilities: return log softmax(p - mean(p)) instead.
         prior: the classes' shares among the items. The paper takes them to be equal; with a prior,
-            the classes are weighted so that the predictions have those shares, as in `auto`.
+            the classes are weighted so that their mean probabilities are those shares.
 
     Returns:
         Calibrated log-probabilities [items, classes].

@@ -39,13 +39,21 @@ def spread_of(scores: np.ndarray) -> float:
     return float((centred - centred.mean(1, keepdims=True)).std())
 
 
-def fit_shares(scores: np.ndarray, shares: np.ndarray) -> ClassWeights:
-    """Finds weights under which the mean softened prediction is `shares`, by Sinkhorn iteration."""
+def fit_shares(
+    scores: np.ndarray, shares: np.ndarray, least_temperature: float = 0.0
+) -> ClassWeights:
+    """Finds weights under which the mean softened prediction is `shares`."""
     mean, spread = scores.mean(0), spread_of(scores)
     if spread < LEAST_SPREAD:
         return ClassWeights(np.log(shares) - mean)
-    temperature, offsets = _TEMPERATURE * spread, np.zeros(len(shares))
-    softened = (scores - mean) / temperature
-    for _ in range(_STEPS):
-        offsets += np.log(shares) - log_mean(normalise(softened + offsets))
+    temperature = max(_TEMPERATURE * spread, least_temperature)
+    offsets = offsets_for_shares((scores - mean) / temperature, shares)
     return ClassWeights(temperature * offsets - mean)
+
+
+def offsets_for_shares(logits: np.ndarray, shares: np.ndarray, steps: int = _STEPS) -> np.ndarray:
+    """Finds what to add to each class so that the mean softmax is `shares` (Sinkhorn iteration)."""
+    offsets = np.zeros(len(shares))
+    for _ in range(steps):
+        offsets += np.log(shares) - log_mean(normalise(logits + offsets))
+    return offsets

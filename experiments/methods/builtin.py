@@ -93,7 +93,7 @@ def _hidden(evidence: Evidence) -> HiddenFit:
             f"it needs {_FEWEST_LABELLED_ROWS} training rows that are neither shots nor test "
             f"items, and has {len(rows.classes)}"
         )
-    return fit_hidden(*rows, prior=evidence.prior, seed=evidence.seed)
+    return fit_hidden(*rows, prior=evidence.prior)
 
 
 def with_probes(name: str, probes: Sequence[str] = ()) -> Method:

@@ -58,9 +58,7 @@ def _applied(fit: Fit, scores: np.ndarray, evidence: Evidence) -> np.ndarray:
     match fit:
         case ClassWeights():  # the only fit that can do without labels that a server left out
             return fit.apply(scores)
-        case ClusterFit():
-            return fit.logprobs
-        case HiddenFit(readout=readout) | (Readout() as readout):
+        case HiddenFit(readout=readout) | ClusterFit(readout=readout) | (Readout() as readout):
             return readout.apply(evidence.logprobs, evidence.stored_states())
     return fit.apply(evidence.logprobs)
 

@@ -75,10 +75,7 @@ def classify(job: Job, method: Method, scorer: Scorer, needs_held_out: bool = Fa
         case HiddenFit(readout=fit, out_of_fold=out_of_fold):  # it has a temperature of its own
             held_out = HeldOut.of(out_of_fold, plan.prompts.labelled.answers)
             row_notes += _replace_fitted_rows(logprobs, plan.prompts, out_of_fold)
-        case ClusterFit(readout=fit):
-            # The temperature and the threshold hold for the read-out, which saved files apply too.
-            logprobs = _calibrate(plan.prompts, as_method(method.name, fit), scorer)[1].logprobs
-        case Readout() as fit:
+        case ClusterFit(readout=fit) | (Readout() as fit):
             pass
     is_wanted = method.traits.can_be_saved and (needs_held_out or method.name != "none")
     if held_out is None and is_wanted:
