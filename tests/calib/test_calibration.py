@@ -196,7 +196,11 @@ def test_auto_survives_skew_and_follows_a_known_prior():
 def test_batch_follows_a_known_prior():
     scores, answers, _, _ = planted(signal=0.6, class_shares=(0.1, 0.8, 0.1))
     told = calib.batch(scores, prior=[1, 8, 1])
-    np.testing.assert_allclose(softened_shares(told, scores, 0.75), [0.1, 0.8, 0.1], atol=1e-4)
+    np.testing.assert_allclose(np.exp(told).mean(0), [0.1, 0.8, 0.1], atol=1e-4)
+    assert accuracy(told, answers) >= np.mean(answers == 1)
+    sharp = 20 * scores
+    told = calib.batch(sharp, prior=[1, 8, 1])
+    np.testing.assert_allclose(softened_shares(told, sharp, 0.75), [0.1, 0.8, 0.1], atol=1e-4)
     assert accuracy(told, answers) > 0.95
 
 

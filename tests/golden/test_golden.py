@@ -6,6 +6,7 @@ to compare every item, which takes about two minutes more.
 
 import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,6 +88,21 @@ def test_gpt2_on_a_mesh(shared, run, tmp_path, mesh):
     (alone,) = run(**cell, data_dir=shared / "data", out=tmp_path / "alone").cells
     (split,) = run(**cell, data_dir=shared / "data", mesh=mesh).cells
     np.testing.assert_allclose(split.logprobs, alone.logprobs, atol=1e-4, rtol=0)
+
+
+def test_pythia(shared, run):
+    golden = json.loads(Path(__file__).with_name("pythia.json").read_text())
+    model = "EleutherAI/pythia-160m"
+    cell = run_cell(shared, read(shared, "sst2_4shot_seed0"), run, items=8, model=model)
+    expected = np.array(golden["logprobs"][: cell.info["size"]])
+    for method, scores in [
+        ("none", expected),
+        ("contextual", calib.contextual(expected, golden["probe_logprobs"])),
+    ]:
+        predicted = [record["predictions"][method] for record in cell.records]
+        assert predicted == [cell.info["labels"][chosen] for chosen in scores.argmax(1)]
+    # Its logits are near 800, where float32 rounding moves PyTorch's scores by as much.
+    np.testing.assert_allclose(cell.logprobs, expected, atol=5e-3)
 
 
 def test_smollm2(shared, run):
