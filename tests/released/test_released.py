@@ -62,11 +62,33 @@ def test_a_run_folder_opens_whole(released):
     assert all((cell.info["group"] or cell.info["task"]) in page for cell in cells)
 
 
-def test_a_rerun_scores_nothing_and_changes_nothing(released, tare, no_scoring):
-    for command in commands_into("run")[1:]:  # the second command superseded the first
-        status, _, errors = tare(*command)
-        assert status == 0 and "earlier release" not in errors
-    assert contents("run") == contents(RELEASED / "run")
+def assert_results_are_kept():
+    """A rerun may add the fitted weights and new metrics, and may change nothing else."""
+    for folder in ("scores", "superseded"):
+        assert contents(f"run/{folder}") == contents(RELEASED / "run" / folder)
+    cells = (experiments.load(folder).cells for folder in ("run", RELEASED / "run"))
+    for new, old in zip(*cells, strict=True):
+        assert new.info["fingerprint"] == old.info["fingerprint"]
+        assert new.info["consumes"] == old.info["consumes"]
+        for method, metrics in old.info["metrics"].items():
+            assert metrics == pytest.approx(
+                {key: new.info["metrics"][method][key] for key in metrics}
+            )
+        for ours, theirs in zip(new.records, old.records, strict=True):
+            assert ours.pop("confidence", {}) == pytest.approx(theirs.pop("confidence", {}))
+            assert ours == theirs
+
+
+def test_a_rerun_scores_nothing_and_only_adds_the_fits(released, tare, no_scoring):
+    def rerun():
+        for command in commands_into("run")[1:]:  # the second command superseded the first
+            status, _, errors = tare(*command)
+            assert status == 0 and "earlier release" not in errors
+        return contents("run")
+
+    assert rerun() == rerun()
+    assert_results_are_kept()
+    assert "log_weights" in experiments.load("run").cells[0].info["calibrations"]["contextual"][0]
 
 
 def test_a_superseded_cell_comes_back(released, tare, no_scoring):
@@ -156,14 +178,14 @@ def test_a_new_field_and_setting_supersede_nothing(released, tare, no_scoring, m
         "data.schema.task.Task.format", lambda task, name: later(**task.formats[name].model_dump())
     )
     for module in (merging, provenance):
-        monkeypatch.setattr(module, "SETTINGS", (*results.SETTINGS, "chat"))
-    monkeypatch.setattr(results, "IDENTITY", (*results.IDENTITY, "select"))
-    monkeypatch.setattr(series, "_SHARED", (*series._SHARED, "chat", "select"))
+        monkeypatch.setattr(module, "SETTINGS", (*results.SETTINGS, "later"))
+    monkeypatch.setattr(results, "IDENTITY", (*results.IDENTITY, "axis"))
+    monkeypatch.setattr(series, "_SHARED", (*series._SHARED, "later", "axis"))
     assert tare(*commands_into("run")[1])[0] == 0
-    assert contents("run") == contents(RELEASED / "run")
+    assert_results_are_kept()
     old = experiments.load("run").cells[0].info
-    assert merging.differing_settings(old, old | {"chat": True}) == "chat"
-    assert results.identity(old) != results.identity(old | {"select": "nearest"})
+    assert merging.differing_settings(old, old | {"later": True}) == "later"
+    assert results.identity(old) != results.identity(old | {"axis": "value"})
 
 
 def test_no_function_or_flag_is_gone_or_changed():

@@ -211,7 +211,7 @@ def test_an_earlier_result_is_never_lost(predict, tmp_path, caplog):
         ("--out out.xlsx", "line 2 does not fit a workbook"),
         ("--out out.csv --method oracle", "needs no labels"),
         ("--out out.csv --method pride", "does not apply: it needs lettered options"),
-        ("--out out.csv --method linear --save-calibration a.json", "linear needs more"),
+        ("--out out.csv --method linear --save-calibration a.json", "linear does not give one"),
         ("--out out.csv --calibration a.json", "Leave out --train"),
         ("--out out.csv --task lambada", "not one task with classes"),
         ("--out out.csv --test bare.csv", "0 columns called 'text'"),
