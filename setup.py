@@ -34,6 +34,7 @@ setup(
         "openpyxl>=3.1",
         "optax>=0.2.9",
         "orbax-checkpoint>=0.12.13",
+        "pandas>=2.2",
         "platformdirs>=4",
         "pyarrow>=17",
         "pydantic>=2.7",

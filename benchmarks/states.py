@@ -39,23 +39,22 @@ def tf_idf(evidence: experiments.Evidence) -> np.ndarray:
 
 def measure(options: dict[str, Any]) -> dict[str, list[float]]:
     """Returns each figure of one data set, with a value for each seed."""
-    accepted = []
+    thresholds: dict[int, float] = {}
 
-    def accepting(evidence: experiments.Evidence) -> np.ndarray:
-        """Accepts items as `tare predict --max-error` does."""
+    def threshold(evidence: experiments.Evidence) -> np.ndarray:
+        """Notes the least confidence that `tare predict --max-error` would accept."""
         rows = evidence.labelled
-        fit = calib.fit_hidden(*rows)
-        is_right = calib.predict(fit.out_of_fold) == rows.classes
-        least = calib.acceptance_threshold(np.exp(fit.out_of_fold.max(1)), is_right, MAX_ERROR)
-        logprobs = fit.readout.apply(evidence.logprobs, evidence.states)
-        accepted.append(np.exp(logprobs.max(1)) >= (least or np.inf))
-        return logprobs
+        scores = calib.fit_hidden(*rows).out_of_fold
+        is_right = calib.predict(scores) == rows.classes
+        least = calib.acceptance_threshold(np.exp(scores.max(1)), is_right, MAX_ERROR)
+        thresholds[evidence.seed] = least or np.inf
+        return evidence.logprobs
 
-    own = [
+    methods: list[str | experiments.Method] = [
+        *("batch", "cluster", "oracle-heldout", "hidden"),
         experiments.Method("TF-IDF", tf_idf, consumes="labels"),
-        experiments.Method("accepting", accepting, consumes="labels"),
+        experiments.Method("threshold", threshold, consumes="labels"),
     ]
-    methods = ["batch", "cluster", "oracle-heldout", "hidden", *own]
     runs = {
         "": experiments.run(**options, methods=methods, labelled=MANY_ROWS),
         ", prior": experiments.run(**options, methods=["batch", "cluster"], prior="train"),
@@ -66,12 +65,14 @@ def measure(options: dict[str, Any]) -> dict[str, list[float]]:
         for cell in results.cells:
             for method, metrics in cell.info["metrics"].items():
                 figures[method + suffix].append(metrics["accuracy"])
-    for cell, is_accepted in zip(runs[""].cells, accepted, strict=True):
+    for cell in runs[""].cells:
+        confidence = np.array([record["confidence"]["hidden"] for record in cell.records])
+        is_accepted = confidence >= thresholds[cell.info["seed"]]
         figures["ECE"].append(cell.info["metrics"]["hidden"]["ece"])
         figures["trust"].append(cell.info["metrics"]["cluster"]["trust"])
         figures["accepted"].append(is_accepted.mean())
         if is_accepted.any():
-            figures["error"].append(1 - cell.correct("accepting")[is_accepted].mean())
+            figures["error"].append(1 - cell.correct("hidden")[is_accepted].mean())
     return figures
 
 

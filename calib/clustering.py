@@ -157,6 +157,6 @@ def _left_out_likelihoods(
 
 def _kappa(first: np.ndarray, second: np.ndarray, classes: int) -> float:
     """Cohen's kappa, or 0 if both put every item in the same class."""
-    chance = np.bincount(first, minlength=classes) @ np.bincount(second, minlength=classes)
-    chance /= len(first) ** 2
+    shares = [np.bincount(each, minlength=classes) / len(each) for each in (first, second)]
+    chance = shares[0] @ shares[1]
     return float((np.mean(first == second) - chance) / (1 - chance)) if chance < 1 else 0.0

@@ -6,7 +6,7 @@ import io
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from tabulate import SEPARATING_LINE, tabulate
 
@@ -21,7 +21,18 @@ class Number:
     spec: str = ".1f"
 
 
-Value = str | int | Number | None
+class Spread(NamedTuple):
+    """A mean with its standard deviation, if it has one. The best of a column is shown in bold."""
+
+    mean: float
+    sd: float | None
+    is_best: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.mean:.1f}" + ("" if self.sd is None else f" ± {self.sd:.1f}")
+
+
+Value = str | int | Number | Spread | None
 
 # Values arrive formatted, and a label such as "007" or " yes" must stay as it is.
 _tabulate = functools.partial(tabulate, disable_numparse=True, preserve_whitespace=True)
@@ -35,6 +46,8 @@ _LATEX = {
     "[": "{[}",
     "]": "{]}",
     "*": "{*}",
+    "±": r"$\pm$",
+    "…": r"\ldots{}",
     **{special: "\\" + special for special in "&%$#_{}"},
 }
 
@@ -67,13 +80,14 @@ class Table:
             for index in range(len(self.columns))
         ]
 
-    def shown(self, escape: Callable[[str], str] = str) -> list[list[str]]:
-        """Returns the header and the rows as strings."""
+    def shown(self, escape: Callable[[str], str] = str, bold: str = "%s") -> list[list[str]]:
+        """Returns the header and the rows as strings, with `bold` around each best value."""
 
         def show(value: Value) -> str:
             if isinstance(value, Number):
                 return format(value.value, value.spec)
-            return "" if value is None else escape(spelt_out(str(value)))
+            text = "" if value is None else escape(spelt_out(str(value)))
+            return bold % text if is_best(value) else text
 
         return [[show(value) for value in row] for row in (self.columns, *self.rows)]
 
@@ -85,16 +99,20 @@ class Table:
         return "\n".join([spelt_out(self.title), "", *lines, *map(spelt_out, self.notes)]) + "\n"
 
     def markdown(self) -> str:
-        grid = _tabulate(self.shown(_markdown), "firstrow", "pipe", colalign=self.alignments)
+        grid = _tabulate(
+            self.shown(_markdown, "**%s**"), "firstrow", "pipe", colalign=self.alignments
+        )
         paragraphs = [f"**{_markdown(self.title)}**", grid, *map(_markdown, self.notes)]
         return "\n\n".join(paragraphs) + "\n"
 
-    def latex(self) -> str:
+    def latex(self, label: str = "") -> str:
         """Returns a table for a document that loads the booktabs package."""
-        header, *rows = (" & ".join(row) + r" \\" for row in self.shown(_latex))
+        shown = self.shown(_latex, r"{\boldmath\textbf{%s}}")
+        header, *rows = (" & ".join(row) + r" \\" for row in shown)
         sides = "".join(side[0] for side in self.alignments)
         caption = _latex(" ".join([f"{self.title}.", *self.notes]))
         lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
+        lines += [rf"\label{{{label}}}"] if label else []
         lines += [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", header, r"\midrule", *rows]
         return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
 
@@ -102,6 +120,10 @@ class Table:
         buffer = io.StringIO()
         csv.writer(buffer).writerows(map(_spreadsheet, row) for row in (self.columns, *self.rows))
         return buffer.getvalue()
+
+
+def is_best(value: Value) -> bool:
+    return isinstance(value, Spread) and value.is_best
 
 
 def spelt_out(text: str, keep: str = "") -> str:
@@ -122,4 +144,4 @@ def _latex(text: str) -> str:
 def _spreadsheet(value: Value) -> str | int | float | None:
     if isinstance(value, Number):
         return round(value.value, 6)
-    return escape_formula(value) if isinstance(value, str) else value
+    return escape_formula(str(value)) if isinstance(value, str | Spread) else value

@@ -131,7 +131,7 @@ def user_data_from_flags(flags: UserDataFlags) -> UserData:
         train_columns=_names(flags.get("train_columns"), flags.get("train"), "--train"),
         test_columns=_names(flags.get("test_columns"), flags.get("test"), "--test"),
         file_type=file_type,
-        labels=_label_entries(flags.get("labels") or ()),
+        labels=label_entries(flags.get("labels") or ()),
         instruction=flags.get("instruction"),
         template=flags.get("template"),
         encoding=flags.get("encoding"),
@@ -160,7 +160,7 @@ def _names(given: str | Sequence[str] | None, source: object, flag: str) -> tupl
     return names
 
 
-def _label_entries(given: Labels) -> tuple[LabelEntry, ...]:
+def label_entries(given: Labels) -> tuple[LabelEntry, ...]:
     if isinstance(given, Mapping):
         return tuple(
             (str(label), (words,) if isinstance(words, str) else tuple(words))

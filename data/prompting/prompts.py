@@ -41,13 +41,13 @@ class Prompter:
 
     def __init__(self, dataset: Dataset, format: str = "default") -> None:
         self.dataset, self.task, self.format = dataset, dataset.task, dataset.task.format(format)
-        self._constants = {name: dataset.test[0].fields[name] for name in self.format.constants}
+        self.constants = {name: dataset.test[0].fields[name] for name in self.format.constants}
         following = templates.fields(self.format.after)
         rows = dataset.train + dataset.test
         for name in following:
             if all(row.fields[name] == rows[0].fields[name] for row in rows):
-                self._constants[name] = rows[0].fields[name]
-        self.columns_after = [name for name in following if name not in self._constants]
+                self.constants[name] = rows[0].fields[name]
+        self.columns_after = [name for name in following if name not in self.constants]
         """The columns that follow the answer and differ between rows."""
         self.columns = list(dict.fromkeys(templates.fields(self.format.input) + self.columns_after))
         question, _ = templates.partition(self.format.template, "answer")
@@ -63,15 +63,15 @@ class Prompter:
     def answer_cue(self) -> str:
         """The words between the input and the answer."""
         _, cue = templates.partition(self._question, "input")
-        return templates.fill(cue, self._constants).lstrip()
+        return templates.fill(cue, self.constants).lstrip()
 
     @property
     def ending(self) -> str:
         """The words that follow the answer in every shot."""
         template = self.format.after + self.format.shot_ending
-        if varying := [name for name in templates.fields(template) if name not in self._constants]:
+        if varying := [name for name in templates.fields(template) if name not in self.constants]:
             template, _ = templates.partition(template, varying[0])
-        return templates.fill(template, self._constants)
+        return templates.fill(template, self.constants)
 
     def input(self, fields: Mapping[str, str]) -> str:
         return self._replaced(templates.fill(self.format.input, fields))
@@ -124,7 +124,7 @@ class Prompter:
         return self.opening + "".join(text for shot in shots for text, _ in self.shot_pieces(shot))
 
     def query(self, input: str) -> str:
-        return templates.fill(self._question, {**self._constants, "input": input})
+        return templates.fill(self._question, {**self.constants, "input": input})
 
     def shot_pieces(self, shot: Item) -> list[Piece]:
         """A shot as the prompt shows it, up to and including the separator."""
@@ -139,7 +139,7 @@ class Prompter:
     def query_pieces(self, item: Item) -> list[Piece]:
         """Splits `query(item.input)` into the fields' texts and the template's own words."""
         before, after = templates.partition(self._question, "input")
-        constants = self._constants | {"input": item.input}
+        constants = self.constants | {"input": item.input}
         return [*_pieces(before, constants), *self._input_pieces(item), *_pieces(after, constants)]
 
     def _input_pieces(self, item: Item) -> list[Piece]:
@@ -155,7 +155,7 @@ class Prompter:
         return templates.fill(self.format.after, self._values_after(fields))
 
     def _values_after(self, fields: Mapping[str, str]) -> dict[str, str]:
-        return self._constants | {name: self._replaced(fields[name]) for name in self.columns_after}
+        return self.constants | {name: self._replaced(fields[name]) for name in self.columns_after}
 
     def _replaced(self, text: str) -> str:
         for old, new in self.task.replace:

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import datetime
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -16,6 +16,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveInt,
     field_validator,
+    model_validator,
 )
 
 from data.schema import templates
@@ -64,6 +65,8 @@ class Format(Strict):
     """The verbalizer: for each class, its label word and any synonyms."""
     shot_ending: str = ""
     """Text that ends each shot but never the test item, so it may reveal the answer."""
+    channel: str | None = None
+    """The template for --scoring channel. None means `template` with its answer's line first."""
 
     @field_validator("input")
     @classmethod
@@ -79,6 +82,13 @@ class Format(Strict):
         if slots != ["input", "answer"]:
             raise ValueError("it must hold {input} once and then {answer} once")
         return template
+
+    @model_validator(mode="after")
+    def _check_channel(self) -> Self:
+        slots = [n for n in templates.fields(self.channel_template) if n not in self.constants]
+        if self.channel is not None and slots != ["answer", "input"]:
+            raise ValueError("channel must hold {answer} once and then {input} once")
+        return self
 
     @field_validator("shot_ending")
     @classmethod
@@ -104,6 +114,19 @@ class Format(Strict):
     def after(self) -> str:
         """The part of the template that follows the answer."""
         return templates.partition(self.template, "answer")[1]
+
+    @property
+    def channel_template(self) -> str:
+        """In a template of one line, the words after the input move to the front."""
+        if self.channel is not None:
+            return self.channel
+        opening, rest = templates.partition(self.template, "input")
+        cue, after = templates.partition(rest, "answer")
+        middle, newline, line = cue.rpartition("\n")
+        if not newline:  # marks such as a closing quote stay with the input
+            middle, _, line = cue.partition(" ")
+        ending = "" if templates.fields(after) else after
+        return f"{line}{{answer}}{ending}{newline or ' '}{opening}{{input}}{middle.rstrip()}"
 
     @property
     def shown(self) -> list[str]:

@@ -1,5 +1,6 @@
 """From a user's lists of tasks, shots and seeds to cells. It loads no model."""
 
+import dataclasses
 import itertools
 import logging
 import numbers
@@ -8,13 +9,13 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-import data
 from data.errors import warn_unused
 from data.loaders.user_data import UserData
 from data.prompting.sampling import most_shots
 from data.schema.dataset import Dataset
 from data.values import counted
 from experiments.cells.cell import Cell, draw_cell
+from experiments.cells.ways import Ways
 from experiments.errors import RunError
 from gpt.text.layouts import Layout, LayoutLike, as_layouts
 
@@ -67,6 +68,7 @@ class Grid:
     attention: Layouts | None = None
     data_dir: PathLike | None = None
     user_data: UserData = field(default_factory=UserData)
+    ways: Ways = field(default_factory=Ways)
 
     def cells(self) -> list[Cell]:
         is_count = isinstance(self.limit, numbers.Integral) and int(self.limit) > 0
@@ -79,27 +81,31 @@ class Grid:
         given_seeds = None if self.seeds is None else whole_numbers(self.seeds, "--seeds")
         names: list[PathLike] = [] if self.task is None else listed(self.task, "--task")
         cells: list[Cell] = []
-        datasets, items = data.load_datasets(names, self.data_dir, own=self.user_data), 0
-        log_data_notes(datasets)
-        for dataset in datasets:
-            defaults, rows = dataset.task.defaults, len(dataset.test)
+        verbalized, items = self.ways.load(names, self.data_dir, self.user_data), 0
+        datasets = [dataset for dataset, _ in verbalized]
+        log_data_notes({dataset.task.name: dataset for dataset in datasets}.values())
+        for loaded, verbalizer in verbalized:
+            defaults, rows = loaded.task.defaults, len(loaded.test)
             wanted_limit = self.limit or defaults.limit
             limit = None if wanted_limit == "all" else int(wanted_limit)
             formats: list[str] = listed(self.format or defaults.format, "--format")
-            formats = list(dataset.task.formats) if formats == ["all"] else formats
+            formats = list(loaded.task.formats) if formats == ["all"] else formats
             shot_counts = given_shots or whole_numbers(defaults.shots, "shots")
-            shot_counts = _possible_shot_counts(shot_counts, dataset, datasets)
+            shot_counts = _possible_shot_counts(shot_counts, loaded, datasets)
             seeds = given_seeds or whole_numbers(defaults.seeds, "seeds")
-            seeds = seeds if dataset.task.takes_shots else seeds[:1]
+            seeds = seeds if loaded.task.takes_shots else seeds[:1]
             if len(seeds) > 1 and limit:
-                _warn_of_few_spare_rows(dataset, limit, max(shot_counts, default=0))
-            count = len(formats) * len(layouts) * len(shot_counts) * len(seeds)
+                _warn_of_few_spare_rows(loaded, limit, max(shot_counts, default=0))
+            ways = self.ways.for_dataset(loaded, self.user_data.balanced)
+            count = len(ways) * len(formats) * len(layouts) * len(shot_counts) * len(seeds)
             items += count * min(limit or rows, rows)
             check_size(len(cells) + count, items)
-            cells += [
-                draw_cell(dataset, format=name, attention=layout, shots=n, seed=seed, limit=limit)
-                for name, layout, n, seed in itertools.product(formats, layouts, shot_counts, seeds)
-            ]
+            combinations = itertools.product(ways, formats, layouts, shot_counts, seeds)
+            for way, name, layout, shots, seed in combinations:
+                drawn = draw_cell(
+                    way.dataset, format=name, attention=layout, shots=shots, seed=seed, limit=limit
+                )
+                cells.append(dataclasses.replace(drawn, verbalizer=verbalizer, **way._asdict()))
         if any(given_shots or ()) or len(given_seeds or ()) > 1:
             plain = (d.task.group or d.task.name for d in datasets if not d.task.takes_shots)
             for name in dict.fromkeys(plain):

@@ -1,17 +1,25 @@
 """A cell on one model."""
 
+import dataclasses
 import functools
 
+import numpy as np
+
 from data.prompting.prompts import Prompter
+from data.prompting.sampling import shot_pool
 from experiments.backends import Backend
 from experiments.cells.cell import Cell
+from experiments.cells.selection import NEAREST_STATES, nearest_shots
 from experiments.cells.settings import Settings
+from experiments.errors import RunError
 
 
 class Job:
     """A cell with the model that evaluates it, and with every default filled in."""
 
     def __init__(self, cell: Cell, settings: Settings, backend: Backend) -> None:
+        if cell.probes:
+            settings = dataclasses.replace(settings, probes=cell.probes)
         self.cell, self.settings, self.backend = cell, settings, backend
         self.dataset, self.task, self.model = cell.dataset, cell.dataset.task, backend.model
         defaults = self.task.defaults
@@ -32,6 +40,42 @@ class Job:
             return self.settings.prior
         counts = [count or 0.5 for count in self.dataset.class_counts]
         return tuple(count / sum(counts) for count in counts)
+
+    def shot_rows_for(self, test_row: int) -> tuple[int, ...]:
+        """The training rows that are shown before this test row."""
+        if self.cell.has_own_shots:
+            return self.own_shots[test_row]
+        spare, drawn = self.cell.spare_shot_for(test_row), self.cell.demo_indices
+        return drawn if spare is None else tuple(spare if row == test_row else row for row in drawn)
+
+    @functools.cached_property
+    def own_shots(self) -> dict[int, tuple[int, ...]]:
+        """For each test row, the training rows that the cell's selector finds nearest."""
+        cell, train, rows = self.cell, self.dataset.train, self.candidate_shots
+        is_balanced = self.task.shots_from == "balanced"
+        chosen = nearest_shots(
+            cell.selector,
+            tuple(self.prompter.input(self.dataset.test[row].fields) for row in cell.test_indices),
+            tuple(self.prompter.input(train[row].fields) for row in rows),
+            len(cell.demo_indices),
+            tuple(train[row].answer for row in rows) if is_balanced else None,
+        )
+        by_item = (tuple(rows[number] for number in numbers) for numbers in chosen)
+        return dict(zip(cell.test_indices, by_item, strict=True))
+
+    @functools.cached_property
+    def candidate_shots(self) -> list[int]:
+        """To compare states, the model must read every candidate, so --labelled limits those."""
+        rows = [row for row in shot_pool(self.dataset) if row not in self.cell.barred_shots]
+        if self.cell.selector.name == NEAREST_STATES.name:
+            kept = np.random.RandomState(0).permutation(rows)[: self.settings.most_labelled_rows]
+            rows = sorted(kept.tolist())
+        if len(rows) < len(self.cell.demo_indices):
+            raise RunError(
+                f"--select {self.cell.selector.name} has {len(rows)} rows to choose from. Lower "
+                "--shots, or raise --labelled."
+            )
+        return rows
 
     def spaced(self, answer: str) -> str:
         """An answer as it follows the prompt. It has no leading space if it opens a chat turn."""

@@ -10,7 +10,7 @@ from data.schema.dataset import Example
 from data.values import folded
 from experiments.cells.cell import Cell
 from experiments.cells.job import Job
-from experiments.cells.settings import USUAL_LABELLED_ROWS, Settings
+from experiments.cells.settings import Settings
 
 
 def spare_rows(cell: Cell) -> list[int]:
@@ -37,14 +37,17 @@ def labelled_rows(cell: Cell, settings: Settings) -> list[int]:
                 seen.add(text)
                 yield row
 
-    wanted = USUAL_LABELLED_ROWS if settings.labelled is None else settings.labelled
-    return list(itertools.islice(distinct(), None if wanted == "all" else wanted))
+    return list(itertools.islice(distinct(), settings.most_labelled_rows))
 
 
 def job_on_training_rows(job: Job, rows: list[int]) -> Job:
     """A job whose items are these training rows, so that they get prompts just as items do."""
     dataset = dataclasses.replace(job.dataset, test=job.dataset.train, test_file=None)
-    cell = dataclasses.replace(job.cell, dataset=dataset, test_indices=tuple(rows))
+    # A fit on these rows must not learn the evaluated items' answers from their shots.
+    barred = frozenset(job.cell.test_indices if job.dataset.shares_rows else ())
+    cell = dataclasses.replace(
+        job.cell, dataset=dataset, test_indices=tuple(rows), barred_shots=barred
+    )
     return Job(cell, dataclasses.replace(job.settings, overflow="truncate"), job.backend)
 
 

@@ -10,6 +10,7 @@ from calib.content_free import PROBES
 from data.schema.dataset import Dataset
 from experiments.backends import Endpoint, MeshLike
 from experiments.errors import RunError
+from experiments.results.ensembles import ENSEMBLES
 from experiments.results.scans import Scan
 
 Chat = Literal["chat", "chat-prefill"]
@@ -36,6 +37,7 @@ class Settings:
     window: int | None = None
     stride: int | None = None
     contamination: Scan | None = None
+    ensemble: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.endpoint and (self.dtype != "float32" or self.mesh is not None):
@@ -53,13 +55,15 @@ class Settings:
                 f"--labelled takes a number of rows up to {MOST_LABELLED_ROWS:,}, or all, not "
                 f"{self.labelled!r}."
             )
+        if unknown := set(self.ensemble) - set(ENSEMBLES):
+            raise RunError(f"--ensemble takes seeds, formats or both, not {unknown.pop()!r}.")
         for flag, count in [("--window", self.window), ("--stride", self.stride)]:
             if count is not None and (type(count) is not int or count < 1):
                 raise RunError(f"{flag} takes a positive whole number of tokens, not {count!r}.")
 
     def check_against(self, dataset: Dataset) -> None:
         task = dataset.task
-        if self.labelled == "all" and task.classes and len(dataset.train) > MOST_LABELLED_ROWS:
+        if self.labelled == "all" and len(dataset.train) > MOST_LABELLED_ROWS:
             raise RunError(
                 f"--labelled all: {task.name} has {len(dataset.train):,} training rows, and the "
                 f"limit is {MOST_LABELLED_ROWS:,}. Give a number."
@@ -75,6 +79,12 @@ class Settings:
                 f"--prior has {len(self.prior)} shares, but {task.name} has "
                 f"{len(task.classes or ())} classes. Give one for each class, in the task's order."
             )
+
+    @property
+    def most_labelled_rows(self) -> int:
+        if self.labelled is None:
+            return USUAL_LABELLED_ROWS
+        return MOST_LABELLED_ROWS if self.labelled == "all" else self.labelled
 
     @property
     def probe_texts(self) -> tuple[str, ...]:

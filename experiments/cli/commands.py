@@ -31,14 +31,20 @@ def call(
     function: Callable[..., object], context: typer.Context, single_valued: Collection[str] = ()
 ) -> None:
     """Calls `function` with the command's flags as keywords, and prints what it returns."""
-    from experiments.cli.arguments import keyword_arguments
+    from experiments.commands.flag_text import keyword_arguments
 
-    with cluster.joined(keyword_arguments(context.params, single_valued)) as keywords:
+    given = context.params
+    if given.get("config"):  # a flag's default must not override the file
+        sources = {name: context.get_parameter_source(name) for name in given}
+        given = {name: given[name] for name, s in sources.items() if s and s.name != "DEFAULT"}
+    with cluster.joined(keyword_arguments(given, single_valued)) as keywords:
         print(str(function(**keywords)).rstrip("\n"))
 
 
 @app.command(cls=flags.CheckedCommand)
-@flags.including(flags.UserDataOptions, flags.GridOptions, *_EVALUATION_OPTIONS)
+@flags.including(
+    flags.UserDataOptions, flags.GridOptions, flags.PromptingOptions, *_EVALUATION_OPTIONS
+)
 def run(
     context: typer.Context,
     model: flags.Models = "gpt2",
@@ -185,24 +191,37 @@ def report(
         flags.Texts,
         Option(
             help="Given A,B, show the accuracy of B minus that of A, for two models, attention "
-            "masks, formats or methods. Repeat the flag to compare more pairs."
+            "masks, formats, ways of prompting or methods. Repeat the flag to compare more pairs."
         ),
     ] = None,
+    methods: Annotated[
+        Text, Option(help="Show only these methods beside none, comma-separated.")
+    ] = None,
+    figure_size: Annotated[
+        Text,
+        Option(help="Set the figures' width and each row's height in inches, as in 6.5x2.4."),
+    ] = None,
+    figure_format: Annotated[
+        str, Option(help="Save the figures in these formats, of png, pdf and svg.")
+    ] = "png,pdf",
 ) -> None:
     """Write an HTML report of one or more runs.
 
     Its tables and figures are also saved as separate files.
     """
-    from experiments.cli.arguments import names
-    from experiments.commands.api import compared_pairs, report_folder
+    from experiments.commands.api import report_folder, report_options
+    from experiments.commands.flag_text import names
+    from experiments.page.sections import terminal_text
     from experiments.page.writing import write_report
     from experiments.reporting.comparisons import comparison_tables
 
-    pairs = compared_pairs([names(pair, "--compare") for pair in compare or ()])
+    pairs = [names(pair, "--compare") for pair in compare or ()]
+    chosen = None if methods is None else names(methods, "--methods")
+    options = report_options(pairs, chosen, figure_size, names(figure_format, "--figure-format"))
     folder, results = report_folder(runs, out), experiments.load(*runs)
-    page = write_report(results, folder, pairs)
-    compared = [table.text() for table in comparison_tables(results.series, pairs)]
-    print(results, *compared, f"Report: {page}", sep="\n\n")
+    page, shown = write_report(results, folder, options), options.shown(results)
+    compared = [table.text() for table in comparison_tables(shown.series, options.compare)]
+    print(terminal_text(shown), *compared, f"Report: {page}", sep="\n\n")
 
 
 @app.command(cls=flags.CheckedCommand)

@@ -89,6 +89,38 @@ class GridOptions(NamedTuple):
         ),
     ] = None
     report: Annotated[bool, Option(help="Write the HTML report at the end.")] = True
+    config: Annotated[
+        Text,
+        Option(help="Take flags from the keys of this YAML file. Flags given here override it."),
+    ] = None
+
+
+class PromptingOptions(NamedTuple):
+    select: Annotated[
+        Text,
+        Option(
+            help="Choose the shots in these ways: random, balanced, nearest, nearest-states, or by "
+            "your own similarity as FILE.py:NAME."
+        ),
+    ] = None
+    scoring: Annotated[
+        Text,
+        Option(help="Score labels given the input (direct), the reverse (channel), or both."),
+    ] = None
+    verbalizer: Annotated[
+        Texts,
+        Option(
+            help="Compare sets of label words. Repeat the flag, each time with a value of --labels "
+            "such as bad,good, or with default."
+        ),
+    ] = None
+    probe_set: Annotated[
+        Texts,
+        Option(help="Compare sets of content-free inputs. Repeat the flag, each comma-separated."),
+    ] = None
+    ensemble: Annotated[
+        Text, Option(help="Also average the probabilities over seeds, over formats, or over each.")
+    ] = None
 
 
 class ScoringOptions(NamedTuple):
@@ -188,6 +220,9 @@ class CheckedCommand(TyperCommand):
             flag, value = option.opts[0], values.get(str(option.name))
             if given.count(option) > 1 and isinstance(value, str):
                 log.warning("%s is given more than once; only %r counts.", flag, value)
+            is_repeated_labels = option.name == "labels" and len(value or ()) > 1
+            if is_repeated_labels and all("," in entry for entry in value or ()):
+                log.warning("Each --labels names one class. To compare sets, repeat --verbalizer.")
             if value == "" and option.name != "instruction":
                 log.warning("%s is empty.", flag)
         return super().parse_args(ctx, args)

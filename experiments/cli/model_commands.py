@@ -24,8 +24,8 @@ def convert(
 ) -> None:
     """Convert a checkpoint to tare's format.
 
-    It reads GPT-2, Llama, GLM and GLM-130B. `tare run` converts automatically, into a cache; use
-    this command to keep the result or to move it to another machine.
+    It reads GPT-2, GPT-NeoX, Llama, Mistral, Qwen, Gemma, GLM and GLM-130B. `tare run` converts
+    automatically, into a cache; use this command to keep the result or to move it elsewhere.
     """
     import gpt
 

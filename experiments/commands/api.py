@@ -2,15 +2,16 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
 from data.files.buckets import as_path
-from data.loaders.user_data import UserDataFlags, user_data_from_flags
+from data.loaders.user_data import Labels, UserDataFlags, user_data_from_flags
 from experiments import studies
 from experiments.backends import MeshLike
 from experiments.cells.grid import Counts, Grid, Layouts, Limit, Names, PathLike, listed
+from experiments.cells.selection import SelectorLike, as_selectors
 from experiments.cells.settings import (
     DEFAULT_MODEL,
     Labelled,
@@ -19,14 +20,18 @@ from experiments.cells.settings import (
     endpoint_from_flags,
     settings_from_flags,
 )
+from experiments.cells.ways import Ways
 from experiments.commands.argument_types import type_checked
 from experiments.commands.execution import execute
 from experiments.commands.loading import Results, load
+from experiments.commands.sweep_file import reading_config, sweep_text
 from experiments.errors import RunError
 from experiments.methods.builtin import MethodLike, resolve
+from experiments.page.options import ReportOptions, as_figure_size
 from experiments.page.writing import write_report
 from experiments.reporting.accuracy import harm_warnings
 from experiments.results.scans import Scan, scan
+from experiments.running.runner import OnCell
 from experiments.studies.study import StudyRequest
 
 _DEFAULT_METHODS = ("contextual", "auto")
@@ -35,6 +40,7 @@ _STUDIES_OF_FLAG = {"--orders": ("order", "attention"), "--corpus": ("bias",)}
 _log = logging.getLogger("tare")
 
 
+@reading_config
 @type_checked
 def run(
     *,
@@ -47,6 +53,11 @@ def run(
     methods: MethodLike | Sequence[MethodLike] | None = None,
     format: str | Sequence[str] | None = None,
     attention: Layouts | None = None,
+    select: SelectorLike | Sequence[SelectorLike] | None = None,
+    scoring: str | Sequence[str] | None = None,
+    verbalizer: str | Mapping[Any, Any] | Sequence[Labels] | None = None,
+    probe_set: str | Sequence[str | Sequence[str]] | None = None,
+    ensemble: str | Sequence[str] | None = None,
     data_dir: PathLike | None = None,
     dtype: str = "float32",
     overflow: str | None = None,
@@ -64,6 +75,8 @@ def run(
     endpoint: str | None = None,
     tokenizer: PathLike | None = None,
     concurrency: int | None = None,
+    config: PathLike | None = None,
+    on_cell: OnCell | None = None,
     **user_data: Unpack[UserDataFlags],
 ) -> Results:
     """Evaluates every combination of model, task, format, attention layout, shots and seed.
@@ -82,6 +95,12 @@ def run(
         format: the task's named prompt formats, or "all".
         attention: layouts' names, such as "causal" or "window:64+4", mask functions or
             `gpt.Layout`s (`docs/attention.md`).
+        select: how shots are chosen: "random", "balanced", "nearest", "nearest-states", or a
+            function that gives similarities (`docs/sweeps.md`).
+        scoring: "direct" scores each label given the input, and "channel" the reverse.
+        verbalizer: values of `labels` to compare. "default" stands for the task's own words.
+        probe_set: values of `probes` to compare.
+        ensemble: also average the probabilities over "seeds", over "formats", or over each.
         data_dir: where the tasks' files are; otherwise they are downloaded.
         dtype: "float32" or "bfloat16".
         overflow: what to do with a prompt that is too long: "drop-shots", "truncate" or "error".
@@ -97,16 +116,23 @@ def run(
         chat_prefill: the same, with each example's last line opening the assistant's turn.
         endpoint: the address of a completions server that runs `model` (`docs/endpoints.md`).
         tokenizer, concurrency: for a server, the model's tokenizer, and the most requests at once.
+        config: a sweep file, which supplies the arguments that are not given here.
+        on_cell: a function that gets each `CellResult` as soon as it is finished and stored.
         **user_data: `train`, `test`, `labels` and the other flags of `docs/your-data.md`.
 
     Returns:
         The evaluated cells. Print them to see the accuracy tables.
     """
+    sweep = sweep_text(run, locals())
     turns = chat_from_flags(chat, chat_prefill)
     server = endpoint_from_flags(endpoint, tokenizer, concurrency)
     settings = settings_from_flags(dtype, overflow, probes, prior, mesh, turns, server, labelled)
     overlap = None if contamination is None else Scan.read(Path(contamination).expanduser())
     settings = dataclasses.replace(settings, window=window, stride=stride, contamination=overlap)
+    if ensemble is not None:
+        settings = dataclasses.replace(settings, ensemble=tuple(listed(ensemble, "--ensemble")))
+    if probes is not None and probe_set is not None:
+        raise RunError("--probe-set takes the place of --probe. Give only one of the two.")
     chosen = resolve(_DEFAULT_METHODS if methods is None else listed(methods, "--methods"))
     grid = Grid(
         task=task,
@@ -117,6 +143,7 @@ def run(
         attention=attention,
         data_dir=data_dir,
         user_data=user_data_from_flags(user_data),
+        ways=_ways_from_flags(select, scoring, verbalizer, probe_set),
     )
     results = execute(
         model,
@@ -127,12 +154,15 @@ def run(
         report=report,
         dry_run=dry_run,
         methods_given=methods is not None,
+        sweep=sweep,
+        on_cell=on_cell,
     )
     for warning in harm_warnings(results.series):
         _log.warning("%s", warning)
     return results
 
 
+@reading_config
 @type_checked
 def study(
     name: str,
@@ -162,6 +192,8 @@ def study(
     endpoint: str | None = None,
     tokenizer: PathLike | None = None,
     concurrency: int | None = None,
+    config: PathLike | None = None,
+    on_cell: OnCell | None = None,
     **user_data: Unpack[UserDataFlags],
 ) -> Results:
     """Runs one of the studies of `docs/studies.md`.
@@ -177,6 +209,7 @@ def study(
     Returns:
         The evaluated cells. Print them to see the study's tables.
     """
+    sweep = sweep_text(study, locals())
     chosen = studies.find(name)
     for flag, value in [("--orders", orders), ("--corpus", corpus)]:
         if value is not None and name not in _STUDIES_OF_FLAG[flag]:
@@ -212,6 +245,8 @@ def study(
         Path("runs", name) if out is None else out,
         report=report,
         methods_given=methods is not None,
+        sweep=sweep,
+        on_cell=on_cell,
         dry_run=dry_run,
         studies={name: plan.facts},
     )
@@ -245,29 +280,62 @@ def contamination(
 
 @type_checked
 def report(
-    *runs: PathLike, out: PathLike | None = None, compare: Sequence[Sequence[str]] = ()
+    *runs: PathLike,
+    out: PathLike | None = None,
+    compare: Sequence[Sequence[str]] = (),
+    methods: str | Sequence[str] | None = None,
+    figure_size: str | Sequence[float] | None = None,
+    figure_format: str | Sequence[str] | None = None,
 ) -> Path:
     """Writes the report of one or more run folders.
 
     Args:
         *runs: run folders.
         out: by default `report` inside the run folder; required for several.
-        compare: pairs of models, layouts, formats or methods to give paired differences for.
+        compare: pairs of models, layouts, formats, ways of prompting or methods, for which to give
+            paired differences.
+        methods: the methods to show beside `none`. By default, all are shown.
+        figure_size: in inches, the figures' width and the height of each row of their panels.
+        figure_format: any of "png", "pdf" and "svg". By default, the first two.
 
     Returns:
         The path of the HTML page.
     """
+    chosen = report_options(compare, methods, figure_size, figure_format)
     folder = report_folder(runs, out)
-    return write_report(load(*runs), folder, compared_pairs(compare))
+    return write_report(load(*runs), folder, chosen)
 
 
-def compared_pairs(compare: Sequence[Sequence[str]]) -> list[tuple[str, str]]:
+def report_options(
+    compare: Sequence[Sequence[str]],
+    methods: str | Sequence[str] | None,
+    size: str | Sequence[float] | None,
+    formats: str | Sequence[str] | None,
+) -> ReportOptions:
     if any(len(pair) != 2 for pair in compare):
         raise RunError("--compare takes two names, such as contextual,batch.")
-    return [(first, second) for first, second in compare]
+    return ReportOptions(
+        compare=[(first, second) for first, second in compare],
+        methods=None if methods in (None, "all", ["all"]) else listed(methods, "--methods"),
+        figure_size=as_figure_size(size),
+        figure_formats=listed(formats or ReportOptions.figure_formats, "--figure-format"),
+    )
 
 
 def report_folder(runs: Sequence[PathLike], out: PathLike | None) -> Path:
     if not runs or (out is None and len(runs) > 1):
         raise RunError("Give one run folder, or several and --out for their joint report.")
     return as_path(runs[0]) / "report" if out is None else as_path(out)
+
+
+def _ways_from_flags(select: Any, scoring: Any, verbalizer: Any, probe_set: Any) -> Ways:
+    def several(value: Any) -> list[Any]:
+        return [value] if isinstance(value, str | Mapping) else list(value or ())
+
+    probe_sets = (each.split(",") if isinstance(each, str) else each for each in several(probe_set))
+    return Ways(
+        selectors=() if select is None else as_selectors(listed(select, "--select")),
+        scorings=() if scoring is None else listed(scoring, "--scoring"),
+        verbalizers=several(verbalizer),
+        probe_sets=list(dict.fromkeys(tuple(dict.fromkeys(each)) for each in probe_sets)),
+    )

@@ -15,7 +15,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _ANY_CLASS = ConfigDict(arbitrary_types_allowed=True)
-_CHECKED_ELSEWHERE = ("mesh", "method", "methods", "shots", "seed", "seeds", "attention")
+_CHECKED_ELSEWHERE = ("mesh", "method", "methods", "shots", "seed", "seeds", "attention", "select")
 _MOST_CHECKED = 1000
 _LISTED = {float: "numbers", Sequence[str]: "pairs"}
 
@@ -66,7 +66,9 @@ def _plain(value: Any) -> Any:
 
 def _in_words(hint: Any) -> Iterator[str]:
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if origin is os.PathLike:
+    if origin is Callable:
+        yield "a function"
+    elif origin is os.PathLike:
         yield "a path"
     elif origin is typing.Literal:
         yield from map(repr, parts)

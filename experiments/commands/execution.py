@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+from data.errors import warn_unused
 from data.files.buckets import as_path
 from data.values import counted
 from experiments.cells.cell import Cell
@@ -12,6 +13,7 @@ from experiments.cells.settings import Settings
 from experiments.commands.loading import Results
 from experiments.commands.preview import preview
 from experiments.commands.skew import warn_of_skew
+from experiments.commands.sweep_file import keep_sweep
 from experiments.commands.unused_flags import warn_of_unused_flags
 from experiments.errors import RunError
 from experiments.methods.method import Method
@@ -33,6 +35,8 @@ def execute(
     dry_run: bool = False,
     methods_given: bool = True,
     studies: dict[str, dict[str, Any]] | None = None,
+    sweep: str | None = None,
+    on_cell: runner.OnCell | None = None,
 ) -> Results:
     """Unless the user gave the methods, those that do not suit a task are silently left out."""
     models: list[PathLike] = listed(model, "--model")
@@ -52,7 +56,13 @@ def execute(
     with pods.open_folder(as_path(out)) as folder:
         for name, facts in (studies or {}).items():
             folder.note_study(name, facts)
-        results = Results(runner.run_cells(models, with_methods, settings, folder), studies or {})
+        if sweep:
+            keep_sweep(folder.path, sweep)
+        finished = runner.run_cells(models, with_methods, settings, folder, on_cell)
+        results = Results(finished, studies or {})
+        for over in settings.ensemble:
+            if all(ensemble.over != over for ensemble in results.ensembles):
+                warn_unused(f"--ensemble {over}", f"no task with classes has {over} that differ")
         stored = folder.results()
         if stale := sum("stale" in cell.info for cell in stored.cells):
             _log.warning(

@@ -1,13 +1,20 @@
 """`experiments.load`, and the results that it and `run` return."""
 
 import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from data.files.buckets import as_path
 from experiments.commands.argument_types import type_checked
 from experiments.page.sections import terminal_text
+from experiments.results.cell_result import CellResult
 from experiments.results.merging import read_runs
 from experiments.results.run import FinishedRun
+from experiments.results.tidy import Row, cell_rows, item_rows
+
+if TYPE_CHECKING:
+    import pandas
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,6 +30,27 @@ class Results(FinishedRun):
 
     def __repr__(self) -> str:
         return self.preview or terminal_text(self)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Tabulates the results, with every metric as a column. Accuracies are fractions.
+
+        Returns:
+            A row for each cell and method. An ensemble counts as a cell, and its `variant` says so.
+        """
+        return self._frame(cell_rows)
+
+    def items_to_pandas(self) -> "pandas.DataFrame":
+        """Tabulates the predictions.
+
+        Returns:
+            A row for each cell, method and item. The mean of `correct` is the accuracy.
+        """
+        return self._frame(item_rows)
+
+    def _frame(self, rows_of: Callable[[CellResult], Iterator[Row]]) -> "pandas.DataFrame":
+        import pandas  # slow to load
+
+        return pandas.DataFrame([row for cell in self.cells_and_ensembles for row in rows_of(cell)])
 
 
 @type_checked

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from experiments.cells.cell import Cell
+from experiments.cells.cell import DIRECT, Cell
 from experiments.cells.grid import PathLike
 from experiments.cells.job import Job
+from experiments.cells.selection import NEAREST_STATES
 from experiments.cells.settings import Settings
 from experiments.commands.mask_picture import mask_picture
 from experiments.commands.request_counts import request_counts
@@ -14,8 +15,9 @@ from experiments.prompts.contexts import contexts_with_roles, tokenise
 from experiments.prompts.glm_fitting import as_text
 from experiments.prompts.items import ItemPrompts
 from experiments.prompts.label_words import LabelWords
-from experiments.results.cell_result import shots_text
+from experiments.results.cell_result import shortened, shots_text
 from experiments.results.series import grouped
+from experiments.results.stored_keys import is_set
 from experiments.running import runner
 from experiments.table import Table, Value, spelt_out
 from gpt.text.contexts import Arranged, arrange, shared_length
@@ -37,13 +39,16 @@ def preview(
     methods: Sequence[Method] = (),
 ) -> str:
     """Shows one prompt of each task. The first seed's token counts stand for the other seeds'."""
-    first_prompts: dict[tuple[str, str], str] = {}
-    masks: dict[tuple[str, str], str] = {}
+    first_prompts: dict[tuple[str, ...], str] = {}
+    masks: dict[tuple[str, ...], str] = {}
     rows: list[list[Value]] = []
     notes, requests = [], []
     by_setting = grouped(
         cells,
-        lambda c: (c.dataset, c.format, c.attention, len(c.demo_indices), len(c.test_indices)),
+        lambda c: (
+            *(c.dataset, c.format, c.attention, c.selector, c.scoring),
+            *(len(c.demo_indices), len(c.test_indices)),
+        ),
     )
     for model in models:
         backend = runner.open_model(model, settings)
@@ -51,7 +56,8 @@ def preview(
             requests += ["", request_counts(backend, cells, methods, settings).text().rstrip()]
         for seeds in sorted(by_setting.values(), key=lambda seeds: -len(seeds[0].demo_indices)):
             job = Job(seeds[0], settings, backend)
-            name = f"{job.task.name}, {job.layout}" if job.cell.attention else job.task.name
+            ways = _ways(job.cell)
+            name = ", ".join([job.task.name, *ways, *[str(job.layout)] * bool(job.cell.attention)])
             row: list[Value] = [job.model.name, name, len(job.cell.demo_indices)]
             row += [len(seeds), sum(len(cell.test_indices) for cell in seeds)]
             if job.task.documents:
@@ -63,12 +69,18 @@ def preview(
             totals = map(sum, zip(*items.tokenised, strict=True))
             rows.append([*row, *(len(seeds) * total for total in totals)])
             notes += [f"{job.task.name}: {note}" for note in items.notes() + words.warnings()]
-            if (key := (job.model.name, job.task.group or job.task.name)) not in first_prompts:
+            if (
+                key := (job.model.name, job.task.group or job.task.name, *ways)
+            ) not in first_prompts:
                 first_prompts[key] = _first_prompt(items, words)
             is_unusual = job.cell.attention or not job.layout.is_causal
             if is_unusual and (key := (job.model.name, job.layout.name)) not in masks:
                 heading = f"The mask of {job.layout} on the first prompt of {job.task.name}"
                 masks[key] = mask_picture(heading, contexts_with_roles(job, 1)[0])
+    if any(cell.selector is NEAREST_STATES for cell in cells):
+        notes.append(
+            "A dry run loads no weights, so for nearest-states it uses lexical neighbours."
+        )
     notes.append(
         "Tokens are counted on the first seed. Calibration adds about 25 prompts to each cell, and "
         "stored prompts are not scored again. Nothing was scored or written."
@@ -78,18 +90,28 @@ def preview(
     return "\n".join([*first_prompts.values(), *masks.values(), work.text().rstrip(), *requests])
 
 
+def _ways(cell: Cell) -> list[str]:
+    """Names what is unusual about the way in which a cell is prompted."""
+    named = {"select": cell.select, "scoring": cell.scoring, "verbalizer": cell.verbalizer}
+    return [shortened(name) for key, name in named.items() if name and is_set(named, key)]
+
+
 def _count_tokens(job: Job, words: LabelWords) -> ItemPrompts[_TokenCounts]:
     previous: Arranged | None = None
+    answers = words.answers if job.cell.scoring == DIRECT else None
 
     def count(prompt: Prompt, options: Sequence[Text]) -> tuple[_TokenCounts, int]:
         nonlocal previous
-        context, lengths = tokenise(job, prompt, words.answers or options)
+        context, lengths = tokenise(job, prompt, answers or options)
         sequence = arrange(context)
         shared = shared_length(previous, sequence) if previous else 0
         previous, total = sequence, len(sequence) + sum(lengths) - len(lengths)
         return _TokenCounts(total, total - shared), len(sequence) + max(lengths) - 1
 
-    return ItemPrompts(job, count)
+    def summed(by_class: Sequence[_TokenCounts]) -> _TokenCounts:
+        return _TokenCounts(*map(sum, zip(*by_class, strict=True)))
+
+    return ItemPrompts(job, count, summed)
 
 
 def _first_prompt(items: ItemPrompts[_TokenCounts], words: LabelWords) -> str:
@@ -97,7 +119,7 @@ def _first_prompt(items: ItemPrompts[_TokenCounts], words: LabelWords) -> str:
     prompt = spelt_out(str(items.fitter.prompt(first.item, first.shots)), keep="\n\t")
     setting = f"{job.task.name}, {shots_text(len(first.shots))}, seed {job.cell.seed}"
     text = "\n".join([f"The first prompt of {setting}:", _RULE, prompt, _RULE, ""])
-    if not job.task.classes:
+    if not job.task.classes or job.cell.scoring != DIRECT:
         return text
     rows: list[list[Value]] = []
     for number, word, ids in zip(words.classes, words.answers, words.tokens, strict=True):

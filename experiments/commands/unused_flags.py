@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from data.errors import warn_unused
 from data.values import listing
 from experiments.cells.cell import Cell
+from experiments.cells.selection import NEAREST_STATES
 from experiments.cells.settings import Settings
 from experiments.methods.method import Method
 from experiments.results.consumes import LABELS
@@ -22,8 +23,10 @@ def warn_of_unused_flags(
     for method in methods:
         if methods_given and method not in suited:
             warn_unused(f"The method {method.name}", str(method.why_unsuited(tasks[0])))
-    if settings.probes and not any(method.traits.reads_probes for method in suited):
-        warn_unused("--probe", "no method here uses content-free inputs, as contextual does")
+    has_probes = settings.probes or any(cell.probes for cell in cells)
+    if has_probes and not any(method.traits.reads_probes for method in suited):
+        flag = "--probe" if settings.probes else "--probe-set"
+        warn_unused(flag, "no method here uses content-free inputs, as contextual does")
     ignore_prior = [m.name for m in suited if not m.traits.reads_prior and m.name != "none"]
     only_some = "only the methods auto, batch, cluster and hidden use it"
     if settings.prior and not any(method.traits.reads_prior for method in suited):
@@ -33,7 +36,8 @@ def warn_of_unused_flags(
     reads_rows = [
         m for m in suited if m.consumes == LABELS and (m.name == "hidden" or m.traits.is_users)
     ]
-    if settings.labelled is not None and not reads_rows and cells[0].is_graded:
+    is_used = reads_rows or any(cell.selector is NEAREST_STATES for cell in cells)
+    if settings.labelled is not None and not is_used and cells[0].is_graded:
         warn_unused("--labelled", "of the built-in methods, only hidden uses it")
     if settings.overflow and all(task.documents for task in tasks):
         warn_unused("--overflow", "documents are scored in windows; see --window and --stride")

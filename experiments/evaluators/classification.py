@@ -13,12 +13,14 @@ from calib.affine import AffineMap
 from calib.clustering import ClusterFit
 from calib.hidden_states import HiddenFit
 from calib.weights import ClassWeights
+from experiments.cells.cell import DIRECT
 from experiments.cells.job import Job
 from experiments.errors import NotApplicable
 from experiments.evaluators.evaluator import Evaluator, Outcome, Plan, blank_records, start_outcome
 from experiments.methods.calibrating import Calibrated, apply_method
 from experiments.methods.method import Fit, Method
 from experiments.prompts.classes import ClassPrompts, ItemGroup
+from experiments.results.consumes import NOTHING
 from experiments.results.entry import Calibration, ItemRecord
 from experiments.scoring.class_scores import ClassScores, recorded, score_classes
 from experiments.scoring.scorer import Scorer
@@ -31,7 +33,13 @@ class ClassPlan(Plan):
 
     def groups_of(self, method: Method) -> list[ItemGroup]:
         """The sets of items for each of which the method makes one fit."""
-        return [self.prompts.whole_cell] if method.traits.fits_whole_cell else self.groups
+        # With shots of its own an item is alone in its group, where it could teach nothing.
+        is_pooled = self.job.cell.has_own_shots and (
+            method.consumes != NOTHING or method.name == "none"
+        )
+        return (
+            [self.prompts.whole_cell] if is_pooled or method.traits.fits_whole_cell else self.groups
+        )
 
 
 class ScoredClasses(NamedTuple):
@@ -96,7 +104,8 @@ def calibrate_listed(plan: ClassPlan, scores: ScoredClasses) -> CalibratedClasse
 def record(plan: ClassPlan, calibrated: CalibratedClasses) -> Outcome:
     scores, answers = calibrated.scores, plan.prompts.answers
     outcome = start_outcome(plan.prompts.items, _records(plan, calibrated))
-    outcome.facts["label_mass"] = scores.items.label_mass()
+    if plan.job.cell.scoring == DIRECT:
+        outcome.facts["label_mass"] = scores.items.label_mass()
     outcome.facts["probe_logprobs"] = {
         _group_name(group): recorded(probes.raw_logprobs(), probes.unlisted)
         for group, probes in scores.probes.items()
@@ -144,13 +153,16 @@ def _records(plan: ClassPlan, calibrated: CalibratedClasses) -> Iterator[ItemRec
         record["logprobs"] = recorded(raw[index], unlisted[index])
         record["predictions"] = {name: labels[classes[index]] for name, classes in chosen.items()}
         record["confidence"] = {name: float(values[index]) for name, values in confidence.items()}
+        if plan.job.settings.ensemble:
+            record["calibrated"] = {name: each.logprobs[index].tolist() for name, each in results}
         if plan.job.task.length_normalised:
             record["tokens"] = list(items.fitted[index].tokenised.answer_lengths)
         yield record
 
 
 def _entry(group: ItemGroup, fit: ClassWeights | AffineMap) -> Calibration:
-    entry = Calibration(shots_kept=len(group.shots))
+    fitted = group.prompts.items.fitted
+    entry = Calibration(shots_kept=max(len(fitted[index].shots) for index in group.indices))
     if rows := _rows_with_own_shots(group):
         entry["rows"] = rows
     if isinstance(fit, ClassWeights):
@@ -172,9 +184,10 @@ def _group_name(group: ItemGroup) -> str:
 def _rows_with_own_shots(group: ItemGroup) -> list[int]:
     """The group's test rows if its shots are not the cell's, as when one is a spare shot."""
     kept, usual_shots = len(group.shots), group.prompts.items.shots
-    if group.shots == usual_shots[len(usual_shots) - kept :]:
+    cell = group.prompts.job.cell
+    if group.shots == usual_shots[len(usual_shots) - kept :] and not cell.has_own_shots:
         return []
-    return [group.prompts.job.cell.test_indices[index] for index in group.indices]
+    return [cell.test_indices[index] for index in group.indices]
 
 
 EVALUATOR = Evaluator(plan=plan, score=score, calibrate=calibrate_listed, record=record)

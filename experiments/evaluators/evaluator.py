@@ -61,6 +61,8 @@ def blank_records(items: ItemPrompts[Any]) -> Iterator[ItemRecord]:
         )
         if fit.cut:
             record["tokens_cut" if cell.dataset.task.glm else "characters_cut"] = fit.cut
+        if cell.has_own_shots:
+            record["demo_indices"] = list(items.job.shot_rows_for(row))
         if (spare := cell.spare_shot_for(row)) is not None:
             record["spare_shot"] = spare
         yield record

@@ -124,8 +124,11 @@ class Evidence:
         Returns:
             Log-probabilities [inputs, classes].
         """
-        shown = self._group.shots if shots is None else tuple(self._item(*shot) for shot in shots)
-        return self._score(self._group.prompts.after_shots(map(self._item, _listed(inputs)), shown))
+        items = map(self._item, _listed(inputs))
+        if shots is None:
+            return self._score(self._group.after_shots(items))
+        shown = tuple(self._item(*shot) for shot in shots)
+        return self._score(self._group.prompts.after_shots(items, shown))
 
     def score_prompts(self, prompts: Sequence[str]) -> np.ndarray:
         """Scores the label words after whole prompts.

@@ -1,19 +1,20 @@
 """Decides which tables and figures the report and the terminal show."""
 
 from collections.abc import Sequence
-from typing import cast
 
 from experiments import studies
 from experiments.reporting import accuracy, benchmarks, plots
 from experiments.reporting.accuracy import Block
 from experiments.reporting.comparisons import comparison_tables
+from experiments.reporting.ensembles import ensemble_tables
 from experiments.reporting.example import example_text
+from experiments.reporting.pivot import pivot_tables
 from experiments.reporting.section import Section
 from experiments.results.cell_result import (
-    IDENTITY,
     CellResult,
     describe,
     model_label,
+    qualifiers,
     shots_text,
     stale_mark,
 )
@@ -25,9 +26,13 @@ from experiments.results.series import (
     methods_in_any,
     without_variants,
 )
+from experiments.results.tidy import cell_rows
 from experiments.table import Number, Table, Value, percent
 
-_OTHER_METRICS = ("f1", "normalised_score", "perplexity", "bits_per_byte")
+_FIRST_COLUMNS = (
+    *("model", "task", "format", "attention", "shots", "seed", "variant"),
+    *("items", "method", "uses", "accuracy"),
+)
 _MOST_DRAWN_LABELS = 30
 
 
@@ -42,7 +47,7 @@ def terminal_text(results: FinishedRun) -> str:
         for block in (_first_format(blocks) if blocks[0][0].info["benchmark"] else blocks)
         if _needs_accuracy_table(block)
     ]
-    tables = _benchmark_section(results).tables + gains
+    tables = _benchmark_section(results).tables + gains + ensemble_tables(results.ensembles)
     texts = [table.text() for table in tables + benchmarks.contamination_tables(results.cells)]
     texts[:0] = filter(None, [example_text(results.series)])
     return "\n".join([*texts, accuracy.LEGEND if gains else ""]).rstrip()
@@ -52,37 +57,36 @@ def report_sections(results: FinishedRun, compare: Sequence[tuple[str, str]]) ->
     differences = Section("Paired differences", tables=comparison_tables(results.series, compare))
     scores = _benchmark_section(results)
     scores.tables += benchmarks.contamination_tables(results.cells)
-    sections = _study_sections(results) + [s for s in (differences, scores) if s.tables]
+    ensembles = Section("Ensembles", tables=ensemble_tables(results.ensembles))
+    sections = _study_sections(results) + ([scores] if scores.tables else [])
     series = without_variants(results.series)
     by_task = _blocks_by_task(series)
     firsts = [block for blocks in by_task.values() for block in _first_format(blocks)]
     if shown := list(filter(_needs_accuracy_table, firsts)):
-        figures = [plots.shots_plot(shown), *plots.spread_plots([s for b in shown for s in b])]
-        sections.append(Section("Overview", [accuracy.LEGEND, plots.METHODS_NOTE], plots=figures))
+        every = [one for block in shown for one in block]
+        figures = [plots.shots_plot(shown), *plots.spread_plots(every)]
+        sections.append(Section("Overview", tables=pivot_tables(every), plots=figures))
+    sections += [section for section in (differences, ensembles) if section.tables]
     sections += [_task_section(task, blocks, series) for task, blocks in by_task.items()]
     return [*sections, _provenance(results.cells)]
 
 
-def cell_table(cells: Sequence[CellResult]) -> Table:
-    """Returns a table with one row for each cell and method."""
-    present = {name for c in cells for values in c.info["metrics"].values() for name in values}
-    has_partial = any(cell.info["partial"] for cell in cells)
-    has_stale = any("stale" in cell.info for cell in cells)
+def cell_table(results: FinishedRun) -> Table:
+    """Returns the rows of `Results.to_pandas`, with accuracy in % and without unused columns."""
     rows = []
-    for info in (cell.info for cell in cells):
-        for method, values in info["metrics"].items():
-            row = {key: cast(Value, info.get(key)) for key in IDENTITY}
-            row["model"] = model_label(info)
-            row |= {"items": info["size"], "method": method, "uses": info["consumes"][method]}
-            row["accuracy"] = percent(values["accuracy"]) if "accuracy" in values else None
-            for name in (name for name in _OTHER_METRICS if name in present):
-                row[name] = Number(values[name], ".4f") if name in values else None
-            if has_partial:
-                row["partial"] = "partial" if info["partial"] else ""
-            if has_stale:
-                row["stale"] = stale_mark(info)
-            rows.append(row)
-    return Table.of("cells", rows)
+    for cell in results.cells_and_ensembles:
+        marks = {"partial": "partial" * cell.info["partial"], "stale": stale_mark(cell.info)}
+        for row in cell_rows(cell):
+            rows.append(row | marks | {"model": model_label(cell.info)})
+            if "accuracy" in row:
+                rows[-1]["accuracy"] = percent(row["accuracy"])
+    used = {key: None for row in rows for key, value in row.items() if value not in (None, "")}
+    columns = list(dict.fromkeys([*_FIRST_COLUMNS, *used]))
+    return Table("cells", columns, [[_cell_value(row.get(key)) for key in columns] for row in rows])
+
+
+def _cell_value(value: Value | float) -> Value:
+    return Number(value, ".4f") if isinstance(value, float) else value
 
 
 def _blocks_by_task(series: Sequence[Series]) -> dict[str, list[Block]]:
@@ -132,13 +136,18 @@ def _task_section(task: str, blocks: Sequence[Block], every: Sequence[Series]) -
             for same in grouped(series.split(), lambda one: one.info["description"]).values():
                 info = same[0].info
                 name = f"{info['task']}, format {info['format']}, {shots_text(info['shots'])}"
-                parts = filter(None, [name, f"seed {info['seed']}", stale_mark(info)])
+                parts = [
+                    name,
+                    f"seed {info['seed']}",
+                    *qualifiers(series.info, "format", "attention"),
+                ]
                 section.prompts.setdefault(", ".join(parts), info["first_prompt"])
     averaged = {cell for block in blocks for s in block if s.is_group for cell in s.cells}
     members = accuracy.blocks(s for s in every if not s.is_group and averaged.issuperset(s.cells))
     if members and members[0][0].info["benchmark"]:
         members = list(filter(_needs_accuracy_table, _first_format(members)))
     section.details += map(accuracy.accuracy_table, members)
+    section.text = [accuracy.LEGEND] if section.tables else []
     return section
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from data.prompting.prompts import Item
 from experiments.backends import StateBackend
+from experiments.cells.cell import CHANNEL
 from experiments.cells.job import Job
 from experiments.cells.labelled_rows import job_on_training_rows, labelled_rows, spare_rows
 from experiments.errors import NotApplicable, RunError
@@ -31,14 +32,17 @@ class ClassPrompts:
 
     def __init__(self, job: Job) -> None:
         self.job, self.words, spool = job, LabelWords(job), Spool()
-        answers = self.words.answers
+        answers = None if job.cell.scoring == CHANNEL else self.words.answers
 
-        def tokenise(prompt: ContextLike, _: Sequence[Text] = ()) -> tuple[PreparedPrompt, int]:
-            requests = job.backend.prepare(prompt, answers, job.layout)
+        def tokenise(prompt: ContextLike, texts: Sequence[Text] = ()) -> tuple[PreparedPrompt, int]:
+            requests = job.backend.prepare(prompt, answers or texts, job.layout)
             return spool.add(requests), max(request.length for request in requests)
 
+        def merge(by_class: Sequence[PreparedPrompt]) -> PreparedPrompt:
+            return spool.add([request for prompt in by_class for request in prompt.requests()])
+
         self._tokenise, self._truncated = tokenise, set[Item]()
-        self.items = ItemPrompts(job, tokenise)
+        self.items = ItemPrompts(job, tokenise, merge)
 
     def groups(self) -> list["ItemGroup"]:
         return [ItemGroup(self, *group) for group in self.items.by_shots().items()]
@@ -88,6 +92,8 @@ class ClassPrompts:
 
     def verbatim(self, prompts: Iterable[ContextLike]) -> list[PreparedPrompt]:
         """Adds no instruction, shots or template. Under --chat, a string is the user's turn."""
+        if self.job.cell.scoring == CHANNEL:
+            raise NotApplicable("it scores label words, and channel scoring scores inputs")
         if self.job.chat_template:
             prompts = [single_turn(self.job, p) if isinstance(p, str) else p for p in prompts]
         measured, window = list(map(self._tokenise, prompts)), self.job.model.context_window
@@ -112,6 +118,11 @@ class ClassPrompts:
         job = self.job
         return [job.prompter.shot(job.dataset.train[row]) for row in self._spare_rows[:count]]
 
+    def training_rows_with_own_shots(self, count: int) -> list[PreparedPrompt]:
+        if not (rows := self._spare_rows[:count]):
+            return []
+        return ClassPrompts(job_on_training_rows(self.job, rows)).items.tokenised
+
     @functools.cached_property
     def _spare_rows(self) -> list[int]:
         return spare_rows(self.job.cell)
@@ -121,6 +132,8 @@ def why_no_states(job: Job) -> str | None:
     """The reason why the hidden states of the job's items cannot be kept, or None if they can."""
     if not isinstance(job.backend, StateBackend):
         return "it reads the model's hidden states, which a server does not show"
+    if job.cell.scoring == CHANNEL:
+        return "it reads the states before the label, and channel scoring puts the label first"
     most = _MOST_STATE_BYTES // (_BYTES_PER_NUMBER * math.prod(job.backend.state_shape))
     if len(job.cell.test_indices) > most:
         return f"it keeps the items' hidden states, and 4 GiB holds those of only {most:,}"
@@ -142,10 +155,10 @@ class ItemGroup:
     def probes(self, texts: Sequence[str] = ()) -> list[PreparedPrompt]:
         """Content-free inputs; by default, the run's."""
         job = self.prompts.job
-        return self._after_shots(map(job.prompter.probe, texts or job.settings.probe_texts))
+        return self.after_shots(map(job.prompter.probe, texts or job.settings.probe_texts))
 
     def domain_probes(self) -> list[PreparedPrompt]:
-        return self._after_shots(self.prompts.domain_inputs)
+        return self.after_shots(self.prompts.domain_inputs)
 
     def answer_cue(self) -> list[PreparedPrompt]:
         return self.prompts.verbatim([self.prompts.items.fitter.answer_cue()])
@@ -164,7 +177,9 @@ class ItemGroup:
         return self.prompts.labelled.with_states + self.with_states()
 
     def training_rows(self, count: int) -> list[PreparedPrompt]:
-        return self._after_shots(self.prompts.training_rows(count))
+        if self.prompts.job.cell.has_own_shots:
+            return self.prompts.training_rows_with_own_shots(count)
+        return self.after_shots(self.prompts.training_rows(count))
 
     @property
     def rotated_items(self) -> list[int]:
@@ -173,18 +188,28 @@ class ItemGroup:
 
     def rotations(self) -> list[PreparedPrompt]:
         """Each of `rotated_items`, with the texts of its lettered options in every cyclic order."""
-        job, items = self.prompts.job, []
+        job, prompts = self.prompts.job, []
         columns = job.task.lettered or ()
         for index in self.rotated_items:
             fields = job.dataset.test[job.cell.test_indices[self.indices[index]]].fields
             texts = [fields[column] for column in columns]
             for shift in range(len(columns)):
                 rotated = dict(zip(columns, texts[shift:] + texts[:shift], strict=True))
-                items.append(job.prompter.unanswered({**fields, **rotated}))
-        return self._after_shots(items)
+                item = job.prompter.unanswered({**fields, **rotated})
+                prompts += self.prompts.after_shots([item], self._shots_of(index))
+        return prompts
 
-    def _after_shots(self, items: Iterable[Item]) -> list[PreparedPrompt]:
-        return self.prompts.after_shots(items, self.shots)
+    def after_shots(self, inputs: Iterable[Item]) -> list[PreparedPrompt]:
+        """If the group's items have different shots, the inputs take those in turn."""
+        return [
+            self.prompts.after_shots([item], self._shots_of(number % len(self.indices)))[0]
+            for number, item in enumerate(inputs)
+        ]
+
+    def _shots_of(self, index: int) -> Shots:
+        if self.prompts.job.cell.has_own_shots:
+            return self.prompts.items.fitted[self.indices[index]].shots
+        return self.shots
 
 
 PromptSet = Callable[[ItemGroup], list[PreparedPrompt]]

@@ -1,10 +1,10 @@
 """Prompts under --chat: the instruction is the system message, and each example is an exchange."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from data.prompting.prompts import Item, Piece, Prompter
-from experiments.cells.cell import Cell
+from experiments.cells.cell import CHANNEL, Cell
 from experiments.cells.job import Job
 from experiments.errors import RunError
 from gpt.text.chat import Exchange
@@ -57,8 +57,10 @@ def markup_notes(prompter: Prompter) -> list[str]:
     ]
 
 
-def check_chat(cells: Iterable[Cell], flag: str) -> None:
+def check_chat(cells: Sequence[Cell], flag: str) -> None:
     """Refuses the tasks, formats and layouts whose prompts cannot be written as conversations."""
+    if any(cell.scoring == CHANNEL for cell in cells):
+        raise RunError(f"--scoring channel writes plain prompts. Leave it out, or --{flag}.")
     for dataset, name, layout in dict.fromkeys((c.dataset, c.format, c.attention) for c in cells):
         task = dataset.task
         if task.documents or task.glm:

@@ -1,11 +1,15 @@
 """The prompts of a cell's test items."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Generic
 
 from data.prompting.prompts import Item
+from data.prompting.sampling import shot_pool
 from data.values import folded, listing
+from experiments.cells.cell import CHANNEL
 from experiments.cells.job import Job
+from experiments.prompts.channel import ChannelFitter
 from experiments.prompts.fitting import PromptFitter, Shots, T, Tokenise
 from experiments.prompts.glm_fitting import GlmPromptFitter
 
@@ -14,19 +18,29 @@ class ItemPrompts(Generic[T]):
     """Writes each test item as a prompt that fits the context window.
 
     Attributes:
-        shots: the cell's shots, before any is dropped or replaced.
+        shots: the cell's shots, before any is dropped or replaced. Empty if each item has its own.
         fitted: one prompt for each of the cell's test rows, in their order.
     """
 
-    def __init__(self, job: Job, tokenise: Tokenise[T]) -> None:
+    def __init__(
+        self,
+        job: Job,
+        tokenise: Tokenise[T],
+        merge: Callable[[Sequence[T]], T] = lambda by_class: by_class[0],
+    ) -> None:
+        """Under channel scoring each class is tokenised by itself, and `merge` joins them."""
         cell, self.job = job.cell, job
-        self.fitter = (GlmPromptFitter if job.task.glm else PromptFitter)(job, tokenise)
+        self.fitter: PromptFitter[T]
+        if cell.scoring == CHANNEL:
+            self.fitter = ChannelFitter(job, tokenise, merge)
+        else:
+            self.fitter = (GlmPromptFitter if job.task.glm else PromptFitter)(job, tokenise)
         self._shots_of = functools.cache(
             lambda rows: tuple(job.prompter.shot(job.dataset.train[row]) for row in rows)
         )
-        self.shots: Shots = self._shots_of(cell.demo_indices)
+        self.shots: Shots = () if cell.has_own_shots else self._shots_of(cell.demo_indices)
         self.fitted = [
-            self.fitter.fit_test_row(row, self._shots_of(cell.shot_rows_for(row)))
+            self.fitter.fit_test_row(row, self._shots_of(job.shot_rows_for(row)))
             for row in cell.test_indices
         ]
 
@@ -37,7 +51,7 @@ class ItemPrompts(Generic[T]):
     @property
     def dropped_count(self) -> int:
         """How many items lost shots in order to fit."""
-        return sum(len(fit.shots) < len(self.shots) for fit in self.fitted)
+        return sum(len(fit.shots) < len(self.job.cell.demo_indices) for fit in self.fitted)
 
     def by_shots(self) -> dict[Shots, list[int]]:
         """The indices of the items that kept the same shots. The largest group comes first."""
@@ -63,7 +77,7 @@ class ItemPrompts(Generic[T]):
             )
         shown = functools.cache(lambda shot_rows: set(map(_question, self._shots_of(shot_rows))))
         in_shots = [
-            row for row, fit in rows if _question(fit.item) in shown(cell.shot_rows_for(row))
+            row for row, fit in rows if _question(fit.item) in shown(self.job.shot_rows_for(row))
         ]
         in_train = sorted(dataset.repeated_rows.intersection(cell.test_indices))
         for found, what in [
@@ -72,6 +86,11 @@ class ItemPrompts(Generic[T]):
         ]:
             if found:
                 notes.append(f"These test rows {what}: {listing(found)}{dataset.cite_rows(found)}.")
+        if cell.has_own_shots and len(self.job.candidate_shots) < len(shot_pool(dataset)):
+            notes.append(
+                f"The nearest shots were sought among {len(self.job.candidate_shots):,} random "
+                "training rows. --labelled sets that number."
+            )
         return notes + self.fitter.notes()
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 
+from experiments.cells.cell import CHANNEL
 from experiments.cells.job import Job
 from experiments.prompts.conversations import single_turn
 from gpt.text.contexts import Tokens
@@ -21,7 +22,10 @@ class LabelWords:
 
     def __init__(self, job: Job) -> None:
         prompter = job.prompter
-        by_class = prompter.format.labels or ()
+        by_class, is_scored = prompter.format.labels or (), job.cell.scoring != CHANNEL
+        if not is_scored:  # the input is scored instead, after each class's first word
+            by_class = tuple(synonyms[:1] for synonyms in by_class)
+        self._has_own_lengths = is_scored and not job.task.length_normalised
         self.words = [word for synonyms in by_class for word in synonyms]
         self.answers = [job.spaced(word) for word in self.words]
         self.classes = [number for number, synonyms in enumerate(by_class) for _ in synonyms]
@@ -34,7 +38,7 @@ class LabelWords:
         self.nested = [
             (short, long)
             for (short, start), (long, whole) in itertools.permutations(enumerate(self.tokens), 2)
-            if whole[: len(start)] == start and (whole != start or short < long)
+            if is_scored and whole[: len(start)] == start and (whole != start or short < long)
         ]
 
     @property
@@ -42,7 +46,7 @@ class LabelWords:
         """How many tokens each class's score sums over: those of its shortest word."""
         by_class = itertools.groupby(zip(self.classes, self.tokens, strict=True), lambda p: p[0])
         shortest = [min(len(tokens) for _, tokens in words) for _, words in by_class]
-        return [1] * len(shortest) if self.is_length_normalised else shortest
+        return shortest if self._has_own_lengths else [1] * len(shortest)
 
     def already_counted(self, within_class: bool = False) -> list[int]:
         """The words whose probability is part of another word's, and must not be added to it."""

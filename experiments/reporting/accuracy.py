@@ -52,7 +52,8 @@ def title(series: Series, *varying: str) -> str:
         del usual["overflow"]
     if "endpoint" in series.cells[0].info:
         del usual["dtype"]
-    unusual = [f"{key} {info.get(key)}" for key, value in usual.items() if info.get(key) != value]
+    keys = [key for key, value in usual.items() if info.get(key) != value and key not in varying]
+    unusual = [f"{key} {info.get(key)}" for key in keys]
     return ", ".join([f"{info['task']} on {info['model']}", *qualifiers(info, *varying), *unusual])
 
 
@@ -107,7 +108,7 @@ def quality_table(block: Block) -> Table:
             percent(series.values(method, "macro_f1").mean()),
             *(Number(series.values(method, name).mean(), ".3f") for name in ("ece", "brier")),
             Number(series.values(method, "ties").mean()),
-            Number(100 * series.mean("label_mass"), ".3g"),
+            Number(100 * series.mean("label_mass"), ".3g") if "label_mass" in series.info else None,
         ]
         for series in block
         for method, uses in methods_in_any([series]).items()
@@ -195,11 +196,11 @@ def _task_notes(block: Block) -> Iterator[str]:
         over = "all items of" if info["average"] in ("items", "files") else "the tasks"
         extent += f" Scores are means over {over} {names}."
     elif first.labels:
-        masses = ", ".join(f"{100 * series.mean('label_mass'):.3g}%" for series in block)
-        extent += (
-            f" The model puts {masses} of its probability on the label words. Always predicting "
-            f"the most common label would score {100 * first.mean('majority'):.1f}."
-        )
+        if "label_mass" in info:
+            masses = ", ".join(f"{100 * series.mean('label_mass'):.3g}%" for series in block)
+            extent += f" The model puts {masses} of its probability on the label words."
+        majority = 100 * first.mean("majority")
+        extent += f" Always predicting the most common label would score {majority:.1f}."
     yield extent
     if first.partial_because:
         yield f"Only part of the task was evaluated: {'; '.join(first.partial_because)}."
@@ -213,7 +214,10 @@ def _prompt_notes(block: Block) -> Iterator[str]:
     for series in block:
         at, infos = f"At {shots_text(series.info['shots'])}", [cell.info for cell in series.cells]
         if series.info["shots"] and has_one_prompt(series):
-            yield f"{at} there is one set of shots, so the interval covers item sampling only."
+            cause = "there is one set of shots"
+            if "shots_digest" in series.info:
+                cause = "each item has the same shots at every seed"
+            yield f"{at} {cause}, so the interval covers item sampling only."
         if dropped := sum(info["items_with_dropped_shots"] for info in infos):
             yield (
                 f"{at}, {dropped} of {sum(info['size'] for info in infos)} prompts overflowed the "

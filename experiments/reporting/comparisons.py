@@ -1,30 +1,28 @@
-"""Paired differences between two models, attention layouts, formats or methods."""
+"""Paired differences between two models, layouts, formats, ways of prompting or methods."""
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 from data.values import listing
 from experiments.errors import RunError
 from experiments.reporting.accuracy import INTERVAL_COLUMNS, interval_values
-from experiments.results.cell_result import shots_text, stale_mark
+from experiments.results.cell_result import WAYS, shortened, shots_text, stale_mark
 from experiments.results.series import Series, difference, grouped, without_variants
 from experiments.table import Table, Value
 
-Name = Literal["model", "task", "format", "attention", "variant"]
-Axis = Literal["model", "attention", "format", "method"]
-_NAMES: tuple[Name, ...] = ("model", "task", "format", "attention", "variant")
+_NAMES = ("model", "task", "format", "attention", "variant", *WAYS)
+_COMPARED_UNASKED = ("model", "attention", *WAYS)
 _SETTINGS = ("limit", "dtype", "overflow", "probes", "prior", "labelled")
 
 
 def comparison_tables(series: Sequence[Series], pairs: Sequence[tuple[str, str]]) -> list[Table]:
-    """Compares each of `pairs`, or by default every two models or layouts that ran the same task.
+    """Compares each of `pairs`, or by default every two models, layouts or ways of prompting.
 
     Runs that cannot be paired get no rows, but a note that says why.
     """
-    values: dict[Axis, list[str]] = {
-        key: list(dict.fromkeys(one.info[key] for one in series))
-        for key in ("model", "attention", "format")
+    values: dict[str, list[str]] = {
+        key: list(dict.fromkeys(_name(one, key) for one in series))
+        for key in (*_COMPARED_UNASKED, "format")
     }
     values["method"] = list(dict.fromkeys(method for one in series for method in one.consumes))
     if not pairs:
@@ -33,7 +31,7 @@ def comparison_tables(series: Sequence[Series], pairs: Sequence[tuple[str, str]]
         shown = [one for one in series if not (one.info["variant"] and one.task in usual_tasks)]
         found = [
             _table(shown, key, first, second)
-            for key in ("model", "attention")
+            for key in _COMPARED_UNASKED
             for first, second in itertools.combinations(values[key], 2)
         ]
         return [table for table in found if table.notes]
@@ -41,7 +39,8 @@ def comparison_tables(series: Sequence[Series], pairs: Sequence[tuple[str, str]]
     for first, second in pairs:
         axes = [axis for axis, known in values.items() if first in known and second in known]
         if not axes or first == second:
-            known = "; ".join(f"{axis}: {', '.join(names)}" for axis, names in values.items())
+            listed = {a: names for a, names in values.items() if a not in WAYS or names[1:]}
+            known = "; ".join(f"{axis}: {', '.join(names)}" for axis, names in listed.items())
             raise RunError(
                 f"--compare {first},{second} needs two of one kind, such as two models or two "
                 f"methods. The runs have {known}."
@@ -55,8 +54,12 @@ def comparison_tables(series: Sequence[Series], pairs: Sequence[tuple[str, str]]
     return tables
 
 
-def _table(series: Sequence[Series], axis: Axis, first: str, second: str) -> Table:
-    varying = [key for key in _NAMES if key == "task" or len({s.info[key] for s in series}) > 1]
+def _name(series: Series, axis: str) -> str:
+    return str(series.info.get(axis, "default"))
+
+
+def _table(series: Sequence[Series], axis: str, first: str, second: str) -> Table:
+    varying = [key for key in _NAMES if key == "task" or len({_name(s, key) for s in series}) > 1]
     shown = [key for key in (*varying, "shots", "method") if key != axis]
     columns = [*shown, "uses", "difference", *INTERVAL_COLUMNS]
     if has_stale := any(one.info["stale"] for one in series):
@@ -71,22 +74,23 @@ def _table(series: Sequence[Series], axis: Axis, first: str, second: str) -> Tab
         by_method = [(first, second)] if axis == "method" else [(m, m) for m in one.consumes]
         for method, other_method in by_method:
             if (interval := difference(one, method, other, other_method)) is not None:
-                names: dict[str, Value] = {key: one.info[key] for key in varying}
+                names: dict[str, Value] = {key: _name(one, key) for key in varying}
                 names |= {"shots": one.info["shots"], "method": method}
                 uses = dict.fromkeys([one.consumes[method], other.consumes[other_method]])
                 row = [*(names[key] for key in shown), " / ".join(uses), *interval_values(interval)]
                 if has_stale:
                     row.append(stale_mark(one.info) or stale_mark(other.info))
                 rows.append(row)
-    notes = ["Differences are in points of accuracy, on the same shots and items."] if rows else []
+    same = "items" if axis == "select" else "shots and items"
+    notes = [f"Differences are in points of accuracy, on the same {same}."] if rows else []
     for reasons, tasks in unpaired.items():
         where = listing(list(dict.fromkeys(tasks)))
         notes.append(f"Not paired, because the runs differ in {reasons}: {where}.")
-    return Table(f"{second} minus {first}", columns, rows, notes)
+    return Table(f"{shortened(second)} minus {shortened(first)}", columns, rows, notes)
 
 
 def _counterparts(
-    series: Sequence[Series], axis: Axis, first: str, second: str
+    series: Sequence[Series], axis: str, first: str, second: str
 ) -> Iterator[tuple[Series, Series]]:
     """Yields the pairs whose names differ only in having `first` and `second` on the axis."""
     if axis == "method":
@@ -94,16 +98,16 @@ def _counterparts(
         return
 
     def key(one: Series) -> tuple[object, ...]:
-        names = (one.info[name] for name in _NAMES if name not in (axis, "task"))
+        names = (_name(one, name) for name in _NAMES if name not in (axis, "task"))
         return *names, one.info["shots"], *(member.task for member in one.split())
 
     for alike in grouped(series, key).values():
         for one, other in itertools.product(alike, alike):
-            if (one.info[axis], other.info[axis]) == (first, second):
+            if (_name(one, axis), _name(other, axis)) == (first, second):
                 yield one, other
 
 
-def _other_differences(one: Series, other: Series, axis: Axis) -> list[str]:
+def _other_differences(one: Series, other: Series, axis: str) -> list[str]:
     """Lists what besides the axis could explain a difference between two series."""
     cells = [
         (ours[seed].info, theirs[seed].info)
@@ -114,11 +118,11 @@ def _other_differences(one: Series, other: Series, axis: Axis) -> list[str]:
     def differs(key: str) -> bool:
         return any(ours.get(key) != theirs.get(key) for ours, theirs in cells)
 
-    reasons = [key for key in _SETTINGS if differs(key)]
+    reasons = [key for key in _SETTINGS if differs(key) and (key, axis) != ("probes", "probe_set")]
     if differs("rows_digest"):
         reasons.append("their data, or the order of its classes")
-    elif differs("demo_indices"):
-        reasons.append("their shots (as with --balanced)")
-    elif differs("data_digest") and axis != "format":
-        reasons.append("their prompt (label words, template, instruction or --balanced)")
+    elif differs("demo_indices") and axis != "select":
+        reasons.append("their shots")
+    elif differs("data_digest") and axis not in ("format", "select", "verbalizer"):
+        reasons.append("their prompt (label words, template or instruction)")
     return reasons

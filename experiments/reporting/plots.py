@@ -1,9 +1,10 @@
 """Lays out figures, and draws those that every report has. Each method keeps one colour."""
 
+import colorsys
+import hashlib
 import math
 import re
 import textwrap
-import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -39,16 +40,16 @@ _COLOURS = {
     "linear": "#aa4499",
     "cluster": "#7fbf3f",
     "hidden": "#c51b3a",
+    "pride": "#44aa99",
     "oracle-heldout": "#332288",
     "oracle": "#000000",
 }
-_SPARE_COLOURS = ("#882255", "#44aa99", "#117733", "#cc6677", "#6699cc", "#661100")
-_MAIN_METHODS = ("none", "contextual", "batch", "auto", "oracle-heldout", "oracle")
-_MOST_METHODS = 6
+_MOST_BANDS = 6
+_LEGEND_ROW_INCHES = 0.22
+_LEAST_PANEL_INCHES = 1.6
 _FEWEST_FOR_HISTOGRAM = 6
 _AXIS_LABEL_INCHES = 0.8
 _CHARACTERS_PER_INCH = 12
-METHODS_NOTE = f"Figures show at most {_MOST_METHODS} methods; the tables have them all."
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,16 @@ class Plot:
     panel_inches: tuple[float, float] = (3.7, 3.0)
     most_columns: int = 3
 
-    def draw(self, figure: "matplotlib.figure.Figure") -> None:
+    def draw(
+        self, figure: "matplotlib.figure.Figure", size: tuple[float, float] | None = None
+    ) -> None:
+        """`size` is the figure's width and the height of each row of panels, in inches."""
         columns = min(self.most_columns, len(self.panels))
+        width, height = size or (max(self.panel_inches[0] * columns, 4.5), self.panel_inches[1])
+        columns = min(
+            columns, int(width // max(_LEAST_PANEL_INCHES, 0.55 * self.panel_inches[0])) or 1
+        )
         rows = math.ceil(len(self.panels) / columns)
-        width = max(self.panel_inches[0] * columns, 5.5)
-        figure.set_size_inches(width, self.panel_inches[1] * rows + 0.5)
         title_length = int((width / columns - _AXIS_LABEL_INCHES) * _CHARACTERS_PER_INCH)
         legend: dict[str, Any] = {}
         for number, draw_panel in enumerate(self.panels, 1):
@@ -76,20 +82,23 @@ class Plot:
             axes.set_title("\n".join(textwrap.fill(line, title_length) for line in lines))
             handles, labels = axes.get_legend_handles_labels()
             legend.update(zip(map(method_label, labels), handles, strict=True))
+        longest = max(map(len, legend), default=0)
+        per_row = max(int(width // (0.6 + longest / _CHARACTERS_PER_INCH / 1.2)), 1)
         if legend:
-            per_row = int(width // 2.6)
             figure.legend(legend.values(), legend, loc="outside lower center", ncols=per_row)
+        legend_inches = _LEGEND_ROW_INCHES * math.ceil(len(legend) / per_row)
+        figure.set_size_inches(width, height * rows + legend_inches)
 
 
 def colours(methods: Iterable[str]) -> dict[str, str]:
-    """Gives each method of a figure a colour. A user's method gets a spare one by its name."""
-    chosen: dict[str, str] = {}
-    for method in methods:
-        start = zlib.crc32(method.encode()) % len(_SPARE_COLOURS)
-        spare = _SPARE_COLOURS[start:] + _SPARE_COLOURS[:start]
-        free = (colour for colour in spare if colour not in chosen.values())
-        chosen[method] = _COLOURS.get(method) or next(free, spare[0])
-    return chosen
+    """A colour depends on the method's name alone, so it is the same in every figure."""
+    return {method: _COLOURS.get(method) or _colour_of_name(method) for method in methods}
+
+
+def _colour_of_name(name: str) -> str:
+    hue, shade = hashlib.sha256(name.encode()).digest()[:2]
+    channels = colorsys.hsv_to_rgb(hue / 256, 0.8, 0.45 + 0.4 * shade / 256)
+    return "#" + bytes(round(255 * channel) for channel in channels).hex()
 
 
 def side_by_side(methods: Iterable[str], width: float) -> list[tuple[str, str, float]]:
@@ -106,14 +115,8 @@ def method_label(method: str) -> str:
 
 
 def plotted_methods(series: Sequence[Series]) -> dict[str, str]:
-    """Chooses the methods to draw, and returns the data that each uses.
-
-    If there are too many, users' methods and the main ones are preferred. The single probes of
-    `tare study content-free` are left to that study's figure.
-    """
-    uses = {m: use for m, use in methods_in_any(series).items() if not m.startswith(SINGLE_PROBE)}
-    ranked = sorted(uses, key=lambda m: (m != "none", m in BUILT_IN, m not in _MAIN_METHODS))
-    return {method: use for method, use in uses.items() if method in ranked[:_MOST_METHODS]}
+    """Returns the data that each method uses. A study's single probes have their own figure."""
+    return {m: use for m, use in methods_in_any(series).items() if not m.startswith(SINGLE_PROBE)}
 
 
 def plotted_in_all(series: Sequence[Series]) -> list[str]:
@@ -125,22 +128,42 @@ def draw_curves(
     methods: Mapping[str, str],
     by_shots: Mapping[int, Sequence[Series]],
     accuracies: Callable[[Sequence[Series], str], np.ndarray],
+    spread_label: str = "± 1 sd over seeds",
 ) -> None:
-    """Draws each method's mean and standard deviation of `accuracies` at each number of shots."""
-    for method, colour in colours(methods).items():
+    """Draws each method's mean and standard deviation of `accuracies` at each number of shots.
+
+    With one number of shots, or with too many methods for bands, they get bars side by side.
+    """
+    has_bands = len(by_shots) > 1 and len(methods) <= _MOST_BANDS
+    step = min(np.diff(sorted(by_shots)), default=1)
+    for method, colour, offset in side_by_side(methods, 0 if has_bands else 0.6 * step):
         shots = [count for count, series in by_shots.items() if method in methods_in_all(series)]
         if not shots:
             continue
         samples = [accuracies(by_shots[count], method) for count in shots]
         means, spreads = (100 * np.array(list(map(f, samples))) for f in (np.mean, np.std))
         style = {EVALUATED_LABELS: ":", LABELS: "--"}.get(methods[method], "-")
-        axes.plot(shots, means, style, marker="o", markersize=3.5, color=colour, label=method)
-        if len(shots) == 1:
-            axes.errorbar(shots, means, spreads, color=colour, capsize=3)
-        elif style == "-":
+        places = np.add(shots, offset)
+        axes.plot(places, means, style, marker="o", markersize=3.5, color=colour, label=method)
+        if has_bands and len(shots) > 1:
             band = means - spreads, means + spreads
-            axes.fill_between(shots, *band, color=colour, alpha=0.13, linewidth=0)
+            axes.fill_between(places, *band, color=colour, alpha=0.13, linewidth=0)
+        else:
+            axes.vlines(places, means - spreads, means + spreads, color=colour, linewidth=0.8)
+    if has_bands:
+        axes.fill_between([], [], [], color="black", alpha=0.13, linewidth=0, label=spread_label)
+    else:
+        axes.plot([], [], "|", color="black", markersize=9, label=spread_label)
+    _draw_baselines(axes, next(iter(by_shots.values()))[0])
     axes.set(xlabel="Shots", ylabel="Accuracy (%)", xticks=list(by_shots))
+
+
+def _draw_baselines(axes: Axes, series: Series) -> None:
+    style: dict[str, Any] = {"color": "#999999", "linewidth": 0.9, "zorder": 0}
+    if series.chance:
+        axes.axhline(100 * series.chance, linestyle=":", label="chance", **style)
+    if series.labels and not series.is_group:
+        axes.axhline(100 * series.mean("majority"), linestyle="-.", label="majority class", **style)
 
 
 def shots_plot(blocks: Sequence[Block]) -> Plot:
@@ -151,7 +174,7 @@ def shots_plot(blocks: Sequence[Block]) -> Plot:
         draw_curves(axes, methods, by_shots, lambda series, method: series[0].values(method))
         axes.set_title(title(block[0]))
 
-    caption = "Lines are the mean accuracy over seeds, and bands are one standard deviation."
+    caption = "Points are means over seeds, and bands or bars span one standard deviation each way."
     return Plot("Accuracy by shots", caption, [partial(draw, block) for block in blocks])
 
 
@@ -211,21 +234,23 @@ def confusion_plot(series: Series) -> Plot:
 
 
 def reliability_plot(series: Series) -> Plot:
-    def draw(axes: Axes) -> None:
+    def draw(method: str, colour: str, axes: Axes) -> None:
+        answers, predictions, confidences = _choices(series, method)
+        counts, confidence, accuracy = reliability(confidences, answers == predictions)
         axes.plot([0, 1], [0, 1], color="#cccccc", linewidth=1)
-        for method, colour in colours(plotted_methods([series])).items():
-            answers, predictions, confidences = _choices(series, method)
-            counts, confidence, accuracy = reliability(confidences, answers == predictions)
-            axes.plot(confidence, accuracy, color=colour, label=method, linewidth=1)
-            axes.scatter(confidence, accuracy, 4 + 150 * counts / counts.sum(), colour)
-        axes.set(xlabel="Confidence", ylabel="Accuracy")
+        axes.plot(confidence, accuracy, color=colour, linewidth=1)
+        axes.scatter(confidence, accuracy, 4 + 80 * counts / counts.sum(), colour, clip_on=False)
+        axes.set(xlabel="Confidence", ylabel="Accuracy", xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+        axes.set_title(f"{method}\nECE {series.values(method, 'ece').mean():.2f}")
+        axes.set_box_aspect(1)
 
     name = f"{title(series)}, {shots_text(series.info['shots'])}: reliability"
     caption = (
         "The predictions of all seeds, in ten bins of confidence. A larger dot has more items. "
-        "On the diagonal, confidence equals accuracy."
+        "On the diagonal, confidence equals accuracy. ECE is the mean over seeds."
     )
-    return Plot(name, caption, [draw], (5.5, 3.6))
+    panels = [partial(draw, *pair) for pair in colours(plotted_methods([series])).items()]
+    return Plot(name, caption, panels, (2.1, 2.2), most_columns=5)
 
 
 def _choices(series: Series, method: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -71,7 +71,7 @@ def _summaries(prompts: PromptSet) -> Iterator[dict[str, Any]]:
 def _entry(series: Sequence[Series], seed: int) -> dict[str, Any]:
     infos = {m[seed].info["task"]: m[seed].info for one in series for m in one.members}
     first = series[0].cells[0].info
-    keys = (*IDENTITY, *(key for key in MODEL_USE if key in first), "average")
+    keys = [key for key in (*IDENTITY, *MODEL_USE, "average") if key in first]
     return {key: first.get(key) for key in keys} | {
         "task": series[0].name,
         "seed": seed,

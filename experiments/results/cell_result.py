@@ -20,18 +20,21 @@ from calib.metrics import perplexity
 from data.values import counted
 from experiments.errors import RunError
 from experiments.results.entry import CellInfo, CellName, ItemRecord
-from experiments.results.stored_keys import keyed_entries
+from experiments.results.stored_keys import is_set, keyed_entries
 
-IDENTITY = ("model", "task", "format", "attention", "shots", "seed", "variant")
+WAYS = ("select", "scoring", "verbalizer", "probe_set")
+"""The ways of prompting. A cell of format version 1 may lack these keys."""
+IDENTITY = ("model", "task", "format", "attention", "shots", "seed", "variant", *WAYS)
 """A folder holds one current cell for each combination of these."""
 MODEL_USE = ("chat", "endpoint")
 """The same model used in another way has cells of its own, and counts as another in reports."""
 SETTINGS = (
     *("model_digest", "tokenizer_digest", "dtype", "limit"),
     *("overflow", "probes", "prior", "window", "stride", "methods_version", "attention_digest"),
-    *("chat_digest", *MODEL_USE, "labelled"),
+    *("chat_digest", *MODEL_USE, "labelled", "shots_digest"),
 )
 """These keys and the data decide a cell's numbers. Read `stored_keys.py` before adding one."""
+_LONGEST_NAME = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,6 +196,10 @@ def describe(info: CellName, seed: bool = True) -> str:
     """Names a cell in words, such as `gpt2, sst2, 4 shots, seed 0`."""
     phrases = [model_label(info), info["task"], *qualifiers(info), shots_text(info["shots"])]
     name = ", ".join(phrases)
+    if "verbalizer" in info and "told_apart_by" not in info:
+        name += f", labels {shortened(info['verbalizer'])}"
+    if "probe_set" in info:
+        name += f", probes {shortened(info['probe_set'])}"
     return f"{name}, seed {info['seed']}" if seed else name
 
 
@@ -202,10 +209,16 @@ def qualifiers(info: CellName, *omitted: str) -> list[str]:
         "format": "" if info["format"] == "default" else f"format {info['format']}",
         "attention": "" if info["attention"] == "causal" else f"{info['attention']} attention",
         "variant": info["variant"],
+        "select": f"{info['select']} shots" if is_set(info, "select") else "",
+        "scoring": f"{info['scoring']} scoring" if is_set(info, "scoring") else "",
         "stale": stale_mark(info),
     }
     shown = [phrase for key, phrase in phrases.items() if phrase and key not in omitted]
-    return [*shown, *info.get("told_apart_by", ())]
+    return [*shown, *(() if "told_apart_by" in omitted else info.get("told_apart_by", ()))]
+
+
+def shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}…"
 
 
 def stale_mark(info: CellName) -> str:

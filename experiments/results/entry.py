@@ -22,6 +22,10 @@ class CellName(TypedDict):
     shots: int
     seed: int
     variant: str  # a study's own choice of shots, such as "order 2-1-3"; otherwise empty
+    select: NotRequired[str]  # how the shots were chosen; absent before it was recorded
+    scoring: NotRequired[str]  # direct or channel; likewise
+    verbalizer: NotRequired[str]  # the label words, if a flag gave them
+    probe_set: NotRequired[str]  # the content-free inputs, if a flag gave them
     chat: NotRequired[Literal["chat", "chat-prefill"]]  # the flag, if one was given
     endpoint: NotRequired[str]  # the server that computed the scores, if one did
     stale: NotRequired[list[str]]  # which of data, prompt, weights and mask have changed since
@@ -43,6 +47,7 @@ class CellHeader(CellName):
     kind: Kind
     benchmark: bool
     explain: NotRequired[bool]
+    ensemble: NotRequired[list[str]]  # the flag --ensemble, if it was given
     metric: str  # the benchmark's own name for its score
     chance: float
     released: str | None
@@ -66,6 +71,7 @@ class CellHeader(CellName):
     tokenizer_digest: str | None
     attention_digest: NotRequired[str]  # covers what a user's mask function does
     chat_digest: NotRequired[str]  # covers the chat template
+    shots_digest: NotRequired[str]  # covers each item's shots, if it has its own
     revision: NotRequired[str]  # the commit of the model's repository on the hub
     rows_digest: str
     data_digest: str  # covers the rows, and the rules that turn them into prompts
@@ -163,6 +169,8 @@ class ItemRecord(TypedDict):
     predictions: dict[str, str | None]
     shots_kept: int
     confidence: NotRequired[dict[str, float]]
+    calibrated: NotRequired[dict[str, list[float]]]  # log-probabilities, kept for --ensemble
+    demo_indices: NotRequired[list[int]]  # the item's own shots, before any is dropped
     credit: NotRequired[dict[str, float]]  # from 0 to 1, where an answer can be partly right
     f1: NotRequired[dict[str, float]]
     first_token: NotRequired[dict[str, int | None]]

@@ -12,7 +12,7 @@ from experiments.results.entry import CellHeader, CellInfo
 from experiments.results.run import FinishedRun
 
 _INFO_BY_METHOD = ("metrics", "consumes", "not_applicable", "corrections", "calibrations")
-_RECORD_BY_METHOD = ("predictions", "confidence", "first_token", "credit", "f1")
+_RECORD_BY_METHOD = ("predictions", "confidence", "calibrated", "first_token", "credit", "f1")
 
 
 def differing_settings(first: CellHeader, second: CellHeader) -> str:

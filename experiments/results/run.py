@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from experiments.results.cell_result import CellResult
+from experiments.results.ensembles import Ensemble, ensembles_of
 from experiments.results.series import Series, series_of
 
 
@@ -19,3 +20,11 @@ class FinishedRun:
     def series(self) -> list[Series]:
         """The cells, gathered over seeds. Cached, because each series memoises its intervals."""
         return series_of(self.cells)
+
+    @functools.cached_property
+    def ensembles(self) -> list[Ensemble]:
+        return ensembles_of(self.series)
+
+    @property
+    def cells_and_ensembles(self) -> list[CellResult]:
+        return [*self.cells, *(cell for ensemble in self.ensembles for cell in ensemble.cells)]

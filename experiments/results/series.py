@@ -14,13 +14,19 @@ from calib.intervals import Interval, gain_interval, score_interval
 from experiments.results.cell_result import IDENTITY, SETTINGS, CellResult, model_label
 from experiments.results.consumes import EVALUATED_LABELS
 from experiments.results.entry import CellInfo, ItemRecord
+from experiments.results.stored_keys import keyed_entries
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 Result = TypeVar("Result", CellResult, "Series")
-_SHARED = tuple(key for key in (*IDENTITY, *SETTINGS) if key != "seed")
+_SHARED = tuple(key for key in (*IDENTITY, *SETTINGS) if key not in ("seed", "shots_digest"))
 # A title shows these settings only if two series would otherwise have the same title.
-_MARKS = {"limit": "limit {}", "data_digest": "data {:.6}", "model_digest": "weights {:.6}"}
+_MARKS = {
+    "verbalizer": "labels {:.60}",
+    "limit": "limit {}",
+    "data_digest": "data {:.6}",
+    "model_digest": "weights {:.6}",
+}
 
 
 def grouped(values: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -71,6 +77,8 @@ class Series:
             info["prior"] = cast(Any, info["prior_from"])
         info.pop("chat", None)
         info.pop("endpoint", None)
+        info.setdefault("select", "random")
+        info.setdefault("scoring", "direct")
         return info | {"model": label, "told_apart_by": self.told_apart_by}
 
     @property
@@ -216,7 +224,8 @@ def headline_series(series: Sequence[Series]) -> list[Series]:
 
 def alike_but_for(series: Iterable[Series], *varying: str) -> list[list[Series]]:
     """Groups the series that differ in nothing but the keys `varying`."""
-    data = "rows_digest" if "format" in varying else "data_digest"
+    data = "rows_digest" if {"format", "select", "verbalizer"} & set(varying) else "data_digest"
+    varying += ("probes",) if "probe_set" in varying else ()
     keys = [key for key in (*_SHARED, data, "stale") if key not in varying]
     return list(grouped(series, lambda one: _key(one.info, keys)).values())
 
@@ -267,7 +276,7 @@ def has_one_prompt(series: Series) -> bool:
 
 
 def _key(info: CellInfo, keys: Sequence[str]) -> str:
-    return json.dumps([info.get(key) for key in keys])
+    return json.dumps(keyed_entries(info, keys))
 
 
 def _are_several_tasks(series: Sequence[Series]) -> bool:
@@ -286,12 +295,17 @@ def _parent_task(info: CellInfo) -> str:
 
 def _told_apart(series: Sequence[Series]) -> list[Series]:
     """Marks the series that would share a title with the settings in which they differ."""
-    title_keys = [key for key in (*IDENTITY, "dtype", "stale") if key not in ("shots", "seed")]
+    title_keys = [
+        key for key in (*IDENTITY, "dtype", "stale") if key not in ("shots", "seed", *_MARKS)
+    ]
     marks = {}
     for same in grouped(series, lambda one: _key(one.info, title_keys)).values():
         keys = [key for key in _MARKS if len({one.info.get(key) for one in same}) > 1]
+        by_words = grouped(same, lambda one: one.info.get("verbalizer")).values()
+        if all(len({one.info["data_digest"] for one in alike}) == 1 for alike in by_words):
+            keys = [key for key in keys if key != "data_digest"]  # the label words explain it
         for one in same:
-            marks[one] = tuple(_MARKS[key].format(one.info.get(key)) for key in keys)
+            marks[one] = tuple(_MARKS[key].format(one.info.get(key, "default")) for key in keys)
     return [dataclasses.replace(one, told_apart_by=marks[one]) for one in series]
 
 

@@ -28,6 +28,7 @@ _FIRST_ENTRIES = {
     *("model_digest", "tokenizer_digest", "dtype", "limit", "overflow", "probes", "prior"),
     *("window", "stride", "methods_version", "data_digest", "demo_indices"),
 }
+_IMPLIED = {"select": ("random", "first", "others"), "scoring": ("direct",)}
 
 
 def keyed_fields(part: BaseModel, names: Collection[str] | None = None) -> dict[str, Any]:
@@ -43,9 +44,14 @@ def keyed_fields(part: BaseModel, names: Collection[str] | None = None) -> dict[
 
 
 def keyed_entries(info: Mapping[str, Any], keys: Iterable[str]) -> list[Any]:
-    """Returns the values to digest. A later key must default to None, as older cells lack it."""
+    """Returns the values to digest. A later key counts only if set, as older cells lack it."""
     return [
         info[key] if key in _FIRST_ENTRIES else (key, info[key])
         for key in keys
-        if key in _FIRST_ENTRIES or info.get(key) is not None
+        if key in _FIRST_ENTRIES or is_set(info, key)
     ]
+
+
+def is_set(info: Mapping[str, Any], key: str) -> bool:
+    """Whether a later key has another value than that which its absence stands for."""
+    return info.get(key) not in (None, *_IMPLIED.get(key, ()))

@@ -21,6 +21,7 @@ import collections
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from experiments.cells.cell import CHANNEL
 from experiments.evaluators import EVALUATORS
 from experiments.evaluators.evaluator import Plan
 from experiments.prompts.spool import PreparedPrompt
@@ -53,7 +54,7 @@ def _plan(work: Work, scorer: Scorer) -> _Planned:
         return _Planned(work, None)
     plan = EVALUATORS[work.job.task.kind].plan(work.job, work.applicable_methods)
     task, unscored = work.job.task, scorer.missing(plan.to_score)
-    if task.documents or (unscored and not task.classes):
+    if task.documents or (unscored and (not task.classes or work.job.cell.scoring == CHANNEL)):
         scorer.check_exact()
     return _Planned(work, plan, unscored)
 

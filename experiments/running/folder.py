@@ -17,11 +17,12 @@ from data.files.buckets import is_remote
 from experiments.errors import RunError
 from experiments.files import digest, read_versioned, write_atomically, write_versioned
 from experiments.results.aggregates import aggregates
-from experiments.results.cell_result import CellResult, describe, identity
+from experiments.results.cell_result import WAYS, CellResult, describe, identity
 from experiments.results.entry import CellHeader, CellInfo
 from experiments.results.merging import differing_settings, read_cell, read_studies
 from experiments.results.run import FinishedRun
 from experiments.results.staleness import marked
+from experiments.results.stored_keys import is_set
 
 _log = logging.getLogger("tare")
 
@@ -84,6 +85,24 @@ class RunFolder:
         path = self._superseded_path(info)
         return read_cell(self.path, path) if path.exists() else None
 
+    def name_ways(self, latest: Sequence[CellHeader]) -> None:
+        """Renames the cells that an earlier release made with one of these prompts.
+
+        Their names did not say what --balanced, --labels and --probe gave, so they would otherwise
+        stay beside the same cells under today's names.
+        """
+        same = ("task", "format", "data_digest", "probes")
+        for header in latest:
+            ways: Any = {key: header.get(key) for key in WAYS if is_set(header, key)}
+            for name, cell in list(self._cells.items()) if ways else ():
+                if "select" in cell.info or any(cell.info.get(k) != header.get(k) for k in same):
+                    continue
+                renamed = cell.with_info(cell.info | ways | {"select": header["select"]})
+                _write_entry(self.path / "cells" / f"{_name(renamed.info)}.json", renamed.info)
+                (self.path / "cells" / f"{name}.json").unlink()
+                del self._cells[name]
+                self._cells[_name(renamed.info)] = renamed
+
     def mark_stale(self, latest: Sequence[CellHeader]) -> None:
         """Marks the cells whose data, prompt or weights differ from those in `latest` entries."""
         for name, cell in self._cells.items():
@@ -111,7 +130,7 @@ class RunFolder:
         _write_entry(self.path / "cells" / f"{name}.json", cell.info)
         self._cells[name] = cell
         # Old files go last, so that every entry on disk always has its records.
-        if current and stem not in current.info["records"]:
+        if current and current.info["fingerprint"] != cell.info["fingerprint"]:
             self._superseded_path(cell.info).unlink(missing_ok=True)
         elif current and current.info["records"] != records:
             (self.path / current.info["records"]).unlink(missing_ok=True)

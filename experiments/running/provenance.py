@@ -42,6 +42,8 @@ def cell_header(job: Job) -> CellHeader:
         shots=len(cell.demo_indices),
         seed=cell.seed,
         variant=cell.variant,
+        select=cell.select,
+        scoring=cell.scoring,
         group=task.group,
         group_size=task.group_size,
         category=task.category,
@@ -56,7 +58,7 @@ def cell_header(job: Job) -> CellHeader:
         released=task.released,
         not_zero_shot=bool(task.glm_130b_mix) and model.is_glm_130b,
         size=len(cell.test_indices),
-        demo_indices=list(cell.demo_indices),
+        demo_indices=[] if cell.has_own_shots else list(cell.demo_indices),
         limit=cell.limit or "all",
         dtype=model.dtype,
         overflow=job.overflow,
@@ -73,6 +75,14 @@ def cell_header(job: Job) -> CellHeader:
         standing_notes=_standing_notes(job),
         fingerprint="",
     )
+    if cell.verbalizer is not None:
+        header["verbalizer"] = cell.verbalizer
+    if settings.probes:
+        header["probe_set"] = "+".join(text or '""' for text in settings.probes)
+    if cell.has_own_shots:
+        header["shots_digest"] = digest(list(job.own_shots.values()))
+    if settings.ensemble and task.classes:
+        header["ensemble"] = list(settings.ensemble)
     if job.layout.behaviour:
         header["attention_digest"] = job.layout.behaviour
     if settings.chat and job.chat_digest:

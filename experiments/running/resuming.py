@@ -4,13 +4,13 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from data.schema.dataset import Dataset
 from experiments.backends import VocabularyBackend
+from experiments.cells.cell import CHANNEL
 from experiments.cells.job import Job
 from experiments.evaluators.evaluator import Outcome
 from experiments.methods.builtin import BUILT_IN
 from experiments.methods.method import Method
-from experiments.results.cell_result import CellResult, describe, identity
+from experiments.results.cell_result import WAYS, CellResult, describe, identity
 from experiments.results.entry import CellHeader
 from experiments.results.merging import combine
 from experiments.results.series import grouped
@@ -68,16 +68,19 @@ def remaining_work(
     jobs: Iterable[tuple[Job, Sequence[Method]]], folder: RunFolder
 ) -> Iterator[Work]:
     """Also marks the folder's cells as stale where their data, prompt or weights have changed."""
-    checked: set[Dataset] = set()
+    checked: set[tuple[object, ...]] = set()
     for job, methods in jobs:
         header = provenance.cell_header(job)
         # Hosts may know the model by different paths, so its name is left out.
         deciding = [identity(header)[1:], header["fingerprint"], [m.name for m in methods]]
         hosts.check_same(f"data or flags for {header['task']}", deciding)
-        if job.dataset not in checked:
-            checked.add(job.dataset)
+        if (way := (job.dataset, *map(header.get, WAYS))) not in checked:
+            checked.add(way)
             digests = {name: provenance.data_digest(job.dataset, name) for name in job.task.formats}
-            folder.mark_stale([header | {"format": f, "data_digest": digests[f]} for f in digests])
+            latest = [header | {"format": f, "data_digest": digests[f]} for f in digests]
+            if not (job.cell.selector.similarity or job.cell.scoring == CHANNEL):
+                folder.name_ways(latest)
+            folder.mark_stale(latest)
         if earlier := folder.earlier(header):
             earlier = _with_new_header(earlier, header)
             methods = _methods_to_run(job, methods, earlier)
@@ -90,6 +93,7 @@ def _with_new_header(cell: CellResult, header: CellHeader) -> CellResult:
     info = marked(cell.info, header)
     info.pop("prior_from", None)
     info.pop("explain", None)
+    info.pop("ensemble", None)
     return cell.with_info({**info, **header, "notes": header["standing_notes"] + notes})
 
 
@@ -101,6 +105,8 @@ def _methods_to_run(job: Job, asked: Sequence[Method], earlier: CellResult) -> l
     # Results from before fits were kept have no balanced accuracy either. Stored scores give both.
     by_method = info["metrics"] if job.task.classes else {}
     incomplete = [name for name, found in by_method.items() if "balanced_accuracy" not in found]
+    if job.settings.ensemble:
+        incomplete += by_method.keys() - next(earlier.stream()).get("calibrated", {}).keys()
     methods = {name: BUILT_IN[name] for name in [*incomplete, *faults] if name in BUILT_IN}
     methods |= {method.name: method for method in asked}
     for fault, names in grouped(faults, faults.__getitem__).items():

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -20,10 +20,12 @@ from experiments.running import cell_steps
 from experiments.running.folder import RunFolder
 from experiments.running.resuming import remaining_work
 from experiments.scoring.scorer import Scorer
+from experiments.scoring.state_similarity import StateSimilarity
 from experiments.scoring.store import ScoreStore
 from gpt.devices import hosts
 
 CellsWithMethods = Sequence[tuple[Cell, Sequence[Method]]]
+OnCell = Callable[[CellResult], object]
 
 _SHOWN_METHODS = 3
 _log = logging.getLogger("tare")
@@ -61,7 +63,11 @@ def open_model(model: PathLike, settings: Settings) -> backends.Backend:
 
 
 def run_cells(
-    models: Sequence[PathLike], cells: CellsWithMethods, settings: Settings, folder: RunFolder
+    models: Sequence[PathLike],
+    cells: CellsWithMethods,
+    settings: Settings,
+    folder: RunFolder,
+    on_cell: OnCell | None = None,
 ) -> list[CellResult]:
     results: dict[tuple[Any, ...], CellResult] = {}
     warned = {(cell.dataset.task.name, note) for cell, _ in cells for note in cell.dataset.notes}
@@ -81,6 +87,8 @@ def run_cells(
                     if (result.info["task"], note) not in warned:
                         warned.add((result.info["task"], note))
                         _log.warning("%s: %s", describe(result.info), note)
+                if on_cell and hosts.is_first():
+                    on_cell(result)
     return list(results.values())
 
 
@@ -89,8 +97,9 @@ def _evaluate(
 ) -> Iterator[tuple[CellResult, float]]:
     """The model lives only as long as this iterator, so two are never in memory together."""
     backend = open_model(model, settings)
-    jobs = ((Job(cell, settings, backend), methods) for cell, methods in cells)
     scorer = Scorer(backend, ScoreStore(folder.path, backend.model.digest))
+    similarity = StateSimilarity(scorer)
+    jobs = ((Job(similarity.given_to(cell), settings, backend), methods) for cell, methods in cells)
     return cell_steps.evaluate(remaining_work(jobs, folder), scorer)
 
 

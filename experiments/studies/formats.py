@@ -83,7 +83,7 @@ def _box_plot(name: str, formats: Sequence[Series]) -> Plot:
 
 def _draw_curves(name: str, by_shots: ByShots, axes: Axes) -> None:
     methods = plots.plotted_methods([one for formats in by_shots.values() for one in formats])
-    plots.draw_curves(axes, methods, by_shots, _means)
+    plots.draw_curves(axes, methods, by_shots, _means, "± 1 sd over formats")
     axes.set_title(name)
 
 

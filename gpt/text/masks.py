@@ -161,11 +161,11 @@ class MaskRule:
         return _live_rule, (id(self),)
 
 
-def read_from_file(path: str, name: str) -> Any:
+def read_from_file(path: str, name: str, flag: str = "--attention") -> Any:
     """Runs a Python file, and returns what it defines as `name`."""
     file = Path(path).expanduser()
     if not file.is_file():
-        raise ModelError(f"--attention: there is no file {path}. Check the path.")
+        raise ModelError(f"{flag}: there is no file {path}. Check the path.")
     sys.path.insert(0, str(file.parent))  # as for a script, so that it can import its neighbours
     try:
         defined = runpy.run_path(str(file))

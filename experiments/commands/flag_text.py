@@ -1,4 +1,4 @@
-"""Parses the text of command-line flags into keyword arguments for `experiments`."""
+"""Parses the text of flags, from the command line or a sweep file, into keyword arguments."""
 
 import re
 from collections.abc import Callable, Collection
@@ -56,10 +56,12 @@ def _unescaped(text: str, flag: str) -> str:
     return re.sub(r"\\([nt\\])", lambda m: {"n": "\n", "t": "\t"}.get(m[1], m[1]), text)
 
 
-_PARSERS: dict[str, Callable[[Any, str], Any]] = {
+ESCAPED = ("instruction", "template")
+PARSERS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(["model", "task", "methods", "format", "attention", "corpus", "text"], names),
+    **dict.fromkeys(["select", "scoring", "ensemble"], names),
     **dict.fromkeys(["text_column", "labels"], _entries),
-    **dict.fromkeys(["instruction", "template"], _unescaped),
+    **dict.fromkeys(ESCAPED, _unescaped),
     **dict.fromkeys(["shots", "seeds"], _counts),
     **dict.fromkeys(["limit", "labelled"], _limit),
     "prior": _proportions,
@@ -70,6 +72,6 @@ def keyword_arguments(flags: dict[str, Any], single_valued: Collection[str]) -> 
     """Parses the flags that were given. Those in `single_valued` are not split into lists."""
     given = {name: value for name, value in flags.items() if value not in (None, (), [])}
     for name, value in given.items():
-        if name in _PARSERS and name not in single_valued:
-            given[name] = _PARSERS[name](value, "--" + name.replace("_", "-"))
+        if name in PARSERS and name not in single_valued:
+            given[name] = PARSERS[name](value, "--" + name.replace("_", "-"))
     return given

@@ -1,0 +1,200 @@
+"""Nearest shots, channel scoring, verbalizers and probe sets as axes, and ensembles."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from refusals import assert_refused
+from scipy.special import log_softmax, softmax
+
+import experiments
+from data.schema.task_parts import Format
+from experiments import RunError
+from gpt.inference.engine import Engine
+
+TRAIN = [("aaaa bbbb", "sad"), ("aaaa", "sad"), ("xxxx yyyy", "glad"), ("xxxx", "glad")]
+TRAIN += [("aaaa bbbb cccc", "sad"), ("mmmm", "glad")]
+TEST = [("aaaa bbbb cccc", "sad"), ("xxxx zzzz", "glad"), ("mmmm nnnn", "sad")]
+
+
+def text_logprob(tiny, lm, context, continuation):
+    """By the NumPy model, on the tokens of the whole text."""
+    start, tokens = len(lm.tokenizer.encode(context)), lm.tokenizer.encode(context + continuation)
+    logprobs = log_softmax(tiny.logits(list(tokens)), -1)
+    return sum(logprobs[n - 1, tokens[n]] for n in range(start, len(tokens)))
+
+
+def shots_of(cell):
+    return [record["demo_indices"] for record in cell.records]
+
+
+def test_each_item_gets_its_nearest_rows_and_never_its_own_text(run, make_task, tiny, lm):
+    task = make_task(train_rows=TRAIN, test_rows=TEST)
+    first, second = run(task, select="nearest", methods="contextual").cells
+    assert shots_of(first)[:2] == [[1, 0], [2, 3]] and shots_of(first)[2][-1] == 5
+    assert first.records == second.records and second.info["score_seconds"] == 0
+    for record, (text, _) in zip(first.records, TEST, strict=True):
+        shots = "".join("{}\nMood: {}\n\n".format(*TRAIN[row]) for row in record["demo_indices"])
+
+        def scores(input, shots=shots):
+            prompt = f"{shots}{input}\nMood:"
+            return np.array([text_logprob(tiny, lm, prompt, word) for word in (" sad", " glad")])
+
+        np.testing.assert_allclose(record["logprobs"], scores(text), atol=1e-4)
+        bias = np.mean([softmax(scores(probe)) for probe in ("N/A", "[MASK]", "")], axis=0)
+        expected = softmax(scores(text) - np.log(bias)).max()
+        assert record["confidence"]["contextual"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_methods_that_learn_from_items_fit_the_whole_cell(run):
+    (cell,) = run(select="nearest", seeds=0, methods="all").cells
+    assert list(cell.info["not_applicable"]) == ["pride"]
+    (entry,) = cell.info["calibrations"]["batch"]
+    np.testing.assert_allclose(entry["log_weights"], -log_softmax(cell.logprobs, 1).mean(0))
+
+
+def test_balanced_nearest_shots_cover_the_classes(run, make_task):
+    task = make_task(train_rows=TRAIN, test_rows=TEST)
+    (cell,) = run(task, select="nearest", balanced=True, seeds=0).cells
+    assert all({TRAIN[row][1] for row in rows} == {"sad", "glad"} for rows in shots_of(cell))
+    assert [rows[-1] for rows in shots_of(cell)] == [0, 3, 5]
+
+
+@pytest.mark.parametrize("select", ["nearest", "nearest-states"])
+def test_with_one_file_an_item_is_not_its_own_shot(run, make_task, select):
+    (cell,) = run(make_task(train=None), select=select, seeds=0, shots=3).cells
+    assert all(r["index"] not in r["demo_indices"] for r in cell.records)
+    assert all(len(set(rows)) == 3 for rows in shots_of(cell))
+
+
+def test_states_find_the_rows_that_read_alike(run, make_task):
+    task = make_task(train_rows=TRAIN, test_rows=[("xxxxx", "glad"), ("mmmmm", "sad")])
+    (cell,) = run(task, select="nearest-states", seeds=0, shots=1).cells
+    assert shots_of(cell) == [[3], [5]]
+
+
+def test_a_function_can_stand_in_and_an_edit_to_it_counts(
+    run, tare, make_task, tiny_folder, tmp_path
+):
+    task, file = make_task(train_rows=TRAIN, test_rows=TEST[1:]), tmp_path / "mine.py"
+    flags = ["--model", tiny_folder, "--task", task, "--out", tmp_path / "o", "--no-report"]
+    for sign, row in [("", 4), ("-", 1)]:
+        file.write_text(f"def by_length(a, b): return [[{sign}len(t) for t in b] for _ in a]")
+        assert tare("run", *flags, "--shots", 1, "--select", f"{file}:by_length")[0] == 0
+        assert shots_of(experiments.load(tmp_path / "o").cells[0]) == [[row], [row]]
+    with pytest.raises(RunError, match=r"must return finite numbers of shape \(2, 6\)"):
+        run(task, select=lambda items, candidates: [1, 2])
+
+
+def test_balanced_is_an_axis_and_equals_its_flag(run, tmp_path):
+    both = run(select=["random", "balanced"], shots=4).cells
+    assert [cell.info["select"] for cell in both] == ["random"] * 2 + ["balanced"] * 2
+    assert [c.records for c in run(balanced=True, shots=4).cells] == [c.records for c in both[2:]]
+    stored = experiments.load(tmp_path / "run").cells
+    assert len(stored) == 4 and not any("stale" in cell.info for cell in stored)
+
+
+@pytest.mark.parametrize("select", ["random", "nearest"])
+def test_channel_scores_against_numpy(run, make_task, tiny, lm, select):
+    formats = {"default": {"instruction": "Go.", "template": "Text: {input}\nLabel: {answer}"}}
+    task = make_task(train_rows=TRAIN, test_rows=TEST, formats=formats)
+    (cell,) = run(task, scoring="channel", select=select, seeds=0, methods="all").cells
+    for record, (text, _) in zip(cell.records, TEST, strict=True):
+        rows = record.get("demo_indices", cell.info["demo_indices"])
+        shots = "".join("Label: {1}\nText: {0}\n\n".format(*TRAIN[row]) for row in rows)
+        contexts = [f"Go.\n\n{shots}Label: {label}\nText:" for label in ("sad", "glad")]
+        expected = [text_logprob(tiny, lm, context, f" {text}") for context in contexts]
+        np.testing.assert_allclose(record["logprobs"], expected, atol=1e-3)
+    assert {"contextual", "batch", "auto", "oracle"} <= cell.info["metrics"].keys()
+    assert "channel" in cell.info["not_applicable"]["pmi"] + cell.info["not_applicable"]["hidden"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "channel"),
+    [
+        ({"template": "R: {input}\nWhy?\nA: {answer}."}, "A: {answer}.\nR: {input}\nWhy?"),
+        ({"template": '"{input}" It was {answer}'}, 'It was {answer} "{input}"'),
+        ({"template": "{input} {answer}"}, "{answer} {input}"),
+        ({"template": "{input} {answer}", "channel": "{answer}: {input}"}, "{answer}: {input}"),
+    ],
+)
+def test_channel_templates(keys, channel):
+    assert Format(**keys).channel_template == channel
+
+
+def test_verbalizers_and_probe_sets_stand_side_by_side(run, tmp_path):
+    axes = {"verbalizer": ["default", "sad=no,glad=yes"], "probe_set": ["N/A", ["", "a,b"]]}
+    cells = run(**axes, seeds=0, methods="contextual").cells
+    assert [(c.info["labels"], c.info["probes"]) for c in cells] == [
+        (labels, probes)
+        for labels in (["sad", "glad"], ["no", "yes"])
+        for probes in (["N/A"], ["", "a,b"])
+    ]
+    alone = {"labels": "sad=no,glad=yes", "probes": ["", "a,b"], "methods": "contextual"}
+    (expected,) = run(**alone, seeds=0, out=tmp_path / "alone").cells
+    assert expected.info["fingerprint"] == cells[3].info["fingerprint"]
+    np.testing.assert_allclose(expected.logprobs, cells[3].logprobs, atol=1e-4)
+    run(labels="sad=bad,glad=good", seeds=0)
+    stored = experiments.load(tmp_path / "run").cells
+    assert len(stored) == 5 and not any("stale" in cell.info for cell in stored)
+    assert "no/yes minus default" in experiments.report(tmp_path / "run").read_text()
+
+
+def test_an_earlier_release_s_cells_are_renamed_and_not_repeated(tare, tmp_path, monkeypatch):
+    """566551d wrote that folder, with its command and --seeds 0-1."""
+    released = Path(__file__).parents[2] / "released/v1-ways"
+    monkeypatch.chdir(shutil.copytree(released.with_name("v1"), tmp_path / "v1"))
+    shutil.copytree(released / "run", "ways")
+    monkeypatch.setattr(Engine, "forward", lambda *_: pytest.fail("it scored"))
+    command = (released / "command.txt").read_text().split()
+    assert tare(*command, "--seeds", 0)[0] == 0
+    old, new = (experiments.load(folder).cells for folder in (released / "run", "ways"))
+    assert [c.info["fingerprint"] for c in new] == [c.info["fingerprint"] for c in old]
+    assert (
+        len(experiments.load("ways").series) == 1 and len(list(Path("ways/cells").iterdir())) == 4
+    )
+
+
+@pytest.mark.parametrize("over", ["seeds", "formats"])
+def test_an_ensemble_averages_calibrated_probabilities(run, make_task, monkeypatch, over):
+    formats = {"default": {"template": "{input}\nMood: {answer}"}, "b": {"labels": ["no", "yes"]}}
+    options = {"task": make_task(formats=formats), "format": "all", "methods": "batch"}
+    cells = run(**options).cells
+    monkeypatch.setattr(Engine, "forward", lambda *_: pytest.fail("it scored"))
+    results = run(**options, ensemble=over)
+    members = cells[:2] if over == "seeds" else cells[::2]
+    items = results.items_to_pandas().query("variant != '' and seed == 0 and format == 'default'")
+    for method in ("none", "batch"):
+        scores = [log_softmax(cell.logprobs, 1) for cell in members]
+        mean = np.mean([softmax(s - (method == "batch") * s.mean(0), 1) for s in scores], axis=0)
+        found = items[items.method == method]
+        np.testing.assert_allclose(found.confidence, mean.max(1))
+        np.testing.assert_array_equal(found.correct, mean.argmax(1) == members[0].answers)
+    assert f"Ensemble over {over}" in str(results) and set(items.variant) == {
+        f"ensemble of 2 {over}"
+    }
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--select closest", "Unknown --select 'closest'"),
+        ("--select none.py:f", "--select: there is no file"),
+        ("--scoring noisy", "--scoring takes direct, channel"),
+        ("--scoring channel --chat", "writes plain prompts"),
+        ("--ensemble models", "--ensemble takes seeds, formats"),
+        ("--verbalizer sad,glad --labels sad,glad", "Give only one"),
+        ("--verbalizer default --verbalizer glad=a,sad=b", "in one order"),
+        ("--probe a --probe-set b", "Give only one"),
+        ("--select nearest-states --labelled 1", "has 1 rows to choose from"),
+    ],
+)
+def test_bad_flags(tare, make_task, tiny_folder, tmp_path, flags, message):
+    usual = ["--model", tiny_folder, "--task", make_task(), "--out", tmp_path / "run"]
+    assert_refused(tare("run", *usual, *flags.split()), message)
+
+
+def test_a_dry_run_shows_each_way(run):
+    text = str(run(select=["random", "nearest"], scoring=["direct", "channel"], dry_run=True))
+    assert text.count("The first prompt") == 4 and "moods, nearest, channel" in text
