@@ -55,7 +55,7 @@ def run(
     attention: Layouts | None = None,
     select: SelectorLike | Sequence[SelectorLike] | None = None,
     scoring: str | Sequence[str] | None = None,
-    verbalizer: str | Mapping[Any, Any] | Sequence[Labels] | None = None,
+    verbalizer: str | Mapping[Any, str | Sequence[str]] | Sequence[Labels] | None = None,
     probe_set: str | Sequence[str | Sequence[str]] | None = None,
     ensemble: str | Sequence[str] | None = None,
     data_dir: PathLike | None = None,

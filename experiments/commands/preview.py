@@ -56,7 +56,7 @@ def preview(
             requests += ["", request_counts(backend, cells, methods, settings).text().rstrip()]
         for seeds in sorted(by_setting.values(), key=lambda seeds: -len(seeds[0].demo_indices)):
             job = Job(seeds[0], settings, backend)
-            ways = _ways(job.cell)
+            ways = _ways(job.cell, cells)
             name = ", ".join([job.task.name, *ways, *[str(job.layout)] * bool(job.cell.attention)])
             row: list[Value] = [job.model.name, name, len(job.cell.demo_indices)]
             row += [len(seeds), sum(len(cell.test_indices) for cell in seeds)]
@@ -90,9 +90,11 @@ def preview(
     return "\n".join([*first_prompts.values(), *masks.values(), work.text().rstrip(), *requests])
 
 
-def _ways(cell: Cell) -> list[str]:
+def _ways(cell: Cell, every: Sequence[Cell]) -> list[str]:
     """Names what is unusual about the way in which a cell is prompted."""
-    named = {"select": cell.select, "scoring": cell.scoring, "verbalizer": cell.verbalizer}
+    named: dict[str, str | None] = {"select": cell.select, "scoring": cell.scoring}
+    if any(other.verbalizer != cell.verbalizer for other in every):
+        named["verbalizer"] = cell.verbalizer
     return [shortened(name) for key, name in named.items() if name and is_set(named, key)]
 
 

@@ -11,6 +11,7 @@ from experiments.results.series import Series, difference, grouped, without_vari
 from experiments.table import Table, Value
 
 _NAMES = ("model", "task", "format", "attention", "variant", *WAYS)
+_CHANGE_THE_PROMPT = ("format", "select", "verbalizer")
 _COMPARED_UNASKED = ("model", "attention", *WAYS)
 _SETTINGS = ("limit", "dtype", "overflow", "probes", "prior", "labelled")
 
@@ -97,8 +98,12 @@ def _counterparts(
         yield from ((one, one) for one in series)
         return
 
+    # Where each side has just one way of prompting, a mismatch deserves a note and not silence.
+    sides = [[one for one in series if _name(one, axis) == side] for side in (first, second)]
+    fixed = [way for way in WAYS if all(len({_name(s, way) for s in side}) < 2 for side in sides)]
+
     def key(one: Series) -> tuple[object, ...]:
-        names = (_name(one, name) for name in _NAMES if name not in (axis, "task"))
+        names = (_name(one, name) for name in _NAMES if name not in (axis, "task", *fixed))
         return *names, one.info["shots"], *(member.task for member in one.split())
 
     for alike in grouped(series, key).values():
@@ -119,10 +124,12 @@ def _other_differences(one: Series, other: Series, axis: str) -> list[str]:
         return any(ours.get(key) != theirs.get(key) for ours, theirs in cells)
 
     reasons = [key for key in _SETTINGS if differs(key) and (key, axis) != ("probes", "probe_set")]
+    other_ways = [way for way in WAYS if way != axis and _name(one, way) != _name(other, way)]
+    reasons += ["scoring"] * ("scoring" in other_ways)
     if differs("rows_digest"):
         reasons.append("their data, or the order of its classes")
-    elif differs("demo_indices") and axis != "select":
+    elif "select" in other_ways or (differs("demo_indices") and axis != "select"):
         reasons.append("their shots")
-    elif differs("data_digest") and axis not in ("format", "select", "verbalizer"):
+    elif "verbalizer" in other_ways or (differs("data_digest") and axis not in _CHANGE_THE_PROMPT):
         reasons.append("their prompt (label words, template or instruction)")
     return reasons

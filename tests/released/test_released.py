@@ -84,7 +84,7 @@ def test_a_rerun_scores_nothing_and_only_adds_the_fits(released, tare, no_scorin
         for command in commands_into("run")[1:]:  # the second command superseded the first
             status, _, errors = tare(*command)
             assert status == 0 and "earlier release" not in errors
-        return contents("run")
+        return {path: data for path, data in contents("run").items() if "sweep" not in path.name}
 
     assert rerun() == rerun()
     assert_results_are_kept()

@@ -91,6 +91,7 @@ def test_every_keyword_refuses_a_value_of_the_wrong_type(files, wrong):
     }
     any_value = {"**", "report", "dry_run", "balanced", "rematerialise", "gate"}
     any_value |= {"learning_rate", "weight_decay", "clip"} if wrong == 3.5 else set()
+    any_value |= {"probe_set"} if wrong == [["a"]] else set()
     for function, usual in calls.items():
         for keyword in parameters(function).keys() - any_value:
             with pytest.raises(OURS):

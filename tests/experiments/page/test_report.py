@@ -17,7 +17,6 @@ from experiments import RunError
 from experiments.page import writing
 from experiments.reporting import plots
 from experiments.reporting.comparisons import comparison_tables
-from experiments.reporting.plots import plotted_methods
 from experiments.results.series import series_of
 from experiments.table import Number, Table
 
@@ -191,11 +190,18 @@ def test_seeds_with_other_settings_are_not_pooled(run, tmp_path):
     assert ", limit 5\n" in text and ", limit 7\n" in text
 
 
-def test_figures_keep_a_users_method_among_many(run):
+def test_figures_show_every_method_in_one_colour_with_the_baselines(run):
     mine = experiments.Method("mine", lambda evidence: evidence.logprobs)
     others = ["batch", "domain", "pmi", "leave-one-out", "contextual-released"]
     series = series_of(run(methods=[*others, mine]).cells)
-    assert list(plotted_methods(series)) == ["none", *others[:4], "mine"]
+    plots.shots_plot([series]).draw(figure := Figure())
+    lines = {line.get_label(): line for line in figure.axes[0].lines}
+    assert list(lines) == ["none", *others, "mine", "± 1 sd over seeds", "chance", "majority class"]
+    assert lines["chance"].get_ydata()[0] == 50
+    plots.reliability_plot(series[0]).draw(figure := Figure())
+    ece = np.mean([cell.info["metrics"]["mine"]["ece"] for cell in series[0].cells])
+    assert len(figure.axes) == 7 and figure.axes[-1].get_title() == f"mine\nECE {ece:.2f}"
+    assert figure.axes[-1].lines[-1].get_color() == lines["mine"].get_color()
 
 
 def test_someone_elses_page_is_not_overwritten(run, tmp_path):
