@@ -65,6 +65,12 @@ def test_the_tutorial_runs(tare, tmp_path, monkeypatch):
     assert names["result"].labels == [row[2] for row in rows]
 
 
+def test_the_sweep_files_are_valid(run, tmp_path):
+    (tmp_path / "sweep.yaml").write_text(blocks("docs/sweeps.md", "yaml")[0])
+    assert "Sport'" in str(run("demo", config=tmp_path / "sweep.yaml", dry_run=True, limit=2))
+    assert "nearest, channel" in str(run(config=ROOT / "docs/prompting.yaml", dry_run=True))
+
+
 def test_the_example_task_file_runs(run, tmp_path):
     (tmp_path / "moods.yaml").write_text(blocks("docs/tasks.md", "yaml")[0])
     (tmp_path / "labelled.csv").write_text("title,body,mood\na,b,pos\n")

@@ -159,7 +159,7 @@ def test_titles_stay_inside_the_figure(run):
 def test_single_probes_leave_the_overview_to_the_methods(run):
     study = functools.partial(experiments.study, "content-free")
     series = run(function=study, methods=["contextual", "batch"], shots=0, seeds=0).series
-    assert list(plotted_methods(series)) == ["none", "contextual", "batch"]
+    assert list(plots.plotted_methods(series)) == ["none", "contextual", "batch"]
 
 
 @given(st.lists(st.text(max_size=3), max_size=6, unique=True))
