@@ -5,7 +5,7 @@ train: demo/train.jsonl
 test: demo/test.jsonl
 classes: [Politics, Sports, Business, Science]
 explain: true
-defaults: {shots: [1, 4, 8], seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9], limit: all}
+defaults: {shots: [1, 4, 8], seeds: [0, 1, 2, 3, 4], limit: all}
 formats:
   default:
     template: "Article: {input}\nAnswer: {answer}"

@@ -80,7 +80,7 @@ def _on_task(series: Sequence[Series]) -> Iterator[str]:
     if len(candidates) == 1:
         yield f"{opening}, the accuracy is {_shown(best, method)} ({setting}, uncalibrated)."
     else:
-        yield f"{opening}, use {choice} ({setting}), which is right on {_shown(best, method)}."
+        yield f"{opening}, use {choice} ({setting}), which gets {_shown(best, method)} right."
     if gain := best.gain(method):
         yield (
             f"It gains {100 * gain.mean:.1f} points over no calibration ({_interval(gain)}), "

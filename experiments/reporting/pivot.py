@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from experiments.reporting.accuracy import Block, blocks, title
 from experiments.results.cell_result import WAYS, shortened
 from experiments.results.consumes import EVALUATED_LABELS
@@ -59,6 +61,6 @@ def _spread(series: Series | None, method: str, best: float) -> Spread | None:
     if series is None or not series.seeds(method):
         return None
     values = 100 * series.values(method)
-    is_fixed = has_one_prompt(series) and not values.std()
+    is_fixed = has_one_prompt(series) and not np.ptp(values)
     sd = None if is_fixed else float(values.std())
     return Spread(float(values.mean()), sd, _mean(series, method) == best)

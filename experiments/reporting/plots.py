@@ -154,6 +154,8 @@ def draw_curves(
         axes.fill_between([], [], [], color="black", alpha=0.13, linewidth=0, label=spread_label)
     else:
         axes.plot([], [], "|", color="black", markersize=9, label=spread_label)
+    if len(by_shots) == 1:
+        axes.set_xlim(min(by_shots) - 0.5, min(by_shots) + 0.5)
     _draw_baselines(axes, next(iter(by_shots.values()))[0])
     axes.set(xlabel="Shots", ylabel="Accuracy (%)", xticks=list(by_shots))
 
@@ -173,6 +175,12 @@ def shots_plot(blocks: Sequence[Block]) -> Plot:
         by_shots = {series.info["shots"]: [series] for series in block}
         draw_curves(axes, methods, by_shots, lambda series, method: series[0].values(method))
         axes.set_title(title(block[0]))
+        # One scale for a task's panels, so that its models and prompts can be compared by eye.
+        same_task = (one for each in blocks for one in each if one.task == block[0].task)
+        samples = [100 * one.values(m) for one in same_task for m in methods if one.seeds(m)]
+        ends = [each.mean() + side * each.std() for each in samples for side in (-1, 1)]
+        axes.update_datalim([(block[0].info["shots"], end) for end in ends])
+        axes.autoscale_view()
 
     caption = "Points are means over seeds, and bands or bars span one standard deviation each way."
     return Plot("Accuracy by shots", caption, [partial(draw, block) for block in blocks])
