@@ -67,6 +67,7 @@ setup(
             "types-tabulate",
         ],
         "cuda": ["jax[cuda13]"],
+        "cuda12": ["jax[cuda12]"],
         "tpu": ["jax[tpu]"],
         "gcs": ["gcsfs"],
         "harness": ["lm-eval>=0.4.10"],

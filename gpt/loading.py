@@ -68,17 +68,23 @@ def open_model(
 
     def start_engine() -> "Engine":
         with ThreadPoolExecutor(1) as pool:  # checks the files while JAX is imported
-            verifying = pool.submit(found.verify)
+            verifying = pool.submit(found.verify, found.own_part())
             from gpt.checkpoints import weights
-            from gpt.inference import programs
-            from gpt.inference.engine import Engine
-        intact = conversion.verified(found) if verifying.exception() else found
-        programs.enable_compilation_cache()
+            from gpt.inference import dispatch, fused, layerwise
+        is_damaged = hosts.on_any(verifying.exception() is not None)
+        intact = conversion.verified(found) if is_damaged else found
+        dispatch.enable_compilation_cache()
         devices, fsdp = meshes.choose(
             mesh, lambda shape: sum(memory.footprint(config, dtype, shape.model))
         )
         hosts.check_same("--mesh or --dtype", [dict(devices.shape), fsdp, dtype])
-        return Engine(weights.restore(intact, config, dtype, devices, fsdp), devices)
+        stored, platform = (intact, config, dtype, devices, fsdp), devices.devices.flat[0].platform
+        if engine_name(platform) == "layerwise":
+            return layerwise.LayerwiseEngine(weights.restore(*stored), devices)
+        engine = fused.FusedEngine(weights.restore_stacked(*stored), devices)
+        slots = memory.generation_slots(config, dtype, devices.shape["model"], meshes.capacity())
+        engine.shapes = dataclasses.replace(engine.shapes, generation_slots=slots)
+        return engine
 
     return LanguageModel(found, config, dtype, tokenizer, start_engine)
 
@@ -93,6 +99,14 @@ def find_checkpoint(
     if (folder / checkpoint.UNFINISHED).is_dir() and not (folder / "config.json").exists():
         raise ModelError(f"{folder} is not trained to the end. Repeat its `tare adapt` command.")
     return conversion.cached_copy(model, folder, num_heads)
+
+
+def engine_name(platform: str) -> str:
+    """`TARE_ENGINE` overrides the choice, so that each engine can be tried on any device."""
+    name = os.environ.get("TARE_ENGINE") or ("layerwise" if platform == "cpu" else "fused")
+    if name not in ("fused", "layerwise"):
+        raise ModelError(f"TARE_ENGINE must be fused or layerwise, not {name!r}.")
+    return name
 
 
 def check_dtype(dtype: str) -> None:

@@ -44,13 +44,17 @@ def as_path(name: str | os.PathLike[str]) -> Path:
     return cast(Path, epath.Path(name))
 
 
-def files_below(folder: Path) -> Iterator[Path]:
-    for entry in sorted(set(folder.iterdir()) - {folder}):
-        yield from files_below(entry) if entry.is_dir() else [entry]
+def sizes_below(folder: Path) -> dict[str, int]:
+    """Maps each file's path within `folder` to its size. In a bucket, that takes one listing."""
+    if is_remote(folder):
+        import fsspec  # comes with gcsfs
 
-
-def size_of(file: Path) -> int:
-    return int(cast(Any, file).stat().length) if is_remote(file) else file.stat().st_size
+        store, root = fsspec.core.url_to_fs(os.fspath(folder))
+        listed = store.find(root, detail=True)
+        return {name.removeprefix(f"{root}/"): listed[name]["size"] for name in sorted(listed)}
+    walk = os.walk(folder, followlinks=True)
+    files = sorted(Path(parent, name) for parent, _, names in walk for name in names)
+    return {f.relative_to(folder).as_posix(): f.stat().st_size for f in files if f.is_file()}
 
 
 def checksum(file: Path) -> int:

@@ -1,6 +1,7 @@
 """The model sizes and the hardware that `tare plan` knows."""
 
 import dataclasses
+import os
 import re
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from gpt.config import ModelConfig
 from gpt.errors import ModelError
 
 GIB = 2**30
+GPU_SHARE_VARIABLE, _USUAL_GPU_SHARE = "XLA_PYTHON_CLIENT_MEM_FRACTION", 0.75
 PRESETS = {
     "gpt2-xl": ModelConfig(
         vocab_size=50257, hidden_size=1600, num_layers=48, num_heads=25, mlp_size=6400, window=1024
@@ -52,6 +54,16 @@ def topology(name: str) -> Topology:
         f"Unknown --topology {name!r}. Give a TPU slice such as v5e-64 ({', '.join(_TPUS)}), GPUs "
         f"such as 8xh100 ({', '.join(_GPUS)}), or any chips such as 4x48GB."
     )
+
+
+def allocated_share(name: str) -> float:
+    """The share of each chip's memory that JAX takes. Every topology but a TPU slice is of GPUs."""
+    if name.lower().removeprefix("tpu-").partition("-")[0] in _TPUS:
+        return 1.0
+    given = os.environ.get(GPU_SHARE_VARIABLE) or str(_USUAL_GPU_SHARE)
+    if not re.fullmatch(r"0?\.0*[1-9]\d*|1(\.0*)?", given):
+        raise ModelError(f"{GPU_SHARE_VARIABLE} must be a share such as 0.95, not {given!r}.")
+    return float(given)
 
 
 def model_config(name: str) -> ModelConfig:

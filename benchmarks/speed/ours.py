@@ -18,8 +18,11 @@ from benchmarks.speed.prompts import Cell, distinct_tokens
 from gpt.checkpoints import weights
 from gpt.checkpoints.checkpoint import Checkpoint
 from gpt.config import ModelConfig
+from gpt.decoder.stacked import stacked
 from gpt.devices.sharding import make_mesh
-from gpt.inference.engine import Engine
+from gpt.inference.fused import FusedEngine
+from gpt.inference.layerwise import LayerwiseEngine
+from gpt.loading import engine_name
 from gpt.text.tokenizer import Tokenizer
 
 
@@ -46,9 +49,9 @@ def timed(lm: gpt.LanguageModel, work: Callable[[], Any], rounds: int) -> Timing
     rates, seconds = _rates(lm.dtype), []
     rates.sample()
     for _ in range(rounds):
-        started = time.perf_counter() - lm.engine.compile_seconds
+        started = time.perf_counter() - lm.engine.dispatcher.compile_seconds
         result = work()
-        seconds.append(time.perf_counter() - lm.engine.compile_seconds - started)
+        seconds.append(time.perf_counter() - lm.engine.dispatcher.compile_seconds - started)
         rates.sample()
     return Timing(result, seconds, rates)
 
@@ -87,7 +90,11 @@ def with_random_weights(
             else jnp.ones(like.shape)
             for seed, like in enumerate(abstract)
         ]
-    engine = Engine(jax.tree.unflatten(structure, arrays), mesh)
+        decoder = jax.tree.unflatten(structure, arrays)
+        is_fused = engine_name(device().platform) == "fused"
+        engine = (
+            FusedEngine(stacked(*decoder), mesh) if is_fused else LayerwiseEngine(decoder, mesh)
+        )
     nowhere = Checkpoint(Path(), config, "random", [], {}, {})
     return gpt.LanguageModel(nowhere, config, dtype, tokenizer, lambda: engine)
 

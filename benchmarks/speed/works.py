@@ -6,6 +6,7 @@ from argparse import Namespace
 
 from benchmarks.speed import ours, peers, prompts
 from benchmarks.speed.figures import Figure, Lines, processor_has_bfloat16
+from data.values import counted
 from gpt.loading import open_model
 from gpt.planning import PRESETS
 
@@ -80,8 +81,8 @@ def compilations(flags: Namespace) -> Lines:
             requests = (lm.requests(*pair, "causal") for pair in zip(*cell, strict=True))
             lm.score_requests([r for group in requests for r in group if r.length <= narrow.window])
             cells += 1
-        yield f"{len(lm.engine.programs)} programs after {cells} cell{'s' if cells > 1 else ''}"
-    yield Figure("programs", len(lm.engine.programs), "<=", _MOST_PROGRAMS, "{:.0f}")
+        yield f"{len(lm.engine.dispatcher.programs)} programs after {counted(cells, 'cell')}"
+    yield Figure("programs", len(lm.engine.dispatcher.programs), "<=", _MOST_PROGRAMS, "{:.0f}")
 
 
 def random_weights(flags: Namespace) -> Lines:

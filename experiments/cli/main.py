@@ -1,5 +1,7 @@
 """The entry point. It exits with 0 on success, 2 for bad input and 1 for any other failure."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -23,6 +25,9 @@ class _ToStandardError(logging.Handler):
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
         hide_repeated_tracebacks()
+        # Searching the objects of JAX and Matplotlib for cycles takes a fifth of a short run.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a label's letters
     log = logging.getLogger("tare")

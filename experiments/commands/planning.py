@@ -33,7 +33,9 @@ def plan(
     True
     """
     check_dtype(dtype)
-    chips, capacity = planning.topology(topology)
+    chips, installed = planning.topology(topology)
+    share = planning.allocated_share(topology)
+    capacity = share * installed
     config = planning.model_config(model)
     tokens = min(config.window, memory.USUAL_TOKENS) if tokens is None else tokens
     if not 1 <= tokens <= config.window:
@@ -51,15 +53,17 @@ def plan(
     bits = f"INT{config.weight_bits} with {dtype}" if config.weight_bits else dtype
     title = (
         f"{model}, {memory.parameter_count(config):,} parameters in {bits}, on {topology}: "
-        f"{chips} x {capacity // planning.GIB} GiB"
+        f"{chips} x {installed // planning.GIB} GiB"
     )
     notes = [
         f"GiB on each chip, for prompts of up to {tokens} tokens under {config.trained_attention} "
-        f"attention. A mesh fits in {memory.USABLE_SHARE:.0%} of the memory. Generation needs up "
-        "to three times the cache.",
+        f"attention. A mesh fits in {memory.USABLE_SHARE * share:.0%} of the memory. Generation "
+        "needs several times the cache.",
         f"Suggested: --mesh {best} --dtype {dtype}"
         if best
         else "It does not fit. Take more or larger chips, quantised weights or fewer --tokens.",
     ]
+    if share < 1:
+        notes[0] += f" JAX takes {share:.0%} of a GPU; {planning.GPU_SHARE_VARIABLE} sets that."
     columns = ["mesh", "weights", "cache", "activations", "total", "fits"]
     return Table(title, columns, rows, notes).text()

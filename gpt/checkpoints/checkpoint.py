@@ -66,10 +66,15 @@ class Checkpoint:
     source: Path | None = None
     """The folder that it was converted from, if it is a copy in the cache."""
 
-    def verify(self) -> None:
-        """Checks the CRC of every file, since Orbax does not notice corrupted numbers."""
-        for name in self.checksums:
+    def verify(self, part: slice = slice(None)) -> None:
+        """Checks the CRC of the weights' files, since Orbax does not notice corrupted numbers."""
+        for name in [name for name in self.checksums if name.startswith("weights/")][part]:
             _verify(self.folder / name, self.checksums[name])
+
+    def own_part(self) -> slice:
+        """This host's part of `verify`. Hosts that read the very same files check each one once."""
+        status = (self.folder / MANIFEST).stat() if self.checksums else None
+        return hosts.share_among_equals(status and [status.st_ino, status.st_ctime_ns])
 
     def read(self, group: str, like: Weights, padded: bool) -> Weights:
         """Reads one group's weights into the shapes, dtypes and shardings of `like`."""
@@ -108,17 +113,22 @@ def write(contents: Contents, folder: Path, adaptations: Sequence[dict[str, Any]
                 parts[group] = names
         for name, content in contents.files.items():
             (staged / name).write_bytes(content)
-        written = [*paths.files_below(staged / "weights"), *(staged / n for n in contents.files)]
-        files = {file.relative_to(staged).as_posix(): file for file in written}
+        sizes = {
+            name: size
+            for name, size in paths.sizes_below(staged).items()
+            if name.startswith("weights/") or name in contents.files
+        }
         manifest = {
             "format_version": FORMAT_VERSION,
             "config": dataclasses.asdict(contents.config),
             "weights_digest": digest.hexdigest(),
             "adaptations": list(adaptations),
             "parts": parts,
-            "files": {name: paths.size_of(file) for name, file in files.items()},
+            "files": sizes,
             # A bucket keeps checksums of its own.
-            "checksums": {n: paths.checksum(f) for n, f in files.items() if not paths.is_remote(f)},
+            "checksums": {
+                n: paths.checksum(staged / n) for n in sizes if not paths.is_remote(staged)
+            },
         }
         (staged / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
@@ -154,10 +164,11 @@ def inspect(folder: Path) -> Checkpoint:
         raise ModelError(f"{folder / MANIFEST} is damaged ({error}). {_AGAIN}") from None
     if "weights/shared/manifest.ocdbt" not in sizes:  # Orbax could not find what it had written
         raise ModelError(f"The weights in {folder} were not written completely. {_AGAIN}")
+    present = paths.sizes_below(folder)
     for name, size in sizes.items():
-        if not (folder / name).is_file():
+        if name not in present:
             raise ModelError(f"{folder / name} is missing. {_AGAIN}")
-        if (actual := paths.size_of(folder / name)) != size:
+        if (actual := present[name]) != size:
             raise ModelError(
                 f"{folder / name} is cut off or changed: {actual} bytes, not {size}. {_AGAIN}"
             )

@@ -1,7 +1,9 @@
 """Moves a decoder's weights from a checkpoint to their shards on the mesh, and back."""
 
+import collections
 import functools
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -12,6 +14,7 @@ from jax.sharding import AbstractMesh, Mesh, NamedSharding
 from gpt.checkpoints.checkpoint import Checkpoint, Contents, Weights, group_names
 from gpt.config import ModelConfig
 from gpt.decoder.model import Decoder, EmbeddingAndHead, Layer
+from gpt.decoder.stacked import Stacked, stacked
 from gpt.devices.sharding import abstract_mesh, fetch, spread
 from gpt.errors import ModelError
 
@@ -52,6 +55,13 @@ def read(
     checkpoint: Checkpoint, config: ModelConfig, dtype: str, mesh: Mesh, fsdp: bool = False
 ) -> Groups:
     """Reads the weights directly into their shards."""
+    return dict(_read_in_turn(checkpoint, config, dtype, mesh, fsdp))
+
+
+def _read_in_turn(
+    checkpoint: Checkpoint, config: ModelConfig, dtype: str, mesh: Mesh, fsdp: bool
+) -> Iterator[tuple[str, Weights]]:
+    """Yields each group of weights, and reads only a few groups ahead."""
     wanted = weights_of(abstract_decoder(config, dtype, mesh, fsdp))
     unpadded, stored = _unpadded_shapes(config), _unpadded_shapes(checkpoint.config)
     if any(shapes != stored.get(group) for group, shapes in unpadded.items()):
@@ -59,10 +69,14 @@ def read(
             f"The shape of the weights in {checkpoint.folder} does not fit the config. Leave out "
             "the settings that change their sizes."
         )
-    padded = _shapes(wanted) != unpadded
+    padded, groups = _shapes(wanted) != unpadded, list(wanted)
     with ThreadPoolExecutor(_READERS) as pool:
-        groups = pool.map(lambda group: checkpoint.read(group, wanted[group], padded), wanted)
-        return dict(zip(wanted, groups, strict=True))
+        reading = (pool.submit(checkpoint.read, name, wanted[name], padded) for name in groups)
+        ahead = collections.deque(itertools.islice(reading, _READERS))
+        for name in groups:
+            found = ahead.popleft().result()
+            ahead.extend(itertools.islice(reading, 1))
+            yield name, found
 
 
 def assemble(
@@ -80,6 +94,21 @@ def restore(
     checkpoint: Checkpoint, config: ModelConfig, dtype: str, mesh: Mesh, fsdp: bool = False
 ) -> Decoder:
     return assemble(config, dtype, read(checkpoint, config, dtype, mesh, fsdp), mesh, fsdp)
+
+
+def restore_stacked(
+    checkpoint: Checkpoint, config: ModelConfig, dtype: str, mesh: Mesh, fsdp: bool = False
+) -> Stacked:
+    """Like `restore`, but stacks each layer as soon as it is read."""
+    head, (layer, *_) = abstract_decoder(config, dtype, mesh, fsdp)
+    groups = (found for _, found in _read_in_turn(checkpoint, config, dtype, mesh, fsdp))
+
+    def filled(module: Any, found: Weights) -> Any:
+        return jax.tree.map_with_path(lambda path, _: found[_name(path)], module)
+
+    embedding_and_head = filled(head, next(groups))
+    with jax.set_mesh(mesh):
+        return stacked(embedding_and_head, (filled(layer, found) for found in groups))
 
 
 def contents_of(decoder: Decoder, files: Mapping[str, bytes]) -> Contents:

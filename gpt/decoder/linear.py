@@ -12,16 +12,19 @@ from gpt.devices.sharding import abstract_array, padded, spec
 
 def contract(formula: str, left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:
     """An einsum in `dtype` that accumulates in float32. The axis letters decide the sharding."""
-    # By default TPUs multiply "float32" in bfloat16, and GPUs in TF32.
-    precision = jax.lax.Precision.HIGHEST if jnp.dtype(dtype) == jnp.float32 else None
     return jnp.einsum(
         formula,
         left.astype(dtype),
         right.astype(dtype),
-        precision=precision,
+        precision=precision_for(dtype),
         preferred_element_type=jnp.float32,
         out_sharding=spec(formula.split("->")[1]),
     )
+
+
+def precision_for(dtype: DTypeLike) -> jax.lax.Precision | None:
+    """By default TPUs multiply "float32" in bfloat16, and GPUs in TF32."""
+    return jax.lax.Precision.HIGHEST if jnp.dtype(dtype) == jnp.float32 else None
 
 
 def parameter(axes: str, *shape: int, dtype: DTypeLike = "float32") -> nnx.Param:

@@ -51,14 +51,14 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from gpt.config import ModelConfig
+from gpt.decoder import long_attention
 from gpt.decoder.linear import Linear, contract, parameter
+from gpt.decoder.long_attention import MASK_VALUE, soft_cap
 from gpt.decoder.norms import HeadNorm, Norm
 from gpt.decoder.rotary import Rotation, rotation
 from gpt.decoder.sliding import AttentionInputs, with_sliding_window
 from gpt.devices.sharding import gathered, padded, spec
 
-MASK_VALUE = -1e30
-"""Masks a score or a logit. It is finite, so that a token that sees nothing gives no NaN."""
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
     "gelu_erf": functools.partial(jax.nn.gelu, approximate=False),
@@ -126,8 +126,8 @@ def forward(
         cache: The keys and values of earlier tokens. The caller decides which new ones to keep.
         reads: The indices [b, r] of the tokens whose states are returned. By default all are.
         key_positions: The positions [b, s] of those keys. It is needed only with a cache.
-        call: Calls a module's method. Inference passes a function that compiles each method once.
-        over_layers: Applies the layers in turn. Training passes a scan over stacked layers.
+        call: Calls a module's method. On a CPU, inference compiles each method by itself.
+        over_layers: Applies the layers in turn. Training and accelerators pass a scan.
     """
     embedding_and_head, layers = decoder
     x, rotary = call(EmbeddingAndHead.embed, embedding_and_head, tokens, positions)
@@ -183,7 +183,7 @@ class EmbeddingAndHead(nnx.Module):
         head = self.token_embedding if self.config.tied_head else self.output_embedding
         formula = f"vd,d{axes}->v{axes}"
         logits = contract(formula, gathered(head[...]), self.final_norm(x), self.dtype)
-        logits = _soft_cap(logits, self.config.logit_cap)
+        logits = soft_cap(logits, self.config.logit_cap)
         if len(logits) == self.config.vocab_size:
             return logits
         return jnp.where(vocabulary(logits) < self.config.vocab_size, logits, MASK_VALUE)
@@ -229,7 +229,9 @@ class Layer(nnx.Module):
         self, x: jax.Array, inputs: AttentionInputs, reads: jax.Array
     ) -> jax.Array:
         """Returns the weights [b, a, r, s] that `attend` uses. Only `lm.inspect` needs them."""
-        weights, *_ = gathered(self.attention).weights(self.attention_norm(x), inputs, None, reads)
+        attention, inputs = gathered(self.attention), with_sliding_window(inputs, self.config)
+        queries, new = attention.project(self.attention_norm(x), inputs.rotation, reads)
+        weights = attention.weights(queries, new.keys, inputs.visible, reads)
         return rearrange(_normalised(weights), "b n (g r) s -> b (n g) r s", r=reads.shape[1])
 
     def _residual(self, x: jax.Array, normed: jax.Array) -> jax.Array:
@@ -260,18 +262,29 @@ class Attention(nnx.Module):
     def __call__(
         self, x: jax.Array, inputs: AttentionInputs, past: KeyValues | None, reads: jax.Array | None
     ) -> tuple[jax.Array, KeyValues]:
-        weights, values, new = self.weights(x, inputs, past, reads)
+        inputs = with_sliding_window(inputs, self.config)
+        queries, new = self.project(x, inputs.rotation, reads)
+        key_count, parts = inputs.visible.shape[3], [new]
+        if past is not None:
+            parts.insert(0, KeyValues(*(each[:, :, : key_count - x.shape[2]] for each in past)))
+        is_long = past is not None and key_count > long_attention.MOST_PLAIN_KEYS
+        if is_long and not self.config.gated_lookahead:
+            visible = self._by_head(select(inputs.visible, reads, "b 1 r 1"))
+            split = rearrange(queries, "b n (g t) h -> b n g t h", g=self.group)
+            mixed = long_attention.attend_in_blocks(split, parts, visible, self.config.score_cap)
+            return self.output(rearrange(mixed, "b n g t h -> (n g h) b t")), new
+        keys, values = (jnp.concatenate(each, axis=2) for each in zip(*parts, strict=True))
+        weights = self.weights(queries, keys, inputs.visible, reads)
         # Dividing by the softmax's sum after the product takes h divisions per token instead of s.
         mixed = contract("bnts,bnsh->bnth", weights, values, self.dtype)
         mixed = mixed / weights.sum(-1, keepdims=True)
         return self.output(rearrange(mixed, "b n (g t) h -> (n g h) b t", g=self.group)), new
 
-    def weights(
-        self, x: jax.Array, inputs: AttentionInputs, past: KeyValues | None, reads: jax.Array | None
-    ) -> tuple[jax.Array, jax.Array, KeyValues]:
-        """Returns unnormalised weights [b, n, g t, s], all values, and the new keys and values."""
-        config, length, slots = self.config, x.shape[2], inputs.visible.shape[3] - x.shape[2]
-        inputs = with_sliding_window(inputs, config)
+    def project(
+        self, x: jax.Array, rotation: Rotation | None, reads: jax.Array | None
+    ) -> tuple[jax.Array, KeyValues]:
+        """Returns the scaled queries [b, n, g r, h] of `reads`, and every token's key and value."""
+        config = self.config
 
         def heads(
             projected: jax.Array,
@@ -285,35 +298,44 @@ class Attention(nnx.Module):
             rotated = scaled if rotation is None else rotation.apply(scaled)
             return rearrange(rotated, "b n g t h -> b n (g t) h").astype(self.dtype)
 
-        rotation = jax.tree.map(lambda array: select(array, reads, "b r 1"), inputs.rotation)
+        at_reads = jax.tree.map(lambda array: select(array, reads, "b r 1"), rotation)
         divisor = math.sqrt(config.score_width or config.head_size)
-        queries = heads(self.query(select(x, reads)), self.query_norm, rotation, divisor)
-        keys, values = heads(self.key(x), self.key_norm, inputs.rotation), heads(self.value(x))
-        new = KeyValues(keys, values)
-        if past is not None:
-            keys = jnp.concatenate([past.keys[:, :, :slots], keys], axis=2)
-            values = jnp.concatenate([past.values[:, :, :slots], values], axis=2)
-        scores = _soft_cap(contract("bnth,bnsh->bnts", queries, keys, self.dtype), config.score_cap)
-        scores += self._bias(select(inputs.visible, reads, "b 1 r 1"))
+        queries = heads(self.query(select(x, reads)), self.query_norm, at_reads, divisor)
+        return queries, KeyValues(heads(self.key(x), self.key_norm, rotation), heads(self.value(x)))
+
+    def weights(
+        self, queries: jax.Array, keys: jax.Array, visible: jax.Array, reads: jax.Array | None
+    ) -> jax.Array:
+        """Returns the unnormalised weights [b, n, g r, s], under the masks [b, a or 1, t, s]."""
+        config, (length, key_count) = self.config, visible.shape[2:]
+        scores = soft_cap(contract("bnth,bnsh->bnts", queries, keys, self.dtype), config.score_cap)
+        scores += self._bias(select(visible, reads, "b 1 r 1"))
         if not config.gated_lookahead:
-            return _exponentials(scores), values, new
+            return _exponentials(scores)
 
         rows = jnp.arange(length)[None] if reads is None else reads
-        is_earlier = jnp.arange(slots + length) <= slots + rows[:, None, :, None]
+        is_earlier = jnp.arange(key_count) <= key_count - length + rows[:, None, :, None]
         # At half the penalty, a later key still beats a hidden one if no earlier key is visible.
         causal = _normalised(_exponentials(scores + self._bias(is_earlier) / 2))
         gate = repeat(self.lookahead_gate[...], "n g -> n (g t)", t=rows.shape[1])[..., None]
-        return (1 - gate) * causal + gate * _normalised(_exponentials(scores)), values, new
+        return (1 - gate) * causal + gate * _normalised(_exponentials(scores))
 
     def _bias(self, visible: jax.Array) -> jax.Array:
         """Turns masks [b, a or 1, t, s] into what is added to the scores [b, n or 1, g t, s]."""
-        bias = jnp.where(visible, 0.0, MASK_VALUE)
-        if bias.shape[1] == 1:
+        if visible.shape[1] == 1:
             # The head axis is added last: JAX cannot shard a reshape that both adds and merges.
-            return repeat(bias[:, 0], "b t s -> b (g t) s", g=self.group)[:, None]
-        extra_heads = padded(self.config.kv_heads) * self.group - bias.shape[1]
-        bias = jnp.pad(bias, [(0, 0), (0, extra_heads), (0, 0), (0, 0)])
-        return rearrange(bias, "b (n g) t s -> b n (g t) s", g=self.group)
+            bias = jnp.where(visible[:, 0], 0.0, MASK_VALUE)
+            return repeat(bias, "b t s -> b (g t) s", g=self.group)[:, None]
+        by_head = rearrange(self._by_head(visible), "b n g t s -> b n (g t) s")
+        return jnp.where(by_head, 0.0, MASK_VALUE)
+
+    def _by_head(self, visible: jax.Array) -> jax.Array:
+        """Turns masks [b, a or 1, t, s] into [b, n or 1, g or 1, t, s]. Padded heads see all."""
+        if visible.shape[1] == 1:
+            return visible[:, None]
+        extra_heads = padded(self.config.kv_heads) * self.group - visible.shape[1]
+        visible = jnp.pad(visible, [(0, 0), (0, extra_heads), (0, 0), (0, 0)], constant_values=True)
+        return rearrange(visible, "b (n g) t s -> b n g t s", g=self.group)
 
 
 def _exponentials(scores: jax.Array) -> jax.Array:
@@ -335,10 +357,6 @@ class Mlp(nnx.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         activate, up = _ACTIVATIONS[self.config.activation], self.up(x)
         return self.down(up * activate(self.gate(x)) if self.config.gated_mlp else activate(up))
-
-
-def _soft_cap(x: jax.Array, cap: float | None) -> jax.Array:
-    return x if cap is None else cap * jnp.tanh(x / cap)
 
 
 def select(array: jax.Array, reads: jax.Array | None, axes: str = "1 b r") -> jax.Array:

@@ -53,9 +53,18 @@ def are_several() -> bool:
     return jax is not None and jax.distributed.is_initialized() and jax.process_count() > 1
 
 
+def own_rank() -> int:
+    """This host's --rank. A TPU slice assigns `jax.process_index()` itself, anew at each start."""
+    if not are_several():
+        return 0
+    from jax._src import distributed  # JAX has no public name for it
+
+    return int(distributed.global_state.process_id)
+
+
 def is_first() -> bool:
     """Whether this is host 0, which is the only one that writes files."""
-    return not are_several() or sys.modules["jax"].process_index() == 0
+    return own_rank() == 0
 
 
 def wait_for_all() -> None:
@@ -64,20 +73,37 @@ def wait_for_all() -> None:
 
 def check_same(what: str, facts: Any) -> None:
     """Raises if `facts` differ between hosts, which would hang or mix up their scores."""
-    if are_several():
-        import jax
-        from jax.experimental import multihost_utils
+    every = digests_by_rank([what, facts])
+    if others := [rank for rank, theirs in enumerate(every) if theirs != every[0]]:
+        raise ModelError(
+            f"Hosts 0 and {others[0]} differ in their {what}. Run the same command, with the "
+            "same version of tare and the same files, on each."
+        )
 
-        # Compiled programs record their call stacks, and hosts whose stacks differ would not match
-        # up their collectives. This is always the first exchange, so recording is turned off here.
-        jax.config.update("jax_traceback_in_locations_limit", 0)
-        digest = hashlib.sha256(json.dumps([what, facts], sort_keys=True).encode()).digest()
-        every = multihost_utils.process_allgather(np.frombuffer(digest, np.uint8))
-        if others := [rank for rank, theirs in enumerate(every) if (theirs != every[0]).any()]:
-            raise ModelError(
-                f"Hosts 0 and {others[0]} differ in their {what}. Run the same command, with the "
-                "same version of tare and the same files, on each."
-            )
+
+def share_among_equals(facts: Any) -> slice:
+    """Divides work among the hosts that have the same `facts`, and returns this host's part."""
+    every, rank = digests_by_rank(facts), own_rank()
+    return slice(every[:rank].count(every[rank]), None, every.count(every[rank]))
+
+
+def on_any(is_true: bool) -> bool:
+    return is_true | (len(set(digests_by_rank(is_true))) > 1)
+
+
+def digests_by_rank(facts: Any) -> list[bytes]:
+    """Returns a digest of each host's `facts`. Every host must call it."""
+    if not are_several():
+        return [b""]
+    import jax
+    from jax.experimental import multihost_utils
+
+    # Compiled programs record their call stacks, and hosts whose stacks differ would not match
+    # up their collectives. This is always the first exchange, so recording is turned off here.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).digest()
+    own = np.frombuffer(own_rank().to_bytes(4) + digest, np.uint8)
+    return [row[4:] for row in sorted(map(bytes, multihost_utils.process_allgather(own)))]
 
 
 def from_first(content: bytes) -> bytes:
@@ -88,7 +114,7 @@ def from_first(content: bytes) -> bytes:
 
     def send(part: bytes, size: int) -> bytes:
         array = np.frombuffer(part.ljust(size, b"\0"), np.int32)
-        return np.asarray(multihost_utils.broadcast_one_to_all(array)).tobytes()
+        return np.asarray(multihost_utils.broadcast_one_to_all(array, is_first())).tobytes()
 
     size = int.from_bytes(send(len(content).to_bytes(8), 8))
     starts = range(0, size, _CHUNK_BYTES)

@@ -10,6 +10,8 @@ USUAL_TOKENS = 2048
 USABLE_SHARE = 0.9
 """The rest of a device's memory is left to the runtime, the programs and fragmentation."""
 _FLOAT32 = 4
+_GENERATION_SLOTS = (2048, 4096, 8192, 16384)
+_GENERATION_COPIES = 5  # the padding of contexts and of continuations can each double the cache
 _TRAINING_COPIES = 4  # weights, gradients and Adam's two moments
 
 
@@ -52,6 +54,17 @@ def footprint(
     return Footprint(weights, capacity * per_token, activations)
 
 
+def generation_slots(config: ModelConfig, dtype: str, model: int, capacity: float) -> int:
+    """How many tokens one batch of generation may cache, given a device's memory in bytes.
+
+    More slots put more continuations into each step, which costs little beside reading the weights.
+    """
+    scoring = footprint(config, dtype, model)
+    per_slot = _GENERATION_COPIES * scoring.cache / step_sizes(config, None)[2]
+    affordable = (USABLE_SHARE * capacity - sum(scoring)) / per_slot
+    return max((n for n in _GENERATION_SLOTS if n <= affordable), default=_GENERATION_SLOTS[0])
+
+
 def training_bytes(config: ModelConfig, model: int) -> int:
     """Leaves out the activations, which `--accumulate` and `--rematerialise` keep small."""
     return _TRAINING_COPIES * footprint(config, "float32", model).weights
@@ -63,7 +76,7 @@ def step_sizes(config: ModelConfig, tokens: int | None) -> tuple[int, int, int]:
     if config.trained_attention == "causal":
         return shapes.rows[-1], bucket(tokens, shapes.slots), shapes.capacity(tokens)
     # Tokens that attend bidirectionally must be computed in one row.
-    return bucket(tokens, shapes.rows), shapes.slots[0], shapes.capacity(tokens)
+    return bucket(tokens, shapes.rows), shapes.slots[0], shapes.capacity(tokens, tokens)
 
 
 def _elements(config: ModelConfig, model: int) -> tuple[list[int], int, int]:

@@ -80,7 +80,7 @@ def choose(given: MeshLike, need: MemoryNeed) -> tuple[Mesh, bool]:
     from gpt.devices.sharding import AXES, make_mesh
 
     count = _device_count()
-    shape = requested(given) or smallest_that_fits(count, _capacity(), need) or MeshShape(1, count)
+    shape = requested(given) or smallest_that_fits(count, capacity(), need) or MeshShape(1, count)
     if isinstance(given, jax.sharding.Mesh):
         if given.axis_names != AXES:
             raise ModelError(f"A mesh needs the axes {AXES}, not {given.axis_names}.")
@@ -112,8 +112,8 @@ def _read(given: MeshLike) -> tuple[str, dict[str, int], bool]:
     return str(axes), sizes, "fsdp" in parts
 
 
-def _capacity() -> float:
-    """CPU devices report no limit, and share their memory anyway."""
+def capacity() -> float:
+    """One device's memory in bytes. CPU devices report no limit, and share their memory anyway."""
     import jax
 
     return float((jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", "inf"))

@@ -24,15 +24,20 @@ class Shapes:
     """Sums of hidden states that one data shard computes in a step, if states are kept."""
     generation_slots: int = 2048
     """Cached tokens in one batch of generation."""
+    loop_rows: tuple[int, ...] = (4,)
+    """Continuations per data shard, when generation loops on the devices."""
 
     def slots_for(self, width: int, used: int) -> int:
         """Short rows are rare, so they get coarser buckets and need fewer programs."""
         return bucket(used, self.slots if width >= self.rows[-1] else [self.slots[-1] // 4])
 
-    def capacity(self, slots: int) -> int:
-        """Returns a cache size for `slots` tokens, doubled as writes include a row's padding."""
-        room = bucket(slots, self.slots[-1:])
-        return room + max(room, self.rows[-1])
+    def for_loop(self, context_slots: int, continuations: int) -> tuple[int, int]:
+        """Pads the two sizes of a batch that is generated on the devices."""
+        return bucket(context_slots, self.slots), bucket(continuations, self.loop_rows)
+
+    def capacity(self, slots: int, widest_row: int = 0) -> int:
+        """Returns a cache size for `slots` tokens and one more row, as writes include padding."""
+        return bucket(slots, self.slots[-1:]) + bucket(widest_row, self.rows[-1:])
 
 
 CPU = Shapes()

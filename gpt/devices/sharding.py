@@ -100,6 +100,22 @@ def gathered(weights: T) -> T:
     return jax.tree.map(gather, weights)
 
 
+def replicated(arrays: T) -> T:
+    return jax.tree.map(lambda array: jax.sharding.reshard(array, PartitionSpec()), arrays)
+
+
+def gather_sharded(logits: jax.Array, tokens: jax.Array, reads: jax.Array) -> jax.Array:
+    """Picks entries [b, k] of logits [v, b, r]. The devices exchange only the picked numbers."""
+    is_split = _current()[_MODEL] > 1
+
+    def on_device(logits: jax.Array, tokens: jax.Array, reads: jax.Array) -> jax.Array:
+        own = tokens - jax.lax.axis_index(_MODEL) * len(logits) if is_split else tokens
+        found = logits[own.clip(0, len(logits) - 1), 0, reads] * ((own >= 0) & (own < len(logits)))
+        return jax.lax.psum(found, _MODEL) if is_split else found
+
+    return jax.shard_map(on_device, out_specs=spec("bk"))(logits, tokens, reads)
+
+
 def to_devices(array: np.ndarray, axes: str, mesh: Mesh) -> jax.Array:
     """Shards an `array` that all hosts have. Each host keeps the parts for its own devices."""
     with jax.set_mesh(mesh):
@@ -113,6 +129,12 @@ def fetch(array: jax.Array) -> np.ndarray:
         return np.asarray(array)
     with jax.set_mesh(array.sharding.mesh):  # type: ignore[attr-defined]
         return np.asarray(jax.sharding.reshard(array, jax.P()).block_until_ready())
+
+
+def device_kind() -> str:
+    """That of the current mesh, such as `cpu` or `TPU v5 lite`. It is empty if none is known."""
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    return device.device_kind if device else ""
 
 
 def _current() -> Any:

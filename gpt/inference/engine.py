@@ -1,15 +1,13 @@
 """Runs the decoder's `forward` on the mesh, in a few fixed shapes that are each compiled once.
 
-Each half of a layer is one program, which all layers share by passing in their weights. A scan
-over stacked layers would copy the weights at every step, and could not skip the tokens whose
-output from the last layer is never read. A layer's two halves are its attention and its MLP.
+This class walks over trees of tokens and reads the output head. Its two subclasses differ in how
+they compute one step: `FusedEngine` for accelerators, and `LayerwiseEngine` for CPUs.
 """
 
-import contextlib
+import abc
 import functools
 import itertools
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -22,100 +20,121 @@ from jax.sharding import Mesh
 from gpt.decoder import model
 from gpt.decoder.model import Cache, Decoder, EmbeddingAndHead, KeyValues, Layer
 from gpt.devices.shapes import Shapes, bucket, device_shapes
-from gpt.devices.sharding import data_shards, fetch, padded, spec, to_devices
-from gpt.errors import ModelError
+from gpt.devices.sharding import data_shards, padded, spec, to_devices
 from gpt.inference import programs
-from gpt.inference.packing import Cut, Row, Step, Tree, pad_rows
-from gpt.inference.states import StateSums, depths
+from gpt.inference.dispatch import Dispatcher, FlatModule
+from gpt.inference.packing import Cut, Row, Step, Targets, Tree, pad_rows
+from gpt.inference.states import StateSums
 from gpt.text.contexts import Arranged
 
-PendingStates = Callable[[], list[np.ndarray]]
-"""Waits for the devices, then returns each data shard's hidden states [r, d]."""
+
+class Write(NamedTuple):
+    """Each data shard's tokens `indices` go into `cache`, from its slot in `starts` on."""
+
+    cache: Cache
+    indices: Sequence[np.ndarray]
+    starts: Sequence[int]
 
 
-class _FlatModule(NamedTuple):
-    """A module that was flattened once, because flattening it for every call is slow."""
+class Picked(NamedTuple):
+    """The log-probabilities of some `Targets`, and whether each is the likeliest token."""
 
-    arrays: list[jax.Array]
-    structure: Any
-    variant: int
-    """Equal for modules with the same static settings and shapes. Only those share programs."""
+    owners: np.ndarray
+    logprobs: np.ndarray
+    is_greedy: np.ndarray
 
 
-class Engine:
+class Started(NamedTuple):
+    """A step that the devices are working on."""
+
+    wait: Callable[[], Any]
+    """Returns each data shard's hidden states [r, d], or `Picked` if the step had targets."""
+    sums: jax.Array | None
+    """The states [b, r, depths, d] that were added up, if any were."""
+
+
+class Engine(abc.ABC):
     """Owns a model's weights on the mesh and its compiled programs.
 
-    `seconds` is the time spent computing, and `compile_seconds` the time spent compiling. `tokens`
-    counts the tokens fed to the model, and `padded_tokens` includes the padding.
+    `tokens` counts the tokens fed to the model, and `padded_tokens` includes the padding.
     """
 
-    def __init__(self, decoder: Decoder, mesh: Mesh, shapes: Shapes | None = None) -> None:
-        self.decoder, self.config, self.mesh = decoder, decoder.embedding_and_head.config, mesh
+    def __init__(self, head: EmbeddingAndHead, mesh: Mesh, shapes: Shapes | None) -> None:
+        self.config, self.mesh, self.dispatcher = head.config, mesh, Dispatcher(mesh)
         self.shapes = shapes or device_shapes(mesh.devices.flat[0].platform)
         self.data_shards = data_shards(mesh)
-        self.seconds = self.compile_seconds = 0.0
         self.tokens = self.padded_tokens = 0
-        self.programs: dict[tuple[Any, ...], jax.stages.Compiled] = {}
-        self._head, *self._layers = _flatten([decoder.embedding_and_head, *decoder.layers])
+        self._dtype, self._head = head.dtype, self.dispatcher.flatten(head)
+        self._call, self._fetch = self.dispatcher.call, self.dispatcher.fetch
         self._spare_stack: Cache = []
 
-    def new_cache(self, slots: int, old: Cache | None = None) -> Cache:
+    @property
+    @abc.abstractmethod
+    def decoder(self) -> Decoder: ...
+
+    @abc.abstractmethod
+    def scores(
+        self, trees: Sequence[Tree], targets: Sequence[Targets], sums: Sequence[StateSums] = ()
+    ) -> Iterator[Picked]:
+        """Computes one tree per data shard, and yields its targets' scores as they become known."""
+
+    @abc.abstractmethod
+    def _start(
+        self,
+        step: Step,
+        reads: Sequence[np.ndarray],
+        writes: Sequence[Write],
+        sum_masks: jax.Array | None,
+        targets: Sequence[Targets] | None,
+    ) -> Started: ...
+
+    @abc.abstractmethod
+    def _layer(self, index: int) -> FlatModule: ...
+
+    @abc.abstractmethod
+    def _empty_cache(self, capacity: int) -> Cache: ...
+
+    @property
+    def seconds(self) -> float:
+        return self.dispatcher.seconds
+
+    def new_cache(self, slots: int, old: Cache | None = None, widest_row: int = 0) -> Cache:
         """Makes room for `slots` tokens per data shard. `old` is reused if it has the same size."""
-        config, capacity = self.config, self.shapes.capacity(slots)
-        if old and old[0].keys.shape[2] == capacity:
+        capacity = self.shapes.capacity(slots, widest_row)
+        if old and old[0].keys.shape[-2] == capacity:
             return old  # the attention mask hides its stale entries
         if old:
             old.clear()
         with jax.set_mesh(self.mesh):
-            shape = (self.data_shards, padded(config.kv_heads), capacity, config.head_size)
-            dtype = self.decoder.embedding_and_head.dtype
-            empty = functools.partial(jnp.zeros, shape, dtype, out_sharding=spec("bnsh"))
-            return [KeyValues(empty(), empty()) for _ in self._layers]
+            return self._empty_cache(capacity)
 
     def forward(
         self,
         rows: Sequence[Row],
         reads: Sequence[np.ndarray],
-        cache: Cache,
-        kept: list[jax.Array] | None = None,
-    ) -> tuple[PendingStates, Cache]:
+        writes: Sequence[Write],
+        sum_masks: Sequence[np.ndarray] = (),
+        targets: Sequence[Targets] | None = None,
+    ) -> Started:
         """Starts a forward pass on one row per data shard, without waiting for it.
 
-        Returns a function that waits for the states at `reads`, and the rows' keys and values.
-        `kept` gains the states [d, b, t] at each of `states.depths`, which stay on the devices.
+        Args:
+            rows: They attend to the cache of the first of `writes`.
+            reads: For each row, the indices of the tokens whose output is wanted.
+            writes: Where the rows' keys and values go.
+            sum_masks: For each row, masks [r, t] of the tokens whose states are added up.
+            targets: For each row, the tokens to score. Their nodes are indices into `reads`.
         """
         width = bucket(max(len(row.tokens) for row in rows), self.shapes.rows)
         slots = self.shapes.slots_for(width, max(row.sees_cache.shape[1] for row in rows))
         self.tokens += sum(len(row.tokens) for row in rows)
         self.padded_tokens += self.data_shards * width
-        # Skipping unread tokens in the last layer needs two more programs, so only full rows do it.
-        selected = None
-        if width >= self.shapes.rows[-1] and max(map(len, reads)) <= self.shapes.reads[0]:
-            selected = self._sharded_indices(reads, self.shapes.reads[0])
-            reads = [np.arange(len(indices)) for indices in reads]
-
-        def call(method: Callable[..., Any], module: _FlatModule, *args: Any) -> Any:
-            if kept is not None and method is Layer.attend:
-                kept.extend([args[0]] * depths(len(self._layers)).count(args[1].layer))
-            return self._call(method, module, *args)
-
+        masks = None
+        if sum_masks:
+            count = bucket(max(map(len, sum_masks)), self.shapes.state_sums)
+            masks = self._padded(sum_masks, count, width, dtype=bool)
         step = pad_rows(rows, self.data_shards, width, slots)
-        x, new = self._run_decoder(step, cache, selected, call)
-
-        def wait() -> list[np.ndarray]:
-            by_shard = rearrange(self._fetch_finite(x), "d b t -> b t d")
-            return [states[indices] for states, indices in zip(by_shard, reads, strict=False)]
-
-        return wait, new
-
-    def write(
-        self, cache: Cache, new: Cache, indices: Sequence[np.ndarray], at: Sequence[int]
-    ) -> None:
-        """Copies each data shard's tokens `indices` from `new` into `cache`, from slot `at` on."""
-        if any(map(len, indices)):
-            order = self._sharded_indices(indices, new[0].keys.shape[2])
-            starts = self._sharded(np.pad(np.array(at, np.int32), (0, self.data_shards - len(at))))
-            cache[:] = self._call(programs.write, None, cache, new, order, starts)
+        return self._start(step, reads, writes, masks, targets)
 
     def walk(
         self,
@@ -123,64 +142,55 @@ class Engine:
         wanted: Sequence[np.ndarray],
         keep: Cache | None = None,
         sums: Sequence[StateSums] = (),
-    ) -> Iterator[tuple[list[np.ndarray], list[np.ndarray]]]:
+        targets: Sequence[Targets] | None = None,
+    ) -> Iterator[tuple[list[np.ndarray], Any]]:
         """Computes one tree per data shard, a row at a time.
 
-        Each step yields, by shard, the `wanted` nodes (sorted) in its row and their states [r, d].
-        Node i's keys and values also go to slot i of `keep`, and its states to its tree's `sums`.
-        The devices run one step ahead, so that they work while the host packs rows and reads.
+        Each step yields, by shard, the `wanted` nodes (sorted) in its row, and what `Started.wait`
+        gives for them. Node i's keys and values also go to slot i of `keep`, and its states to its
+        tree's `sums`. The devices run one step ahead, so that they work while the host packs rows.
         """
-        stack = self.new_cache(max(tree.height for tree in trees), self._spare_stack)
-        self._spare_stack = []
+        height, widest = max(tree.height for tree in trees), max(tree.widest for tree in trees)
+        stack, self._spare_stack = self.new_cache(height, self._spare_stack, widest), []
         idle = Cut(Row.empty(), start=0, push=np.zeros(0, np.int32), depth=0)
-        started: list[tuple[list[np.ndarray], PendingStates]] = []
+        running: list[Callable[[], tuple[list[np.ndarray], Any]]] = []
         filled = np.zeros(len(trees), int)
         cuts_by_shard = (tree.cuts(self.shapes.rows[-1]) for tree in trees)
         for cuts in itertools.zip_longest(*cuts_by_shard, fillvalue=idle):
-            rows = [cut.row for cut in cuts]
             reads = [cut.indices_of(nodes) for cut, nodes in zip(cuts, wanted, strict=True)]
             nodes = [cut.start + indices for cut, indices in zip(cuts, reads, strict=True)]
-            kept: list[jax.Array] | None = [] if sums else None
-            pending, new = self.forward(rows, reads, stack, kept)
-            if kept:
-                pending = self._with_sums(pending, kept, sums, cuts)
-            self.write(stack, new, [cut.push for cut in cuts], [cut.depth for cut in cuts])
+            writes = [Write(stack, [cut.push for cut in cuts], [cut.depth for cut in cuts])]
             if keep is not None:
-                every = [np.arange(len(row.tokens)) for row in rows]
-                self.write(keep, new, every, filled.tolist())
+                every = [np.arange(len(cut.row.tokens)) for cut in cuts]
+                writes.append(Write(keep, every, filled.tolist()))
                 filled += [*map(len, every)]
-            del new
-            yield from ((earlier, wait()) for earlier, wait in started)
-            started = [(nodes, pending)]
-        yield from ((earlier, wait()) for earlier, wait in started)
+            parts = [each.parts_in(cut) for each, cut in zip(sums, cuts, strict=False)]
+            in_rows = targets and [
+                each.at(found) for each, found in zip(targets, nodes, strict=True)
+            ]
+            rows, sum_masks = [cut.row for cut in cuts], [masks for masks, _ in parts]
+            started = self.forward(rows, reads, writes, sum_masks, in_rows)
+            yield from (finish() for finish in running)
+            running = [functools.partial(self._finish, started, nodes, [add for _, add in parts])]
+        yield from (finish() for finish in running)
         self._spare_stack = stack
 
     @property
     def max_reads(self) -> int:
-        """The most states that `pick` and `best` take at once."""
+        """The most states that `best` takes at once."""
         return self.data_shards * self.shapes.reads[-1]
-
-    def pick(
-        self, states: np.ndarray, reads: np.ndarray, targets: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns each target's log-probability after `states[reads]`, and if it is the argmax."""
-        pairs = np.zeros((2, bucket(len(targets), [self.shapes.targets])), np.int32)
-        pairs[:, : len(targets)] = reads, targets
-        inputs = self._sharded_states(states), to_devices(pairs, "", self.mesh)
-        logprobs, best = self._call(programs.pick, self._head, *inputs)
-        return self._fetch_finite(logprobs)[: len(targets)], fetch(best)[: len(targets)] == targets
 
     def logprobs(self, states: np.ndarray) -> np.ndarray:
         """Returns log-probabilities [states, v]. Every host gets them all, so pass few states."""
         filled = np.pad(states, [(0, bucket(len(states), self.shapes.reads) - len(states)), (0, 0)])
-        result = self._call(programs.logprobs, self._head, to_devices(filled.T, "", self.mesh))
-        return self._fetch_finite(result)[: len(states), : self.config.vocab_size]
+        result = self._call(programs.logprobs, self._head, self._placed(filled.T, ""))
+        return self._fetch(result)[: len(states), : self.config.vocab_size]
 
     def best(self, states: np.ndarray) -> np.ndarray:
         """Returns the likeliest token after each state."""
         tokens, nan_check = self._call(programs.best, self._head, self._sharded_states(states))
-        self._fetch_finite(nan_check)
-        return rearrange(fetch(tokens), "b t -> (b t)")[: len(states)]
+        self._fetch(nan_check)
+        return rearrange(self._fetch(tokens), "b t -> (b t)")[: len(states)]
 
     def logits(self, tokens: np.ndarray, positions: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """Returns the logits [t, v] of one sequence, with no packing, padding or cache."""
@@ -189,8 +199,8 @@ class Engine:
             return np.stack([array] * self.data_shards)
 
         inputs = copied(tokens), copied(positions), copied(positions[:, 0])
-        x, _ = self._run_decoder(Step(*inputs, lambda n: copied(masks[n]), len(masks) > 1))
-        logits = self._fetch_finite(self._call(EmbeddingAndHead.logits, self._head, x))
+        x, _ = self._by_layer(Step(*inputs, lambda n: copied(masks[n]), len(masks) > 1))
+        logits = self._fetch(self._call(EmbeddingAndHead.logits, self._head, x))
         return logits[: self.config.vocab_size, 0].T
 
     def inspect(self, sequence: Arranged, rows: slice) -> tuple[np.ndarray, np.ndarray]:
@@ -200,119 +210,83 @@ class Engine:
         """
         size, weights, states = len(sequence), [], []
         indices, (cut,) = np.arange(size)[rows], Tree([sequence]).cuts(size)
-        reads = self._sharded_indices([indices], bucket(len(indices), self.shapes.reads))
+        reads = self._padded([indices], bucket(len(indices), self.shapes.reads))
 
-        def watch(method: Callable[..., Any], module: _FlatModule, *args: Any) -> Any:
+        def watch(method: Callable[..., Any], module: FlatModule, *args: Any) -> Any:
             result = self._call(method, module, *args)
             if method is Layer.attend:
-                found = fetch(self._call(Layer.attention_weights, module, *args[:2], reads))
+                found = self._fetch(self._call(Layer.attention_weights, module, *args[:2], reads))
                 weights.append(found[0, : self.config.num_heads, : len(indices), :size])
             else:
                 x = result[0] if method is EmbeddingAndHead.embed else result
-                states.append(self._fetch_finite(x)[:, 0, indices].T)
+                states.append(self._fetch(x)[:, 0, indices].T)
             return result
 
         step = pad_rows([cut.row], self.data_shards, bucket(size, self.shapes.rows), slots=0)
-        self._run_decoder(step, call=watch)
+        self._by_layer(step, call=watch)
         return np.array(weights), np.array(states)
 
-    def _with_sums(
-        self,
-        pending: PendingStates,
-        states: list[jax.Array],
-        sums: Sequence[StateSums],
-        cuts: Sequence[Cut],
-    ) -> PendingStates:
-        """Starts to add up a step's `states`. The result hands over the sums, then waits."""
-        parts = [each.parts_in(cut) for each, cut in zip(sums, cuts, strict=True)]
-        count = bucket(max(len(masks) for masks, _ in parts), self.shapes.state_sums)
-        filled = np.zeros((self.data_shards, count, states[0].shape[2]), bool)
-        for target, (masks, _) in zip(filled, parts, strict=False):
-            target[: len(masks), : masks.shape[1]] = masks
-        totals = self._call(programs.sum_states, self._head, states, self._sharded(filled))
-
-        def wait() -> list[np.ndarray]:
-            for (_, add), of_shard in zip(parts, self._fetch_finite(totals), strict=False):
+    def _finish(
+        self, started: Started, nodes: list[np.ndarray], adders: Sequence[Callable[..., None]]
+    ) -> tuple[list[np.ndarray], Any]:
+        if started.sums is not None:
+            for add, of_shard in zip(adders, self._fetch(started.sums), strict=False):
                 add(of_shard)
-            return pending()
+        return nodes, started.wait()
 
-        return wait
-
-    def _run_decoder(
+    def _by_layer(
         self,
         step: Step,
         cache: Cache | None = None,
         reads: jax.Array | None = None,
         call: Callable[..., Any] | None = None,
     ) -> tuple[jax.Array, Cache]:
+        """Runs the decoder with one program for each half of a layer."""
         masks_of = functools.lru_cache(1)(lambda layer: self._sharded(step.masks(layer)))
+        layer_at = functools.lru_cache(1)(self._layer)
+
+        def call_by_index(method: Callable[..., Any], module: Any, *args: Any) -> Any:
+            flat = layer_at(module) if isinstance(module, int) else module
+            return (call or self._call)(method, flat, *args)
+
         return model.forward(
-            (self._head, self._layers),
+            (self._head, range(self.config.num_layers)),
             self._sharded(step.tokens),
             self._sharded(step.positions),
             lambda layer: masks_of(layer if step.varies_by_layer else 0),
             cache,
             reads,
             key_positions=self._sharded(step.key_positions),
-            call=call or self._call,
+            call=call_by_index,
         )
 
-    def _sharded(self, array: np.ndarray) -> jax.Array:
-        return to_devices(array, "b", self.mesh)
+    def _states_at(self, x: jax.Array, reads: Sequence[np.ndarray]) -> list[np.ndarray]:
+        by_shard = rearrange(self._fetch(x), "d b t -> b t d")
+        return [states[indices] for states, indices in zip(by_shard, reads, strict=False)]
 
-    def _sharded_indices(self, by_shard: Sequence[np.ndarray], size: int) -> jax.Array:
-        filled = np.zeros((self.data_shards, size), np.int32)
-        for row, indices in zip(filled, by_shard, strict=False):
-            row[: len(indices)] = indices
+    def _key_values(self, capacity: int, *layers: int) -> KeyValues:
+        heads, size = padded(self.config.kv_heads), self.config.head_size
+        shape, axes = (*layers, self.data_shards, heads, capacity, size), "l" * len(layers) + "bnsh"
+        return KeyValues(*(jnp.zeros(shape, self._dtype, out_sharding=spec(axes)) for _ in "kv"))
+
+    def _placement(self, write: Write, width: int) -> tuple[jax.Array, jax.Array]:
+        """Returns the arguments `order` and `starts` of `programs.write`."""
+        return self._padded(write.indices, width), self._padded(np.array(write.starts))
+
+    def _placed(self, array: np.ndarray, axes: str) -> jax.Array:
+        return to_devices(array, axes, self.mesh)
+
+    def _sharded(self, array: np.ndarray) -> jax.Array:
+        return self._placed(array, "b")
+
+    def _padded(self, by_shard: Any, *shape: int, dtype: Any = np.int32) -> jax.Array:
+        """Pads an array for each data shard with zeros to `shape`, and puts them on the devices."""
+        filled = np.zeros((self.data_shards, *shape), dtype)
+        for shard, array in enumerate(by_shard):
+            filled[shard : shard + 1][:, *(slice(size) for size in array.shape)] = array
         return self._sharded(filled)
 
     def _sharded_states(self, states: np.ndarray) -> jax.Array:
         per_shard = bucket(math.ceil(len(states) / self.data_shards), self.shapes.reads)
         filled = np.pad(states, [(0, self.data_shards * per_shard - len(states)), (0, 0)])
-        return to_devices(rearrange(filled, "(b t) d -> d b t", t=per_shard), "db", self.mesh)
-
-    def _call(self, function: Callable[..., Any], module: _FlatModule | None, *args: Any) -> Any:
-        """Starts `function(module, *args)`. With no module, the first of `args` is donated."""
-        weights, variant = ((module.arrays,), module.variant) if module else ((), None)
-        key = (function, variant, *map(np.shape, jax.tree.leaves(args)))
-        if key not in self.programs:
-            with self._timed():
-                jax.block_until_ready(args)  # or the devices' work would count as compilation
-            started = time.perf_counter()
-            with jax.set_mesh(self.mesh):
-                self.programs[key] = _jitted(function, module).lower(*weights, *args).compile()
-            self.compile_seconds += time.perf_counter() - started
-        with self._timed():
-            return self.programs[key](*weights, *args)
-
-    def _fetch_finite(self, array: jax.Array) -> np.ndarray:
-        with self._timed():
-            result = fetch(array)
-        if not np.isfinite(result).all():
-            raise ModelError("The model computed NaN or infinity. Check its weights; try float32.")
-        return result
-
-    @contextlib.contextmanager
-    def _timed(self) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self.seconds += time.perf_counter() - started
-
-
-def _flatten(modules: Sequence[Any]) -> Iterator[_FlatModule]:
-    signatures = []
-    for arrays, structure in map(jax.tree.flatten, modules):
-        # The structure holds every attribute that is not an array, those of submodules too.
-        signatures.append((structure, [jax.typeof(array) for array in arrays]))
-        yield _FlatModule(arrays, structure, variant=signatures.index(signatures[-1]))
-
-
-def _jitted(function: Callable[..., Any], module: _FlatModule | None) -> Any:
-    if module is None:
-        return jax.jit(function, donate_argnums=0)
-
-    def method(arrays: list[jax.Array], *args: Any) -> Any:
-        return function(jax.tree.unflatten(module.structure, arrays), *args)
-
-    method.__name__ = function.__name__  # the name in profiles and in the compilation cache
-    return jax.jit(method)
+        return self._placed(rearrange(filled, "(b t) d -> d b t", t=per_shard), "db")

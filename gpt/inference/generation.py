@@ -22,6 +22,7 @@ from gpt.text.contexts import Context, arrange, shared_length
 if TYPE_CHECKING:
     from gpt.decoder.model import Cache
     from gpt.inference.engine import Engine
+    from gpt.inference.fused import FusedEngine
 
 FirstTokenRule = Callable[[np.ndarray], np.ndarray]
 """Maps log-probabilities [contexts, v] to the first token [contexts] of each answer."""
@@ -74,6 +75,8 @@ class Strategy(NamedTuple):
     """Chooses the first tokens, given each context's empty continuation and last hidden state."""
     read: Callable[[np.ndarray], Iterator[Any]]
     """Runs the output head on hidden states, and yields for each what `Searcher.advance` takes."""
+    is_greedy: bool = False
+    """Whether each continuation just takes the likeliest token, which the devices can do alone."""
 
 
 def next_logprobs(engine: Engine, contexts: Sequence[Context]) -> np.ndarray:
@@ -103,7 +106,7 @@ def generate(
         for chunk in _chunks(states, engine.max_reads):
             yield from engine.best(chunk).tolist()
 
-    strategy = Strategy(len(decoding.rules), decoding.max_tokens, start, read)
+    strategy = Strategy(len(decoding.rules), decoding.max_tokens, start, read, is_greedy=True)
     return decode(engine, contexts, strategy, done)
 
 
@@ -129,17 +132,31 @@ def decode(
     engine: Engine, contexts: Sequence[Context], strategy: Strategy, done: Callable | None
 ) -> list[Any]:
     """Returns each context's answer, and calls `done(index, answer)` as soon as one is final."""
+    from gpt.inference.fused import FusedEngine  # loads JAX
+
     answers: dict[int, Any] = {}
-    reserved = strategy.width * (strategy.steps - 1)
+    fed_steps = strategy.steps - 1
     cache: Cache = []
-    for groups in _chunks(list(_groups(engine, contexts, reserved)), engine.data_shards):
-        batches = [_Batch({index: contexts[index] for index in group}) for group in groups]
-        if reserved:
-            slots = max(len(batch.tree) + len(batch.contexts) * reserved for batch in batches)
-            cache = engine.new_cache(slots, cache)
-        last_states = _prefill(engine, [batch.tree for batch in batches], cache or None)
-        for batch, states in zip(batches, last_states, strict=True):
+    stop_tokens = dict.fromkeys(engine.config.end_tokens)
+    # A mask function runs on the host, so it needs the host at every step.
+    loops = (
+        isinstance(engine, FusedEngine) and strategy.is_greedy and not any(c.rule for c in contexts)
+    )
+    groups = list(_groups(engine, contexts, strategy.width * fed_steps))
+    for together in _chunks(groups, engine.data_shards):
+        batches = [_Batch({index: contexts[index] for index in group}) for group in together]
+        trees = [batch.tree for batch in batches]
+        slots, rows = max(map(len, trees)), strategy.width * max(map(len, together))
+        if loops:
+            slots, rows = engine.shapes.for_loop(slots, rows)
+        if fed_steps:
+            widest = max(rows, *(tree.widest for tree in trees))
+            cache = engine.new_cache(slots + rows * fed_steps, cache, widest)
+        for batch, states in zip(batches, _prefill(engine, trees, cache or None), strict=True):
             batch.start(strategy, states)
+        steps = _steps_from_host(engine, batches, strategy, cache)
+        if loops and isinstance(engine, FusedEngine):
+            steps = _steps_on_devices(engine, batches, fed_steps, cache, stop_tokens)
         while True:
             for index, answer in itertools.chain(*(batch.pop_finished() for batch in batches)):
                 answers[index] = answer
@@ -147,18 +164,67 @@ def decode(
                     done(index, answer)
             if not any(batch.searchers for batch in batches):
                 break
-            _step(engine, batches, strategy, cache)
+            next(steps)
     return [answers[index] for index in range(len(contexts))]
 
 
-def _step(engine: Engine, batches: Sequence[_Batch], strategy: Strategy, cache: Cache) -> None:
-    rows = [batch.row() for batch in batches]
-    every = [np.arange(len(row.tokens)) for row in rows]
-    wait, new = engine.forward(rows, every, cache)
-    engine.write(cache, new, every, [batch.used for batch in batches])
-    outputs = strategy.read(np.concatenate(wait()))
-    for batch, row in zip(batches, rows, strict=True):
-        batch.advance(row, outputs)
+def _steps_from_host(
+    engine: Engine, batches: Sequence[_Batch], strategy: Strategy, cache: Cache
+) -> Iterator[None]:
+    """Advances every searcher by one token each time it is resumed."""
+    from gpt.inference.engine import Write  # loads JAX
+
+    while True:
+        rows = [batch.row() for batch in batches]
+        every = [np.arange(len(row.tokens)) for row in rows]
+        started = engine.forward(rows, every, [Write(cache, every, [b.used for b in batches])])
+        outputs = strategy.read(np.concatenate(started.wait()))
+        for batch, row in zip(batches, rows, strict=True):
+            batch.advance(row, outputs)
+        yield
+
+
+def _steps_on_devices(
+    engine: FusedEngine,
+    batches: Sequence[_Batch],
+    steps: int,
+    cache: Cache,
+    stop_tokens: dict[int, None],
+) -> Iterator[None]:
+    """The same, but the devices decode ahead, and the searchers then read their tokens in turn.
+
+    Only the host can tell whether a text is finished. The devices pause once every continuation has
+    had one of `stop_tokens`, which gains each token that has ended a continuation.
+    """
+    rows = [batch.live for batch in batches]
+    places = [{id(each): place for place, each in enumerate(row)} for row in rows]
+    sees_context = [batch.sees_cache(row) for batch, row in zip(batches, rows, strict=True)]
+    positions = [
+        np.array([each.positions[:steps] for each in row]).reshape(-1, steps, 2).swapaxes(0, 1)
+        for row in rows
+    ]
+    first_step = 0
+    while True:
+        live = {id(each) for batch in batches for each in batch.live}
+        found = engine.generate(
+            cache,
+            sees_context,
+            [batch.tree.positions[:, 0] for batch in batches],
+            positions,
+            [np.array([each.tokens[-1] for each in row]) for row in rows],
+            [np.array([id(each) in live for each in row]) for row in rows],
+            first_step,
+            list(stop_tokens),
+        )
+        for by_shard in found.swapaxes(0, 1).tolist():
+            first_step += 1
+            for batch, place, tokens in zip(batches, places, by_shard, strict=False):
+                for searcher in batch.searchers.values():
+                    before = searcher.live
+                    searcher.advance(iter([tokens[place[id(each)]] for each in before]))
+                    if not searcher.live and first_step < steps:
+                        stop_tokens.update(dict.fromkeys(each.tokens[-1] for each in before))
+            yield
 
 
 class _Batch:
@@ -173,6 +239,16 @@ class _Batch:
     def used(self) -> int:
         return len(self.cache_roles)
 
+    @property
+    def live(self) -> list[Continuation]:
+        return [each for searcher in self.searchers.values() for each in searcher.live]
+
+    def sees_cache(self, continuations: Sequence[Continuation]) -> np.ndarray:
+        visible = np.zeros((len(continuations), self.used), bool)
+        for row, continuation in zip(visible, continuations, strict=True):
+            row[continuation.slots] = True
+        return visible
+
     def start(self, strategy: Strategy, states: np.ndarray) -> None:
         paths, roots = self.tree.sees(self.tree.leaves, np.arange(len(self.tree))), []
         for context, path in zip(self.contexts.values(), paths, strict=True):
@@ -185,12 +261,8 @@ class _Batch:
 
     def row(self) -> Row:
         """Returns the last token of every live continuation."""
-        live = [c for searcher in self.searchers.values() for c in searcher.live]
-        if not live:
+        if not (live := self.live):
             return Row.empty()
-        sees_cache = np.zeros((len(live), self.used), bool)
-        for index, continuation in enumerate(live):
-            sees_cache[index, continuation.slots] = True
         tokens = np.array([c.tokens[-1] for c in live], np.int32)
         positions = np.array([c.positions[len(c.tokens) - 1] for c in live], np.int32)
         roles = np.array([c.roles[len(c.tokens) - 1] for c in live])
@@ -198,7 +270,7 @@ class _Batch:
             tokens,
             positions,
             self.cache_positions,
-            sees_cache,
+            self.sees_cache(live),
             np.eye(len(live), dtype=bool),
             roles,
             self.cache_roles,

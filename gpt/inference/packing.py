@@ -101,6 +101,23 @@ class Cut:
         return nodes[first:end] - self.start
 
 
+class Targets(NamedTuple):
+    """The tokens to score in a tree, sorted by the node after which each is scored."""
+
+    nodes: np.ndarray
+    tokens: np.ndarray
+    owners: np.ndarray
+    """Which of the caller's requests each belongs to."""
+
+    def at(self, nodes: np.ndarray) -> "Targets":
+        """Keeps those of a consecutive run of its distinct nodes, which it numbers from 0."""
+        ends = [nodes[0], nodes[-1] + 1] if len(nodes) else [0, 0]
+        kept = slice(*np.searchsorted(self.nodes, ends))
+        return Targets(
+            np.searchsorted(nodes, self.nodes[kept]), self.tokens[kept], self.owners[kept]
+        )
+
+
 class Tree:
     """The prefix tree of `sequences`, which should be sorted by `Arranged.key` to share the most.
 
@@ -134,6 +151,11 @@ class Tree:
 
     def __len__(self) -> int:
         return len(self.tokens)
+
+    @property
+    def widest(self) -> int:
+        """The length of the longest bidirectional block, which one row must hold whole."""
+        return int(np.bincount(self.seen_from).max(initial=0))
 
     def last_nodes(self, sequence: int, count: int) -> list[int]:
         nodes = [int(self.leaves[sequence])]

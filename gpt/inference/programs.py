@@ -1,38 +1,29 @@
 """The compiled programs that write the key/value cache, read the head and add up states."""
 
-import warnings
-
 import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
-from gpt import paths
 from gpt.decoder.linear import contract
 from gpt.decoder.model import Cache, EmbeddingAndHead, vocabulary
 from gpt.devices.sharding import spec
 
 
-def enable_compilation_cache() -> None:
-    """Keeps compiled programs in tare's cache folder, unless the user has chosen another."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(paths.cache_folder() / "compiled"))
-        # By default, programs that compile in under a second are not kept.
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        # A killed process can leave half an entry, and JAX then just compiles the program again.
-        warnings.filterwarnings("ignore", "Error reading persistent compilation cache entry")
-
-
-def write(cache: Cache, new: Cache, order: jax.Array, starts: jax.Array) -> Cache:
+def write(
+    _: EmbeddingAndHead, cache: Cache, new: Cache, order: jax.Array, starts: jax.Array
+) -> Cache:
     """Copies the tokens `order` [b, t] from `new` into `cache`, from the slots `starts` [b] on."""
 
     def write_shard(cache: Cache, new: Cache, order: jax.Array, start: jax.Array) -> Cache:
         @jax.jit  # traced once for all layers
         def put(old: jax.Array, new: jax.Array, order: jax.Array, start: jax.Array) -> jax.Array:
-            return jax.lax.dynamic_update_slice_in_dim(old, new[:, :, order[0]], start[0], axis=2)
+            chosen = new[..., order[0], :]
+            return jax.lax.dynamic_update_slice_in_dim(old, chosen, start[0], axis=old.ndim - 2)
 
         return jax.tree.map(lambda old, new: put(old, new, order, start), cache, new)
 
-    return jax.shard_map(write_shard, out_specs=spec("bnsh"))(cache, new, order, starts)
+    axes = "lbnsh"[-cache[0].keys.ndim :]  # a stacked cache has the layers first
+    return jax.shard_map(write_shard, out_specs=spec(axes))(cache, new, order, starts)
 
 
 def logprobs(head: EmbeddingAndHead, states: jax.Array) -> jax.Array:
@@ -44,8 +35,7 @@ def pick(head: EmbeddingAndHead, states: jax.Array, pairs: jax.Array) -> tuple[j
     """For `pairs` [2, k] of state index and token, returns log-probabilities and argmax tokens."""
     logits = head.logits(states)
     reads, replicated = jnp.divmod(pairs[0], states.shape[2]), PartitionSpec()
-    token, highest = _argmax_and_max(logits)
-    totals = highest + jnp.log(jnp.exp(logits - highest).sum(0))
+    token, totals = argmax_and_logsumexp(logits)
     picked = logits.at[pairs[1], *reads].get(out_sharding=replicated)
     total, token = (array.at[reads].get(out_sharding=replicated) for array in (totals, token))
     return picked - total, token
@@ -60,6 +50,11 @@ def best(head: EmbeddingAndHead, states: jax.Array) -> tuple[jax.Array, jax.Arra
 def sum_states(_: EmbeddingAndHead, states: list[jax.Array], masks: jax.Array) -> jax.Array:
     """Adds up each of z states [d, b, t] over the tokens of `masks` [b, r, t]: [b, r, z, d]."""
     return jnp.stack([contract("brt,dbt->brd", masks, x, jnp.float32) for x in states], axis=2)
+
+
+def argmax_and_logsumexp(logits: jax.Array) -> tuple[jax.Array, jax.Array]:
+    token, highest = _argmax_and_max(logits)
+    return token, highest + jnp.log(jnp.exp(logits - highest).sum(0))
 
 
 def _argmax_and_max(logits: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpt.inference.packing import Tree
+from gpt.inference.packing import Targets, Tree
 from gpt.inference.states import StateSums, WantedStates
 from gpt.text.contexts import Arranged, Context, shared_length
 from gpt.text.masks import MaskRule
@@ -17,9 +17,6 @@ from gpt.text.requests import Done, Request, Scores
 
 if TYPE_CHECKING:
     from gpt.inference.engine import Engine
-
-_MAX_WAIT = 4
-"""The most steps that a hidden state waits for the output head's batch to fill."""
 
 Branch = tuple[Arranged, list[int]]
 """A sequence, and the indices of the requests whose scores are read from it."""
@@ -32,23 +29,23 @@ def score(
     wanted_states: WantedStates | None = None,
 ) -> Scores:
     totals = Scores(np.zeros(len(requests)), np.ones(len(requests), bool))
-    head = _HeadBatcher(engine, totals, [len(request.answer) for request in requests], done)
+    unread = np.array([len(request.answer) for request in requests])
     for branches in _branches(requests):
         shares = _split_over_shards(branches, engine.data_shards)
         trees = [Tree([sequence for sequence, _ in share]) for share in shares]
-        wanted = [_reads(tree, share, requests) for tree, share in zip(trees, shares, strict=True)]
+        targets = [_targets(*pair, requests) for pair in zip(trees, shares, strict=True)]
         sums = [
             StateSums(_spans(tree, share, requests, wanted_states.starts), wanted_states.done)
             for tree, share in zip(trees, shares, strict=True)
             if wanted_states
         ]
-        nodes_read = [np.array(sorted(reads), int) for reads in wanted]
-        for step in engine.walk(trees, nodes_read, sums=sums):
-            for nodes, states, reads in zip(*step, wanted, strict=True):
-                for node, state in zip(nodes.tolist(), states, strict=True):
-                    head.add(state, reads[node])
-            head.end_step()
-    head.flush()
+        for indices, logprobs, is_greedy in engine.scores(trees, targets, sums):
+            np.add.at(totals.logprobs, indices, logprobs)
+            np.subtract.at(unread, indices, 1)
+            totals.greedy[indices[~is_greedy]] = False
+            if done is not None:
+                for n in np.unique(indices[unread[indices] == 0]).tolist():
+                    done(n, float(totals.logprobs[n]), bool(totals.greedy[n]))
     return totals
 
 
@@ -86,17 +83,14 @@ def _split_over_shards(branches: list[Branch], data_shards: int) -> list[list[Br
     return [branches[start:stop] for start, stop in itertools.pairwise(cuts(sizes[least]))]
 
 
-def _reads(
-    tree: Tree, branches: Sequence[Branch], requests: Sequence[Request]
-) -> dict[int, list[tuple[int, int]]]:
-    """Maps each node at which a score is read to its pairs (target token, request index)."""
-    reads: dict[int, list[tuple[int, int]]] = {}
+def _targets(tree: Tree, branches: Sequence[Branch], requests: Sequence[Request]) -> Targets:
+    found = []
     for branch, (_, indices) in enumerate(branches):
         for index in indices:
             answer = requests[index].answer
-            for node, token in zip(tree.last_nodes(branch, len(answer)), answer, strict=True):
-                reads.setdefault(node, []).append((token, index))
-    return reads
+            nodes = tree.last_nodes(branch, len(answer))
+            found += [(node, token, index) for node, token in zip(nodes, answer, strict=True)]
+    return Targets(*np.array(sorted(found), np.int32).reshape(-1, 3).T.copy())
 
 
 def _spans(
@@ -109,42 +103,3 @@ def _spans(
             nodes = tree.last_nodes(branch, len(sequence) - starts[index])
             spans[index] = nodes[: len(requests[index].context.tokens) - starts[index]]
     return spans
-
-
-class _HeadBatcher:
-    """Collects hidden states until they fill one run of the output head, then adds up scores."""
-
-    def __init__(
-        self, engine: Engine, totals: Scores, lengths: list[int], done: Done | None
-    ) -> None:
-        self.engine, self.totals, self.done = engine, totals, done
-        self.unread = np.array(lengths)
-        self.states: list[np.ndarray] = []
-        self.picks: list[tuple[int, int, int]] = []
-        self.waited = 0
-
-    def add(self, state: np.ndarray, targets: Sequence[tuple[int, int]]) -> None:
-        too_many = len(self.picks) + len(targets) > self.engine.shapes.targets
-        if too_many or len(self.states) == self.engine.max_reads:
-            self.flush()
-        self.picks += [(len(self.states), token, index) for token, index in targets]
-        self.states.append(state)
-
-    def end_step(self) -> None:
-        if self.states:
-            self.waited += 1
-        if self.waited > _MAX_WAIT:
-            self.flush()
-
-    def flush(self) -> None:
-        if not self.states:
-            return
-        reads, tokens, indices = np.array(self.picks).T
-        logprobs, greedy = self.engine.pick(np.stack(self.states), reads, tokens)
-        self.states, self.picks, self.waited = [], [], 0
-        np.add.at(self.totals.logprobs, indices, logprobs)
-        np.subtract.at(self.unread, indices, 1)
-        self.totals.greedy[indices[~greedy]] = False
-        if self.done is not None:
-            for n in np.unique(indices[self.unread[indices] == 0]).tolist():
-                self.done(n, float(self.totals.logprobs[n]), bool(self.totals.greedy[n]))

@@ -25,7 +25,7 @@ from gpt.config import ModelConfig
 from gpt.decoder.model import Decoder
 from gpt.devices import hosts, memory, meshes
 from gpt.errors import ModelError
-from gpt.inference import programs
+from gpt.inference import dispatch
 from gpt.loading import check_dtype
 from gpt.text.chat import chat_files
 from gpt.text.tokenizer import Tokenizer, open_tokenizer
@@ -107,7 +107,7 @@ class _TrainingRun:
         passes = order.size / len(self.rows.training)
         _log.info("%d tokens, %.2g passes over the text.", order.size * recipe.length, passes)
         evaluate_every = math.ceil(recipe.steps / _EVALUATIONS)
-        programs.enable_compilation_cache()
+        dispatch.enable_compilation_cache()
         with jax.set_mesh(self.mesh):
             state = self._first_state(base, work)
             for step in range(len(self.losses["loss"]), recipe.steps):

@@ -11,30 +11,15 @@ import numpy as np
 import optax
 from einops import rearrange
 
-from gpt.decoder.model import Cache, Decoder, EmbeddingAndHead, Layer, forward, select, vocabulary
-from gpt.devices.sharding import data_shards, fetch, on_mesh, to_devices
+from gpt.decoder.model import Cache, Decoder, Layer, forward, select, vocabulary
+from gpt.decoder.stacked import Stacked, stacked
+from gpt.devices.sharding import data_shards, on_mesh, to_devices
 from gpt.training.objectives import Batch, Sample, collate, padded_sizes
 from gpt.training.recipe import HELD_OUT_TARGETS, Pacing, Recipe
 
 _FINAL_RATE = 0.1
 _GATE_RATE = 0.02
 """The gates' peak learning rate. At the weights' rate, opening one would take 10,000 steps."""
-
-
-class Stacked(NamedTuple):
-    """A decoder whose layers are stacked along a leading axis, so that a scan can run them."""
-
-    embedding_and_head: EmbeddingAndHead
-    layers: Layer
-
-    def unstacked(self) -> Decoder:
-        indices = range(self.embedding_and_head.config.num_layers)
-        return Decoder(self.embedding_and_head, [_layer(self.layers, index) for index in indices])
-
-    def gates(self) -> np.ndarray:
-        """Returns how far each head [layers, heads] attends to later tokens, from 0 to 1."""
-        gates = rearrange(fetch(self.layers.attention.lookahead_gate[...]), "l n g -> l (n g)")
-        return gates[:, : self.embedding_and_head.config.num_heads]
 
 
 class TrainState(NamedTuple):
@@ -67,8 +52,8 @@ class Stepper:
         self._update = jax.jit(self._updated, donate_argnums=0)
 
     def start(self, decoder: Decoder) -> TrainState:
-        stacked = Stacked(decoder.embedding_and_head, _stack(decoder.layers))
-        return TrainState(stacked, jax.jit(self._optimiser.init)(stacked))
+        weights = stacked(*decoder)
+        return TrainState(weights, jax.jit(self._optimiser.init)(weights))
 
     def abstract(self, decoder: Decoder) -> TrainState:
         """Returns the shapes and shardings of a state. Its weights are always float32."""
@@ -143,16 +128,6 @@ def _summed_loss(
         logits = jnp.where(vocabulary(logits) == banned, -jnp.inf, logits)
     of_targets = jnp.where(vocabulary(logits) == batch.targets, logits, 0).sum(0)
     return jnp.sum((jax.nn.logsumexp(logits, axis=0) - of_targets) * batch.weights)
-
-
-@jax.jit
-def _stack(layers: list[Layer]) -> Layer:
-    return jax.tree.map(lambda *arrays: jnp.stack(arrays), *layers)
-
-
-@jax.jit
-def _layer(layers: Layer, number: int) -> Layer:
-    return jax.tree.map(lambda stack: stack[number], layers)
 
 
 def _named(word: str, decoder: Stacked) -> Any:

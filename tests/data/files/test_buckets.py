@@ -15,7 +15,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 import experiments
 import gpt
 from experiments.running.folder import RunFolder
-from gpt.checkpoints import array_files
+from gpt import paths
+from gpt.checkpoints import array_files, checkpoint
 
 
 class ObjectStore(MemoryFileSystem):
@@ -52,6 +53,7 @@ def bucket(monkeypatch, tmp_path):
         "_get_filesystem",
         lambda name: store if name == "gcs" else fsspec.filesystem(name),
     )
+    monkeypatch.setattr(fsspec.core, "url_to_fs", lambda url: (store, store._strip_protocol(url)))
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir(tmp_path / "elsewhere")
     yield store
@@ -113,6 +115,13 @@ def test_a_model_in_a_bucket(bucket, tiny_folder, lm, tmp_path, monkeypatch):
     gpt.convert(tiny_folder, "gs://b/model")
     remote = gpt.load("gs://b/model")
     assert (remote.digest, remote.tokenizer.digest) == (lm.digest, lm.tokenizer.digest)
+    asked = []
+    with monkeypatch.context() as patch:
+        listing = bucket.find("b/model", detail=True)
+        patch.setattr(bucket, "find", lambda path, **_: asked.append(path) or listing)
+        patch.setattr(bucket, "info", lambda path, **_: pytest.fail(f"it asked about {path}"))
+        checkpoint.inspect(paths.as_path("gs://b/model"))
+    assert asked == ["b/model"]
     with pytest.raises(gpt.ModelError, match="not an empty folder"):
         gpt.convert(tiny_folder, "gs://b/model")
     bucket.rm("b/model/weights/layer_001", recursive=True)

@@ -18,10 +18,10 @@ from tiny import Tiny
 import gpt
 from gpt.checkpoints.weights import abstract_decoder, assemble, contents_of, weights_of
 from gpt.devices import memory, meshes
-from gpt.devices.shapes import Shapes
+from gpt.devices.shapes import ACCELERATOR, Shapes
 from gpt.devices.sharding import device_grid
 from gpt.inference import generation, scoring
-from gpt.inference.engine import Engine
+from gpt.inference.layerwise import LayerwiseEngine
 from gpt.inference.packing import Tree
 from gpt.text.contexts import Context, arrange
 from gpt.text.layouts import CAUSAL, GMASK, INFILL
@@ -138,7 +138,7 @@ def test_a_split_model_gains_its_blanks_and_keeps_its_scores(load):
     config, mesh = extended_config(lm.config, [INFILL, GMASK], gate=True), lm.engine.mesh
     with jax.set_mesh(mesh):
         weights = extended_weights(weights_of(lm.engine.decoder), lm.config, config)
-    engine = Engine(assemble(config, "float32", weights, mesh, fsdp=True), mesh)
+    engine = LayerwiseEngine(assemble(config, "float32", weights, mesh, fsdp=True), mesh)
     positions = np.array([[0, 0], [1, 0]], np.int32)
     logits = engine.logits(np.array([5, 6], np.int32), positions, np.tri(2, dtype=bool)[None, None])
     assert logits.shape == (2, 305)
@@ -155,7 +155,9 @@ def test_the_planned_weights_and_cache_are_those_on_a_device(load, family, mesh)
     lm = load(family, mesh)
     planned = memory.footprint(lm.config, "float32", meshes.parse(mesh, 8).model)
     assert planned.weights == bytes_a_device(lm.engine.decoder)
-    room = Engine(lm.engine.decoder, lm.engine.mesh).new_cache(lm.config.window)
+    widest = 0 if lm.config.trained_attention == "causal" else lm.config.window
+    engine = LayerwiseEngine(lm.engine.decoder, lm.engine.mesh, ACCELERATOR)
+    room = engine.new_cache(lm.config.window, widest_row=widest)
     assert planned.cache == bytes_a_device(room)
 
 
@@ -177,8 +179,8 @@ def test_model_sharding_sums_twice_a_layer_and_gathers_nothing(load, family):
     lm = load(family, HEADS)
     lm.score([[5, 6]], [[[7]]])
     expected = {"embed": 1, "attend": 1, "feed_forward": 1, "write": 0}
-    names = [function.__name__ for function, *_ in lm.engine.programs]
-    for name, program in zip(names, lm.engine.programs.values(), strict=True):
+    names = [function.__name__ for function, *_ in lm.engine.dispatcher.programs]
+    for name, program in zip(names, lm.engine.dispatcher.programs.values(), strict=True):
         pattern = r" (all-\w+|collective-\w+|reduce-scatter)(?:-\w+)*\("
         collectives = re.findall(pattern, program.as_text())
         if name in expected:
@@ -232,7 +234,7 @@ def test_the_default_mesh_is_all_devices_with_the_smallest_model_axis(monkeypatc
         return *mesh.shape.values(), fsdp
 
     assert chosen() == (8, 1, False)
-    monkeypatch.setattr(meshes, "_capacity", lambda: 520)
+    monkeypatch.setattr(meshes, "capacity", lambda: 520)
     assert chosen() == (2, 4, False)
     assert chosen("model=2") == chosen({"data": 4}) == (4, 2, False)
     assert chosen("fsdp") == chosen({"data": 8, "fsdp": True}) == (8, 1, True)

@@ -1,13 +1,16 @@
 """`tare plan`, and the full-size GLM-130B on a mesh that exists only on paper."""
 
 import jax
+import numpy as np
 import pytest
 from families import save_glm130b
 
-from benchmarks.tpu_memory import layer_programs
+from benchmarks.compiled_counts import MODELS, documents
+from benchmarks.paper_engine import PaperEngine
 from gpt import planning
 from gpt.devices import memory
 from gpt.devices.sharding import abstract_mesh
+from gpt.inference import scoring
 
 
 @pytest.mark.parametrize(
@@ -40,7 +43,8 @@ def test_topologies(name, chips, gib):
     ("model", "topology", "said"),
     [
         ("glm-130b", "v5e-64", "--mesh data=2,model=32 --dtype bfloat16"),
-        ("glm-130b", "8xa100-80", "--mesh data=2,model=4"),
+        ("glm-130b", "8xa100-80", "--mesh data=1,model=8"),
+        ("glm-130b", "8xa100-40", "does not fit"),
         ("glm-130b", "v5e-16", "does not fit"),
         ("glm-130b-int4", "8xa100-80", "--mesh data=4,model=2"),
         ("gpt2-xl", "v5e-8", "--mesh data=8,model=1"),
@@ -49,6 +53,12 @@ def test_topologies(name, chips, gib):
 def test_the_suggested_mesh(tare, model, topology, said):
     status, output, _ = tare("plan", "--model", model, "--topology", topology)
     assert (status, said in output) == (0, True)
+
+
+def test_a_plan_follows_the_share_of_a_gpu_that_jax_is_given(tare, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_MEM_FRACTION", ".95")
+    output = tare("plan", "--model", "glm-130b", "--topology", "8xa100-80")[1]
+    assert "--mesh data=2,model=4" in output
 
 
 def test_a_plan_converts_nothing(tare, tmp_path, monkeypatch):
@@ -73,15 +83,34 @@ def test_bad_flags(tare, flags, message):
     assert (status, message in errors) == (2, True)
 
 
-@pytest.mark.parametrize("name", ["glm-130b", "glm-130b-int4"])
-def test_glm_130b_lowers_for_64_tpu_chips(name):
-    config, mesh = planning.PRESETS[name], abstract_mesh(2, 32)
-    shapes = []
-    for half, arguments in layer_programs(config, "bfloat16", mesh):
-        with jax.sharding.use_abstract_mesh(mesh):
-            exported = jax.export.export(jax.jit(half), platforms=["tpu"])(*arguments)
-        assert (exported.platforms, exported.nr_devices) == (("tpu",), 64)
-        shapes += [array.shape for array in exported.out_avals]
-    states, keys = (12288, 2, 2048), (2, 96, 2048, 128)
-    assert shapes == [states, keys, keys, states]
-    assert memory.parameter_count(config) == pytest.approx(130e9, rel=0.02)
+@pytest.mark.parametrize(
+    ("name", "tokens", "has_kernel"),
+    [
+        ("glm-130b-int4", 300, False),
+        pytest.param("8B, grouped queries", 2100, True, marks=pytest.mark.slow),
+    ],
+)
+def test_scoring_and_generation_lower_for_64_tpu_chips(name, tokens, has_kernel):
+    chip = jax.sharding.AbstractDevice("TPU v5 lite", 1, "tpu")
+    mesh = abstract_mesh(8, 8).update(abstract_device=chip)
+
+    def export(program, *arguments):
+        return jax.export.export(program, platforms=["tpu"])(*arguments)
+
+    engine = PaperEngine(MODELS[name], mesh, export)
+    scoring.score(engine, documents(8, tokens))
+    rows = [np.zeros(4, bool)]
+    engine.generate(
+        engine.new_cache(256),
+        [np.ones((4, 9))],
+        [np.arange(9)],
+        [np.zeros((3, 4, 2))],
+        rows,
+        rows,
+        0,
+        [],
+    )
+    exported = [program for program, _ in engine.programs.values()]
+    assert {(program.platforms, program.nr_devices) for program in exported} == {(("tpu",), 64)}
+    assert any("tpu_custom_call" in program.mlir_module() for program in exported) == has_kernel
+    assert engine.bytes_fetched < 8 * tokens * 20

@@ -18,13 +18,14 @@ from gpt.decoder.model import Decoder, forward
 from gpt.devices.shapes import Shapes
 from gpt.devices.sharding import make_mesh
 from gpt.inference import generation, scoring
-from gpt.inference.engine import Engine
+from gpt.inference.fused import FusedEngine
+from gpt.inference.layerwise import LayerwiseEngine
 from gpt.inference.packing import Tree
 from gpt.text.contexts import Context, arrange
 from gpt.text.layouts import as_layout
 
 # Small enough that short prompts cross rows, buckets and batches.
-SMALL = Shapes(rows=(8,), slots=(64,), reads=(4,), targets=8, generation_slots=40)
+SMALL = Shapes(rows=(8,), slots=(64,), reads=(4,), targets=8, generation_slots=40, loop_rows=(8,))
 LAYOUTS = ("causal", "prefix", "block")
 
 
@@ -50,12 +51,22 @@ def converted(tiny_folder, tmp_path_factory):
 
 def engine_on(converted):
     mesh = make_mesh()
-    return Engine(weights.restore(converted, converted.config, "float32", mesh), mesh, SMALL)
+    return LayerwiseEngine(
+        weights.restore(converted, converted.config, "float32", mesh), mesh, SMALL
+    )
 
 
 @pytest.fixture(scope="module")
-def engine(converted):
+def layerwise(converted):
     return engine_on(converted)
+
+
+@pytest.fixture(scope="module", params=["layerwise", "fused"])
+def engine(request, converted, layerwise):
+    if request.param == "layerwise":
+        return layerwise
+    decoder = weights.restore_stacked(converted, converted.config, "float32", layerwise.mesh)
+    return FusedEngine(decoder, layerwise.mesh, SMALL)
 
 
 def test_logits_follow_any_positions_and_mask(lm, tiny):
@@ -145,7 +156,7 @@ def test_programs_and_their_memory_do_not_grow_with_the_work(converted):
         rows = random.integers(0, 250, (prompts, 50)).tolist()
         requests = [scoring.Request(Context(tuple(r[:1])), tuple(r[1:])) for r in rows]
         scoring.score(engine, requests)
-        return list(engine.programs.values())
+        return list(engine.dispatcher.programs.values())
 
     few, many = programs_after(1), programs_after(32)
     assert few == many
@@ -154,7 +165,9 @@ def test_programs_and_their_memory_do_not_grow_with_the_work(converted):
     assert set(logit_rows) == {"4"}
 
 
-def test_programs_do_not_grow_with_tasks_shots_or_seeds(engine):
+def test_programs_do_not_grow_with_tasks_shots_or_seeds(layerwise):
+    engine = layerwise
+
     def programs_after(labels, shots, seeds):
         for options, count, seed in itertools.product(labels, shots, seeds):
             random = np.random.default_rng(seed)
@@ -162,9 +175,9 @@ def test_programs_do_not_grow_with_tasks_shots_or_seeds(engine):
             contexts = [Context(tuple(itertools.chain(*texts[:count], t))) for t in texts[8:]]
             answers = [(option,) * (1 + option % 2) for option in range(options)]
             scoring.score(engine, [scoring.Request(c, a) for c in contexts for a in answers])
-        return set(engine.programs)
+        return set(engine.dispatcher.programs)
 
-    engine = Engine(engine.decoder, engine.mesh, SMALL)
+    engine = LayerwiseEngine(engine.decoder, engine.mesh, SMALL)
     few = programs_after([4], [1], [0])
     assert few == programs_after([2, 6], [0, 4, 8], [1, 2, 3])
     assert len(few) == 7  # embedding, cache, head, and each half of a layer for all tokens or few
@@ -181,7 +194,8 @@ def plain_logits(decoder):
     return decoder.embedding_and_head.logits(x)[:, 0].T
 
 
-def test_layers_that_differ_in_a_static_setting_do_not_share_a_program(engine):
+def test_layers_that_differ_in_a_static_setting_do_not_share_a_program(layerwise):
+    engine = layerwise
     first, second = jax.tree.map(lambda array: array, engine.decoder.layers)
     second.mlp.config = dataclasses.replace(engine.config, activation="relu")
     second.attention_norm.epsilon = 0.5
@@ -189,11 +203,16 @@ def test_layers_that_differ_in_a_static_setting_do_not_share_a_program(engine):
     with jax.set_mesh(engine.mesh):
         expected = jax.jit(plain_logits)(decoder)
     inputs = TOKENS, POSITIONS, np.tri(4, dtype=bool)[None, None]
-    np.testing.assert_allclose(Engine(decoder, engine.mesh).logits(*inputs), expected, atol=1e-4)
-    assert np.abs(Engine(engine.decoder, engine.mesh).logits(*inputs) - expected).max() > 0.1
+    np.testing.assert_allclose(
+        LayerwiseEngine(decoder, engine.mesh).logits(*inputs), expected, atol=1e-4
+    )
+    assert (
+        np.abs(LayerwiseEngine(engine.decoder, engine.mesh).logits(*inputs) - expected).max() > 0.1
+    )
 
 
-def test_float32_products_ask_for_full_precision(engine):
+def test_float32_products_ask_for_full_precision(layerwise):
+    engine = layerwise
     with jax.set_mesh(engine.mesh):
         program = jax.jit(plain_logits).lower(engine.decoder).as_text()
     products = [line for line in program.splitlines() if "dot_general" in line]

@@ -1,0 +1,111 @@
+"""The accelerators' engine, run on CPU devices: its results, dispatches and bytes fetched."""
+
+import re
+
+import numpy as np
+import pytest
+from families import save_family
+from tiny import Tiny
+
+import gpt
+from gpt.devices.shapes import Shapes
+from gpt.inference import generation, scoring
+from gpt.inference.states import WantedStates
+from gpt.text.contexts import Context
+
+SMALL = Shapes((16,), (64,), reads=(4,), state_sums=(8,), generation_slots=64)
+SQUARE = "data=2,model=2"
+TEXTS = [[9] * 11 + [n + 3] * (3 * n + 1) for n in range(5)]
+
+
+@pytest.fixture
+def load(monkeypatch):
+    def loaded(folder, engine="fused", **options):
+        monkeypatch.setenv("TARE_ENGINE", engine)
+        lm = gpt.load(folder, **options)
+        lm.engine.shapes = SMALL
+        return lm
+
+    return loaded
+
+
+def by_layer_and_head(query, key, layer, head):
+    return (key.index <= query.index) & ((key.index + layer + head) % 3 > 0)
+
+
+def results(lm, attention):
+    contexts, states = [lm.context(text, lm.choose_layout(attention)) for text in TEXTS], {}
+    requests = [scoring.Request(context, (4, 5, 6, 7, 8, 9)) for context in contexts]
+    wanted = WantedStates(dict.fromkeys(range(5), 10), states.__setitem__)
+    scores = scoring.score(lm.engine, requests, wanted_states=wanted)
+    answers = generation.generate(lm.engine, contexts, generation.Decoding(4, lambda _: False))
+    return scores.logprobs, [states[n] for n in range(5)], answers, lm.inspect(TEXTS[0]).weights
+
+
+@pytest.mark.parametrize(
+    ("family", "mesh", "attention"),
+    [
+        ("gemma3-multimodal", SQUARE, "causal"),
+        pytest.param("gemma2", "data=8,model=1", "prefix", marks=pytest.mark.slow),
+        pytest.param("gpt-neox", f"{SQUARE},fsdp", by_layer_and_head, marks=pytest.mark.slow),
+        pytest.param("qwen3", "data=1,model=8", "window:5+1", marks=pytest.mark.slow),
+    ],
+)
+def test_on_a_mesh_it_agrees_with_the_other_engine(load, tmp_path, family, mesh, attention):
+    folder = save_family(tmp_path, family)
+    fused, expected = load(folder, mesh=mesh), load(folder, "layerwise")
+    for ours, theirs in zip(results(fused, attention), results(expected, attention), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)
+    programs = fused.engine.dispatcher.programs.items()
+    for text in (program.as_text() for (f, *_), program in programs if f.__name__ == "step"):
+        # Only the weights under FSDP, and the few numbers that leave the devices, are gathered.
+        gathered = re.findall(r"= \w+\[([\d,]*)\]\S* all-gather", text)
+        assert "fsdp" in mesh or all(str(fused.config.vocab_size) not in g for g in gathered)
+
+
+@pytest.mark.parametrize("layers", [1, pytest.param(5, marks=pytest.mark.slow)])
+def test_dispatches_and_bytes_do_not_grow_with_layers_or_tokens(load, tmp_path, layers):
+    engine = load(Tiny(layers=layers).save(tmp_path)).engine
+    counts = engine.dispatcher
+    scoring.score(engine, [scoring.Request(Context((7,) * 48), (1,))])
+    assert counts.dispatches == 3  # steps of 16 tokens
+    assert counts.bytes_fetched == 3 * 8 * 5  # each has room for 8 scores and 8 flags
+    for tokens in (3, 12):
+        before = counts.dispatches
+        decoding = generation.Decoding(tokens, lambda _: False)
+        ((answer,),) = generation.generate(engine, [Context((7, 8))], decoding)
+        assert len(answer) == tokens
+        assert counts.dispatches - before == 3  # the context, the first token, and the loop
+
+
+def test_the_loop_learns_where_answers_end_and_resumes_after_a_false_alarm(load, tiny, tiny_folder):
+    engine = load(tiny_folder).engine
+    expected = tiny.greedy([5, 6], 30)
+
+    def generate(finished, contexts):
+        before = engine.tokens
+        found = generation.generate(engine, contexts, generation.Decoding(30, finished))
+        return [answer for (answer,) in found], engine.tokens - before
+
+    # Each batch has room for one such pair, so the second knows the first's stop token.
+    answers, fed = generate(lambda tokens: len(tokens) == 3, [Context((5, 6))] * 4)
+    assert answers == [expected[:3]] * 4 and fed < 2 * 29 + 20
+    ended = []
+
+    def finished(tokens):
+        """The first two answers end at a token after which the other two go on."""
+        if is_finished := len(tokens) == (3 if len(ended) < 2 else 9):
+            ended.append(tokens)
+        return is_finished
+
+    answers, _ = generate(finished, [Context((5, 6))] * 4)
+    assert answers == [expected[:3]] * 2 + [expected[:9]] * 2
+
+
+def test_nan_is_an_error_in_the_step_and_in_the_loop(load, tmp_path):
+    model = Tiny()
+    model.tensors["wpe.weight"][3] = np.nan
+    lm = load(model.save(tmp_path))
+    for call in (lambda: lm.score(["abcd"], [["e"]]), lambda: lm.generate(["a"], max_tokens=6)):
+        with pytest.raises(gpt.ModelError, match="NaN"):
+            call()
