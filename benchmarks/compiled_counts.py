@@ -101,7 +101,7 @@ def compiled_flops(engine: PaperEngine, program: Any, arguments: tuple[Any, ...]
 
     def layer(layers: Layer, cache: Any, inputs: Any, x: Any, rotation: Any) -> Any:
         one, past = jax.tree.map(lambda stack: stack[0], (layers, cache[0]))
-        seen = AttentionInputs(inputs.masks[:, 0], rotation, 0, inputs.key_positions)
+        seen = AttentionInputs(inputs.visible(0), rotation, 0, inputs.key_positions)
         return one.feed_forward(one.attend(x, seen, past)[0], x)
 
     with jax.set_mesh(engine.mesh):

@@ -78,11 +78,13 @@ def open_model(
             mesh, lambda shape: sum(memory.footprint(config, dtype, shape.model))
         )
         hosts.check_same("--mesh or --dtype", [dict(devices.shape), fsdp, dtype])
-        stored, platform = (intact, config, dtype, devices, fsdp), devices.devices.flat[0].platform
-        if engine_name(platform) == "layerwise":
+        name = engine_name(devices.devices.flat[0].platform)
+        slots = memory.generation_slots(config, dtype, devices.shape["model"], meshes.capacity())
+        hosts.check_same("TARE_ENGINE or devices' memory", [name, slots])
+        stored = intact, config, dtype, devices, fsdp
+        if name == "layerwise":
             return layerwise.LayerwiseEngine(weights.restore(*stored), devices)
         engine = fused.FusedEngine(weights.restore_stacked(*stored), devices)
-        slots = memory.generation_slots(config, dtype, devices.shape["model"], meshes.capacity())
         engine.shapes = dataclasses.replace(engine.shapes, generation_slots=slots)
         return engine
 

@@ -57,6 +57,12 @@ def test_a_run_restarts_only_after_pre_emption(
     assert shlex.split((tmp_path / "command").read_text())[-4:] == FLAGS
 
 
+def test_a_failed_upload_stops_the_run(script, tmp_path):
+    (tmp_path / "state").write_text("READY")
+    (tmp_path / "bin/git").write_text('#!/usr/bin/env bash\n[ "$3" != archive ]')
+    assert script("tpu.sh", "run", *FLAGS) == 1 and "ssh" not in (tmp_path / "calls").read_text()
+
+
 def test_the_slurm_job_passes_its_flags_on(script, tmp_path):
     assert script("slurm.sbatch", *FLAGS) == 0
     assert (tmp_path / "command").read_text().split("\0")[-7:-1] == [

@@ -3,7 +3,7 @@
     python -m benchmarks.speed --peers PYTHON       half an hour on two idle cores
     python -m benchmarks.speed random               on an accelerator; needs no network or data
 
-PYTHON is an interpreter for which `pip install lm-eval transformers torch accelerate` has been run.
+PYTHON is an interpreter that has the peers, installed as docs/performance.md says.
 Exit status: 0 if every target is met, 1 if one is missed, 2 if a peer's results are not ours.
 """
 
@@ -20,6 +20,7 @@ from benchmarks.speed.figures import DisagreementError, machine
 WORKS = {
     # First, since a child's peak memory starts from its parent's.
     "process": processes.measure,
+    "window": processes.long_window,
     "sst2": works.sst2,
     "bfloat16": works.bfloat16,
     "mmlu": works.mmlu,
@@ -44,6 +45,7 @@ def parse() -> argparse.Namespace:
     add("--rounds", type=int, default=3, help="how often tare is timed; the best round counts")
     add("--items", type=int, help="use fewer items than the targets assume, for a quick try")
     add("--layers", type=int, default=48, help="the depth of the model with random weights")
+    add("--baseline", metavar="DIR", help="a checkout of 566551d, whose start is timed beside ours")
     add("--data-dir")
     flags = parser.parse_args()
     if unknown := [work for work in flags.works if work not in WORKS]:

@@ -1,7 +1,10 @@
 """Runs a peer in its own environment, and compares first its results and then its time."""
 
+import importlib
 import json
 import subprocess
+import sys
+import tempfile
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +19,12 @@ from benchmarks.speed.prompts import Cell
 from gpt.checkpoints import hub
 
 _TOLERANCE = 1e-3
+_RUNTIME_TOLERANCE = 1e-2  # llama.cpp caches keys and values in 16 bits
+_RUNTIMES: dict[str, dict[str, Any]] = {
+    "OpenVINO": {"peer": "openvino"},
+    "llama.cpp": {"peer": "llama_cpp_python", "flash_attention": 0},
+    "llama.cpp with flash attention": {"peer": "llama_cpp_python", "flash_attention": 1},
+}
 _NEAR_TIES = 0.01
 """The share of generated answers that may differ, since rounding decides a near tie."""
 
@@ -67,7 +76,30 @@ def against(
     yield Figure(name, ratio / r, ">=", least, "{:.1f} r")
 
 
-def agreement(ours: Sequence[Any], theirs: Sequence[Any]) -> str:
+def against_runtimes(lm: gpt.LanguageModel, cell: Cell, ours: Timing, flags: Namespace) -> Lines:
+    """These peers bring their own matrix products, so the times are compared as they are."""
+    if not flags.peers:
+        yield from (Figure(f"against {title}", None, ">=", 1, "{:.2f} x") for title in _RUNTIMES)
+        return
+    sys.path.append(str(Path(__file__).parents[2] / "tests/support"))
+    folder = hub.locate("gpt2")
+    requests = [lm.requests(*pair, "causal") for pair in zip(*cell, strict=True)]
+    job: dict[str, Any] = {"model": str(folder), "rounds": flags.rounds, "sample": 64}
+    job["prompts"] = [first.context.tokens for first, *_ in requests]
+    job["labels"], job["batches"] = [request.answer[0] for request in requests[0]], (128, 256, 512)
+    with tempfile.TemporaryDirectory() as scratch:
+        write_gguf = importlib.import_module("llama_server").write_gguf
+        job["gguf"] = str(write_gguf(folder, Path(scratch, "gpt2.gguf")))
+        for title, settings in _RUNTIMES.items():
+            theirs = _run(flags.peers, job | settings, "in_runtimes.py")
+            yield f"{title} ({theirs['versions']})"
+            yield "  " + agreement(ours.result, theirs["results"], _RUNTIME_TOLERANCE)
+            yield f"  {theirs['seconds']:.1f} s, with up to {theirs['batch']} tokens in a pass"
+            speed_up = theirs["seconds"] / min(ours.seconds)
+            yield Figure(f"against {title}", speed_up, ">=", 1, "{:.2f} x")
+
+
+def agreement(ours: Sequence[Any], theirs: Sequence[Any], tolerance: float = _TOLERANCE) -> str:
     if isinstance(ours[0], str):
         equal = sum(a == b for a, b in zip(ours, theirs, strict=True))
         finding, agrees = (
@@ -76,14 +108,14 @@ def agreement(ours: Sequence[Any], theirs: Sequence[Any]) -> str:
         )
     else:
         difference = np.abs(np.subtract(ours, theirs)).max()
-        finding, agrees = f"scores differ by {difference:.1e} at most", difference <= _TOLERANCE
+        finding, agrees = f"scores differ by {difference:.1e} at most", difference <= tolerance
     if not agrees:
         raise DisagreementError(f"A peer does not compute what tare does: {finding}.")
     return finding
 
 
-def _run(python: str, job: dict[str, Any]) -> dict[str, Any]:
-    script = Path(__file__).with_name("in_torch.py")
+def _run(python: str, job: dict[str, Any], name: str = "in_torch.py") -> dict[str, Any]:
+    script = Path(__file__).with_name(name)
     done = subprocess.run([python, script], input=json.dumps(job), capture_output=True, text=True)
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2]

@@ -10,10 +10,13 @@ from argparse import Namespace
 from pathlib import Path
 from typing import NamedTuple
 
+import data
 from benchmarks.speed.figures import Figure, Lines
+from gpt.loading import open_model
 
 _TARE = [sys.executable, "-c", "from experiments.cli.main import main; main()"]
 _CELL = ["--model", "gpt2", "--task", "sst2", "--shots", "8", "--seeds", "0"]
+_LONG_WINDOW = 8192
 _ITEMS = 180
 """A tenth of SST-2's test rows."""
 
@@ -24,11 +27,12 @@ class Cost(NamedTuple):
     processor_seconds: float
 
 
-def cost_of(*arguments: object) -> Cost:
-    """Of `tare` with these arguments. If it fails, so does this process."""
+def cost_of(*arguments: object, checkout: str | None = None) -> Cost:
+    """Of `tare`, or of another checkout's, with these arguments. If it fails, so does this."""
     started = time.perf_counter()
     with tempfile.TemporaryFile("w+") as output:
-        child = subprocess.Popen([*_TARE, *map(str, arguments)], stdout=output, stderr=output)
+        command = [*_TARE, *map(str, arguments)]
+        child = subprocess.Popen(command, cwd=checkout, stdout=output, stderr=output)
         _, status, usage = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
         if child.returncode:
@@ -44,16 +48,21 @@ def measure(flags: Namespace) -> Lines:
     items = flags.items or _ITEMS
     with tempfile.TemporaryDirectory() as scratch:
 
-        def run(name: str, limit: int) -> tuple[Cost, float]:
+        def run(name: str, limit: int, checkout: str | None = None) -> tuple[Cost, float]:
             out = Path(scratch, name)
-            cost = cost_of("run", *_CELL, "--limit", limit, "--out", out)
+            cost = cost_of("run", *_CELL, "--limit", limit, "--out", out, checkout=checkout)
             (cell,) = json.loads((out / "results.json").read_bytes())["cells"]
             return cost, cell["score_seconds"]
 
         run("first", items)  # converts and compiles, if that has not been done
         second, scoring = run("second", items)
         yield f"{items} items: {second.seconds:.1f} s, of which {scoring:.1f} s score"
-        yield Figure("second start, beyond scoring", second.seconds - scoring, "<=", 5, "{:.1f} s")
+        beyond, share = second.seconds - scoring, None
+        if flags.baseline:
+            theirs, scoring = [run(name, items, flags.baseline) for name in ("old", "older")][-1]
+            yield f"beyond scoring: {beyond:.1f} s, and {theirs.seconds - scoring:.1f} s before"
+            share = beyond / (theirs.seconds - scoring)
+        yield Figure("second start, of the baseline's", share, "<=", 0.5, "{:.2f} x")
         helping = min(cost_of("--help").seconds for _ in range(flags.rounds))
         yield Figure("tare --help", helping, "<", 0.5, "{:.2f} s")
         rerun = min(run("second", items)[0].seconds for _ in range(flags.rounds))
@@ -64,3 +73,17 @@ def measure(flags: Namespace) -> Lines:
     yield Figure("ten times the items: time", large.seconds / second.seconds, "<=", 11, "{:.1f} x")
     growth = large.gigabytes / second.gigabytes
     yield Figure("ten times the items: memory", growth, "<=", 1.2, "{:.2f} x")
+
+
+def long_window(flags: Namespace) -> Lines:
+    """SmolLM2 on one document that fills a window of 8,192 tokens."""
+    model, (reviews,) = "HuggingFaceTB/SmolLM2-135M", data.load_datasets(["sst2"])
+    tokenizer = open_model(model).tokenizer
+    tokens = tokenizer.encode(" ".join(row.fields["text"] for row in reviews.test))
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "document.txt")
+        file.write_text(tokenizer.decode(tokens[: _LONG_WINDOW - 1]), encoding="utf-8")
+        work = ["--model", model, "--task", "pile", "--test", file, "--window", _LONG_WINDOW]
+        cost = cost_of("run", *work, "--out", Path(scratch, "run"))
+    yield f"{cost.seconds:.0f} s in all"
+    yield Figure("peak memory", cost.gigabytes, "<", 2.5, "{:.2f} GB")

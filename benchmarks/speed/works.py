@@ -20,6 +20,7 @@ def sst2(flags: Namespace) -> Lines:
     lm, cell = ours.load("gpt2"), _sst2(flags)
     timing = ours.score(lm, [cell], flags.rounds)
     yield from ours.efficiency(lm, [cell], timing, 0.75)
+    yield from peers.against_runtimes(lm, cell, timing, flags)
     yield from peers.against(peers.PREFIX_CACHE, 0.9, lm, cell, timing, flags)
     yield from peers.against(peers.HARNESS, 12.5, lm, cell, timing, flags)
 
@@ -41,7 +42,7 @@ def bfloat16(flags: Namespace) -> Lines:
 def mmlu(flags: Namespace) -> Lines:
     lm, cells = ours.load("gpt2"), [prompts.cell(f"mmlu/{s}", 5, flags.items) for s in _SUBJECTS]
     yield ", ".join(_SUBJECTS)
-    yield from ours.efficiency(lm, cells, ours.score(lm, cells, flags.rounds), 0.6)
+    yield from ours.efficiency(lm, cells, ours.score(lm, cells, flags.rounds), 0.7)
 
 
 def lambada(flags: Namespace) -> Lines:
@@ -62,7 +63,7 @@ def generation(flags: Namespace) -> Lines:
 
 def smollm2(flags: Namespace) -> Lines:
     lm, cell = ours.load("HuggingFaceTB/SmolLM2-135M"), _sst2(flags)
-    yield from ours.efficiency(lm, [cell], ours.score(lm, [cell], flags.rounds), 0.6)
+    yield from ours.efficiency(lm, [cell], ours.score(lm, [cell], flags.rounds), 0.65)
 
 
 def compilations(flags: Namespace) -> Lines:

@@ -12,6 +12,7 @@ set -euo pipefail
 : "${SLICE:=tare}" "${ACCELERATOR:=v5litepod-64}" "${RUNTIME:=v2-alpha-tpuv5-lite}"
 : "${MOST_RESTARTS:=20}" "${PAUSE_SECONDS:=60}"
 checkout=$(cd "$(dirname "$0")/../.." && pwd)
+commit=$(git -C "$checkout" rev-parse HEAD)
 
 tpu() { gcloud compute tpus tpu-vm "$1" "${@:2}" --zone="$ZONE"; }
 on_workers() { tpu ssh "$SLICE" --worker=all --command="$1"; }
@@ -27,14 +28,17 @@ fill() {
 create() { tpu create "$SLICE" --accelerator-type="$ACCELERATOR" --version="$RUNTIME" --spot; }
 delete() { tpu delete "$SLICE" --quiet; }
 
+# Workers that already have this commit are left alone. The image's Python is too old for tare.
 install() {
-  git -C "$checkout" archive --format=tar.gz HEAD | gcloud storage cp - "$BUCKET/tare.tar.gz"
-  # The image's own Python is too old, so uv fetches a newer one.
-  on_workers "set -e; rm -rf tare; mkdir tare; cd tare
-    gcloud storage cat $BUCKET/tare.tar.gz | tar xz
+  local archive=$BUCKET/tare-$commit.tar.gz
+  git -C "$checkout" archive --format=tar.gz "$commit" | gcloud storage cp - "$archive" || return
+  on_workers "set -eo pipefail; [ ! -e tare/$commit ] || exit 0
+    rm -rf tare; mkdir tare; cd tare
+    gcloud storage cat $archive | tar xz
     python3 -m pip install --quiet --user uv
     python3 -m uv venv --python 3.12
-    python3 -m uv pip install --python .venv '.[tpu,gcs]'"
+    python3 -m uv pip install --python .venv '.[tpu,gcs]'
+    touch $commit"
 }
 
 run() {
@@ -44,13 +48,12 @@ run() {
     if [ "$now" != READY ]; then
       [ -z "$now" ] || delete
       create || { sleep "$PAUSE_SECONDS"; continue; }
-      install || { sleep "$PAUSE_SECONDS"; now=$(state); [ "$now" != READY ] && continue; return 1; }
     fi
     # The run folder is in the bucket, so the same command resumes it.
-    on_workers "JAX_COMPILATION_CACHE_DIR=$BUCKET/compiled $command" && return
+    install && on_workers "JAX_COMPILATION_CACHE_DIR=$BUCKET/compiled $command" && return
     sleep "$PAUSE_SECONDS" # the slice's state takes a while to show a pre-emption
     now=$(state)
-    [ "$now" != READY ] || { echo "tare failed, and the slice was not pre-empted." >&2; return 1; }
+    [ "$now" != READY ] || { echo "It failed, and the slice was not pre-empted." >&2; return 1; }
   done
   echo "Stopped after $MOST_RESTARTS restarts. Repeat the command to go on." >&2
   return 1

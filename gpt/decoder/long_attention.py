@@ -67,18 +67,22 @@ def online_softmax(
         return raised, decay * total + weights.sum(-1, keepdims=True), decay * mixed + update
 
     def over_part(state: _Running, part: Pair, offset: int) -> _Running:
-        size = math.gcd(part[0].shape[2], _BLOCK)
+        length = part[0].shape[2]
+        size = min(length, _BLOCK)
 
         def visit(number: jax.Array, state: _Running) -> _Running:
-            mask = jax.lax.dynamic_slice_in_dim(visible, offset + number * size, size, axis=4)
+            # The last block may overlap the one before it, whose keys must not count twice.
+            start = jnp.minimum(number * size, length - size)
+            mask = jax.lax.dynamic_slice_in_dim(visible, offset + start, size, axis=4)
+            mask &= start + jnp.arange(size) >= number * size
 
             def absorbed() -> _Running:
-                block = (jax.lax.dynamic_slice_in_dim(a, number * size, size, axis=2) for a in part)
+                block = (jax.lax.dynamic_slice_in_dim(each, start, size, axis=2) for each in part)
                 return absorb(state, *block, mask=mask)
 
             return jax.lax.cond(mask.any(), absorbed, lambda: state)
 
-        return jax.lax.fori_loop(0, part[0].shape[2] // size, visit, state)
+        return jax.lax.fori_loop(0, math.ceil(length / size), visit, state)
 
     column = jnp.zeros((*queries.shape[:-1], 1))
     state, offset = (column + MASK_VALUE, column, jnp.zeros(queries.shape)), 0

@@ -24,7 +24,7 @@ class Shapes:
     """Sums of hidden states that one data shard computes in a step, if states are kept."""
     generation_slots: int = 2048
     """Cached tokens in one batch of generation."""
-    loop_rows: tuple[int, ...] = (4,)
+    loop_rows: tuple[int, ...] = (1,)
     """Continuations per data shard, when generation loops on the devices."""
 
     def slots_for(self, width: int, used: int) -> int:

@@ -1,6 +1,7 @@
 """The engine for accelerators, where a step is one program and generation loops on the devices."""
 
 import functools
+import hashlib
 from collections.abc import Iterator, Sequence
 
 import jax
@@ -139,14 +140,15 @@ class FusedEngine(Engine):
 
 
 def _distinct_masks(step: Step, layers: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the layers' different masks [b, m, heads or 1, t, s], and which each layer has."""
-    if not step.varies_by_layer:
-        return step.masks(0)[:, None], np.zeros(layers, np.int32)
-    found: dict[bytes, tuple[int, np.ndarray]] = {}
-    numbers = [
-        found.setdefault(np.packbits(mask).tobytes(), (len(found), mask))[0]
-        for mask in map(step.masks, range(layers))
-    ]
-    masks = [mask for _, mask in found.values()]
-    masks += masks[:1] * (bucket(len(masks), [2]) - len(masks))
-    return np.stack(np.broadcast_arrays(*masks), axis=1), np.array(numbers, np.int32)
+    """Returns the layers' different masks, as `StepInputs` holds them, and which each layer has."""
+    found: dict[bytes, int] = {}
+    masks, numbers = [], []
+    for layer in range(layers if step.varies_by_layer else 1):
+        bits = np.packbits(step.masks(layer), axis=-1)
+        numbers.append(found.setdefault(hashlib.sha256(bits.data).digest(), len(masks)))
+        if len(found) > len(masks):
+            masks.append(bits)
+    masks += masks[:1] * (bucket(len(masks), [1]) - len(masks))
+    return np.stack(np.broadcast_arrays(*masks), axis=1), np.resize(numbers, layers).astype(
+        np.int32
+    )

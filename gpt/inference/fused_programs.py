@@ -24,7 +24,7 @@ class StepInputs(NamedTuple):
     positions: jax.Array
     key_positions: jax.Array
     masks: jax.Array
-    """The layers' different masks [b, m, heads or 1, t, s]."""
+    """The layers' different masks [b, m, heads or 1, t, s / 8], with eight keys in a byte."""
     mask_of_layer: jax.Array
     reads: jax.Array
     """The indices [b, r] of the tokens whose output is wanted."""
@@ -33,6 +33,11 @@ class StepInputs(NamedTuple):
     sum_masks: jax.Array | None
     targets: jax.Array | None
     """Pairs [b, 2, k] of an index into `reads` and a token to score there."""
+
+    def visible(self, layer: Any) -> jax.Array:
+        bits = self.masks[:, self.mask_of_layer[layer]]
+        is_set = ((bits[..., None] >> jnp.arange(7, -1, -1, dtype=jnp.uint8)) & 1).astype(bool)
+        return rearrange(is_set, "b a t s bit -> b a t (s bit)")[..., : self.key_positions.shape[1]]
 
 
 class LoopInputs(NamedTuple):
@@ -56,7 +61,7 @@ def step(decoder: Stacked, caches: list[Cache], inputs: StepInputs) -> tuple[lis
         decoder,
         inputs.tokens,
         inputs.positions,
-        lambda layer: inputs.masks[:, inputs.mask_of_layer[layer]],
+        inputs.visible,
         caches[0],
         key_positions=inputs.key_positions,
         over_layers=functools.partial(_scan, slots=slots, kept=None if sum_masks is None else kept),

@@ -51,6 +51,13 @@ def test_against_numpy(kernel, dtype, tolerance, mask_heads, cap):
     np.testing.assert_allclose(found[..., :-1, :], wanted[..., :-1, :], atol=tolerance)
 
 
+def test_a_last_block_that_overlaps_counts_each_key_once(monkeypatch):
+    monkeypatch.setattr(long_attention, "_BLOCK", 100)
+    inputs = problem(1)
+    found = long_attention.online_softmax(*inputs, cap=None)
+    np.testing.assert_allclose(found[..., :-1, :], expected(*inputs, None)[..., :-1, :], atol=1e-5)
+
+
 def test_hidden_blocks_are_never_read():
     queries, ((keys, values), new), visible = problem(1)
     poisoned = keys, values.at[:, :, 512:].set(np.nan)

@@ -13,7 +13,7 @@ from gpt.inference import generation, scoring
 from gpt.inference.states import WantedStates
 from gpt.text.contexts import Context
 
-SMALL = Shapes((16,), (64,), reads=(4,), state_sums=(8,), generation_slots=64)
+SMALL = Shapes((16,), (64,), reads=(4,), state_sums=(8,), generation_slots=64, loop_rows=(4,))
 SQUARE = "data=2,model=2"
 TEXTS = [[9] * 11 + [n + 3] * (3 * n + 1) for n in range(5)]
 
