@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +62,9 @@ def labelled_dataset(
                 f"The labels {first!r} and {values[example.line - 1]!r} name the same class. Spell "
                 "them alike."
             )
-    classes = [given.get(number, spelling) for number, spelling in enumerate(spellings)]
+    named = flags.get("labels")
+    keys = {str(key): key for key in named} if isinstance(named, Mapping) else {}
+    classes = [given.get(number, keys.get(text, text)) for number, text in enumerate(spellings)]
     return dataclasses.replace(dataset, test=list(dataset.train)), classes
 
 

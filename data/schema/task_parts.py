@@ -122,7 +122,11 @@ class Format(Strict):
             return self.channel
         opening, rest = templates.partition(self.template, "input")
         cue, after = templates.partition(rest, "answer")
-        middle, newline, line = cue.rpartition("\n")
+        # If the answer has a line to itself, the line above it goes along.
+        middle, newline, _ = cue.rstrip().rpartition("\n")
+        if not newline:
+            middle, newline, _ = cue.rpartition("\n")
+        line = cue[len(middle) + len(newline) :]
         if not newline:  # marks such as a closing quote stay with the input
             middle, _, line = cue.partition(" ")
         ending = "" if templates.fields(after) else after

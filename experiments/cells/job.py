@@ -7,6 +7,7 @@ import numpy as np
 
 from data.prompting.prompts import Prompter
 from data.prompting.sampling import shot_pool
+from data.schema.dataset import Example
 from experiments.backends import Backend
 from experiments.cells.cell import Cell
 from experiments.cells.selection import NEAREST_STATES, nearest_shots
@@ -55,8 +56,8 @@ class Job:
         is_balanced = self.task.shots_from == "balanced"
         chosen = nearest_shots(
             cell.selector,
-            tuple(self.prompter.input(self.dataset.test[row].fields) for row in cell.test_indices),
-            tuple(self.prompter.input(train[row].fields) for row in rows),
+            tuple(self._compared_text(self.dataset.test[row]) for row in cell.test_indices),
+            tuple(self._compared_text(train[row]) for row in rows),
             len(cell.demo_indices),
             tuple(train[row].answer for row in rows) if is_balanced else None,
         )
@@ -66,7 +67,7 @@ class Job:
     @functools.cached_property
     def candidate_shots(self) -> list[int]:
         """To compare states, the model must read every candidate, so --labelled limits those."""
-        rows = [row for row in shot_pool(self.dataset) if row not in self.cell.barred_shots]
+        rows = [row for row in shot_pool(self.dataset) if row not in self._barred_shots]
         if self.cell.selector.name == NEAREST_STATES.name:
             kept = np.random.RandomState(0).permutation(rows)[: self.settings.most_labelled_rows]
             rows = sorted(kept.tolist())
@@ -76,6 +77,19 @@ class Job:
                 "--shots, or raise --labelled."
             )
         return rows
+
+    @functools.cached_property
+    def _barred_shots(self) -> frozenset[int]:
+        """As for random shots, one file's items are no shots if --limit leaves other rows."""
+        cell, rows = self.cell, len(self.dataset.train)
+        has_others = cell.limit and rows - len(cell.test_indices) > len(cell.demo_indices)
+        if self.dataset.shares_rows and has_others and self.task.shots_from != "others":
+            return frozenset(cell.test_indices)
+        return cell.barred_shots
+
+    def _compared_text(self, example: Example) -> str:
+        """Some of BIG-bench's items have only options."""
+        return self.prompter.input(example.fields).strip() or "\n".join(example.options)
 
     def spaced(self, answer: str) -> str:
         """An answer as it follows the prompt. It has no leading space if it opens a chat turn."""

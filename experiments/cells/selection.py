@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,10 +28,14 @@ class Selector:
 
     name: str
     similarity: Similarity | None = None
+    users_source: str = ""
+    """The text of a user's function, by which an edit to it is noticed."""
 
 
 def lexical_similarity(items: Sequence[str], candidates: Sequence[str]) -> np.ndarray:
     """The cosine of TF-IDF vectors of character n-grams, which need no spaces between words."""
+    if not any(map(str.strip, candidates)):
+        return np.zeros((len(items), len(candidates)))
     vectoriser, vectors = _lexical_index(tuple(candidates))
     return np.asarray((vectoriser.transform(items) @ vectors.T).toarray())
 
@@ -63,15 +68,22 @@ def as_selectors(given: Sequence[SelectorLike]) -> list[Selector]:
 def _as_selector(given: SelectorLike) -> Selector:
     if callable(given):
         name = getattr(given, "__name__", "function")
-        return Selector(f"function {name}" if name in _BUILT_IN else name, given)
+        return Selector(f"function {name}" if name in _BUILT_IN else name, given, _source(given))
     if given in _BUILT_IN:
         return _BUILT_IN[given]
     path, _, name = str(given).rpartition(":")
     if path.endswith(".py") and callable(found := read_from_file(path, name, "--select")):
-        return Selector(given, found)
+        return Selector(given, found, _source(found))
     raise RunError(
         f"Unknown --select {given!r}; choose from {', '.join(_BUILT_IN)} or FILE.py:FUNCTION."
     )
+
+
+def _source(function: Similarity) -> str:
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):  # it was typed at a prompt, or is no plain function
+        return ""
 
 
 def drawing(dataset: Dataset, selector: Selector) -> Dataset:

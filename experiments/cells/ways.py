@@ -12,7 +12,7 @@ from data.files.sources import DataDir
 from data.loaders.user_data import Labels, UserData, label_entries
 from data.schema.dataset import Dataset
 from experiments.cells.cell import CHANNEL, DIRECT, SCORINGS
-from experiments.cells.selection import RANDOM, Selector, drawing
+from experiments.cells.selection import BALANCED, RANDOM, Selector, drawing
 from experiments.errors import RunError
 
 _OWN_WORDS = "default"
@@ -69,6 +69,8 @@ class Ways:
         task = dataset.task
         if CHANNEL in self.scorings and not task.classes:
             raise RunError(f"{task.name} has no classes, which --scoring channel needs.")
+        if is_balanced and {RANDOM, BALANCED} <= set(self.selectors):
+            raise RunError("--balanced holds for every --select. Leave it out to compare the two.")
         drawn = [(dataset, RANDOM)]
         if self.selectors and task.takes_shots:
             drawn = [

@@ -60,10 +60,10 @@ def execute(
             keep_sweep(folder.path, sweep)
         finished = runner.run_cells(models, with_methods, settings, folder, on_cell)
         results = Results(finished, studies or {})
-        for over in settings.ensemble:
-            if all(ensemble.over != over for ensemble in results.ensembles):
-                warn_unused(f"--ensemble {over}", f"no task with classes has {over} that differ")
         stored = folder.results()
+        for over in settings.ensemble:
+            if all(ensemble.over != over for ensemble in stored.ensembles):
+                warn_unused(f"--ensemble {over}", f"no task with classes has {over} that differ")
         if stale := sum("stale" in cell.info for cell in stored.cells):
             _log.warning(
                 "%s holds %s from before the data, prompt, weights or mask function changed. "

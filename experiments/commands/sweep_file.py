@@ -30,6 +30,18 @@ _NOT_KEYS = ("config", "on_cell", "name")
 _SPELLINGS = {"probe": "probes", "method": "methods", "seed": "seeds"}
 _TYPES = {bool: (bool, "true or false"), int | None: (int, "a whole number")}
 _OF_NUMBERS = ("shots", "seeds", "prior")
+_PLAIN_LISTS = (
+    "model",
+    "task",
+    "methods",
+    "format",
+    "attention",
+    "select",
+    "scoring",
+    "ensemble",
+    "shots",
+    "seeds",
+)
 _NESTED = ("labels", "verbalizer", "probe_set")
 
 
@@ -150,6 +162,8 @@ def _as_in_file(name: str, value: Any) -> Any:
     """Returns what `_parsed` reads back as `value`."""
     if name in ESCAPED:
         return value.replace("\\", "\\\\")
+    if name in _PLAIN_LISTS and isinstance(value, list) and len(value) == 1:
+        value = value[0]
     if name == "mesh" and isinstance(value, dict):
         return ",".join(f"{axis}={size}" for axis, size in value.items())
     would_be_split = (

@@ -124,7 +124,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         check_can_be_kept(method, "Classifier")
         warn_of_skew([cell], [method], settings)
         job = Job(cell, settings, self._open(cell, settings))
-        result = _classify(job, method, needs_held_out=self.max_error is not None)
+        # As in `predict`, a long labelled text is truncated, whatever holds for the texts to label.
+        fitting = Job(cell, dataclasses.replace(settings, overflow="truncate"), job.backend)
+        result = _classify(fitting, method, needs_held_out=self.max_error is not None)
         saved = SavedCalibration.of(job, method.name, list(map(str, classes)), result)
         return self._fitted(saved.model_copy(update={"values": tuple(classes)}))
 
@@ -200,6 +202,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
             "chat": saved.chat == "chat",
             "chat_prefill": saved.chat == "chat-prefill",
         }
+        prompt = saved.as_task(Path()).formats["default"]
+        stored["labels"] = dict(zip(saved.class_values, prompt.labels or (), strict=True))
+        stored["instruction"], stored["template"] = prompt.instruction, prompt.template
         options["attention"] = saved.choose_attention(options.get("attention"))
         return cls(**stored | options)._fitted(saved)
 

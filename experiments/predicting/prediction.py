@@ -259,6 +259,8 @@ def _predictions(
 
 def _more_classes(cell: Cell) -> str:
     """Advises the flags that would put every labelled class among the shots."""
+    if len(cell.dataset.train) == len(cell.demo_indices):  # as in a saved calibration
+        return ""
     labelled = {example.answer for example in cell.dataset.train}
     if {cell.dataset.train[row].answer for row in cell.demo_indices} == labelled:
         return ", as no other has a labelled row"

@@ -9,6 +9,7 @@ from data.prompting.sampling import shot_pool
 from data.values import folded, listing
 from experiments.cells.cell import CHANNEL
 from experiments.cells.job import Job
+from experiments.cells.selection import NEAREST_STATES
 from experiments.prompts.channel import ChannelFitter
 from experiments.prompts.fitting import PromptFitter, Shots, T, Tokenise
 from experiments.prompts.glm_fitting import GlmPromptFitter
@@ -86,7 +87,8 @@ class ItemPrompts(Generic[T]):
         ]:
             if found:
                 notes.append(f"These test rows {what}: {listing(found)}{dataset.cite_rows(found)}.")
-        if cell.has_own_shots and len(self.job.candidate_shots) < len(shot_pool(dataset)):
+        is_sampled = cell.has_own_shots and cell.selector.name == NEAREST_STATES.name
+        if is_sampled and self.job.settings.most_labelled_rows < len(shot_pool(dataset)):
             notes.append(
                 f"The nearest shots were sought among {len(self.job.candidate_shots):,} random "
                 "training rows. --labelled sets that number."

@@ -7,7 +7,7 @@ from calib.intervals import Interval
 from data.values import counted, listing
 from experiments.reporting.accuracy import HURTS, title, verdict
 from experiments.results.cell_result import qualifiers, shots_text
-from experiments.results.consumes import EVALUATED_LABELS, LABELS
+from experiments.results.consumes import LABELS, is_oracle
 from experiments.results.series import (
     Series,
     difference,
@@ -37,12 +37,7 @@ def advice(series: Sequence[Series]) -> list[str]:
 
 
 def _usable(series: Series) -> dict[str, str]:
-    """The oracles need the test labels, so nobody can use them."""
-    return {
-        method: uses
-        for method, uses in methods_in_any([series]).items()
-        if uses != EVALUATED_LABELS and not method.startswith("oracle-heldout")
-    }
+    return {m: uses for m, uses in methods_in_any([series]).items() if not is_oracle(m, uses)}
 
 
 def _overall(series: Sequence[Series]) -> Iterator[str]:

@@ -9,7 +9,14 @@ from calib.intervals import ratio_interval
 from data.values import listing
 from experiments.reporting.accuracy import INTERVAL_COLUMNS, are_after_crawl, method_notes
 from experiments.results.aggregates import PromptSet, prompt_sets
-from experiments.results.cell_result import CellResult, document_logprob, qualifiers
+from experiments.results.cell_result import (
+    WAYS,
+    CellResult,
+    document_logprob,
+    qualifiers,
+    shortened,
+    way_name,
+)
 from experiments.results.entry import CellInfo, ItemRecord, PartScores
 from experiments.results.series import Series, grouped, headline_series, methods_in_all, stale_last
 from experiments.table import Number, Table, Value, percent
@@ -32,7 +39,8 @@ def by_benchmark(series: Iterable[Series]) -> list[list[Series]]:
     def key(one: Series) -> tuple[str, ...]:
         info = one.info
         task = info["group"] or one.task
-        return task, info["model"], info["attention"], info["dtype"], info["variant"]
+        ways = (way_name(info, way) for way in WAYS)
+        return task, info["model"], info["attention"], info["dtype"], info["variant"], *ways
 
     chosen = (one for one in series if one.info["benchmark"] or _extra_metrics([one]))
     return list(grouped(chosen, key).values())
@@ -55,6 +63,8 @@ def tables(series: Sequence[Series]) -> tuple[list[Table], list[Table]]:
 
 def _title(info: CellInfo, subject: str) -> str:
     parts = [f"{info['group'] or info['task']} on {info['model']}", *qualifiers(info, "format")]
+    if "probe_set" in info:
+        parts.append(f"probes {shortened(info['probe_set'])}")
     if info["dtype"] != "float32" and "endpoint" not in info:
         parts.append(info["dtype"])
     return f"{', '.join(parts)}: {subject}"

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from data.values import listing
 from experiments.errors import RunError
 from experiments.reporting.accuracy import INTERVAL_COLUMNS, interval_values
-from experiments.results.cell_result import WAYS, shortened, shots_text, stale_mark
+from experiments.results.cell_result import WAYS, shortened, shots_text, stale_mark, way_name
 from experiments.results.series import Series, difference, grouped, without_variants
 from experiments.table import Table, Value
 
 _NAMES = ("model", "task", "format", "attention", "variant", *WAYS)
-_CHANGE_THE_PROMPT = ("format", "select", "verbalizer")
 _COMPARED_UNASKED = ("model", "attention", *WAYS)
 _SETTINGS = ("limit", "dtype", "overflow", "probes", "prior", "labelled")
 
@@ -56,7 +55,7 @@ def comparison_tables(series: Sequence[Series], pairs: Sequence[tuple[str, str]]
 
 
 def _name(series: Series, axis: str) -> str:
-    return str(series.info.get(axis, "default"))
+    return way_name(series.info, axis) if axis in WAYS else str(series.info.get(axis))
 
 
 def _table(series: Sequence[Series], axis: str, first: str, second: str) -> Table:
@@ -124,12 +123,13 @@ def _other_differences(one: Series, other: Series, axis: str) -> list[str]:
         return any(ours.get(key) != theirs.get(key) for ours, theirs in cells)
 
     reasons = [key for key in _SETTINGS if differs(key) and (key, axis) != ("probes", "probe_set")]
+    prompt_digest = "template_digest" if axis in ("select", "verbalizer") else "data_digest"
     other_ways = [way for way in WAYS if way != axis and _name(one, way) != _name(other, way)]
     reasons += ["scoring"] * ("scoring" in other_ways)
     if differs("rows_digest"):
         reasons.append("their data, or the order of its classes")
     elif "select" in other_ways or (differs("demo_indices") and axis != "select"):
         reasons.append("their shots")
-    elif "verbalizer" in other_ways or (differs("data_digest") and axis not in _CHANGE_THE_PROMPT):
+    elif "verbalizer" in other_ways or (axis != "format" and differs(prompt_digest)):
         reasons.append("their prompt (label words, template or instruction)")
     return reasons

@@ -7,7 +7,18 @@ from experiments.results.ensembles import FORMATS, Ensemble
 from experiments.results.series import grouped
 from experiments.table import Number, Table, Value, percent
 
-_COLUMNS = ("shots", "method", "members", "ensemble", "ECE", "gain", *INTERVAL_COLUMNS, "", "cost")
+_COLUMNS = (
+    "shots",
+    "method",
+    "members",
+    "ensemble",
+    "ECE",
+    "gain",
+    *INTERVAL_COLUMNS,
+    "",
+    "items",
+    "cost",
+)
 _NOTE = (
     "An ensemble averages its members' probabilities, after each is calibrated by the method. "
     "Members is their mean accuracy in %, and gain is the ensemble's minus that, on the same "
@@ -29,10 +40,11 @@ def _title(ensemble: Ensemble) -> str:
 
 def _rows(ensemble: Ensemble) -> list[list[Value]]:
     rows: list[list[Value]] = []
+    sizes = ensemble.cells[0].info["size"], len(ensemble.members[0])
     for method in ensemble.methods:
         members, together, gain = ensemble.against_members(method)
         errors = [cell.info["metrics"][method]["ece"] for cell in ensemble.cells]
         row: list[Value] = [ensemble.series.info["shots"], method, percent(members)]
         row += [percent(together), Number(sum(errors) / len(errors), ".2f")]
-        rows.append([*row, *interval_values(gain), verdict(gain), len(ensemble.members[0])])
+        rows.append([*row, *interval_values(gain), verdict(gain), *sizes])
     return rows

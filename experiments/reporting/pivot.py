@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from experiments.reporting.accuracy import Block, blocks, title
-from experiments.results.cell_result import WAYS, shortened
-from experiments.results.consumes import EVALUATED_LABELS
+from experiments.results.cell_result import WAYS, shortened, way_name
+from experiments.results.consumes import is_oracle
 from experiments.results.series import Series, alike_but_for, has_one_prompt, methods_in_any
 from experiments.table import Spread, Table, Value
 
@@ -16,22 +16,24 @@ _SHOWN_IN_TITLES_AS = {"probe_set": "probes", "verbalizer": "told_apart_by"}
 
 def pivot_tables(series: Sequence[Series]) -> list[Table]:
     """Makes a table for each task, model and format. Masks and ways of prompting share one."""
-    return [_table(blocks(same)) for same in alike_but_for(series, "shots", *_ROW_AXES)]
+    return [
+        _table(blocks(same))
+        for same in alike_but_for(series, "shots", "attention_digest", *_ROW_AXES)
+    ]
 
 
 def _table(by_way: Sequence[Block]) -> Table:
     every = [series for block in by_way for series in block]
-    axes = [key for key in _ROW_AXES if len({one.info.get(key) for one in every}) > 1]
+    axes = [key for key in _ROW_AXES if len({_name(one, key) for one in every}) > 1]
     counts = sorted({one.info["shots"] for one in every})
-    uses = methods_in_any(every)
-    oracles = [method for method, use in uses.items() if use == EVALUATED_LABELS]
+    oracles = [method for method, use in methods_in_any(every).items() if is_oracle(method, use)]
     best = {
         count: _best([s for s in every if s.info["shots"] == count], oracles) for count in counts
     }
     rows: list[list[Value]] = []
     for block in by_way:
         by_shots = {one.info["shots"]: one for one in block}
-        names = [shortened(str(block[0].info.get(key, "default"))) for key in axes]
+        names = [shortened(_name(block[0], key)) for key in axes]
         for method in methods_in_any(block):
             values = [_spread(by_shots.get(count), method, best[count]) for count in counts]
             if method in oracles:
@@ -45,6 +47,10 @@ def _table(by_way: Sequence[Block]) -> Table:
     name = title(every[0], *(_SHOWN_IN_TITLES_AS.get(key, key) for key in axes))
     columns = [*(key.replace("_", " ") for key in axes), "method", *(f"{n}-shot" for n in counts)]
     return Table(f"Results for {name}", columns, rows, [caption])
+
+
+def _name(series: Series, axis: str) -> str:
+    return way_name(series.info, axis) if axis in WAYS else series.info["attention"]
 
 
 def _best(series: Sequence[Series], oracles: Sequence[str]) -> float:

@@ -31,7 +31,7 @@ MODEL_USE = ("chat", "endpoint")
 SETTINGS = (
     *("model_digest", "tokenizer_digest", "dtype", "limit"),
     *("overflow", "probes", "prior", "window", "stride", "methods_version", "attention_digest"),
-    *("chat_digest", *MODEL_USE, "labelled", "shots_digest"),
+    *("chat_digest", *MODEL_USE, "labelled", "shots_digest", "selector_digest"),
 )
 """These keys and the data decide a cell's numbers. Read `stored_keys.py` before adding one."""
 _LONGEST_NAME = 60
@@ -217,8 +217,17 @@ def qualifiers(info: CellName, *omitted: str) -> list[str]:
     return [*shown, *(() if "told_apart_by" in omitted else info.get("told_apart_by", ()))]
 
 
+def way_name(info: CellName, way: str) -> str:
+    """A cell's value on one of `WAYS`, which is the same whether or not its release recorded it."""
+    usual = {"select": "random", "scoring": "direct"}.get(way, "default")
+    return str(info.get(way)) if is_set(info, way) else usual
+
+
 def shortened(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}…"
+    """A long name ends in a hash, so that two which start alike can still be told apart."""
+    if len(name) <= _LONGEST_NAME:
+        return name
+    return f"{name[:_LONGEST_NAME]}… {hashlib.sha256(name.encode()).hexdigest()[:4]}"
 
 
 def stale_mark(info: CellName) -> str:

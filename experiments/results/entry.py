@@ -71,6 +71,8 @@ class CellHeader(CellName):
     tokenizer_digest: str | None
     attention_digest: NotRequired[str]  # covers what a user's mask function does
     chat_digest: NotRequired[str]  # covers the chat template
+    template_digest: NotRequired[str]  # covers the prompt, but not its shots or label words
+    selector_digest: NotRequired[str]  # covers the source of a user's similarity function
     shots_digest: NotRequired[str]  # covers each item's shots, if it has its own
     revision: NotRequired[str]  # the commit of the model's repository on the hub
     rows_digest: str

@@ -30,7 +30,9 @@ def combine(old: CellResult, new: CellResult) -> CellResult:
         merged = dict(second)
         for key in keys:
             if key in first:
-                kept = {name: value for name, value in first[key].items() if name not in replaced}
+                # Only runs with `--ensemble` write these, and other runs must not lose them.
+                dropped = () if key == "calibrated" and key not in second else replaced
+                kept = {name: value for name, value in first[key].items() if name not in dropped}
                 merged[key] = kept | second.get(key, {})
         return merged
 
@@ -41,6 +43,8 @@ def combine(old: CellResult, new: CellResult) -> CellResult:
     info: CellInfo = by_key
     if old.info["consumes"].keys() - replaced.keys():
         info["notes"] = list(dict.fromkeys(old.info["notes"] + new.info["notes"]))
+    if asked := old.info.get("ensemble"):
+        info["ensemble"] = sorted({*asked, *info.get("ensemble", ())}, reverse=True)
     if shares := old.info.get("last_token_attention"):
         info.setdefault("last_token_attention", shares)
     info["score_seconds"] = old.info["score_seconds"] + new.info["score_seconds"]

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar, cast
 import numpy as np
 
 from calib.intervals import Interval, gain_interval, score_interval
-from experiments.results.cell_result import IDENTITY, SETTINGS, CellResult, model_label
+from experiments.results.cell_result import IDENTITY, SETTINGS, CellResult, model_label, shortened
 from experiments.results.consumes import EVALUATED_LABELS
 from experiments.results.entry import CellInfo, ItemRecord
 from experiments.results.stored_keys import keyed_entries
@@ -20,9 +20,10 @@ T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 Result = TypeVar("Result", CellResult, "Series")
 _SHARED = tuple(key for key in (*IDENTITY, *SETTINGS) if key not in ("seed", "shots_digest"))
+_AXIS_OF = {"probes": "probe_set", "selector_digest": "select"}
 # A title shows these settings only if two series would otherwise have the same title.
 _MARKS = {
-    "verbalizer": "labels {:.60}",
+    "verbalizer": "labels {}",
     "limit": "limit {}",
     "data_digest": "data {:.6}",
     "model_digest": "weights {:.6}",
@@ -224,9 +225,10 @@ def headline_series(series: Sequence[Series]) -> list[Series]:
 
 def alike_but_for(series: Iterable[Series], *varying: str) -> list[list[Series]]:
     """Groups the series that differ in nothing but the keys `varying`."""
-    data = "rows_digest" if {"format", "select", "verbalizer"} & set(varying) else "data_digest"
-    varying += ("probes",) if "probe_set" in varying else ()
-    keys = [key for key in (*_SHARED, data, "stale") if key not in varying]
+    data = ["data_digest"]
+    if {"format", "select", "verbalizer"} & set(varying):
+        data = ["rows_digest"] if "format" in varying else ["rows_digest", "template_digest"]
+    keys = [key for key in (*_SHARED, *data, "stale") if _AXIS_OF.get(key, key) not in varying]
     return list(grouped(series, lambda one: _key(one.info, keys)).values())
 
 
@@ -305,7 +307,8 @@ def _told_apart(series: Sequence[Series]) -> list[Series]:
         if all(len({one.info["data_digest"] for one in alike}) == 1 for alike in by_words):
             keys = [key for key in keys if key != "data_digest"]  # the label words explain it
         for one in same:
-            marks[one] = tuple(_MARKS[key].format(one.info.get(key, "default")) for key in keys)
+            names = {key: str(one.info.get(key, "default")) for key in keys}
+            marks[one] = tuple(_MARKS[key].format(shortened(name)) for key, name in names.items())
     return [dataclasses.replace(one, told_apart_by=marks[one]) for one in series]
 
 

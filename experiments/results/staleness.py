@@ -6,10 +6,11 @@ from experiments.results.stored_keys import keyed_entries
 # For each thing that can change: the keys that name it, and the digests of its content.
 _ASPECTS = {
     "data": (("task",), ("rows_digest",)),
-    "prompt": (("task", "format", "rows_digest", "select", "verbalizer"), ("data_digest",)),
+    "prompt": (("task", "format", "rows_digest", "verbalizer", "is_balanced"), ("data_digest",)),
     "weights": (("model", "endpoint"), ("weights_digest", "tokenizer_digest")),
     "chat template": (("model", "endpoint", "chat"), ("chat_digest",)),
     "mask": (("model", "attention", "weights_digest"), ("attention_digest",)),
+    "selector": (("select",), ("selector_digest",)),
 }
 
 
@@ -17,12 +18,25 @@ def marked(info: CellInfo, latest: CellHeader) -> CellInfo:
     """Returns `info` with its key `stale` brought up to date, given the newest cell's header."""
     stale = []
     for aspect, (names, digests) in _ASPECTS.items():
-        if keyed_entries(info, names) == keyed_entries(latest, names):
+        if keyed_entries(_with_draw(info), names) == keyed_entries(_with_draw(latest), names):
             has_changed = any(info.get(key) != latest.get(key) for key in digests)
         else:
             has_changed = aspect in info.get("stale", ())
+            has_changed |= aspect == "prompt" and _has_another_template(info, latest)
         if has_changed:
             stale.append(aspect)
     unmarked = info.copy()
     unmarked.pop("stale", None)
     return unmarked | {"stale": stale} if stale else unmarked
+
+
+def _with_draw(info: CellHeader) -> dict[str, object]:
+    """Of the ways to choose shots, only balancing them is part of `data_digest`."""
+    return {**info, "is_balanced": info.get("select", "").startswith("balanced") or None}
+
+
+def _has_another_template(info: CellInfo, latest: CellHeader) -> bool:
+    """For cells whose `data_digest` differs anyway, by their shots or label words."""
+    is_alike = all(info.get(key) == latest.get(key) for key in ("task", "format", "rows_digest"))
+    digests = info.get("template_digest"), latest.get("template_digest")
+    return is_alike and None not in digests and digests[0] != digests[1]

@@ -12,7 +12,7 @@ _NAMES = (*IDENTITY, *MODEL_USE)
 _ABSENT = {"select": "random", "scoring": "direct"}
 _FACTS = (
     *("chance", "majority", "label_mass", "mean_shots_kept", "partial"),
-    *("dtype", "revision", "score_seconds"),
+    *("group", "limit", "labelled", "dtype", "revision", "score_seconds"),
 )
 _BY_METHOD = ("confidence", "f1", "first_token")
 _OF_ITEM = ("shots_kept", "demo_indices", "logprobs", "options", "tokens", "bytes", "words")

@@ -71,6 +71,7 @@ def cell_header(job: Job) -> CellHeader:
         tokenizer_digest=model.tokenizer_digest,
         rows_digest=job.dataset.digest,
         data_digest=data_digest(job.dataset, cell.format),
+        template_digest=template_digest(job.dataset, cell.format),
         methods_version=METHODS_VERSION,
         standing_notes=_standing_notes(job),
         fingerprint="",
@@ -81,8 +82,10 @@ def cell_header(job: Job) -> CellHeader:
         header["probe_set"] = "+".join(text or '""' for text in settings.probes)
     if cell.has_own_shots:
         header["shots_digest"] = digest(list(job.own_shots.values()))
+    if source := cell.selector.users_source:
+        header["selector_digest"] = digest(source)
     if settings.ensemble and task.classes:
-        header["ensemble"] = list(settings.ensemble)
+        header["ensemble"] = sorted(settings.ensemble, reverse=True)
     if job.layout.behaviour:
         header["attention_digest"] = job.layout.behaviour
     if settings.chat and job.chat_digest:
@@ -134,6 +137,12 @@ def data_digest(dataset: Dataset, format: str) -> str:
     task = dataset.task
     rules = keyed_fields(task, _SHAPES_THE_PROMPT), keyed_fields(task.format(format))
     return digest(dataset.digest, rules)
+
+
+def template_digest(dataset: Dataset, format: str) -> str:
+    """The same without the rows, the way of drawing shots, and the label words."""
+    task, unlabelled = dataset.task, dataset.task.format(format).model_copy(update={"labels": None})
+    return digest(keyed_fields(task, _SHAPES_THE_PROMPT - {"shots_from"}), keyed_fields(unlabelled))
 
 
 def _standing_notes(job: Job) -> list[str]:

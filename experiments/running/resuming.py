@@ -1,5 +1,6 @@
 """Works out what is left to do of each cell, given what the run folder already holds."""
 
+import dataclasses
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -76,15 +77,25 @@ def remaining_work(
         hosts.check_same(f"data or flags for {header['task']}", deciding)
         if (way := (job.dataset, *map(header.get, WAYS))) not in checked:
             checked.add(way)
-            digests = {name: provenance.data_digest(job.dataset, name) for name in job.task.formats}
-            latest = [header | {"format": f, "data_digest": digests[f]} for f in digests]
+            latest = [_in_format(header, job, name) for name in job.task.formats]
             if not (job.cell.selector.similarity or job.cell.scoring == CHANNEL):
                 folder.name_ways(latest)
             folder.mark_stale(latest)
         if earlier := folder.earlier(header):
+            if asked := earlier.info.get("ensemble"):  # like a method, it stays once it has run
+                header["ensemble"] = sorted({*asked, *job.settings.ensemble}, reverse=True)
+                job.settings = dataclasses.replace(job.settings, ensemble=tuple(header["ensemble"]))
             earlier = _with_new_header(earlier, header)
             methods = _methods_to_run(job, methods, earlier)
         yield Work(job, header, methods, earlier)
+
+
+def _in_format(header: CellHeader, job: Job, name: str) -> CellHeader:
+    return header | {
+        "format": name,
+        "data_digest": provenance.data_digest(job.dataset, name),
+        "template_digest": provenance.template_digest(job.dataset, name),
+    }
 
 
 def _with_new_header(cell: CellResult, header: CellHeader) -> CellResult:
@@ -93,7 +104,6 @@ def _with_new_header(cell: CellResult, header: CellHeader) -> CellResult:
     info = marked(cell.info, header)
     info.pop("prior_from", None)
     info.pop("explain", None)
-    info.pop("ensemble", None)
     return cell.with_info({**info, **header, "notes": header["standing_notes"] + notes})
 
 

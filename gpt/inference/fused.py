@@ -142,13 +142,13 @@ class FusedEngine(Engine):
 def _distinct_masks(step: Step, layers: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns the layers' different masks, as `StepInputs` holds them, and which each layer has."""
     found: dict[bytes, int] = {}
-    masks, numbers = [], []
+    masks: list[np.ndarray] = []
+    numbers = []
     for layer in range(layers if step.varies_by_layer else 1):
         bits = np.packbits(step.masks(layer), axis=-1)
         numbers.append(found.setdefault(hashlib.sha256(bits.data).digest(), len(masks)))
         if len(found) > len(masks):
             masks.append(bits)
     masks += masks[:1] * (bucket(len(masks), [1]) - len(masks))
-    return np.stack(np.broadcast_arrays(*masks), axis=1), np.resize(numbers, layers).astype(
-        np.int32
-    )
+    by_layer = np.resize(numbers, layers).astype(np.int32)
+    return np.stack(np.broadcast_arrays(*masks), axis=1), by_layer

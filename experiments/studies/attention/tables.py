@@ -41,7 +41,7 @@ def accuracy_table(compared: Sequence[Series]) -> Table:
     first = compared[0]
     rows: list[list[Value]] = []
     for one in compared:
-        mass = Number(100 * one.mean("label_mass"), ".3g") if one.labels else None
+        mass = Number(100 * one.mean("label_mass"), ".3g") if "label_mass" in one.info else None
         for method in methods_in_all([one]):
             change = None if one is first else difference(first, method, one, method)
             values = accuracy.spread_values(one.values(method)) + accuracy.interval_values(change)

@@ -160,3 +160,14 @@ def test_the_classifier_names_bad_input(texts, labels, cause):
         Classifier(model="never opened").fit(texts, labels)
     with pytest.raises(NotFittedError):
         Classifier().predict(["a"])
+
+
+def test_a_class_without_rows_a_long_text_and_a_loaded_prompt(tiny_folder, tmp_path):
+    texts, words = examples(0, 30)
+    texts[7], labels = "x" * 400, [int(word == "glad") for word in words]
+    options = {"labels": {0: "sad", 1: "glad", 2: "bad"}, "template": "{input} is {answer}"}
+    classifier = Classifier(model=tiny_folder, shots=0, **options).fit(texts, labels)
+    assert classifier.classes_.tolist() == [0, 1, 2]
+    classifier.save(tmp_path / "fit.json")
+    refitted = clone(Classifier.load(tmp_path / "fit.json")).fit(texts, labels)
+    np.testing.assert_allclose(refitted.predict_proba(["a"]), classifier.predict_proba(["a"]))

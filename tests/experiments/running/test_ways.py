@@ -11,8 +11,10 @@ from scipy.special import log_softmax, softmax
 import experiments
 from data.schema.task_parts import Format
 from experiments import RunError
+from experiments.reporting.comparisons import comparison_tables
 from gpt.inference.engine import Engine
 
+ONE_CELL = {"seeds": 0, "methods": "none"}
 TRAIN = [("aaaa bbbb", "sad"), ("aaaa", "sad"), ("xxxx yyyy", "glad"), ("xxxx", "glad")]
 TRAIN += [("aaaa bbbb cccc", "sad"), ("mmmm", "glad")]
 TEST = [("aaaa bbbb cccc", "sad"), ("xxxx zzzz", "glad"), ("mmmm nnnn", "sad")]
@@ -116,6 +118,8 @@ def test_channel_scores_against_numpy(run, make_task, tiny, lm, select):
         ({"template": "R: {input}\nWhy?\nA: {answer}."}, "A: {answer}.\nR: {input}\nWhy?"),
         ({"template": '"{input}" It was {answer}'}, 'It was {answer} "{input}"'),
         ({"template": "{input} {answer}"}, "{answer} {input}"),
+        ({"template": "R: {input}\nMood:\n{answer}"}, "Mood:\n{answer}\nR: {input}"),
+        ({"template": "{input}\n{answer}"}, "{answer}\n{input}"),
         ({"template": "{input} {answer}", "channel": "{answer}: {input}"}, "{answer}: {input}"),
     ],
 )
@@ -198,3 +202,39 @@ def test_bad_flags(tare, make_task, tiny_folder, tmp_path, flags, message):
 def test_a_dry_run_shows_each_way(run):
     text = str(run(select=["random", "nearest"], scoring=["direct", "channel"], dry_run=True))
     assert text.count("The first prompt") == 4 and "moods, nearest, channel" in text
+
+
+@pytest.mark.parametrize("axis", [{"select": "balanced"}, {"verbalizer": "sad=no,glad=yes"}])
+def test_a_new_template_is_not_taken_for_the_effect_of_a_way(run, tmp_path, axis):
+    run(**axis, **ONE_CELL)
+    run(template="Q: {input}\nA: {answer}", **ONE_CELL)
+    stored = experiments.load(tmp_path / "run")
+    assert [cell.info.get("stale") for cell in stored.cells] == [["prompt"], None]
+    (table,) = comparison_tables(stored.series, [])
+    assert not table.rows and "their prompt" in table.notes[0]
+
+
+def test_two_functions_of_one_name_are_not_averaged_as_seeds(run, tmp_path):
+    run(select=lambda items, rows: np.zeros((len(items), len(rows))), methods="none")
+    run(select=lambda items, rows: np.tri(len(items), len(rows)), **ONE_CELL)
+    series = experiments.load(tmp_path / "run").series
+    assert [one.info["stale"] for one in series] == [[], ["selector"]]
+
+
+def test_with_a_limit_one_file_s_items_are_no_shots(run, make_task):
+    (cell,) = run(make_task(train=None), select="nearest", limit=8, **ONE_CELL).cells
+    assert set(np.ravel(shots_of(cell))).isdisjoint(cell.rows)
+
+
+def test_an_ensemble_outlasts_later_commands(run, tmp_path):
+    run(ensemble="seeds", methods="none")
+    run(methods="batch")
+    run(methods="none", out=tmp_path / "other")
+    for folders in [("run",), ("run", "other"), ("other", "run")]:
+        (ensemble,) = experiments.load(*(tmp_path / name for name in folders)).ensembles
+        assert ensemble.methods == ["none", "batch"] and len(ensemble.members[0]) == 2
+
+
+def test_a_benchmark_has_a_table_for_each_way(run, make_task):
+    text = str(run(make_task(benchmark=True), scoring=["direct", "channel"], **ONE_CELL))
+    assert text.count(": scores") == 2 and "channel scoring: scores" in text
