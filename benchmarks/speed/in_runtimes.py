@@ -153,7 +153,7 @@ def main() -> None:
     timed(peer, prompts[:2], labels, min(job["batches"]))  # pages the weights in
     sample = prompts[: job["sample"]]
     batch = min(job["batches"], key=lambda size: timed(peer, sample, labels, size)[0])
-    seconds, results = min(timed(peer, prompts, labels, batch) for _ in range(job["rounds"]))
+    seconds, results = timed(peer, prompts, labels, batch)
     facts = {"seconds": seconds, "batch": batch, "versions": version(job["peer"])}
     print(json.dumps(facts | {"results": results}))
 

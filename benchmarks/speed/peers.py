@@ -14,7 +14,7 @@ import numpy as np
 
 import gpt
 from benchmarks.speed.figures import DisagreementError, Figure, Lines
-from benchmarks.speed.ours import Timing, token_counts
+from benchmarks.speed.ours import Timing, score, token_counts
 from benchmarks.speed.prompts import Cell
 from gpt.checkpoints import hub
 
@@ -76,27 +76,42 @@ def against(
     yield Figure(name, ratio / r, ">=", least, "{:.1f} r")
 
 
-def against_runtimes(lm: gpt.LanguageModel, cell: Cell, ours: Timing, flags: Namespace) -> Lines:
-    """These peers bring their own matrix products, so the times are compared as they are."""
+def against_runtimes(lm: gpt.LanguageModel, cell: Cell, flags: Namespace) -> Lines:
+    """These peers bring their own matrix products, so the times are compared as they are.
+
+    The contestants take turns, a round each, because a shared host's speed drifts over minutes.
+    """
     if not flags.peers:
         yield from (Figure(f"against {title}", None, ">=", 1, "{:.2f} x") for title in _RUNTIMES)
         return
     sys.path.append(str(Path(__file__).parents[2] / "tests/support"))
     folder = hub.locate("gpt2")
     requests = [lm.requests(*pair, "causal") for pair in zip(*cell, strict=True)]
-    job: dict[str, Any] = {"model": str(folder), "rounds": flags.rounds, "sample": 64}
+    job: dict[str, Any] = {"model": str(folder), "sample": 64}
     job["prompts"] = [first.context.tokens for first, *_ in requests]
     job["labels"], job["batches"] = [request.answer[0] for request in requests[0]], (128, 256, 512)
     with tempfile.TemporaryDirectory() as scratch:
         write_gguf = importlib.import_module("llama_server").write_gguf
         job["gguf"] = str(write_gguf(folder, Path(scratch, "gpt2.gguf")))
-        for title, settings in _RUNTIMES.items():
-            theirs = _run(flags.peers, job | settings, "in_runtimes.py")
-            yield f"{title} ({theirs['versions']})"
-            yield "  " + agreement(ours.result, theirs["results"], _RUNTIME_TOLERANCE)
-            yield f"  {theirs['seconds']:.1f} s, with up to {theirs['batch']} tokens in a pass"
-            speed_up = theirs["seconds"] / min(ours.seconds)
-            yield Figure(f"against {title}", speed_up, ">=", 1, "{:.2f} x")
+        ours: list[float] = []
+        rounds: dict[str, list[dict[str, Any]]] = {title: [] for title in _RUNTIMES}
+        for _ in range(flags.rounds):
+            timing = score(lm, [cell], 1)
+            ours += timing.seconds
+            for title, settings in _RUNTIMES.items():
+                chosen = {"batches": [rounds[title][0]["batch"]]} if rounds[title] else {}
+                rounds[title].append(_run(flags.peers, job | settings | chosen, "in_runtimes.py"))
+    yield f"taking turns with the runtimes, tare: {_listed(ours)} s"
+    for title, (first, *rest) in rounds.items():
+        seconds = [each["seconds"] for each in (first, *rest)]
+        yield f"{title} ({first['versions']})"
+        yield "  " + agreement(timing.result, first["results"], _RUNTIME_TOLERANCE)
+        yield f"  {_listed(seconds)} s, with up to {first['batch']} tokens in a pass"
+        yield Figure(f"against {title}", min(seconds) / min(ours), ">=", 1, "{:.2f} x")
+
+
+def _listed(seconds: Sequence[float]) -> str:
+    return ", ".join(f"{each:.2f}" for each in seconds)
 
 
 def agreement(ours: Sequence[Any], theirs: Sequence[Any], tolerance: float = _TOLERANCE) -> str:

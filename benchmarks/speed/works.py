@@ -20,7 +20,7 @@ def sst2(flags: Namespace) -> Lines:
     lm, cell = ours.load("gpt2"), _sst2(flags)
     timing = ours.score(lm, [cell], flags.rounds)
     yield from ours.efficiency(lm, [cell], timing, 0.75)
-    yield from peers.against_runtimes(lm, cell, timing, flags)
+    yield from peers.against_runtimes(lm, cell, flags)
     yield from peers.against(peers.PREFIX_CACHE, 0.9, lm, cell, timing, flags)
     yield from peers.against(peers.HARNESS, 12.5, lm, cell, timing, flags)
 

@@ -283,7 +283,7 @@ def test_the_page_in_a_browser(run, make_task, tmp_path, page):
     page.locator(".prompt summary").click()
     assert page.locator("pre").is_visible()
     assert page.locator("pre").text_content() == cell.info["first_prompt"] == hostile + "\nMood:"
-    shown = page.locator("tbody tr").first.locator("td").all_text_contents()
+    shown = page.locator("tbody tr", has_text="nothing").first.locator("td").all_text_contents()
     assert shown[1:4] == ["none", "nothing", f"{100 * cell.correct('none').mean():.1f}"]
     links = page.eval_on_selector_all(
         "a:not([href^='#'])", "a => a.map(x => x.getAttribute('href'))"

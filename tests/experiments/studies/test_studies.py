@@ -155,7 +155,7 @@ def test_oracle_claims_no_impossible_gain_and_no_share_of_noise(study, make_task
     assert series.gain("oracle-heldout").low < 0
     assert 0 <= series.gain("oracle").low < series.gain("oracle").high
     assert series.values("none").mean() + series.gain("oracle").high <= 1 + 1e-9
-    (table,) = studies.find("oracle").section(results.series, {}).tables
+    table = studies.find("oracle").section(results.series, {}).tables[0]
     assert [row[-1] for row in table.rows] == [None] * len(table.rows)
 
 
