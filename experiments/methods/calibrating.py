@@ -17,6 +17,9 @@ from experiments.results.consumes import LABELS
 from experiments.scoring.class_scores import ClassScores
 from experiments.scoring.scorer import Scorer
 
+_STATES_AT_ONCE = 2048
+"""A read-out is applied to this many items at a time, so that memory does not grow with a file."""
+
 
 class Calibrated(NamedTuple):
     logprobs: np.ndarray
@@ -59,7 +62,10 @@ def _applied(fit: Fit, scores: np.ndarray, evidence: Evidence) -> np.ndarray:
         case ClassWeights():  # the only fit that can do without labels that a server left out
             return fit.apply(scores)
         case HiddenFit(readout=readout) | ClusterFit(readout=readout) | (Readout() as readout):
-            return readout.apply(evidence.logprobs, evidence.stored_states())
+            blocks = (slice(n, n + _STATES_AT_ONCE) for n in range(0, len(scores), _STATES_AT_ONCE))
+            return np.concatenate(
+                [readout.apply(evidence.logprobs[b], evidence.stored_states(b)) for b in blocks]
+            )
     return fit.apply(evidence.logprobs)
 
 

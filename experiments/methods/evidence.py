@@ -174,9 +174,13 @@ class Evidence:
         classes = [self.labels.index(row.answer) for row in self._training_items(count)]
         return self._score(self._group.training_rows(count)), classes
 
-    def stored_states(self) -> np.ndarray:
-        """The same as `states`, but in bfloat16, which takes half the memory."""
-        return self._scorer.states(self._group.with_states())
+    def stored_states(self, items: slice = slice(None)) -> np.ndarray:
+        """Reads the states of some or all items in bfloat16, at half the memory of `states`."""
+        return self._scorer.states(self._with_states[items])
+
+    @functools.cached_property
+    def _with_states(self) -> list[PreparedPrompt]:
+        return self._group.with_states()
 
     def _score(self, prompts: Sequence[PreparedPrompt]) -> np.ndarray:
         return score_classes(self._scorer, self._group.prompts.words, prompts).exact_logprobs()

@@ -10,15 +10,12 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import safetensors.numpy
 
 from experiments.errors import RunError
 from experiments.files import FORMAT_VERSION, write_atomically
 
-STATE_TYPE = np.dtype(ml_dtypes.bfloat16)
-"""Half the size of float32 with the same range, which some models' states need."""
 _log = logging.getLogger("tare")
 
 
@@ -33,14 +30,21 @@ class StateStore:
         return key in self._places
 
     def read(self, keys: Sequence[str]) -> np.ndarray:
-        """Returns the states [keys, views, width]. Each file is read once."""
-        places, found = [self._places[key] for key in keys], {}
-        for path in dict.fromkeys(path for path, _ in places):
-            found[path] = safetensors.numpy.load(path.read_bytes())["states"].view(STATE_TYPE)
-        return np.stack([found[path][row] for path, row in places])
+        """Returns the states [keys, views, width]. It holds one file at a time."""
+        by_file: dict[Path, list[tuple[int, int]]] = {}
+        for number, (path, row) in enumerate(self._places[key] for key in keys):
+            by_file.setdefault(path, []).append((number, row))
+        states = np.empty(0)
+        for path, pairs in by_file.items():
+            stored = safetensors.numpy.load(path.read_bytes())["states"].view(_state_type())
+            if not states.size:
+                states = np.empty((len(keys), *stored.shape[1:]), stored.dtype)
+            numbers, rows = np.transpose(pairs)
+            states[numbers] = stored[rows]
+        return states
 
     def add(self, key: str, states: np.ndarray) -> None:
-        self._unwritten[key] = states.astype(STATE_TYPE)
+        self._unwritten[key] = states.astype(_state_type())
 
     def write(self) -> None:
         if not self._unwritten:
@@ -69,6 +73,13 @@ class StateStore:
                 raise RunError(f"{path} was written by a later release. Upgrade tare.")
             places.update((key, (path, row)) for row, key in enumerate(index["keys"]))
         return places
+
+
+def _state_type() -> np.dtype:
+    """bfloat16 is half the size of float32 with the same range, which some models' states need."""
+    import ml_dtypes  # slow to load, and a finished run does not need it
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 def _file_name(content: bytes) -> str:

@@ -5,18 +5,17 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-import ml_dtypes  # teaches NumPy bfloat16
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from gpt.checkpoints.checkpoint import Lazy, Weights
 from gpt.checkpoints.converters.source import read_json
-from gpt.checkpoints.converters.torch_file import StoredTensor, read_tensors
+from gpt.checkpoints.converters.torch_file import StoredTensor, dtype_named, read_tensors
 from gpt.errors import ModelError
 
 WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
 """In order of preference. Each may also be split into files that `NAME.index.json` lists."""
-_FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+_FLOATS = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _ONE_MODEL = "Check that all the files belong to one model."
 
 
@@ -65,7 +64,7 @@ class Tensors:
             raise ModelError(
                 f"{name} in {stored.path} has shape {actual}, not {shape}. {_ONE_MODEL}"
             )
-        if stored.dtype not in ([np.int8] if quantised else _FLOATS.values()):
+        if stored.dtype.name not in (["int8"] if quantised else _FLOATS.values()):
             raise ModelError(
                 f"{name} in {stored.path} is not {'int8' if quantised else 'floating-point'}. "
                 "The only quantised weights that tare reads are GLM-130B's."
@@ -118,7 +117,7 @@ def _safetensors(path: Path) -> dict[str, StoredTensor]:
 
     def stored(name: str) -> StoredTensor:
         view = file.get_slice(name)
-        dtype = np.dtype(_FLOATS.get(view.get_dtype(), np.void))
+        dtype = dtype_named(_FLOATS.get(view.get_dtype(), "void"))
         return StoredTensor(path, tuple(view.get_shape()), dtype, functools.partial(read, name))
 
     try:

@@ -15,22 +15,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from gpt.errors import ModelError
 
 _STORAGE_TYPES = {
-    "DoubleStorage": np.float64,
-    "FloatStorage": np.float32,
-    "HalfStorage": np.float16,
-    "BFloat16Storage": ml_dtypes.bfloat16,
-    "LongStorage": np.int64,
-    "IntStorage": np.int32,
-    "ShortStorage": np.int16,
-    "CharStorage": np.int8,
-    "ByteStorage": np.uint8,
-    "BoolStorage": np.bool_,
+    "DoubleStorage": "float64",
+    "FloatStorage": "float32",
+    "HalfStorage": "float16",
+    "BFloat16Storage": "bfloat16",
+    "LongStorage": "int64",
+    "IntStorage": "int32",
+    "ShortStorage": "int16",
+    "CharStorage": "int8",
+    "ByteStorage": "uint8",
+    "BoolStorage": "bool",
 }
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _ZIP_HEADER = struct.Struct("<26xHH")
@@ -41,6 +40,12 @@ class StoredTensor(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
     read: Callable[[], np.ndarray]
+
+
+def dtype_named(name: str) -> np.dtype:
+    import ml_dtypes  # noqa: F401  (It teaches NumPy bfloat16, and is slow to load.)
+
+    return np.dtype(name)
 
 
 class _Storage(NamedTuple):
@@ -147,14 +152,14 @@ def _legacy_contents(file: IO[bytes]) -> tuple[Any, dict[str, _Extent]]:
     content, extents = main.load(), {}
     for key in _Unpickler(file).load():
         (count,) = struct.unpack("<Q", file.read(8))
-        size = count * np.dtype(_STORAGE_TYPES[main.kinds[key]]).itemsize
+        size = count * dtype_named(_STORAGE_TYPES[main.kinds[key]]).itemsize
         extents[key] = _Extent(file.tell(), size)
         file.seek(size, 1)
     return content, extents
 
 
 def _stored(path: Path, name: str, view: _View, extents: dict[str, _Extent]) -> StoredTensor:
-    dtype, extent = np.dtype(_STORAGE_TYPES[view.storage.kind]), extents[view.storage.key]
+    dtype, extent = dtype_named(_STORAGE_TYPES[view.storage.kind]), extents[view.storage.key]
     view = view._replace(shape=tuple(view.shape), strides=tuple(view.strides))
     numbers = (view.offset, view.storage.size, *view.shape, *view.strides)
     if not all(type(number) is int and number >= 0 for number in numbers):

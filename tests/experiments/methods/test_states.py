@@ -10,6 +10,9 @@ from tiny import Tiny
 import calib
 import experiments
 import gpt
+from experiments.methods import calibrating
+from experiments.scoring import scorer
+from experiments.scoring.state_store import StateStore
 from gpt.inference.engine import Engine
 
 ONE_CELL = {"shots": 2, "seeds": 0}
@@ -168,3 +171,26 @@ def test_prior_train_is_the_training_files_shares(run, make_task, tmp_path, capl
     assert "prior train" in str(results)
     stored = json.loads((tmp_path / "train/results.json").read_text())["cells"][0]
     assert stored["prior"] == [0.9, 0.1]
+
+
+def test_a_read_out_takes_the_states_a_block_at_a_time(run, make_task, monkeypatch):
+    """The items' states lie in several files, and some items repeat."""
+    rows = [(f"t {'very ' * (n % 19)}good", ["sad", "glad"][n % 2]) for n in range(23)]
+    task, sizes, read = make_task(test_rows=rows), [], StateStore.read
+    monkeypatch.setattr(scorer, "PROMPTS_AT_ONCE", 3)
+    monkeypatch.setattr(calibrating, "_STATES_AT_ONCE", 5)
+    cell, ((evidence, labelled),) = spy_on(
+        run, task, "labels", lambda e: e.labelled, methods=["hidden"]
+    )
+    states = np.concatenate([evidence.stored_states(slice(n, n + 1)) for n in range(23)])
+    expected = calib.hidden(evidence.logprobs, states, *labelled)
+    found = [record["confidence"]["hidden"] for record in cell.records]
+    np.testing.assert_allclose(found, np.exp(expected).max(1), atol=1e-4)
+
+    def counting(self, keys):
+        sizes.append(len(keys))
+        return read(self, keys)
+
+    monkeypatch.setattr(StateStore, "read", counting)
+    run(task, methods=["hidden"], labelled=4, **ONE_CELL)
+    assert max(sizes) == 5

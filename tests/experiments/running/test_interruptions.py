@@ -157,7 +157,7 @@ def test_a_finished_run_is_repeated_without_jax_or_drawing(run, make_task, tiny_
     table = str(run(task, report=True))
     written = page.stat().st_mtime_ns
     code = "import sys, experiments as e; print(e.run(model=sys.argv[1], task=sys.argv[2], "
-    code += "out=sys.argv[3]), {'jax', 'matplotlib'} & set(sys.modules))"
+    code += "out=sys.argv[3]), {'jax', 'matplotlib', 'ml_dtypes'} & set(sys.modules))"
     command = [sys.executable, "-c", code, tiny_folder, task, tmp_path / "run"]
     usual = {name: value for name, value in os.environ.items() if name != "TARE_MESH"}
     assert subprocess.check_output(command, text=True, env=usual) == f"{table} set()\n"
