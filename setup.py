@@ -25,11 +25,11 @@ setup(
         "filelock>=3.13",
         "flax>=0.12.8",
         "huggingface_hub>=1.0",
-        "jax>=0.10.2",
+        "jax>=0.10.2,<0.12.2",  # Flax 0.12.12 imports a name that JAX 0.12.2 has removed
         "jinja2>=3.1",
         "lazy_loader>=0.4",
         "matplotlib>=3.9",
-        "ml_dtypes>=0.5",
+        "ml_dtypes>=0.5,!=0.7.0",  # importing that release takes 0.7 s longer
         "numpy>=2.0",
         "openpyxl>=3.1",
         "optax>=0.2.9",
