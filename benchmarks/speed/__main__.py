@@ -1,6 +1,6 @@
 """Times tare and its peers on the same prompts, and prints each figure against its target.
 
-    python -m benchmarks.speed --peers PYTHON       half an hour on two idle cores
+    python -m benchmarks.speed --peers PYTHON       over half an hour on two idle cores
     python -m benchmarks.speed random               on an accelerator; needs no network or data
 
 PYTHON is an interpreter that has the peers, installed as docs/performance.md says.

@@ -54,18 +54,25 @@ def measure(flags: Namespace) -> Lines:
             (cell,) = json.loads((out / "results.json").read_bytes())["cells"]
             return cost, cell["score_seconds"]
 
-        run("first", items)  # converts and compiles, if that has not been done
-        second, scoring = run("second", items)
+        # The checkouts take turns. The first round converts and compiles, so it does not count.
+        checkouts = {"ours": None} | ({"baseline": flags.baseline} if flags.baseline else {})
+        _, *rounds = (
+            {name: run(f"{name}-{number}", items, folder) for name, folder in checkouts.items()}
+            for number in range(1 + flags.rounds)
+        )
+        beyond = {
+            name: [cost.seconds - scoring for cost, scoring in (each[name] for each in rounds)]
+            for name in checkouts
+        }
+        second, scoring = min(each["ours"] for each in rounds)
         yield f"{items} items: {second.seconds:.1f} s, of which {scoring:.1f} s score"
-        beyond, share = second.seconds - scoring, None
-        if flags.baseline:
-            theirs, scoring = [run(name, items, flags.baseline) for name in ("old", "older")][-1]
-            yield f"beyond scoring: {beyond:.1f} s, and {theirs.seconds - scoring:.1f} s before"
-            share = beyond / (theirs.seconds - scoring)
+        for name, seconds in beyond.items():
+            yield f"beyond scoring, {name}: {', '.join(f'{each:.1f}' for each in seconds)} s"
+        share = min(beyond["ours"]) / min(beyond["baseline"]) if flags.baseline else None
         yield Figure("second start, of the baseline's", share, "<=", 0.5, "{:.2f} x")
         helping = min(cost_of("--help").seconds for _ in range(flags.rounds))
         yield Figure("tare --help", helping, "<", 0.5, "{:.2f} s")
-        rerun = min(run("second", items)[0].seconds for _ in range(flags.rounds))
+        rerun = min(run("ours-1", items)[0].seconds for _ in range(flags.rounds))
         yield Figure("a fully cached rerun", rerun, "<", 3, "{:.1f} s")
         large, scoring = run("large", 10 * items)
     yield f"{10 * items} items: {large.seconds:.1f} s, of which {scoring:.1f} s score"
