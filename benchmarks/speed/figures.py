@@ -4,7 +4,7 @@ import operator
 import os
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -39,6 +39,10 @@ class Figure:
 
 Lines = Iterator[Figure | str]
 """A benchmark's output: figures, and text with the measurements behind them."""
+
+
+def each_round(seconds: Iterable[float]) -> str:
+    return ", ".join(f"{each:.2f}" for each in seconds) + " s"
 
 
 def machine() -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 import gpt
 from benchmarks.speed import products
-from benchmarks.speed.figures import Figure, Lines
+from benchmarks.speed.figures import Figure, Lines, each_round
 from benchmarks.speed.prompts import Cell, distinct_tokens
 from gpt.checkpoints import weights
 from gpt.checkpoints.checkpoint import Checkpoint
@@ -34,9 +34,9 @@ class Timing(NamedTuple):
     rates: products.Rates
 
     def __str__(self) -> str:
-        rounds = ", ".join(f"{seconds:.2f}" for seconds in self.seconds)
+        rounds = each_round(self.seconds)
         best, usual = self.rates.best / 1e9, self.rates.usual / 1e9
-        return f"tare: {rounds} s; JAX's products: {best:.0f} GFLOP/s at best, {usual:.0f} usually"
+        return f"tare: {rounds}; JAX's products: {best:.0f} GFLOP/s at best, {usual:.0f} usually"
 
 
 def load(model: str, dtype: str = "float32") -> gpt.LanguageModel:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpt
-from benchmarks.speed.figures import DisagreementError, Figure, Lines
+from benchmarks.speed.figures import DisagreementError, Figure, Lines, each_round
 from benchmarks.speed.ours import Timing, score, token_counts
 from benchmarks.speed.prompts import Cell
 from gpt.checkpoints import hub
@@ -100,18 +100,16 @@ def against_runtimes(lm: gpt.LanguageModel, cell: Cell, flags: Namespace) -> Lin
             ours += timing.seconds
             for title, settings in _RUNTIMES.items():
                 chosen = {"batches": [rounds[title][0]["batch"]]} if rounds[title] else {}
-                rounds[title].append(_run(flags.peers, job | settings | chosen, "in_runtimes.py"))
-    yield f"taking turns with the runtimes, tare: {_listed(ours)} s"
-    for title, (first, *rest) in rounds.items():
-        seconds = [each["seconds"] for each in (first, *rest)]
+                theirs = _run(flags.peers, job | settings | chosen, "in_runtimes.py")
+                finding = agreement(timing.result, theirs["results"], _RUNTIME_TOLERANCE)
+                rounds[title].append(theirs | {"agreement": finding})
+    yield f"taking turns with the runtimes, tare: {each_round(ours)}"
+    for title, turns in rounds.items():
+        first, seconds = turns[0], [turn["seconds"] for turn in turns]
         yield f"{title} ({first['versions']})"
-        yield "  " + agreement(timing.result, first["results"], _RUNTIME_TOLERANCE)
-        yield f"  {_listed(seconds)} s, with up to {first['batch']} tokens in a pass"
+        yield f"  {first['agreement']}"
+        yield f"  {each_round(seconds)}, with up to {first['batch']} tokens in a pass"
         yield Figure(f"against {title}", min(seconds) / min(ours), ">=", 1, "{:.2f} x")
-
-
-def _listed(seconds: Sequence[float]) -> str:
-    return ", ".join(f"{each:.2f}" for each in seconds)
 
 
 def agreement(ours: Sequence[Any], theirs: Sequence[Any], tolerance: float = _TOLERANCE) -> str:

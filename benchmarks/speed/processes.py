@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import data
-from benchmarks.speed.figures import Figure, Lines
+from benchmarks.speed.figures import Figure, Lines, each_round
 from gpt.loading import open_model
 
 _TARE = [sys.executable, "-c", "from experiments.cli.main import main; main()"]
@@ -54,25 +54,24 @@ def measure(flags: Namespace) -> Lines:
             (cell,) = json.loads((out / "results.json").read_bytes())["cells"]
             return cost, cell["score_seconds"]
 
-        # The checkouts take turns. The first round converts and compiles, so it does not count.
         checkouts = {"ours": None} | ({"baseline": flags.baseline} if flags.baseline else {})
-        _, *rounds = (
-            {name: run(f"{name}-{number}", items, folder) for name, folder in checkouts.items()}
-            for number in range(1 + flags.rounds)
-        )
-        beyond = {
-            name: [cost.seconds - scoring for cost, scoring in (each[name] for each in rounds)]
-            for name in checkouts
-        }
-        second, scoring = min(each["ours"] for each in rounds)
+        for name, folder in checkouts.items():
+            run(name, items, folder)  # converts and compiles, if that has not been done
+        rounds: dict[str, list[tuple[Cost, float]]] = {name: [] for name in checkouts}
+        for number in range(flags.rounds):  # in turns, because a shared host's speed drifts
+            for name, folder in checkouts.items():
+                rounds[name].append(run(f"{name}-{number}", items, folder))
+        second, scoring = min(rounds["ours"])
         yield f"{items} items: {second.seconds:.1f} s, of which {scoring:.1f} s score"
-        for name, seconds in beyond.items():
-            yield f"beyond scoring, {name}: {', '.join(f'{each:.1f}' for each in seconds)} s"
+        beyond = {}
+        for name, turns in rounds.items():
+            beyond[name] = [cost.seconds - scoring for cost, scoring in turns]
+            yield f"beyond scoring, {name}: {each_round(beyond[name])}"
         share = min(beyond["ours"]) / min(beyond["baseline"]) if flags.baseline else None
         yield Figure("second start, of the baseline's", share, "<=", 0.5, "{:.2f} x")
         helping = min(cost_of("--help").seconds for _ in range(flags.rounds))
         yield Figure("tare --help", helping, "<", 0.5, "{:.2f} s")
-        rerun = min(run("ours-1", items)[0].seconds for _ in range(flags.rounds))
+        rerun = min(run("ours", items)[0].seconds for _ in range(flags.rounds))
         yield Figure("a fully cached rerun", rerun, "<", 3, "{:.1f} s")
         large, scoring = run("large", 10 * items)
     yield f"{10 * items} items: {large.seconds:.1f} s, of which {scoring:.1f} s score"
