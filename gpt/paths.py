@@ -6,6 +6,7 @@ import importlib.util
 import os
 import re
 import shutil
+import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -84,6 +85,20 @@ def writing_to(path: Path) -> Iterator[None]:
         if number not in WRITE_FAULTS:
             raise
         raise OSError(number, os.strerror(number), os.fspath(path)) from None
+
+
+@contextlib.contextmanager
+def plainly_named(folder: Path) -> Iterator[Path]:
+    """Yields `folder`, or a link to it if Orbax or TensorStore would misread its name."""
+    if not re.search(r"[\[*?\\]", folder.as_posix()):
+        yield folder
+        return
+    if is_remote(folder):
+        raise ModelError(f"{folder}: a model's path in a bucket cannot hold [, * or ?. Rename it.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="tare-") as scratch:
+        (link := Path(scratch, "link")).symlink_to(folder, target_is_directory=True)
+        yield link
 
 
 def write_whole(path: Path, content: bytes) -> None:

@@ -1,9 +1,7 @@
-"""Saves and restores trees of arrays. This is the only module that calls Orbax."""
+"""Saves weights, and saves and restores training states. No other module calls Orbax."""
 
 import contextlib
 import gc
-import re
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -29,28 +27,19 @@ def save(path: Path, arrays: Any) -> None:
     )
     handler = ocp.PyTreeCheckpointHandler(
         type_handler_registry=registry,
+        use_ocdbt=True,  # this and the next fix the format that `array_reader` expects
+        use_zarr3=False,
         use_compression=False,  # weights barely compress, and would load at half the speed
         multiprocessing_options=_single_host(),
     )
     chunks = jax.tree.map(lambda _: ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES), arrays)
     with (
-        _glob_safe(path.parent) as folder,
+        paths.plainly_named(path.parent) as folder,
         ocp.Checkpointer(handler, multiprocessing_options=_single_host()) as checkpointer,
     ):
         checkpointer.save(folder / path.name, args=ocp.args.PyTreeSave(arrays, save_args=chunks))
     if sum(array.nbytes for array in jax.tree.leaves(arrays)) > _CHUNK_BYTES:
         gc.collect()  # Orbax leaves the arrays in reference cycles
-
-
-def restore(path: Path, like: Any, padded: bool) -> Any:
-    """Reads directly into the shardings and dtypes of `like`, whose shapes may be `padded`."""
-    handler = ocp.StandardCheckpointHandler(multiprocessing_options=_single_host())
-    with (
-        _glob_safe(path.parent) as folder,
-        ocp.Checkpointer(handler, multiprocessing_options=_single_host()) as checkpointer,
-    ):
-        arrays = ocp.args.StandardRestore(like, strict=not padded)
-        return checkpointer.restore(folder / path.name, args=arrays)
 
 
 def save_state(folder: Path, step: int, state: Any, facts: dict[str, Any]) -> None:
@@ -93,19 +82,8 @@ def _state_manager(folder: Path) -> Iterator[Any]:
     options = ocp.CheckpointManagerOptions(
         max_to_keep=1, cleanup_tmp_directories=True, enable_async_checkpointing=False
     )
-    with _glob_safe(folder) as plain, ocp.CheckpointManager(plain, options=options) as manager:
+    with (
+        paths.plainly_named(folder) as plain,
+        ocp.CheckpointManager(plain, options=options) as manager,
+    ):
         yield manager
-
-
-@contextlib.contextmanager
-def _glob_safe(folder: Path) -> Iterator[Path]:
-    """Yields `folder`, or a link to it if Orbax would read its name as a glob pattern."""
-    if not re.search(r"[\[*?\\]", folder.as_posix()):
-        yield folder
-        return
-    if paths.is_remote(folder):
-        raise ModelError(f"{folder}: a model's path in a bucket cannot hold [, * or ?. Rename it.")
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="tare-") as scratch:
-        (link := Path(scratch, "link")).symlink_to(folder, target_is_directory=True)
-        yield link

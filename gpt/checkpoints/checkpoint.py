@@ -67,7 +67,7 @@ class Checkpoint:
     """The folder that it was converted from, if it is a copy in the cache."""
 
     def verify(self, part: slice = slice(None)) -> None:
-        """Checks the CRC of the weights' files, since Orbax does not notice corrupted numbers."""
+        """Checks the CRC of the weights' files, since reading does not notice corrupted numbers."""
         for name in [name for name in self.checksums if name.startswith("weights/")][part]:
             _verify(self.folder / name, self.checksums[name])
 
@@ -78,16 +78,16 @@ class Checkpoint:
 
     def read(self, group: str, like: Weights, padded: bool) -> Weights:
         """Reads one group's weights into the shapes, dtypes and shardings of `like`."""
-        from gpt.checkpoints import array_files  # loads Orbax and JAX
+        from gpt.checkpoints import array_reader  # loads JAX
 
         found: dict[str, Any] = {}
         try:
             for number, names in enumerate(self.parts.get(group, [list(like)])):
                 part = {name: like[name] for name in names}
                 path = _part_path(self.folder, group, number)
-                found |= array_files.restore(path, part, padded)
+                found |= array_reader.read(path, part, padded)
             return {name: found[name] for name in like}
-        except Exception as error:  # Orbax wraps TensorStore's errors in plain Exception
+        except (ValueError, KeyError) as error:
             cause = str(error).partition("\n")[0][:200]
             raise ModelError(
                 f"{self.folder / 'weights' / group} is damaged or does not fit the config "
