@@ -19,7 +19,7 @@ setup(
     },
     install_requires=[
         "backports.zstd>=1.0; python_version < '3.14'",
-        "charset-normalizer>=3.3",
+        "chardet>=7.8",
         "einops>=0.8",
         "etils[epath]>=1.13",
         "filelock>=3.13",
