@@ -49,7 +49,7 @@ setup(
         "tensorstore>=0.1.84",
         "threadpoolctl>=3",
         "tokenizers>=0.23",
-        "typer>=0.15",
+        "typer>=0.15.4",
         "urllib3>=2.2",
     ],
     extras_require={
