@@ -1,20 +1,75 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import itertools
+import json
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
-from table_files import read_back
+import typer
+from chat_models import TURNS, write_tokenizer
+from table_files import read_back, save
+from tiny import Tiny
 
 import experiments
+from experiments.cli.main import app
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ROWS = [(f"Note number {number} is here.", ["ham", "spam"][number % 2]) for number in range(12)]
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def commands(page):
+    """The arguments of each `tare` command on a page, with the shell variables that it sets."""
+    script = "".join(blocks(page, "sh")).replace("\\\n", "")
+    for name, value in re.findall(r'^(\w+)="(.*)"$', script, re.MULTILINE):
+        script = script.replace(f"${name}", value)
+    lines = re.findall(r"^ *tare (.*)", script, re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+@pytest.fixture(scope="module")
+def example_files(tmp_path_factory):
+    """A folder with the files that the examples name, and with tiny models."""
+    folder, model = tmp_path_factory.mktemp("examples"), Tiny(window=2048, layers=1)
+    model.config["vocab_size"] = 384
+    model.tensors["wte.weight"] = np.resize(model.tensors["wte.weight"], (384, 32))
+    model.save(folder / "plain")
+    write_tokenizer(model.save(folder / "chat"), TURNS)
+    for name in ("labelled.csv", "check.csv", "unlabelled.csv", "new.csv"):
+        save(folder / name, "text,label\n" + "".join(f"{text},{label}\n" for text, label in ROWS))
+    save(folder / "SMSSpamCollection", "".join(f"{label}\t{text}\n" for text, label in ROWS))
+    save(folder / "data_full.json", json.dumps({"train": ROWS[:8], "test": ROWS[8:]}))
+    shutil.copy(ROOT / "docs/masks.py", folder)
+    return folder
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda p: p.name)
+def test_the_commands_of_a_page(page, tare, example_files, monkeypatch):
+    """Each must parse. Those that have a dry run make it, with a tiny model and the demo's rows."""
+    monkeypatch.chdir(example_files)
+    for name, *arguments in commands(page):
+        command = typer.main.get_command(app).commands[name]
+        parser = command.make_parser(typer.Context(command))
+        given, _, _ = parser.parse_args(list(arguments))
+        needs_more = {"endpoint", "contamination", "calibration", "mesh"} & given.keys()
+        if name not in ("run", "study", "predict") or needs_more:
+            continue
+        flag = {"--model": "chat" if {"chat", "chat_prefill"} & given.keys() else "plain"}
+        flag |= {"--task": "demo"} if "task" in given or name == "study" else {}
+        # Where a flag is repeated, the example's own value would count as well.
+        pairs = zip(["", *arguments], arguments, strict=False)
+        kept = [word for before, word in pairs if word not in flag and before not in flag]
+        status, _, errors = tare(name, *kept, *itertools.chain(*flag.items()), "--dry-run")
+        assert status == 0, (arguments, errors)
 
 
 @pytest.mark.slow
@@ -81,9 +136,7 @@ def test_the_example_task_file_runs(run, tmp_path):
     )
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

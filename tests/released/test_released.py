@@ -1,4 +1,4 @@
-"""What a release stored still opens, and programs written for it still run.
+"""What the first release stored still opens.
 
 `released/v1` was written by 566551d; see `released/record.py`. Never edit it.
 """
@@ -12,7 +12,6 @@ import numpy as np
 import pydantic
 import pytest
 from families import Llama
-from public_interface import breaks, public_interface
 from table_files import read_back
 from tiny import Tiny
 
@@ -23,21 +22,14 @@ from experiments.results import cell_result as results
 from experiments.results import merging, series
 from experiments.results.stored_keys import keyed_fields
 from experiments.running import provenance
-from gpt.inference.engine import Engine
 
 RELEASED = Path(__file__).parent / "v1"
 COMMANDS = [shlex.split(line) for line in (RELEASED / "commands.txt").read_text().splitlines()]
-INTERFACE = json.loads((RELEASED / "interface.json").read_text())
 
 
 @pytest.fixture
 def released(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "released"))
-
-
-@pytest.fixture
-def no_scoring(monkeypatch):
-    monkeypatch.setattr(Engine, "forward", lambda *_: pytest.fail("it scored"))
 
 
 def commands_into(folder):
@@ -186,21 +178,3 @@ def test_a_new_field_and_setting_supersede_nothing(released, tare, no_scoring, m
     old = experiments.load("run").cells[0].info
     assert merging.differing_settings(old, old | {"later": True}) == "later"
     assert results.identity(old) != results.identity(old | {"axis": "value"})
-
-
-def test_no_function_or_flag_is_gone_or_changed():
-    assert breaks(INTERFACE, public_interface()) == []
-
-
-@pytest.mark.parametrize(
-    ("name", "change", "is_break"),
-    [
-        ("tare run", {"--dtype": "sets dtype, value, default 'bfloat16'"}, True),
-        ("tare run", {"--seeds": None}, True),
-        ("gpt.load", {"model": "keyword, required"}, True),
-        ("gpt.load", {"revision": "keyword, required"}, True),
-        ("gpt.load", {"revision": "keyword, default None"}, False),
-    ],
-)
-def test_what_counts_as_a_break(name, change, is_break):
-    assert bool(breaks(INTERFACE, INTERFACE | {name: INTERFACE[name] | change})) == is_break

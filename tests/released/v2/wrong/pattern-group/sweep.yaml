@@ -1,0 +1,8 @@
+# To repeat this run: tare run --config sweep.yaml
+# Paths are relative to the folder in which the command ran.
+format_version: 1
+model: converted
+task: tasks/pattern.yaml
+out: wrong/pattern-group
+methods: none
+report: false
