@@ -1,12 +1,14 @@
 """Atomic writes, versioned JSON and digests."""
 
 import hashlib
+import itertools
 import json
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from data.files.atomic import replacing
+from data.files.atomic import remove_temporary_files, replacing
 from data.files.buckets import is_remote
 from experiments.errors import RunError
 
@@ -17,14 +19,37 @@ def digest(*facts: Any) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def write_atomically(path: Path, content: str | bytes | Iterable[bytes]) -> None:
+def write_atomically(
+    path: Path, content: str | bytes | Iterable[bytes], like: Path | None = None
+) -> None:
+    """The file gets the permissions of `like`, or else keeps those that it has."""
     encoded = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     parts = [encoded] if isinstance(encoded, bytes) else encoded
     if is_remote(path):
         path.write_bytes(b"".join(parts))  # a bucket shows an object only once it is whole
         return
-    with replacing(path) as file:
+    with replacing(path, like) as file:
         file.writelines(parts)
+
+
+def replace_and_keep(
+    path: Path, content: bytes, are_same: Callable[[bytes, bytes], bool] = operator.eq
+) -> Path | None:
+    """Writes a file, after copying other content to the next free name, such as `out.1.csv`.
+
+    Returns the path of that copy, if one was needed.
+    """
+    kept = None
+    if not is_remote(path):
+        remove_temporary_files(path)
+    if path.exists():
+        if are_same(old := path.read_bytes(), content):
+            return None
+        names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
+        kept = next(name for name in names if not name.exists() or are_same(name.read_bytes(), old))
+        write_atomically(kept, old, like=path)
+    write_atomically(path, content)
+    return kept
 
 
 def versioned(content: dict[str, Any], indent: int | None = None) -> str:

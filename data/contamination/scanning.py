@@ -69,7 +69,7 @@ def _check_memory(datasets: Sequence[Dataset]) -> None:
     about = f"The index of {largest} takes about {needed / 1e9:.0f} GB of memory"
     if hasattr(os, "sysconf") and needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
         raise DataError(f"{about}, more than this machine has. Scan a part of its documents.")
-    _log.warning("%s.", about)
+    _log.info("%s.", about)
 
 
 def _parts(dataset: Dataset, rows: Sequence[int]) -> Iterator[list[str]]:

@@ -51,7 +51,7 @@ def _fetch(origin: Origin, target: Path) -> None:
         except _FAILURES as error:
             if address == addresses[-1]:
                 raise
-            _log.warning("That failed (%s), so the next address is tried.", error)
+            _log.info("That failed (%s), so the next address is tried.", error)
 
 
 def _extract(archive: Path, target: Path) -> None:

@@ -1,5 +1,6 @@
 """Finds a task's files: beside the task file, in the data folder, or in the download cache."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,9 +24,24 @@ def cache_folder() -> Path:
     return Path(os.environ.get("TARE_CACHE_DIR") or platformdirs.user_cache_dir("tare"))
 
 
+def private_cache(name: str) -> Path:
+    """Creates a folder in the cache that only its owner may read, for what users' texts go into.
+
+    The rest of the cache holds public models and data sets, which a team may want to share.
+    """
+    folder = cache_folder() / name
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.stat().st_mode & 0o077:
+        with contextlib.suppress(OSError):  # some file systems have no permissions
+            folder.chmod(0o700)
+    return folder
+
+
 def local_path(path: Path) -> Path:
     """A local path is returned as it is. A path in a bucket is copied to the cache first."""
-    return buckets.local_copy(path, _cache() / "buckets") if buckets.is_remote(path) else path
+    if not buckets.is_remote(path):
+        return path
+    return buckets.local_copy(path, private_cache("data/buckets"))
 
 
 def locate(names: Sequence[str], task_folder: Path, data_dir: DataDir) -> dict[str, Path]:

@@ -72,7 +72,7 @@ def have_same_content(first: bytes, second: bytes) -> bool:
     try:
         return parts(first) == parts(second)
     except zipfile.BadZipFile:
-        return False
+        return first == second
 
 
 def fits_in_cell(text: str) -> bool:

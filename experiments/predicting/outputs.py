@@ -1,23 +1,22 @@
 """Writes the files of `predict`, and keeps a copy of any that it would overwrite."""
 
 import io
-import itertools
 import logging
 import math
+import operator
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from data.files.atomic import remove_temporary_files
 from data.files.buckets import is_remote
 from data.tables.table import DataTable
 from data.tables.writing import unused_name, write_table
 from data.values import folded
+from experiments import files
 from experiments.errors import RunError
-from experiments.files import write_atomically
 
 _DIGITS = 6
 _log = logging.getLogger("tare")
@@ -71,30 +70,14 @@ def write_predictions(
 
 
 def replace_and_keep(path: Path, content: bytes) -> None:
-    """A file with other content is first copied to the next free name, such as `out.1.csv`."""
-    if not is_remote(path):
-        remove_temporary_files(path)
-    if path.exists():
-        old = path.read_bytes()
-        if _are_same(old, content, path.suffix):
-            return
-        names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
-        kept = next(
-            name
-            for name in names
-            if not name.exists() or _are_same(name.read_bytes(), old, path.suffix)
-        )
-        write_atomically(kept, old)
+    """Writes an output, and says where any other content of the file was copied to."""
+    are_same: Callable[[bytes, bytes], bool] = operator.eq
+    if path.suffix.lower() == ".xlsx":
+        from data.tables import workbook  # its library is slow to load
+
+        are_same = workbook.have_same_content
+    if kept := files.replace_and_keep(path, content, are_same):
         _log.warning("%s had other content, which is kept as %s.", path, kept)
-    write_atomically(path, content)
-
-
-def _are_same(first: bytes, second: bytes, suffix: str) -> bool:
-    if suffix.lower() != ".xlsx":
-        return first == second
-    from data.tables import workbook  # its library is slow to load
-
-    return first == second or workbook.have_same_content(first, second)
 
 
 def _is_same_file(first: Path, second: Path) -> bool:

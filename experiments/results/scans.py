@@ -14,7 +14,7 @@ from data.files.sources import DataDir
 from data.schema.dataset import Dataset
 from data.schema.task_parts import check_date
 from experiments.errors import RunError
-from experiments.files import read_versioned, write_versioned
+from experiments.files import read_versioned, replace_and_keep, versioned
 from experiments.results.cell_result import CellResult, document_totals
 from experiments.results.entry import CellInfo, Contamination, ItemRecord, PartScores
 from experiments.table import Table, Value, percent
@@ -163,18 +163,19 @@ def scan(
         for dataset, found in zip(datasets, findings, strict=True)
     }
     result = Scan(out, [os.fspath(source) for source in corpus], crawl_date, tasks)
-    write_versioned(out, {"corpus": result.corpus, "crawl_date": crawl_date, "tasks": tasks})
+    content = versioned({"corpus": result.corpus, "crawl_date": crawl_date, "tasks": tasks})
+    if kept := replace_and_keep(out, content.encode(errors="backslashreplace")):
+        _log.warning("%s held another scan, which is kept as %s.", out, kept)
     return result
 
 
 def _check_out(out: Path) -> None:
-    """Fails early, because a scan may take days. Only an earlier scan may be overwritten."""
+    """Fails early, because a scan may take days. Only an earlier scan may be replaced."""
     if out.exists():
         try:
             Scan.read(out)
         except RunError:
             raise RunError(f"--out {out} exists, and is not a scan's file. Give another.") from None
-        _log.warning("%s will be replaced.", out)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
