@@ -67,6 +67,8 @@ class Prompt:
     spans: Spans
     """The roles of all before the blank. Their lengths count characters, or else token ids."""
     adds_start_token: ClassVar[bool] = True
+    ends_before_spaces: ClassVar[bool] = False
+    """Whether its last spaces belong to the answer even if that is not known yet."""
 
     def __init__(
         self, *parts: Part, shots: Text | Sequence[Shot] = "", instruction: Text = ""
@@ -110,7 +112,8 @@ class Encoder:
     def context(self, context: ContextLike, attention: LayoutLike) -> Context:
         layout = as_layout(attention)
         last, finish = self._split_at_answer(context, layout)
-        return finish(self._encode(last, before_blank=layout.has_blank))
+        drops_spaces = isinstance(context, Prompt) and context.ends_before_spaces
+        return finish(self._encode(last, before_blank=layout.has_blank or drops_spaces))
 
     def requests(
         self, context: ContextLike, answers: Sequence[Text], attention: LayoutLike

@@ -142,17 +142,31 @@ class JsonTokenizer(Tokenizer):
             as Qwen3's does `<think>`.
         """
         size, content = self.size, self._parsed()
-        added = content.setdefault("added_tokens", [])
-        words = (token for token in added if token["content"].strip())
-        markup = [token for token in words if token["special"] or token["content"] in template]
+        markup = _markup(content, template)
         for number, token in enumerate(markup):
             marked = {"id": size + number, "content": SPECIAL + token["content"]}
-            added.append(token | marked | {"special": False})
+            content["added_tokens"].append(
+                token | marked | {"special": False, "single_word": False}
+            )
             token["special"] = True
+        if prefix := _prepended(content.get("normalizer")):
+            # A normalised token's spelling gains the prefix too, and so matches only after spaces.
+            undo = {"type": "Replace", "pattern": {"String": prefix + SPECIAL}, "content": SPECIAL}
+            content["normalizer"] = {
+                "type": "Sequence",
+                "normalizers": [content["normalizer"], undo],
+            }
         self._markup_backend = self._load(lambda: json.dumps(content))
         ids = {token["content"]: token["id"] for token in markup}
         self._markup_ids = {self._markup_backend.token_to_id(SPECIAL + s): ids[s] for s in ids}
         return ids
+
+    def overlooks_markup(self, template: str) -> bool:
+        """Whether the file by itself takes some special token for text when it follows a word."""
+        content = self._parsed()
+        has_prefix = _prepended(content.get("normalizer"))
+        markup = _markup(content, template)
+        return any(t.get("single_word") or (has_prefix and t.get("normalized")) for t in markup)
 
     def decode(self, tokens: Sequence[int]) -> str:
         known = [token for token in tokens if token < self.size]
@@ -239,6 +253,20 @@ def open_tokenizer(folder: Path, config: ModelConfig) -> Tokenizer | None:
     if found is not None and config.start_token is not None:
         found.start = ()
     return found
+
+
+def _markup(content: dict[str, Any], template: str) -> list[dict[str, Any]]:
+    words = (token for token in content.get("added_tokens", ()) if token["content"].strip())
+    return [token for token in words if token["special"] or token["content"] in template]
+
+
+def _prepended(normalizer: dict[str, Any] | None) -> str:
+    """What a normaliser puts before every text, as Llama 2's does the mark for a space."""
+    if not normalizer:
+        return ""
+    return str(
+        normalizer.get("prepend", "".join(map(_prepended, normalizer.get("normalizers", ()))))
+    )
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:

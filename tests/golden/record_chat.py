@@ -33,12 +33,11 @@ def conversation(shots, text, prefill, has_system=True):
     return messages[:-1], "Mood:" if prefill else ""
 
 
-def token_ids(tokenizer, messages, following, **options):
-    options |= {"add_generation_prompt": True}
-    if not following:
-        return tokenizer.apply_chat_template(messages, return_dict=True, **options)["input_ids"]
-    text = tokenizer.apply_chat_template(messages, tokenize=False, **options)
-    return tokenizer(text + following, add_special_tokens=False)["input_ids"]
+def token_ids(tokenizer, messages, answer, **options):
+    """The finished conversation, up to the end of its last answer."""
+    finished = [*messages, {"role": "assistant", "content": answer}]
+    options |= {"continue_final_message": True, "return_dict": True}
+    return tokenizer.apply_chat_template(finished, **options)["input_ids"]
 
 
 def tiny_cases():
@@ -48,8 +47,11 @@ def tiny_cases():
                 fixed = template.replace("strftime_now('%d %b %Y')", "'26 Jul 2024'")
                 write_tokenizer(Path(folder), fixed, metaspace)
                 tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
-            chat = conversation([("very good", "glad")], "sad", False, name not in WITHOUT_SYSTEM)
-            ids = token_ids(tokenizer, *chat, enable_thinking=False)
+            ids, has_system = [], name not in WITHOUT_SYSTEM
+            for prefill in (False, True):
+                messages, start = conversation([("very good", "glad")], "sad", prefill, has_system)
+                answer = f"{start} good".lstrip()
+                ids.append(token_ids(tokenizer, messages, answer, enable_thinking=False))
             yield {"template": name, "metaspace": metaspace, "ids": ids}
 
 

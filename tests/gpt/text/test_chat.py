@@ -1,4 +1,6 @@
+import hashlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -43,8 +45,20 @@ def turns(tmp_path_factory):
 
 @pytest.mark.parametrize("case", GOLDEN["tiny"], ids=lambda c: f"{c['template']}-{c['metaspace']}")
 def test_ids_equal_those_of_transformers(case, tmp_path):
-    folder = write_tokenizer(tmp_path, TEMPLATES[case["template"]], case["metaspace"])
-    assert list(ids_of(folder)) == case["ids"]
+    name = case["template"]
+    template, encoder = opened(write_tokenizer(tmp_path, TEMPLATES[name], case["metaspace"]))
+    prefilled = [
+        Exchange(["Review: very good"], ["Mood: glad"]),
+        Exchange(["Review: sad"], ["Mood:"]),
+    ]
+    for exchanges, answer, ids in zip(
+        [EXCHANGES, prefilled], ["good", " good"], case["ids"], strict=True
+    ):
+        prompt = template.prompt(GOLDEN["instruction"], exchanges)
+        (request,) = encoder.requests(prompt, [answer], "causal")
+        assert [*request.context.tokens, *request.answer] == ids
+        # Generation starts where scoring does, so the model writes the answer's space itself.
+        assert encoder.context(prompt, "causal") == request.context
 
 
 @given(
@@ -88,9 +102,69 @@ def test_the_end_of_turn_token(turns, tmp_path):
     assert opened(write_tokenizer(tmp_path, TEMPLATES["joined"]))[0].end_tokens == (END_ID,)
 
 
-def test_a_thought_that_the_template_opens_is_closed(tmp_path):
-    template, _ = opened(write_tokenizer(tmp_path, TURNS + "<think>\n\n"))
-    assert str(template.prompt("", EXCHANGES)).endswith("assistant\n<think>\n\n</think>\n\n")
+@pytest.mark.parametrize("setting", ["normalized", "single_word"])
+def test_a_special_token_is_found_straight_after_a_word(tmp_path, setting):
+    path = write_tokenizer(tmp_path, TURNS) / "tokenizer.json"
+    usual_digest, content = opened(tmp_path)[0].digest, json.loads(path.read_text())
+    content["normalizer"] = {
+        "type": "Sequence",
+        "normalizers": [{"type": "Prepend", "prepend": " "}],
+    }
+    content["added_tokens"] = [token | {setting: True} for token in content["added_tokens"]]
+    path.write_text(json.dumps(content))
+    (template, encoder), ids = opened(tmp_path), ids_of(tmp_path)
+    turn = [IDS["<|open|>"], IDS["<|close|>"]]
+    assert [token for token in ids if token in IDS.values()] == [*turn * 4, IDS["<|open|>"]]
+    expected = str(template.prompt(GOLDEN["instruction"], EXCHANGES))
+    assert encoder.tokenizer.decode(ids).replace(" ", "") == expected.replace(" ", "")
+    assert template.digest != usual_digest
+
+
+@pytest.mark.parametrize(
+    ("name", "is_kept"),
+    [
+        ("turns", True),
+        ("refuses-system", True),
+        ("spaced", False),
+        ("system-until-answered", False),
+    ],
+)
+def test_the_digest_changes_only_if_the_answer_has_moved(tmp_path, name, is_kept):
+    facts = json.dumps([TEMPLATES[name], {"bos_token": "<s>", "eos_token": END}])
+    template, _ = opened(write_tokenizer(tmp_path, TEMPLATES[name]))
+    assert (template.digest == hashlib.sha256(facts.encode()).hexdigest()[:24]) == is_kept
+
+
+@pytest.mark.parametrize(
+    ("template", "file", "content", "is_tuned"),
+    [
+        (TURNS, "config.json", {"eos_token_id": IDS["<|close|>"]}, True),
+        (TURNS, "generation_config.json", {"eos_token_id": [END_ID, IDS["<|close|>"]]}, True),
+        (TURNS, "tare.json", {"config": {"other_end_tokens": [IDS["<|close|>"]]}}, True),
+        (TURNS + "{# <think> #}", "config.json", {"eos_token_id": END_ID}, False),
+        (
+            TURNS.replace("<|close|>", "<end_of_turn>"),
+            "config.json",
+            {"eos_token_id": END_ID},
+            True,
+        ),
+        ("{% for %}", "config.json", {"eos_token_id": IDS["<|close|>"]}, False),
+    ],
+)
+def test_a_tuned_model_ends_its_turn_with_an_end_token(tmp_path, template, file, content, is_tuned):
+    (write_tokenizer(tmp_path, template) / file).write_text(json.dumps(content))
+    found, encoder = opened(tmp_path)
+    assert found.is_instruction_tuned == is_tuned
+    assert encoder.tokenizer.encode("<think>") == (IDS["<think>"],)  # plain prompts are as before
+
+
+def test_threads_get_their_own_prompts(turns):
+    def rendered(number):
+        return str(turns[0].prompt("", [Exchange([f"text {number}."])]))
+
+    with ThreadPoolExecutor(4) as pool:
+        prompts = list(pool.map(rendered, range(100), timeout=60))
+    assert all(f"text {number}." in prompt for number, prompt in enumerate(prompts))
 
 
 def test_each_place_that_holds_a_template(tmp_path):
@@ -122,5 +196,5 @@ def test_a_faulty_template_is_named_with_its_fault(template, cause, tmp_path, mo
     if cause == "finish":
         monkeypatch.setattr(sandbox, "MOST_SECONDS", 0.2)
     faulty, _ = opened(write_tokenizer(tmp_path, template))
-    with pytest.raises(ModelError, match=f"{tmp_path}.*{cause}.*leave out --chat"):
+    with pytest.raises(ModelError, match=f"{tmp_path}.*{cause}.*give --no-chat"):
         _ = faulty.end_tokens
