@@ -55,11 +55,14 @@ def _add_tokenizer(file, tokenizer, size):
 
 @contextlib.contextmanager
 def serving(model, *flags):
-    """Yields the server's address once it has loaded the GGUF file `model`."""
+    """Yields the server's address once it has loaded the GGUF file `model`.
+
+    If `model` is a folder of such files, the server is a router that loads them on demand.
+    """
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = ["llama-server", "--model", model, "--host", "127.0.0.1", "--port", port]
-    command += ["--threads", 1, "--api-key", KEY, *flags]
+    command = ["llama-server", "--models-dir" if model.is_dir() else "--model", model, "--offline"]
+    command += ["--host", "127.0.0.1", "--port", port, "--threads", 1, "--api-key", KEY, *flags]
     log, root = model.with_suffix(".log"), f"http://127.0.0.1:{port}"
     with log.open("w") as file:
         server = subprocess.Popen(map(str, command), stdout=file, stderr=file)
@@ -70,7 +73,7 @@ def serving(model, *flags):
             time.sleep(0.05)
         yield f"{root}/v1"
     finally:
-        server.kill()
+        server.terminate()  # a router then stops the servers that it started
         server.wait()
 
 

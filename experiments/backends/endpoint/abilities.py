@@ -5,6 +5,7 @@ with status 200. Each way of scoring must reproduce a score from the server's pl
 likeliest tokens.
 """
 
+import contextlib
 import itertools
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from experiments.errors import RunError
 from gpt.text.contexts import Tokens
 
 _OPENING = "One, two, three"
-_LIST_SIZES = (100, 20, 10, 5, 1)
+_LIST_SIZES = (100, 20, 10, 5)
 _TOLERANCE = 0.5  # wide enough for 16-bit arithmetic; a bias or a shifted position changes more
 
 
@@ -43,7 +44,18 @@ def find_abilities(completions: Completions) -> Abilities:
     """Also sets `completions.extensions`."""
     tokenizer = completions.tokenizer
     opening = tokenizer.start + tokenizer.encode(_OPENING)
-    size, plain = _top_list(completions, opening)
+    # Any server must answer this. Once it has, an error means that it lacks what was asked for.
+    completions.extensions = {}
+    shortest = completions.next_token(opening, 1)
+    completions.is_on_trial = True
+    try:
+        return _try_out(completions, opening, shortest)
+    finally:
+        completions.is_on_trial = False
+
+
+def _try_out(completions: Completions, opening: Tokens, shortest: Position) -> Abilities:
+    size, plain = _top_list(completions, opening, shortest)
     gives_ids = isinstance(plain.token, int)
     token, logprob = _listed_token(completions, plain)
     if _echoes(completions, opening, token, logprob):
@@ -53,16 +65,16 @@ def find_abilities(completions: Completions) -> Abilities:
     return Abilities(min(size, len(plain.top)), gives_ids)
 
 
-def _top_list(completions: Completions, opening: Tokens) -> tuple[int, Position]:
+def _top_list(
+    completions: Completions, opening: Tokens, shortest: Position
+) -> tuple[int, Position]:
     """Asks for shorter and shorter lists until the server accepts one."""
-    refusals = []
-    for size, extensions in itertools.product(_LIST_SIZES, (EXTENSIONS, {})):
+    for size, extensions in [*itertools.product(_LIST_SIZES, (EXTENSIONS, {})), (1, EXTENSIONS)]:
         completions.extensions = extensions
-        try:
+        with contextlib.suppress(Refused):
             return size, completions.next_token(opening, size)
-        except Refused as refusal:
-            refusals.append(refusal)
-    raise refusals[-1]
+    completions.extensions = {}
+    return 1, shortest
 
 
 def _listed_token(completions: Completions, plain: Position) -> tuple[int, float | None]:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -36,10 +37,15 @@ from gpt.text.requests import Done, Request, Scores
 
 _USUAL_CONCURRENCY = 8
 _UNKNOWN_WINDOW = 1 << 24
-_RESERVED_TOKENS = 3
-"""A server also counts an answer's last token and the one that it generates, and keeps one free."""
 _log = logging.getLogger("tare")
 T = TypeVar("T")
+
+
+class _PerThread(threading.local):
+    """Threads that share a back end have a score store each, and so a journal each."""
+
+    def __init__(self) -> None:
+        self.journal = Journal()
 
 
 class EndpointBackend:
@@ -54,10 +60,12 @@ class EndpointBackend:
         self.tokenizer, self.seconds = chosen.tokenizer, 0.0
         self.devices: str | None = None
         self._completions = Completions(client, name, self.tokenizer, served.is_llama_cpp)
-        self._journal = Journal()
+        self._caller, self._trying_out = _PerThread(), threading.Lock()
+        self._found_abilities: Abilities | None = None
         slots = min(served.slots or _USUAL_CONCURRENCY, MOST_CONCURRENT)
         self._concurrency = endpoint.concurrency or slots
-        window = max((served.window or chosen.window or _UNKNOWN_WINDOW) - _RESERVED_TOKENS, 1)
+        whole_window = served.window or chosen.window or _UNKNOWN_WINDOW
+        window = max(whole_window - served.reserved_tokens, 1)
         # Framing a causal prompt reads only the vocabulary's size, the window and the end token.
         self._config = ModelConfig(
             vocab_size=served.vocabulary_size or UNKNOWN_SIZE,
@@ -74,7 +82,7 @@ class EndpointBackend:
             name=name,
             digest=digest(served.digest, self.tokenizer.digest),
             weights_digest=served.digest,
-            tokenizer_digest=self.tokenizer.digest,
+            tokenizer_digest=chosen.digest,
             dtype="as served",
             context_window=window,
             trained_layouts=(CAUSAL.name,),
@@ -103,7 +111,7 @@ class EndpointBackend:
 
     def score(self, requests: Sequence[Request], on_score: Done | None = None) -> Scores:
         indices = _indices_by_prompt(request.context for request in requests)
-        scorer = AnswerScorer(self._completions, self._abilities, self._journal)
+        scorer = AnswerScorer(self._completions, self._abilities, self._caller.journal)
 
         def score_answers(prompt: Tokens) -> dict[Tokens, Score]:
             return scorer.score(prompt, [requests[index].answer for index in indices[prompt]])
@@ -125,7 +133,7 @@ class EndpointBackend:
         assert isinstance(rules, Decoding)
         indices = _indices_by_prompt(contexts)
         write = functools.partial(
-            generating.generate, self._completions, self._abilities, self._journal, rules
+            generating.generate, self._completions, self._abilities, self._caller.journal, rules
         )
         for prompt, tokens in self._for_each(write, indices):
             for index in indices[prompt]:
@@ -142,16 +150,21 @@ class EndpointBackend:
 
     @contextlib.contextmanager
     def keeping_replies(self, path: Path) -> Iterator[None]:
-        self._journal = Journal(path)
+        self._caller.journal = Journal(path)
         try:
             yield
         finally:
-            self._journal.is_closed, self._journal = True, Journal()
+            self._caller.journal.is_closed, self._caller.journal = True, Journal()
         path.unlink(missing_ok=True)
 
-    @functools.cached_property
+    @property
     def _abilities(self) -> Abilities:
         """Found at the first missing score, since finding them takes a few completions."""
+        with self._trying_out:
+            self._found_abilities = self._found_abilities or self._find_abilities()
+            return self._found_abilities
+
+    def _find_abilities(self) -> Abilities:
         try:
             abilities = find_abilities(self._completions)
         except Refused as refusal:

@@ -1,5 +1,6 @@
 """JSON over HTTP, with bounded retries. This is the only module that knows the key."""
 
+import ipaddress
 import json
 import logging
 import os
@@ -7,7 +8,13 @@ import time
 from typing import Any
 
 import urllib3
-from urllib3.exceptions import HTTPError, InvalidHeader, MaxRetryError, ReadTimeoutError
+from urllib3.exceptions import (
+    HTTPError,
+    InvalidHeader,
+    LocationParseError,
+    MaxRetryError,
+    ReadTimeoutError,
+)
 
 from experiments.backends.endpoint.address import MOST_CONCURRENT
 from experiments.errors import RunError
@@ -16,6 +23,7 @@ RETRIES = 6
 BACKOFF_SECONDS = 0.5
 """The waits double, so that six retries take about half a minute."""
 LONGEST_WAIT = 120
+_TRIAL_RETRIES = 2
 _CONNECT_SECONDS, _QUICK_SECONDS, _COMPLETION_SECONDS = 3.0, 10.0, 120.0
 _TRANSIENT = frozenset({408, 409, 429, *range(500, 600)}) - {501}
 _LONGEST_REPLY = 1 << 28  # llama.cpp lists a vocabulary in about 100 bytes a token
@@ -55,6 +63,14 @@ class _Retry(urllib3.Retry):
             return 0
 
 
+class _TrialRetry(_Retry):
+    """Some servers answer with status 500 to whatever they do not support, so waiting is no use."""
+
+    def is_retry(self, method: str, status_code: int, has_retry_after: bool = False) -> bool:
+        gives_up = status_code == 500 and len(self.history) >= _TRIAL_RETRIES
+        return not gives_up and super().is_retry(method, status_code, has_retry_after)
+
+
 class Client:
     """Several threads may use it at once. It follows no redirect and uses no proxy."""
 
@@ -62,8 +78,32 @@ class Client:
         self.url = url
         self.root = url.removesuffix("/v1")
         """Where servers put the routes that are not part of OpenAI's interface."""
-        self._key, self._completion_seconds = _key(), _completion_seconds()
-        retry = _Retry(
+        self._key, self.completion_seconds = _key_for(url), _completion_seconds()
+        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        self._pool = urllib3.PoolManager(maxsize=MOST_CONCURRENT, headers=headers)
+
+    def complete(self, body: dict[str, Any], is_trial: bool) -> dict[str, Any]:
+        return self.ask(f"{self.url}/completions", body, self.completion_seconds, is_trial)
+
+    def ask_if_offered(self, url: str) -> dict[str, Any]:
+        """The reply is empty if the server has no such route."""
+        try:
+            return self.ask(url, None, is_trial=True)
+        except Refused as refusal:
+            # Routes outside the user's address may lead anywhere, such as to a login page.
+            if isinstance(refusal, Redirected) and url == f"{self.url}/models":
+                raise
+            return {}
+
+    def ask(
+        self,
+        url: str,
+        body: dict[str, Any] | None,
+        seconds: float = _QUICK_SECONDS,
+        is_trial: bool = False,
+    ) -> dict[str, Any]:
+        """A trial asks for something that the server may lack, so status 500 is a refusal."""
+        retry = (_TrialRetry if is_trial else _Retry)(
             total=RETRIES,
             connect=2,
             read=3,
@@ -74,31 +114,11 @@ class Client:
             backoff_jitter=BACKOFF_SECONDS,
             raise_on_status=False,
         )
-        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        self._pool = urllib3.PoolManager(maxsize=MOST_CONCURRENT, headers=headers, retries=retry)
-
-    def complete(self, body: dict[str, Any]) -> dict[str, Any]:
-        return self.ask(f"{self.url}/completions", body, self._completion_seconds)
-
-    def ask_if_offered(self, url: str) -> dict[str, Any]:
-        """The reply is empty if the server has no such route."""
-        try:
-            return self.ask(url, None)
-        except Refused as refusal:
-            # Routes outside the user's address may lead anywhere, such as to a login page.
-            if isinstance(refusal, Redirected) and url == f"{self.url}/models":
-                raise
-            return {}
-
-    def ask(
-        self, url: str, body: dict[str, Any] | None, seconds: float = _QUICK_SECONDS
-    ) -> dict[str, Any]:
+        options: dict[str, Any] = {"retries": retry, "redirect": False, "preload_content": False}
         timeout = urllib3.Timeout(connect=_CONNECT_SECONDS, read=seconds)
         method = "GET" if body is None else "POST"
         try:
-            response = self._pool.request(
-                method, url, json=body, timeout=timeout, redirect=False, preload_content=False
-            )
+            response = self._pool.request(method, url, json=body, timeout=timeout, **options)
             data = _read_within(seconds, response)
         except (HTTPError, TimeoutError) as error:
             raise self._no_reply(error, seconds) from None
@@ -108,7 +128,7 @@ class Client:
             reply = None
         if response.status == 200 and isinstance(reply, dict) and not reply.get("error"):
             return reply
-        raise self._failure(url, response.status, reply or data.decode(errors="replace"))
+        raise self._failure(url, response.status, reply or data.decode(errors="replace"), is_trial)
 
     def quoted(self, text: object) -> str:
         """The server's words, fit to be shown or stored. A server may repeat the key in them."""
@@ -122,7 +142,7 @@ class Client:
         cause = error.reason if isinstance(error, MaxRetryError) and error.reason else error
         if isinstance(cause, ReadTimeoutError | TimeoutError):
             remedy = "Check the server"
-            if seconds == self._completion_seconds:
+            if seconds == self.completion_seconds:
                 remedy += ", lower --concurrency, or set TARE_TIMEOUT to more seconds"
             return RunError(
                 f"--endpoint {self.url} gave no complete reply within {seconds:g} seconds. "
@@ -134,12 +154,14 @@ class Client:
             f"server is running. {_RESUMES}"
         )
 
-    def _failure(self, url: str, status: int, detail: Any) -> RunError:
+    def _failure(self, url: str, status: int, detail: Any, is_trial: bool) -> RunError:
         for key in ("error", "message", "detail"):
             detail = detail.get(key, detail) if isinstance(detail, dict) else detail
         said = f'--endpoint: {url} answered with status {status}, "{self.quoted(detail)}".'
         if status == 401:
             return RunError(f"{said} {'Check' if self._key else 'Set'} the key in TARE_API_KEY.")
+        if status == 500 and is_trial:
+            return Refused(f"{said} Check the server's log.")
         if status in _TRANSIENT:
             return RunError(
                 f"{said} It was tried {RETRIES + 1} times. Check the server, or lower "
@@ -166,11 +188,32 @@ def _read_within(seconds: float, response: urllib3.BaseHTTPResponse) -> bytes:
     return bytes(data)
 
 
-def _key() -> str:
+def _key_for(url: str) -> str:
+    """Anyone on the way can read plain http, so the user must allow that for other machines."""
     key = os.environ.get("TARE_API_KEY", "").strip()
     if not (key.isascii() and key.isprintable()):
         raise RunError("TARE_API_KEY holds a character that no key can have. Set it again.")
+    try:
+        address = urllib3.util.parse_url(url)  # the parser that also decides where requests go
+    except LocationParseError:
+        raise RunError(f"--endpoint {url} has no valid host name. Check the address.") from None
+    host = str(address.host).strip("[]")
+    trusted = os.environ.get("TARE_TRUSTED_HOSTS", "").lower().replace(",", " ").split()
+    if key and not (address.scheme == "https" or _is_this_machine(host) or host in trusted):
+        raise RunError(
+            f"--endpoint {url} uses plain http, so TARE_API_KEY would reach {host} unencrypted. "
+            "Use https, or unset the key if the server needs none. If you trust the network, set "
+            f"TARE_TRUSTED_HOSTS={host}."
+        )
     return key
+
+
+def _is_this_machine(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified  # servers print 0.0.0.0 as their address
 
 
 def _completion_seconds() -> float:

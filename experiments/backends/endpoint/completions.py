@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from experiments.backends.endpoint.client import Client, Refused
-from experiments.backends.endpoint.replies import Choice, Position, TokenName, read_choices
+from experiments.backends.endpoint.replies import (
+    Choice,
+    Position,
+    TokenName,
+    check_read_whole,
+    read_choices,
+)
 from gpt.text.contexts import Tokens
 from gpt.text.tokenizer import Tokenizer
 
@@ -30,6 +36,8 @@ class Completions:
         self._is_llama_cpp = is_llama_cpp
         self.extensions: dict[str, Any] = {}
         """Fields beyond OpenAI's, which a strict server refuses."""
+        self.is_on_trial = False
+        """Set while tare tries out what the server can do."""
         self.text_of = functools.cache(self._text_of)
 
     @functools.cached_property
@@ -69,7 +77,9 @@ class Completions:
         if self._is_llama_cpp and "logprobs" in fields:
             # Left to itself it may generate a part of a character, and then it gives no scores.
             body["logit_bias"] = {str(self.tokenizer.encode("b")[-1]): _FORCING_BIAS}
-        return read_choices(self._client.complete(body | fields), len(prompts))
+        reply = self._client.complete(body | fields, self.is_on_trial)
+        check_read_whole(reply, [len(prompt) for prompt in prompts])
+        return read_choices(reply, len(prompts))
 
     def _text_of(self, token: int) -> str:
         """It is decoded after another token, because SentencePiece drops a text's first space."""

@@ -1,9 +1,10 @@
-"""Reads the two shapes that a completion's log-probabilities come in."""
+"""Reads the two shapes that a completion's log-probabilities come in, and its token count."""
 
 import math
 from typing import Any, NamedTuple
 
 from experiments.backends.endpoint.client import Refused
+from experiments.errors import RunError
 
 _PLACEHOLDER = -9999
 _ID_PREFIX = "token_id:"
@@ -38,6 +39,18 @@ def read_choices(reply: dict[str, Any], count: int) -> list[Choice]:
             "The reply of --endpoint is not a completion for each prompt. Check that the address "
             "belongs to an OpenAI-compatible server."
         ) from None
+
+
+def check_read_whole(reply: dict[str, Any], lengths: list[int]) -> None:
+    """Some servers cut a prompt that is too long, and only their count of its tokens shows it."""
+    usage = reply.get("usage")
+    read = usage.get("prompt_tokens") if isinstance(usage, dict) else None
+    # A server that does not count reports 0, and llama.cpp counts only one prompt of a batch.
+    if type(read) is int and 0 < read < sum(lengths) and read not in lengths:
+        raise RunError(
+            f"--endpoint read only {read:,} of the {sum(lengths):,} tokens that it was sent, so it "
+            "cuts long prompts. Start the server with a longer context, or lower --shots."
+        )
 
 
 def _positions(logprobs: dict[str, Any] | None) -> list[Position]:

@@ -23,14 +23,14 @@ class ServerTokenizer(Tokenizer):
 
     def __init__(self, client: Client, base: str, field: str, model: str, size: int | None) -> None:
         self._client, self._base, self._field, self._model = client, base, field, model
-        self._size = size or UNKNOWN_SIZE
+        self._size, self._is_trial = size or UNKNOWN_SIZE, True
         self._tokenise = functools.lru_cache(1024)(self._ask_for_tokens)
         self._detokenise = functools.lru_cache(4096)(self._ask_for_text)
         bare, framed = self._tokenise(SAMPLE), self._tokenise(SAMPLE, add_special=True)
         if not bare or bare[0] not in framed or not self.decode(bare):
             raise Refused(f"--endpoint: {base}/tokenize gave no tokens. Give --tokenizer.")
         super().__init__("server", json.dumps([framed, size]).encode(), base)
-        self.start = framed[: framed.index(bare[0])]
+        self.start, self._is_trial = framed[: framed.index(bare[0])], False
 
     @property
     def size(self) -> int:
@@ -90,7 +90,8 @@ class ServerTokenizer(Tokenizer):
         raise Refused(f"--endpoint: {self._base}/detokenize gave no text. Give --tokenizer.")
 
     def _ask(self, route: str, body: dict[str, Any]) -> dict[str, Any]:
-        return self._client.ask(f"{self._base}/{route}", {"model": self._model, **body})
+        body = {"model": self._model, **body}
+        return self._client.ask(f"{self._base}/{route}", body, is_trial=self._is_trial)
 
 
 def find_server_tokenizer(client: Client, model: str, size: int | None) -> ServerTokenizer | None:

@@ -5,6 +5,8 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import sentencepiece
+
 from experiments.backends.endpoint.client import Client, Refused
 from experiments.backends.endpoint.served import Served, first_count
 from experiments.backends.endpoint.server_tokenizer import (
@@ -13,14 +15,16 @@ from experiments.backends.endpoint.server_tokenizer import (
     find_server_tokenizer,
 )
 from experiments.errors import RunError
+from experiments.files import digest
 from gpt.checkpoints import hub
 from gpt.checkpoints.checkpoint import MANIFEST
-from gpt.checkpoints.converters.source import SourceModel
-from gpt.checkpoints.converters.vocabulary import find_tokenizer
+from gpt.checkpoints.converters.llama_families import FAMILIES
+from gpt.checkpoints.converters.source import SourceModel, read_json
+from gpt.checkpoints.converters.vocabulary import files_of, find_tokenizer, tokenizer_and_start
 from gpt.errors import ModelError
 from gpt.text.chat import ChatTemplate, read_chat_template
 from gpt.text.contexts import Tokens
-from gpt.text.tokenizer import JsonTokenizer, Tokenizer, read_tokenizer
+from gpt.text.tokenizer import JsonTokenizer, Tokenizer
 
 _USUAL_ENDS = ("<|endoftext|>", "</s>")
 _REMEDY = "Give the served model's tokenizer as --tokenizer: a hub id, a folder or a tokenizer.json"
@@ -28,6 +32,8 @@ _REMEDY = "Give the served model's tokenizer as --tokenizer: a hub id, a folder 
 
 class ChosenTokenizer(NamedTuple):
     tokenizer: Tokenizer
+    digest: str
+    """Covers the start token too, if neither the tokenizer's file nor the server implies it."""
     end_tokens: Tokens
     window: int | None = None
     chat_template: ChatTemplate | None = None
@@ -39,9 +45,9 @@ def choose_tokenizer(
     """Prefers the user's, then the server's, then the model's. A chat template needs files."""
     remote = find_server_tokenizer(client, model, served.vocabulary_size)
     if given is None and remote and not chat:
-        return ChosenTokenizer(remote, _usual_end(remote, served))
+        return ChosenTokenizer(remote, remote.digest, _usual_end(remote, served))
     try:
-        local = _read(model if given is None else given, served, chat)
+        local = _read(model if given is None else given, served, remote, chat)
     except ModelError as error:
         if given is not None:
             raise RunError(f"--tokenizer: {error}") from None
@@ -53,29 +59,59 @@ def choose_tokenizer(
         ) from None
     if remote:
         _check_same_vocabulary(local.tokenizer, remote, given or model)
-        # A SentencePiece file does not say whether a start token opens each text.
-        local.tokenizer.start = local.tokenizer.start or remote.start
     return local._replace(end_tokens=local.end_tokens or _usual_end(remote, served))
 
 
-def _read(name: str, served: Served, chat: bool) -> ChosenTokenizer:
-    tokenizer: Tokenizer | None
+def _read(name: str, served: Served, remote: Tokenizer | None, chat: bool) -> ChosenTokenizer:
     if (path := Path(name).expanduser()).is_file():
-        folder, tokenizer = path.parent, read_tokenizer(path)
+        source = SourceModel(path.parent, tokenizer=path)
     else:
-        folder = hub.locate_tokenizer(name, chat=chat)
-        tokenizer = find_tokenizer(SourceModel(folder))
-    if tokenizer is None:
+        source = SourceModel(hub.locate_tokenizer(name, chat=chat))
+    if (tokenizer := find_tokenizer(source)) is None:
         raise ModelError(f"{name} holds no tokenizer. Give a tokenizer.json.")
-    config = _config(folder)
+    config = _config(source.folder)
+    implied = tokenizer.start or (remote.start if remote else ())
+    # A chat template writes the start token itself.
+    tokenizer.start = start = implied if chat else _start(source, config, tokenizer, remote)
     named = [config.get(key) for key in ("eos_token_id", "end_token", "other_end_tokens")]
     ends = [each for ids in named for each in (ids if isinstance(ids, list) else [ids])]
     return ChosenTokenizer(
         tokenizer,
+        tokenizer.digest if start == implied else digest(tokenizer.digest, start),
         tuple(token for token in ends if type(token) is int) or _usual_end(tokenizer, served),
         first_count(*map(config.get, ("max_position_embeddings", "n_positions", "window"))),
-        read_chat_template(folder, tokenizer),
+        read_chat_template(source.folder, tokenizer),
     )
+
+
+def _start(
+    source: SourceModel, config: dict[str, Any], tokenizer: Tokenizer, remote: Tokenizer | None
+) -> Tokens:
+    """The start token that tare's own decoder would give the model in this folder."""
+    if (source.folder / MANIFEST).exists() or config.get("model_type") == "gpt2":
+        token = config.get("start_token")
+        return tokenizer.start if token is None else (token,)
+    if remote and not config and (tokenizer.start or remote.start):
+        return tokenizer.start or remote.start
+    family = FAMILIES.get(str(config.get("model_type")))
+    as_converted, lacks_start = tokenizer_and_start(source, bool(family and family.expects_start))
+    if not lacks_start:
+        return (as_converted or tokenizer).start
+    token = config.get("bos_token_id", family.defaults.get("bos_token_id", 1) if family else None)
+    return (token,) if type(token) is int else _named_start(source.folder, tokenizer)
+
+
+def _named_start(folder: Path, tokenizer: Tokenizer) -> Tokens:
+    """The start token that the tokenizer's own files name, for a folder with no config."""
+    if not isinstance(tokenizer, JsonTokenizer):
+        (content,) = files_of(tokenizer).values()
+        token = sentencepiece.SentencePieceProcessor(model_proto=content).bos_id()
+        return (token,) if token >= 0 else ()
+    named = read_json(folder / "tokenizer_config.json").get("bos_token")
+    token = tokenizer.token_id(str(named.get("content") if isinstance(named, dict) else named))
+    if token is None:
+        raise ModelError(f"{folder} asks for a start token, but names none. Add its config.json.")
+    return (token,)
 
 
 def _config(folder: Path) -> dict[str, Any]:

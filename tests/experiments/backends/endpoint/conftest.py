@@ -6,7 +6,7 @@ from experiments.backends.endpoint import client
 
 @pytest.fixture(autouse=True)
 def no_key_and_short_waits(monkeypatch):
-    for name in ("TARE_API_KEY", "TARE_TIMEOUT"):
+    for name in ("TARE_API_KEY", "TARE_TIMEOUT", "TARE_TRUSTED_HOSTS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(client, "BACKOFF_SECONDS", 0)
 

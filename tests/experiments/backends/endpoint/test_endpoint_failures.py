@@ -1,6 +1,7 @@
 """Servers that are busy, broken or slow, runs that are killed, and the order of requests."""
 
 import collections
+import contextlib
 import email.utils
 import itertools
 import json
@@ -10,12 +11,14 @@ import threading
 import time
 import types
 
+import numpy as np
 import pytest
 import urllib3
 from refusals import assert_refused
-from served_cells import LONG_LABELS
-from stand_ins import VLLM, LlamaCpp, Rejected, decode, prompts_of
+from served_cells import LONG_LABELS, ROWS, label_scores
+from stand_ins import VLLM, LlamaCpp, OpenAI, Rejected, SGLang, StandIn, decode, prompts_of
 
+from experiments.backends.endpoint.client import Client
 from experiments.errors import RunError
 
 KEY = "sk-0123456789abcdef"
@@ -63,6 +66,63 @@ def test_server_errors_are_tried_seven_times(status, start, tare, command):
     assert server.paths.count("/v1/completions") == 7
     server.fault = first(6, lambda handler: handler.reply(status, b""))
     assert tare(*command(server.url))[0] == 0
+
+
+@pytest.mark.parametrize(
+    "kind, fails",
+    [
+        (StandIn, lambda body: body.get("echo")),
+        (VLLM, lambda body: body.get("logprobs", 0) > 20),
+        (SGLang, lambda body: "repetition_penalty" in body),
+    ],
+    ids=["echo", "long list", "extension"],
+)
+def test_status_500_for_a_feature_means_that_it_is_missing(
+    kind, fails, start, through, make_task, tiny
+):
+    server = start(kind)
+    server.fault = lambda handler, body: fails(body) and handler.reply(500, b"Oops")
+    (cell,) = through(server, make_task(test_rows=ROWS)).cells
+    np.testing.assert_allclose(cell.logprobs, label_scores(tiny, cell), atol=1e-6)
+
+
+@pytest.mark.parametrize("route", ["/props", "/v1/models", "/tokenize"])
+def test_status_500_for_an_optional_route_means_that_it_is_missing(
+    route, start, through, tiny_folder
+):
+    server = start(VLLM)
+    server.faulty_route, server.fault = route, lambda handler, body: handler.reply(500, b"Oops")
+    assert through(server, tokenizer=tiny_folder).cells
+
+
+def test_a_passing_error_does_not_hide_a_feature(start, through):
+    server, fault = start(SGLang), first(2, lambda handler: handler.reply(500, b"Oops"))
+    server.fault = lambda handler, body: body.get("echo") and fault(handler, body)
+    assert through(server).cells[0].info["devices"] == "a server, by echoed prompts"
+
+
+@pytest.mark.parametrize(
+    "kind, keys",
+    [(OpenAI, {}), (SGLang, {}), (VLLM, {"classes": None, "generation": {"max_tokens": 2}})],
+    ids=["forced", "echoed", "generated"],
+)
+def test_a_server_that_cuts_prompts_stops_the_run(kind, keys, start, through, make_task, tmp_path):
+    server = start(kind)
+    server.count = lambda prompts: sum(min(len(prompt), 20) for prompt in prompts)
+    with pytest.raises(RunError, match=r"read only [24]0 of the \d+ tokens.*longer context"):
+        through(server, make_task(**keys))
+    assert not list(tmp_path.glob("run/scores/*/*"))
+    server.count = lambda prompts: 0  # it does not count
+    assert through(server, make_task(**keys)).cells
+
+
+@pytest.mark.parametrize("kind, free", [(SGLang, 6), (VLLM, 2)])
+def test_a_prompt_leaves_the_room_that_the_server_needs(kind, free, start, through, make_task):
+    server = start(kind)
+    server.window = 40
+    task = make_task(classes=["sad", "not very bad"], test_rows=[("x" * 60, "sad")])
+    through(server, task, shots=0, overflow="truncate")
+    assert max(map(len, server.prompts())) == 40 - free
 
 
 def test_a_dropped_connection_is_tried_again(start, through):
@@ -153,6 +213,44 @@ def test_the_key_reaches_no_file_or_log(start, tare, command, monkeypatch, tmp_p
     finished = tare(*command(server.url))
     written += [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
     assert finished[0] == 0 and KEY not in str([failed, finished, written, caplog.text])
+
+
+@pytest.mark.parametrize(
+    "address, trusted, is_sent",
+    [
+        ("http://localhost:8000", "", True),
+        ("http://127.0.0.1", "", True),
+        ("http://[::1]:8000", "", True),
+        ("http://0.0.0.0:8000", "", True),
+        ("https://gpu.example", "", True),
+        ("http://gpu.example:8000", "other.example, GPU.example", True),
+        ("http://gpu.example", "", False),
+        ("http://gpu.example", "other.example", False),
+        ("http://192.0.2.1", "", False),
+        ("http://127.0.0.1.example", "", False),
+        ("http://localhost.example", "", False),
+    ],
+)
+def test_a_key_travels_unencrypted_only_where_allowed(address, trusted, is_sent, monkeypatch):
+    pools = []  # what stands in for the transport can open no connection
+    monkeypatch.setattr(urllib3, "PoolManager", lambda **options: pools.append(options["headers"]))
+    monkeypatch.setenv("TARE_TRUSTED_HOSTS", trusted)
+    Client(f"{address}/v1")
+    monkeypatch.setenv("TARE_API_KEY", KEY)
+    refusal = pytest.raises(RunError, match=r"unencrypted.*TARE_TRUSTED_HOSTS=")
+    with contextlib.nullcontext() if is_sent else refusal:
+        Client(f"{address}/v1")
+    assert pools == [{}] + [{"Authorization": f"Bearer {KEY}"}] * is_sent
+
+
+def test_no_proxy_sees_the_key(start, through, monkeypatch):
+    server, proxy = start(VLLM, key=KEY), start(VLLM)
+    monkeypatch.setenv("TARE_API_KEY", KEY)
+    for name in ("http_proxy", "HTTP_PROXY", "ALL_PROXY"):
+        monkeypatch.setenv(name, proxy.url.removesuffix("/v1"))
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    assert through(server).cells and proxy.paths == []
 
 
 def test_a_key_in_the_address_is_refused_and_not_repeated(start, tare, command):

@@ -2,6 +2,8 @@
 
 import json
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -136,7 +138,7 @@ def test_a_short_list_is_refused_where_every_score_counts(start, through, docume
         server = start(TopFive)
         with pytest.raises(RunError, match="only those of its top 5"):
             through(server, task, seeds=None)
-        assert len(server.completions) <= 2
+        assert len(server.completions) <= 3
 
 
 def test_predict(start, tiny, tmp_path):
@@ -149,6 +151,31 @@ def test_predict(start, tiny, tmp_path):
     labels = [encode(f" {label}") for label in result.classes]
     odds = np.exp([[tiny.score(encode(f"{x}\nMood:"), label) for label in labels] for x in "cd"])
     np.testing.assert_allclose(result.probabilities, odds / odds.sum(1, keepdims=True), atol=1e-6)
+
+
+def test_threads_that_share_a_classifier_get_the_results_of_serial_calls(start):
+    """One call ends while the other is between two requests."""
+    server, arrived, is_over = start(LlamaCpp), threading.Event(), threading.Event()
+    options = {"model": "tiny", "endpoint": server.url, "shots": 0, "method": "none", "labelled": 0}
+    classifier = experiments.Classifier(**options).fit(["a", "b"], ["not good", "not very bad"])
+    serial = classifier.predict_proba(["quick", "slow"])
+
+    def hold(handler, body):
+        text = decode(prompts_of(body)[0])
+        if "quick" in text and not slow:
+            slow.append(pool.submit(classifier.predict_proba, ["slow"]))
+            arrived.wait(60)
+        elif "slow" in text:
+            arrived.set()
+            is_over.wait(60)
+
+    server.fault, slow = hold, []
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            quick = classifier.predict_proba(["quick"])
+        finally:
+            is_over.set()
+    np.testing.assert_allclose([*quick, *slow[0].result()], serial)
 
 
 def test_another_model_at_the_same_address_is_scored_again(start, through):

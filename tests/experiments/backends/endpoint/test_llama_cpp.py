@@ -70,6 +70,25 @@ def test_chat_agrees_with_tare_s_decoder(run, make_task, tmp_path):
     np.testing.assert_allclose(served.logprobs, local.logprobs, atol=0.02)
 
 
+@pytest.mark.slow
+def test_a_router_s_model_has_its_own_window_and_is_scored_once(run, make_task, tmp_path):
+    models = {"first": Tiny(seed=1), "second": Tiny(seed=2)}
+    (tmp_path / "models").mkdir()
+    for name, model in models.items():
+        write_gguf(model.save(tmp_path / name), tmp_path / "models" / f"{name}.gguf")
+    task = make_task(classes=LONG_LABELS, test_rows=ROWS)
+    long = make_task("long", test_rows=[("x" * 300, "sad")])
+    with serving(tmp_path / "models") as url:
+        options = {"model": "second", "endpoint": url, **ONE_CELL}
+        (cell,), (again,) = (run(task, **options).cells for _ in range(2))
+        (cut,) = run(long, overflow="truncate", shots=0, **options).cells
+        with pytest.raises(experiments.RunError, match=r"'third' not found.*Check --model"):
+            run(task, **options | {"model": "third"})
+    np.testing.assert_allclose(cell.logprobs, label_scores(models["second"], cell), atol=0.02)
+    assert again.info["fingerprint"] == cell.info["fingerprint"]
+    assert 240 < cut.info["first_prompt"].count("x") < 256
+
+
 def test_a_wrong_key(url, tare, command, monkeypatch):
     monkeypatch.setenv("TARE_API_KEY", "another")
     assert_refused(tare(*command(url)), "Check the key in TARE_API_KEY")
