@@ -4,7 +4,6 @@ Tags are ignored, so a file cannot build objects or run code.
 """
 
 import collections
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +13,10 @@ from data import limits
 from data.errors import DataError
 from data.files.text import read_text
 
-_log = logging.getLogger("tare")
-
 
 def read_yaml(path: Path) -> Any:
     text = read_text(path)
     _check_size(path, 0, len(text))
-    if "\xa0" in text:
-        number = text.count("\n", 0, text.index("\xa0")) + 1
-        _log.warning("%s, line %d has a no-break space, which is kept as it is.", path, number)
     try:
         _check_limits(text, path)
         return yaml.load(text, _TextLoader)
@@ -32,8 +26,8 @@ def read_yaml(path: Path) -> Any:
         mark, last = error.problem_mark, text.rstrip().count("\n")
         line = f", line {min(mark.line, last) + 1}" if mark else ""
         raise DataError(
-            f"{path}{line}: {error.problem}. Correct the YAML: indent with spaces, and put text "
-            "with braces or colons in quotes."
+            f"{path}{line}: {error.problem}. Correct the YAML: use plain spaces, not tabs or "
+            "no-break spaces, and put text with braces or colons in quotes."
         ) from None
     except (yaml.YAMLError, UnicodeError):
         raise DataError(f"{path} is not readable as YAML. Save it as plain text.") from None
@@ -47,6 +41,9 @@ class _TextLoader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignor
         for key, _ in node.value:
             if isinstance(key.value, str) and key.value in seen:
                 problem = f"the key {key.value} appears twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            if isinstance(key.value, str) and key.value.startswith("\xa0"):
+                problem = "the line is indented with no-break spaces"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(key.value if isinstance(key.value, str) else None)
         mapping = super().construct_mapping(node, deep)

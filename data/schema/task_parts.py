@@ -43,7 +43,8 @@ def check_date(text: str) -> str:
 
 
 Date = Annotated[str, AfterValidator(check_date)]
-Word = Annotated[str, Field(pattern=r"\S")]
+# Text that is pasted from a web page may have a no-break space after each comma of a list.
+Word = Annotated[str, Field(pattern=r"\S"), AfterValidator(lambda word: word.strip("\xa0"))]
 Words = Annotated[tuple[Word, ...], BeforeValidator(_listed), Field(min_length=1)]
 Counts = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_whole_numbers), Field(min_length=1)]
 
