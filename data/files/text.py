@@ -1,8 +1,9 @@
-"""Decodes text files, and guesses the encoding of those that are not Unicode."""
+"""Decodes text files, whatever their encoding."""
 
 import codecs
 import contextlib
 import io
+import itertools
 import logging
 import re
 from collections.abc import Iterable, Iterator
@@ -16,72 +17,47 @@ from data.files.compression import open_binary, read_bytes
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 """Han and kana, as ranges for a regular expression: scripts that have no spaces between words."""
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-# If it may choose any encoding, the detector mistakes short Western text for Polish or Baltic. So
-# it chooses among these, and the rarer ones have a penalty added to their score.
-_LEGACY_PENALTIES = {"cp1252": 0.0, "gb18030": 0.0}
-_LEGACY_PENALTIES |= dict.fromkeys(["cp1251", "euc_kr", "big5", "cp932"], 0.055)
-_SAMPLE_BYTES = 200_000
-_WESTERN_ACCENT = re.compile(
-    rb"((?<![\x80-\xff])|[a-z][\xc0-\xff])[\x80-\xff](?![\x80-\xff]|\d[\x80-\xff])"
+_UNICODE = ("utf-8", "utf-16", "utf-32")
+# Allowed every encoding, chardet takes the € of an English text for a letter of a rare one.
+_CANDIDATES = (
+    *(*_UNICODE, "utf-8-sig", "utf-16-le", "utf-16-be"),
+    *(f"cp{number}" for number in (850, 866, 874, 932, 949, *range(1250, 1259))),
+    *("gb18030", "big5", "euc_jp", "koi8-r", "koi8-u", "mac_roman"),
+    *(f"iso8859-{number}" for number in (2, 5, 6, 7)),
 )
-"""One non-ASCII byte alone, or two inside a word. Chinese, with its byte pairs, rarely has this."""
+# A few accents fit many encodings about equally well, and Windows-1252 is by far the commonest.
+_HEAD_START = {"cp1252": 0.025}
+_LEAST_CONFIDENCE = 0.002
+_SAMPLE_LINES = 2000
+_SAMPLE_BYTES = 200_000
 _log = logging.getLogger("tare")
 
 
 class Decoded(NamedTuple):
     text: str
     encoding: str
-    notes: tuple[str, ...] = ()
-    """A warning if the encoding was guessed, or is not the one that the user gave."""
 
 
 def decode(path: Path, encoding: str | None = None) -> Decoded:
     """Reads a whole file, with `\\n` for every line end. `encoding` is ignored for Unicode."""
     content = read_bytes(path)
     limits.check_rows(path, max(content.count(b"\n"), content.count(b"\r")))
-    marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if content.startswith(mark))
-    used = next(marked, None) or _utf16_without_bom(content[:40]) or "utf-8"
-    is_unicode = True
+    used = _encoding_of(content, encoding)
     try:
         text = content.decode(used)
     except UnicodeDecodeError as error:
-        if used == "utf-8" and b"\0" in content:
-            raise DataError(f"{path} is not text: it has zero bytes. Save it as UTF-8.") from None
-        if used != "utf-8" or (encoding is None and _is_mostly_utf8(content, error.start)):
-            raise _undecodable(path, error, used) from None
-        is_unicode, used = False, encoding or _guess(content, error.start)
-        try:
-            text = content.decode(used)
-        except UnicodeDecodeError as second:
-            raise _undecodable(path, second, used) from None
+        raise _undecodable(path, error, used) from None
     del content
+    if not encoding and not used.startswith(_UNICODE):
+        _log.info("%s: read as %s", path.name, used)
+    elif encoding and "utf" not in encoding.lower() and used != encoding and not text.isascii():
+        _log.info("%s is Unicode, so --encoding was not applied to it", path.name)
     text = text.removeprefix("\ufeff").replace("\r\r\n", "\n")  # as `csv` writes them on Windows
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if is_unicode and encoding and not text.isascii() and "utf" not in encoding.lower():
-        note = f"{path.name} is valid Unicode, so --encoding was not applied to it."
-    elif not is_unicode and not encoding and (found := re.search(r"[^\0-\x7f]", text)):
-        sample = text[max(found.start() - 15, 0) : found.end() + 15]
-        note = (
-            f"{path.name} is not UTF-8, and was read as {used}: {sample!r}. If that looks wrong, "
-            "give --encoding."
-        )
-    else:
-        return Decoded(text, used)
-    return Decoded(text, used, (note,))
+    return Decoded(text.replace("\r\n", "\n").replace("\r", "\n"), used)
 
 
 def read_text(path: Path) -> str:
-    text, _, notes = decode(path)
-    for note in notes:
-        _log.warning("%s", note)
-    return text
+    return decode(path).text
 
 
 @contextlib.contextmanager
@@ -114,41 +90,38 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     return nonblank(split_lines(read_text(path), path))
 
 
-def _utf16_without_bom(start: bytearray) -> str | None:
-    """Recognises UTF-16 by the zero byte on one side of each ASCII character."""
-    first, second = start[::2].count(0), start[1::2].count(0)
-    if abs(first - second) <= len(start) / 8 or min(first, second) > 1:
-        return None
-    return "utf-16-be" if first > second else "utf-16-le"
+def _encoding_of(content: bytearray, given: str | None) -> str:
+    has_zeros = b"\0" in content  # UTF-16 has them, and may pass for UTF-8
+    if not has_zeros:
+        with contextlib.suppress(UnicodeDecodeError):
+            content.decode()
+            return "utf-8-sig" if content.startswith(codecs.BOM_UTF8) else "utf-8"
+    import chardet  # imported late, because few files need it
+
+    # chardet judges by the start of its input, where a table may have nothing but ASCII.
+    lines = (line for line in io.BytesIO(content) if not line.isascii())
+    sample = content if has_zeros else b"".join(itertools.islice(lines, _SAMPLE_LINES))
+    found = chardet.detect_all(
+        sample, ignore_threshold=True, include_encodings=_CANDIDATES, compat_names=False
+    )
+    best = max(found, key=lambda r: r["confidence"] + _HEAD_START.get(str(r["encoding"]), 0))
+    if (name := best["encoding"] or "utf-8").startswith(_UNICODE):
+        return name
+    is_unknown = has_zeros or best["confidence"] < _LEAST_CONFIDENCE or _is_damaged_utf8(sample)
+    return given or ("utf-8" if is_unknown else name)  # if it is not UTF-8, `decode` refuses it
 
 
-def _sample(content: bytearray, offset: int) -> bytes:
-    """The non-ASCII lines around `offset`, the first byte that is not valid UTF-8."""
-    start = content.rfind(b"\n", 0, max(offset - _SAMPLE_BYTES // 2, 0)) + 1
-    found = content[max(start, offset - _SAMPLE_BYTES) : offset + _SAMPLE_BYTES].splitlines()
-    return b"\n".join(line for line in found if not line.isascii())
-
-
-def _is_mostly_utf8(content: bytearray, offset: int) -> bool:
-    """Whether this is damaged UTF-8, which any other encoding would garble throughout."""
-    text = _sample(content, offset).decode(errors="replace")
+def _is_damaged_utf8(sample: bytes | bytearray) -> bool:
+    """Such a file must be refused, since any other encoding would garble it throughout."""
+    text = sample[:_SAMPLE_BYTES].decode(errors="replace")
     # GB18030 bytes often form one valid character from U+0100 to U+07FF, but rarely a whole word.
     valid = re.findall(r"[\x80-\xff\u0800-\ufffc]|[\u0100-\u07ff]{4}|[a-z][\u0100-\u024f]", text)
-    return len(valid) > text.count("\ufffd")
-
-
-def _guess(content: bytearray, offset: int) -> str:
-    import charset_normalizer  # imported late, because few files need it
-
-    sample = _sample(content, offset)
-    names = [n for n in _LEGACY_PENALTIES if n != "cp1252" or _WESTERN_ACCENT.search(sample)]
-    found = charset_normalizer.from_bytes(sample, cp_isolation=names, threshold=1)
-    chaos = {name: match.chaos for match in found for name in match.could_be_from_charset}
-    scores = {name: chaos[name] + _LEGACY_PENALTIES[name] for name in names if name in chaos}
-    return min(scores, key=scores.__getitem__, default="cp1252")
+    return len(valid) >= text.count("\ufffd")
 
 
 def _undecodable(path: Path, error: UnicodeDecodeError, encoding: str) -> DataError:
+    if encoding == "utf-8" and b"\0" in error.object:
+        return DataError(f"{path} is not text: it has zero bytes. Save it as UTF-8.")
     line = error.object[: error.start].count(b"\n") + 1
     return DataError(
         f"{path}, line {line}: not {encoding.removesuffix('-sig').upper()} text. Correct it, save "

@@ -7,6 +7,7 @@ from statistics import fmean
 from data.errors import DataError
 from data.files.text import UNSPACED
 from data.schema import labels
+from data.tables import annotations
 from data.tables.header import KNOWN_NAMES, LABEL_NAMES, PAIR_NAMES, TEXT_NAMES
 from data.tables.table import SAMPLE_ROWS, DataTable
 from data.values import folded, listing
@@ -14,6 +15,8 @@ from data.values import folded, listing
 _MOST_LABELS = 100
 _LONGEST_LABEL = 60
 _UNNAMED = re.compile(r"(column|unnamed:) \d+")
+_MODEL_OUTPUT = re.compile(r"^(prediction|predicted|confidence$|accepted$|p_)|\.suggestion")
+"""The columns that `tare predict` and Argilla fill in, which must not pass for gold labels."""
 _PROSE = re.compile(rf"[^\W\d]\W* \W*\w|[{UNSPACED}]{{2}}")
 
 
@@ -33,12 +36,15 @@ def _find_one(table: DataTable, name: str, remedy: str) -> int:
 
 def label_by_name(table: DataTable, taken: Collection[int] = ()) -> list[int]:
     """The column called `label`, or else all the columns that have a common name for labels."""
+    if suggested := annotations.prodigy_label(table):
+        return suggested
     common = [n for n in _with_name(table, LABEL_NAMES) if n not in taken and table.texts(n)]
     return [n for n in common if folded(table.names[n]) == "label"] or common
 
 
 def infer_label(table: DataTable, text: Collection[int], by_content: bool = True) -> int:
     filled = [n for n in range(len(table.names)) if n not in text and table.texts(n)]
+    filled = [n for n in filled if not _MODEL_OUTPUT.search(folded(table.names[n]))]
     candidates = _candidates(table)
     free = [n for n in filled if n in candidates]
     found = label_by_name(table, text)

@@ -1,15 +1,20 @@
 """Checks a file's rows, and turns them into a task's examples."""
 
+import logging
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from data.errors import DataError
 from data.loaders.options import Candidates, candidates_of, options_of, resolve_answers
+from data.prompting.answers import why_unmatchable
 from data.schema import labels, templates
 from data.schema.dataset import Example, check_encodable
 from data.schema.task import Task
+from data.tables.annotations import has_fasttext_label
 from data.values import Rows, cite_rows, counted, is_blank, listing, tidy, unwrap_single
+
+_log = logging.getLogger("tare")
 
 
 class RowSource(NamedTuple):
@@ -62,16 +67,29 @@ def read_examples(task: Task, source: RowSource) -> Split:
         causes = "".join(f" {note.partition(': ')[2]}" for note in split.notes)
         raise DataError(f"{source.path} has no examples for {task.name}.{causes} Check the file.")
     if reader.candidates:
-        split.examples, notes = resolve_answers(split.examples, reader.candidates, name, unit)
-        split.notes += notes
+        split.examples = resolve_answers(split.examples, reader.candidates, name, unit)
     split.spellings = reader.spellings
     split.notes[:0] = source.notes
-    split.notes += [
-        f"{name}: {listing([*map(repr, counts)])} count as one label."
-        for counts in reader.spellings.values()
-        if len(counts) > 1
-    ]
+    for counts in reader.spellings.values():
+        if len(counts) > 1:
+            _log.info("%s: %s count as one label", name, listing([*map(repr, counts)]))
     return split
+
+
+def check_gold_answers(task: Task, split: Split) -> None:
+    """Refuses rules under which a model that wrote the gold answers would mostly score nothing."""
+    rules = task.generation
+    if rules is None or task.has_published_rules:
+        return
+    faults = [(e, why_unmatchable(e.accepted or [str(e.answer)], rules)) for e in split.examples]
+    failing = [(example, fault) for example, fault in faults if fault]
+    if len(failing) > len(faults) / 2:
+        example, fault = failing[0]
+        raise DataError(
+            f"{task.path}: {len(failing):,} of {len(faults):,} gold answers could never be "
+            f"matched, such as {str(example.answer)[:60]!r} ({split.name}, {split.unit} "
+            f"{example.line}). {fault}."
+        )
 
 
 class _RowReader:
@@ -87,6 +105,11 @@ class _RowReader:
 
     def fields(self, row: dict[str, Any], where: str) -> dict[str, str]:
         texts = {column: self._text(row.get(column), column, where) for column in self._columns}
+        if self._source.is_table and any(map(has_fasttext_label, texts.values())):
+            raise DataError(
+                f"{where}: the text holds a __label__ of fastText, which the prompt would show. "
+                "Remove it, or give a .txt file in which every line has one, and no column names."
+            )
         if self._should_tidy:
             return {column: str(tidy(text)) for column, text in texts.items()}
         return {c: text.strip() if c in self._task.strip else text for c, text in texts.items()}

@@ -7,10 +7,15 @@ from typing import Any
 from data.errors import DataError
 from data.schema.dataset import Example
 from data.schema.task import Task
-from data.values import Numeral, cite_rows
+from data.values import cite_rows
 
-NOTATIONS = ("column", "text", "number")
-"""The ways in which an answer can refer to an option. The first that fits every row is used."""
+_REMEDIES = {
+    "column": "answer_gives: column",
+    "text": "answer_gives: text",
+    "number from 0": "numbered_from: 0",
+    "number from 1": "numbered_from: 1",
+}
+"""The notations in which an answer can refer to an option, each with the key that selects it."""
 
 Candidates = dict[str, int]
 """For each notation that fits a row's answer, the index of the option that it would mean."""
@@ -34,51 +39,45 @@ def options_of(task: Task, row: dict[str, Any], where: str) -> tuple[str, ...]:
 
 
 def candidates_of(task: Task, answer: str, options: tuple[str, ...], where: str) -> Candidates:
-    """Unless the task says how to read answers, a JSON number is always the option's number."""
-    names = {
-        "column": (task.options or ())[: len(options)],
-        "text": options,
-        "number": tuple(map(str, range(len(options)))),
-    }
-    allowed = task.answer_gives or ("number" if isinstance(answer, Numeral) else None)
-    found = {
-        notation: values.index(answer.strip())
-        for notation, values in names.items()
-        if allowed in (None, notation) and len(values) > 1 and answer.strip() in values
-    }
+    names: dict[str, Sequence[str]] = {"column": (task.options or ())[: len(options)]}
+    names["text"] = options
+    for first in (0, 1) if task.numbered_from is None else (task.numbered_from,):
+        names[f"number from {first}"] = [str(first + index) for index in range(len(options))]
+    allowed = task.answer_gives or ("" if task.numbered_from is None else "number")
+    names = {n: values for n, values in names.items() if n.startswith(allowed) and values[1:]}
+    answer = answer.strip()
+    found = {n: values.index(answer) for n, values in names.items() if answer in values}
     if not found:
-        ways = f"its {allowed}" if task.answer_gives else "its text, its column, or its number"
         raise DataError(
             f"{where}: the answer {answer[:60]!r} is none of the row's {len(options)} options. To "
-            f"name an option, give {ways}; numbers count from 0."
+            f"name an option, give its {' or its '.join(names) or 'text'}."
         )
     return found
 
 
 def resolve_answers(
     examples: Sequence[Example], candidates: Sequence[Candidates], name: str, unit: str
-) -> tuple[list[Example], list[str]]:
-    """Fills in the answers, by one notation for the whole file. Also returns any warnings."""
-    common = [notation for notation in NOTATIONS if all(notation in found for found in candidates)]
-    rows = list(zip(examples, candidates, strict=True))
-    unclear = [
-        example.line
-        for example, found in rows
-        if len({example.options[found[notation]] for notation in common or found}) > 1
+) -> list[Example]:
+    """Fills in the answers, or raises if the file leaves more than one reading of them."""
+    common = [notation for notation in _REMEDIES if all(notation in found for found in candidates)]
+    # Only a file that numbers every answer can show that it counts from 1.
+    notations = common or ["column", "text", "number from 0"]
+    rows = [
+        (example, [found[notation] for notation in notations if notation in found])
+        for example, found in zip(examples, candidates, strict=True)
     ]
-    remedy = f"Set answer_gives in the task file to one of {', '.join(NOTATIONS)}"
-    if unclear and not common:
+    if unclear := [e.line for e, meant in rows if len({e.options[n] for n in meant}) != 1]:
+        cause = (
+            f"each answer could be its option's {' or its '.join(common)}"
+            if common
+            else "the answers are not all written in one way, so some are unclear"
+        )
+        keys = " or ".join(f"`{_REMEDIES[notation]}`" for notation in common or _REMEDIES)
+        remedy = "Add" if common else "Write them alike, and add"
         raise DataError(
-            f"{name}: the answers are not all written in one way, so some could name either of two "
-            f"options ({cite_rows(unit, unclear)}). Write them alike. {remedy}."
+            f"{name}: {cause} ({cite_rows(unit, unclear)}). {remedy} {keys} to the task file."
         )
-    notes = []
-    if unclear:
-        notes.append(
-            f"{name}: each answer was read as its option's {common[0]}, but could be its "
-            f"{common[1]}, which is another option in {cite_rows(unit, unclear)}. {remedy}."
-        )
-    return [_with_answer(e, found[(common or [*found])[0]]) for e, found in rows], notes
+    return [_with_answer(example, meant[0]) for example, meant in rows]
 
 
 def _with_answer(example: Example, answer: int) -> Example:

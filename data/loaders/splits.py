@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 from data.errors import DataError
 from data.files.sources import DataDir
 from data.loaders import columns
-from data.loaders.examples import RowSource, Split, read_examples
+from data.loaders.examples import RowSource, Split, check_gold_answers, read_examples
 from data.loaders.locating import is_same_file, is_table, locate_files, locate_split
 from data.loaders.readers import READERS
 from data.loaders.user_data import UserData
 from data.schema.dataset import Dataset, Example, digest_of, fewer_than_published
 from data.schema.task import Task
+from data.tables import annotations
 from data.tables.reading import file_of, split_sheet
 from data.tables.table import DataTable
 from data.values import cite_rows, counted, is_blank, is_number, listing
@@ -35,6 +36,7 @@ class Unlabelled(NamedTuple):
 def load_dataset(task: Task, data_dir: DataDir, user_data: UserData) -> Dataset:
     files = locate_files(task, data_dir)
     test = read_examples(task, _row_source(task, files.test, user_data))
+    check_gold_answers(task, test)
     is_one_file = is_same_file(files.train[0], files.test[0])
     train = test if is_one_file else read_examples(task, _row_source(task, files.train, user_data))
     shortfall = files.shortfall or fewer_than_published(len(test.examples), task.size)
@@ -82,8 +84,12 @@ def _table_source(
         label = f", labels in {table.names[chosen[task.answer]]!r}" if is_labelled else ""
         _log.info("%s: %s, text in %s%s", name, counted(len(table.rows), "row"), shown, label)
     notes = list(table.notes)
-    if is_labelled and (numbers := table.numbers_where(table.repeats_header)):
-        notes.append(f"{name}: left out the column names in {cite_rows(table.unit, numbers)}.")
+    if is_labelled and (unaccepted := annotations.unaccepted_rows(table, chosen[task.answer])):
+        table = table.without_rows(unaccepted)
+        notes.append(
+            f"{name}: {counted(len(unaccepted), 'row')} whose answer is not 'accept', left out "
+            f"({cite_rows(table.unit, sorted(unaccepted))})."
+        )
     stray = set(columns.stray_columns(table)) - set(chosen.values())
     if stray and (numbers := table.numbers_where(lambda r: not all(is_blank(r[n]) for n in stray))):
         notes.append(

@@ -11,6 +11,7 @@ from data.files.buckets import as_path
 from data.files.sources import local_path
 from data.schema.labels import LabelEntry, parse_entry
 from data.tables.reading import FILE_TYPES, FORMATS, file_of, format_of, read_table, split_sheet
+from data.tables.stray_quotes import TRUSTED
 from data.tables.table import DataTable
 from data.values import folded, tidy
 
@@ -104,7 +105,7 @@ class UserData:
                 warn_unused(flag, "no file was read as a table")
         if self.encoding and formats.isdisjoint(["csv", "jsonl"]):
             warn_unused("--encoding", "it applies only to tables in CSV, TSV, text or JSON files")
-        if self.file_type and all(map(format_of, self.files)):
+        if self.file_type not in (None, TRUSTED) and all(map(format_of, self.files)):
             warn_unused("--file-type", "it is for a --train or --test file with an unknown suffix")
 
     def _column_names(self, source: str) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from data.loaders import columns
 from data.loaders.user_data import UserData
 from data.schema import labels, templates
 from data.schema.task import Task, validate
+from data.tables import annotations
 from data.tables.reading import file_of
 from data.tables.table import DataTable
 from data.values import folded, is_blank, is_number, listing
@@ -44,6 +45,8 @@ def inferred_task(user_data: UserData, labelled_test: bool = True) -> Task:
         raise DataError(f"{table.names[label]!r} cannot be both the text and the label column.")
     if not given and label is None and len(table.names) == 1:
         columns.check_is_named(table, text[0])
+    if label is not None:
+        table = table.without_rows(annotations.unaccepted_rows(table, label))
     words = _infer_verbalizer(table, label, user_data.labels)
     shot_count = 0 if label is None else _count_labelled(table, text, label)
     if labelled_test and user_data.test in (None, source):
@@ -113,12 +116,16 @@ def _infer_verbalizer(
                 f"{where} has {'only the label ' + repr(found[0]) if found else 'no labels'}. "
                 "Label some rows of each class, or list the classes with --labels."
             )
-        if not given and all(map(is_number, found)):
+        if not given and all(is_number(_word_for(name)) for name in found):
             raise DataError(
                 f"{where} holds the numbers {listing(found)}, which mean nothing to a model. "
                 f"Give a word for each: --labels '{labels.example_entries(found)}'."
             )
-    return labels.verbalizer(found, given) if given else {name: (name,) for name in found}
+    return labels.verbalizer(found, given) if given else {n: (_word_for(n),) for n in found}
+
+
+def _word_for(label: str) -> str:
+    return label.removeprefix(annotations.FASTTEXT_PREFIX)
 
 
 def _relabelled(task: Task, given: Sequence[labels.LabelEntry]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Extracts the answer from generated text, and grades it."""
 
+import functools
 import re
 import string
 import unicodedata
@@ -24,7 +25,8 @@ _NUMBER_PUNCTUATION = re.compile(
     """,
     re.VERBOSE,
 )
-_QUANTIFIED_GROUP = re.compile(r"(?<!\\)\((?!\?[^P])(?:[^()\\]|\\.)*\)[?*+{]")
+_ESCAPE_OR_SET = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]", re.DOTALL)
+_CAPTURING_BRACKET = re.compile(r"\((?:\?P<\w+>|(?!\?))")
 
 
 def extract(texts: Sequence[str], rules: Generation, published: bool = False) -> str:
@@ -40,18 +42,70 @@ def extract(texts: Sequence[str], rules: Generation, published: bool = False) ->
         text = text.removeprefix(rules.stop)
     if _has_stopped(text, rules):
         text = text[: text.index(rules.stop) + len(rules.stop)]
-    if rules.pattern:  # the stop string is still there, so a pattern can anchor on it
+    if rules.pattern and published:
         text = next(iter(re.findall(rules.pattern, text)), "")
+    elif rules.pattern:  # the stop string is still there, so a pattern can anchor on it
+        match = re.search(rules.pattern, text)
+        text = match[_answer_group(match)] if match else ""
     return (text if published else text.removesuffix(rules.stop)).strip()
 
 
-def pattern_notes(rules: Generation) -> list[str]:
-    """Warns of an optional or repeated group, which was probably not meant as the answer."""
-    note = (
-        f"The answer is what the group of the pattern {rules.pattern} matches, and that group is "
-        "optional or repeated. To take the whole match, start the group with (?: instead."
+def gold_answer(gold: str, rules: Generation) -> str:
+    """Applies the pattern to a gold text as to an output, so that `… #### 7` becomes `7`.
+
+    The text stays whole unless the pattern finds exactly one answer in it. Otherwise `\\w+` would
+    make `New York` equal to `New Jersey`, and `\\d+(st|th)` would make `4th` equal to `5th`.
+    """
+    gold = gold.removesuffix(rules.stop)
+    if not rules.pattern or rules.extract == "first-word":
+        return gold
+    text, found = gold.strip() + rules.stop, set()
+    for match in re.finditer(rules.pattern, text):
+        start, end = match.span(_answer_group(match))
+        if answer := text[start:end].removesuffix(rules.stop).strip():
+            is_fragment = text[start - 1 : start].isdigit() or text[end : end + 1].isdigit()
+            found.add(gold if is_fragment else answer)
+    return found.pop() if len(found) == 1 else gold
+
+
+def why_unmatchable(accepted: Sequence[str], rules: Generation) -> str | None:
+    """The cause and the remedy, if a model that wrote a gold text exactly would score nothing."""
+    text = accepted[0].strip().removesuffix(rules.stop) + rules.stop
+    if rules.pattern and not re.search(rules.pattern, text):
+        if not has_optional_group(rules.pattern):
+            return None  # the pattern expects words around the answer, as in `is (\d+)`
+        return (
+            "The pattern's group is optional or repeated, so the answer is the whole match. If the "
+            "group is the answer, make it occur exactly once"
+        )
+    answer = extract([text], rules)
+    if any(grade(answer, accepted, rules).values()) or answer == gold_answer(text, rules):
+        return None
+    return (
+        f"From that text, tare would extract {answer[:60]!r}. Under generation, correct pattern "
+        "or stop, or for answers of several lines set `extract: all`"
     )
-    return [note] if _QUANTIFIED_GROUP.search(rules.pattern) else []
+
+
+@functools.cache
+def has_optional_group(pattern: str) -> bool:
+    """Whether the capturing group, or a group around it, is followed by a quantifier."""
+    outline = _ESCAPE_OR_SET.sub("x", pattern)
+    opening = _CAPTURING_BRACKET.search(outline)
+    depth = 0
+    for bracket in re.finditer(r"\(|\)([?*+{])?", outline[opening.end() :] if opening else ""):
+        if bracket[0] == "(":
+            depth += 1
+        elif depth:
+            depth -= 1
+        elif bracket[1]:
+            return True
+    return False
+
+
+def _answer_group(match: re.Match[str]) -> int:
+    """A group that need not occur exactly once, as in `\\d+(\\.\\d+)?`, is not the answer."""
+    return int(match.lastindex is not None and not has_optional_group(match.re.pattern))
 
 
 def before_ending(answer: str, ending: str) -> str:
@@ -80,7 +134,7 @@ def grade(
     With `published`, the match `normalised` also drops the punctuation inside numbers.
     """
     if not published:
-        accepted = [gold.removesuffix(rules.stop) for gold in accepted]
+        accepted = [gold_answer(gold, rules) for gold in accepted]
     if rules.match == "rouge-l":
         return {"accuracy": max(_rouge_l(answer, gold) for gold in accepted)}
     if rules.match in ("exact", "caseless"):

@@ -16,7 +16,7 @@ BUILT_IN_TASKS = Path(__file__).absolute().parents[1] / "tasks"
 PLAIN_FORMAT = {"template": "{input} {answer}"}
 
 Kind = Literal["classes", "options", "generation", "greedy_match", "documents"]
-GeneralReader = Literal["csv", "jsonl", "label-first", "last-word", "squad"]
+GeneralReader = Literal["csv", "quoted-csv", "jsonl", "label-first", "last-word", "squad"]
 BuiltInReader = Literal[
     "mit-slots", "atis-slots", "lama", "mmlu", "clue", "c3", "chid", "wikitext", "bigbench"
 ]
@@ -53,6 +53,8 @@ class TaskFile(Strict):
     answer: Word = "label"
     answer_gives: Literal["column", "text", "number"] | None = None
     """How the answer column identifies the correct option, if the file is ambiguous."""
+    numbered_from: Annotated[int, Field(ge=0, le=1)] | None = None
+    """The number of the first option, if the answer column holds numbers."""
     unlabelled: Word | None = None
     # What kind of answer it has. Exactly one of the first five keys is given.
     classes: tuple[Word, ...] | None = None
@@ -90,6 +92,10 @@ class TaskFile(Strict):
             raise ValueError("balanced shots need classes")
         if self.lettered and len(self.lettered) != len(classes):
             raise ValueError("lettered needs one column for each of the classes")
+        if self.numbered_from is not None and not self.options:
+            raise ValueError("numbered_from needs options")
+        if self.numbered_from is not None and self.answer_gives not in (None, "number"):
+            raise ValueError(f"numbered_from contradicts answer_gives: {self.answer_gives}")
         if self.documents and self.average == "normalised":
             raise ValueError("documents have no chance level to normalise by")
         if self.reader == "wikitext" and not self.documents:

@@ -11,20 +11,29 @@ from pathlib import Path
 from data import limits
 from data.errors import DataError
 from data.files.text import decode, split_lines
+from data.tables import annotations, stray_quotes
 from data.tables.header import HEADER_SEARCH_ROWS, find_header, name_score, title_notes
 from data.tables.table import DataTable, NumberedRows, build_table
-from data.values import cite_rows, is_blank
+from data.values import is_blank
 
 _NO_DELIMITER = "\x1f"
 _SAMPLE_CHARACTERS = 200_000
 
 
 def read(
-    path: Path, suffix: str, wanted: Collection[str], encoding: str | None, names: Sequence[str]
+    path: Path,
+    suffix: str,
+    wanted: Collection[str],
+    encoding: str | None,
+    names: Sequence[str],
+    trusts_quotes: bool,
 ) -> DataTable:
     """Reads the file in the format of `suffix`. If `names` are given, it has no header."""
-    text, used, notes = decode(path, encoding)
+    text, used = decode(path, encoding)
     sample, source, is_legacy = text[:_SAMPLE_CHARACTERS], str(path), used != "utf-8"
+    if suffix == ".txt" and not names and annotations.is_fasttext(sample):
+        labelled = annotations.fasttext_rows(split_lines(text, path))
+        return build_table(source, ["label", "text"], labelled, "line", from_spreadsheet=is_legacy)
     if names:
         delimiter, first_line, score = _delimiter_for_width(sample, suffix, len(names), path), 1, 0
     else:
@@ -33,15 +42,17 @@ def read(
     if suffix == ".txt" and not score and delimiter != "\t" and len(names) < 2:
         plain = ((number, [line.removesuffix("\n")]) for number, line in lines)
         header = names or ["text"]
-        return build_table(source, header, plain, "line", notes=notes, from_spreadsheet=is_legacy)
+        return build_table(source, header, plain, "line", from_spreadsheet=is_legacy)
     above = itertools.islice(lines, first_line - 1)
-    notes += title_notes(path.name, [(n, line.split(delimiter)) for n, line in above], "line")
+    notes = title_notes(path.name, [(n, line.split(delimiter)) for n, line in above], "line")
     rows = parse_rows(text, path, delimiter, first_line)
     header_number, header = (None, names) if names else next(rows, (None, []))
     table = build_table(source, header, _cut_to_width(rows, len(header), path), "line")
+    if not trusts_quotes:
+        stray_quotes.check(table, text, delimiter)
     return dataclasses.replace(
         table,
-        notes=notes + _merged_row_notes(table, path, delimiter),
+        notes=notes,
         from_spreadsheet=is_legacy,
         delimiter=None if delimiter == _NO_DELIMITER else delimiter,
         header_number=header_number,
@@ -95,30 +106,6 @@ def _split_leniently(line: str, delimiter: str, quotes_protect: bool) -> list[st
     return [raw or quoted.replace('""', '"') for quoted, raw in re.findall(cell, line + delimiter)]
 
 
-def _merged_row_notes(table: DataTable, path: Path, delimiter: str) -> tuple[str, ...]:
-    """Warns where two stray quotation marks may have merged the rows between them."""
-    # In prose, a space or the end of the line follows a comma.
-    between_cells = re.compile(re.escape(delimiter) + r"(?=\S)")
-
-    def looks_like_rows(row: Sequence[str | None]) -> bool:
-        if not any(cell and "\n" in cell for cell in row):
-            return False
-        if delimiter == "\t":
-            return any(cell and "\t" in cell and "\n" in cell for cell in row)
-        joined = delimiter.join(cell or "" for cell in row)
-        parts = [line for line in joined.split("\n") if line.strip()]
-        with_cells = [line for line in parts if between_cells.search(line)]
-        return len(row) == 1 or len(with_cells) > 2 / 3 * len(parts)
-
-    numbers = table.numbers_where(looks_like_rows)
-    note = (
-        f"{path.name}: a quoted cell runs over several lines that look like rows of their own "
-        f"({cite_rows('line', numbers)}). If they are, remove the quotation mark that opens the "
-        "cell, or save the file with its quotation marks doubled."
-    )
-    return (note,) if numbers else ()
-
-
 def _cut_to_width(rows: NumberedRows, width: int, path: Path) -> NumberedRows:
     """Skips blank lines, except in a file of one column, where they are empty cells."""
     for number, cells in rows:
@@ -144,7 +131,7 @@ def _sample_rows(sample: str, delimiter: str) -> tuple[list[list[str]], list[int
 
 def _delimiters(suffix: str) -> str:
     """The candidates, with the likeliest first."""
-    return ",\t;|" if suffix == ".csv" else "\t,;|"
+    return ",\t;|" if suffix.endswith("csv") else "\t,;|"
 
 
 def _delimiter_for_width(sample: str, suffix: str, width: int, path: Path) -> str:

@@ -10,16 +10,17 @@ from data.files import tfds
 from data.files.compression import format_suffix
 from data.tables import delimited, first_row, records
 from data.tables.header import name_score
+from data.tables.stray_quotes import TRUSTED
 from data.tables.table import DataTable
 from data.values import folded
 
 FORMATS = {
-    **dict.fromkeys([".csv", ".tsv", ".tab", ".txt"], "csv"),
+    **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", f".{TRUSTED}"], "csv"),
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], "jsonl"),
     **dict.fromkeys([".xlsx", ".xlsm"], "xlsx"),
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
 }
-FILE_TYPES = ("csv", "tsv", "txt", "json", "jsonl", "xlsx", "parquet")
+FILE_TYPES = ("csv", TRUSTED, "tsv", "txt", "json", "jsonl", "xlsx", "parquet")
 
 
 def split_sheet(source: str) -> tuple[str, str | None]:
@@ -83,7 +84,9 @@ def _read(
     suffix = format_suffix(path) if format_of(source) else f".{file_type}"
     match FORMATS.get(suffix):
         case "csv":
-            return delimited.read(path, suffix, wanted, encoding, names)
+            return delimited.read(
+                path, suffix, wanted, encoding, names, trusts_quotes=file_type == TRUSTED
+            )
         case "jsonl":
             return records.read_json(path, suffix, sheet, encoding, names)
         case "xlsx":

@@ -24,12 +24,12 @@ def read_json(
 
     `key` picks one of a document's lists of rows. `names` name the cells of rows that are lists.
     """
-    text, _, notes = decode(path, encoding)
+    text = decode(path, encoding).text
     start = text[:1000].lstrip()
     is_document = suffix == ".json" and start and not _NEXT_OBJECT.search(text)
     if not (is_document or key or start.startswith("[")):
         objects = parse_objects(split_lines(text, path), path, NUMBERS_AS_TEXT)
-        return _table_of_objects(str(path), objects, "line", notes=notes)
+        return _table_of_objects(str(path), objects, "line")
     document = parse_document(text, path, NUMBERS_AS_TEXT)
     source = f"{path}#{key}" if key else str(path)
     if key and not (isinstance(document, dict) and key in document):
@@ -37,13 +37,13 @@ def read_json(
         raise DataError(f"{path} has no key {key!r}. Its keys are: {keys}.")
     rows = _rows_of(document[key] if key else document, path)
     if rows and all(isinstance(row, list) for row in rows):
-        return _table_of_lists(source, rows, names, notes)
+        return _table_of_lists(source, rows, names)
     for number, row in enumerate(rows, start=1):
         if not isinstance(row, dict):
             raise DataError(
                 f'{path}, record {number}: not an object. Write a list such as [{{"text": "…"}}].'
             )
-    return _table_of_objects(source, enumerate(rows, start=1), "record", notes=notes)
+    return _table_of_objects(source, enumerate(rows, start=1), "record")
 
 
 def read_tfds(source: str) -> DataTable:
@@ -94,15 +94,13 @@ def _nested_lists(document: dict[str, Any], path: Path) -> list[list[Any]]:
     return [*lists.values()]
 
 
-def _table_of_lists(
-    source: str, rows: list[list[Any]], names: Sequence[str], notes: tuple[str, ...]
-) -> DataTable:
+def _table_of_lists(source: str, rows: list[list[Any]], names: Sequence[str]) -> DataTable:
     """Without `names`, the first row is taken as the header, as in a CSV file."""
     header = list(names) or [str(as_text(cell) or "") for cell in rows[0]]
     header += [""] * (max(map(len, rows)) - len(header))
     header_number = None if names else 1
     body = itertools.islice(enumerate(rows, start=1), header_number, None)
-    return build_table(source, header, body, "record", notes=notes, header_number=header_number)
+    return build_table(source, header, body, "record", header_number=header_number)
 
 
 def _table_of_objects(source: str, rows: Rows, unit: str, **fields: Any) -> DataTable:

@@ -3,10 +3,10 @@
 import functools
 import itertools
 from array import array
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from data import limits
 from data.files import tfds
@@ -59,6 +59,13 @@ class DataTable:
     def numbers_where(self, test: Callable[[Sequence[Any]], bool]) -> list[int]:
         """The numbers in the file of the rows that pass `test`."""
         return list(itertools.compress(self.numbers, map(test, self.rows)))
+
+    def without_rows(self, numbers: Collection[int]) -> Self:
+        if not numbers:
+            return self
+        is_kept = [number not in numbers for number in self.numbers]
+        rows, kept = ([*itertools.compress(each, is_kept)] for each in (self.rows, self.numbers))
+        return replace(self, rows=rows, numbers=kept)
 
     def naming_remedy(self, is_labelled: bool = False) -> str:
         """Advice on naming the columns of a file without a header, with an example that fits."""

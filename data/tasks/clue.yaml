@@ -250,6 +250,7 @@ members:
     description: The idiom that fills a blank
     reader: chid
     options: candidates
+    numbered_from: 0
     answer: answer
     probe_replaces: [before, after]
     length_normalised: true

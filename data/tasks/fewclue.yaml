@@ -39,6 +39,7 @@ members:
     released: 2019-06
     description: The idiom that fills a blank
     options: candidates
+    numbered_from: 0
     answer: answer
     probe_replaces: [before, after]
     length_normalised: true

@@ -4,6 +4,7 @@ A method only picks the answer's first token, and the rest follows from that. So
 place while generating, and there is no separate step for it.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -98,9 +99,22 @@ def record(plan: GenerationPlan, generated: Generated) -> Outcome:
     for name, by_item in grades.items():
         outcome.metrics[name] = {key: fmean(grade[key] for grade in by_item) for key in by_item[0]}
     outcome.notes += truncated_probes_notes(plan.truncated_probes)
-    if not published:
-        outcome.notes += answers.pattern_notes(rules)
     return outcome
+
+
+def pattern_needs_regrading(job: Job) -> bool:
+    """Whether grades change if the pattern's group is always taken, and only from the output."""
+    rules = job.task.generation
+    if rules is None or job.task.has_published_rules or not rules.pattern:
+        return False
+    may_skip_group = "|" in rules.pattern and re.compile(rules.pattern).groups > 0
+    examples = (job.dataset.test[row] for row in job.cell.test_indices)
+    golds = (gold for example in examples for gold in example.accepted or [str(example.answer)])
+    return (
+        may_skip_group
+        or answers.has_optional_group(rules.pattern)
+        or any(answers.gold_answer(gold, rules) != gold.removesuffix(rules.stop) for gold in golds)
+    )
 
 
 def _accepted_answers(plan: GenerationPlan, example: Example) -> list[str]:

@@ -164,7 +164,7 @@ def test_a_group_goes_on_without_a_member_too_small_for_the_shots(shared, caplog
 
 
 def test_length_normalisation(run, make_task, tmp_path):
-    rows = [{"text": "a", "pick": ["x", "very good enough"], "label": 1}]
+    rows = [{"text": "a", "pick": ["x", "very good enough"], "label": 0}]
     write_lines(tmp_path / "picks.jsonl", rows)
     picks = {"classes": None, "options": "pick", "train": None, "test": "picks.jsonl"}
     for keys in (picks, {"classes": ["x", "very good enough"], "test_rows": 1}):
@@ -178,8 +178,9 @@ def test_length_normalisation(run, make_task, tmp_path):
 @pytest.mark.parametrize(
     ("name", "rows", "keys", "answer"),
     [
-        ("a.jsonl", '{"text": "q", "o": [5, 0, 1], "label": 1}', "o", 1),
-        ("a.jsonl", '{"text": "q", "o": [5, 0, 1], "label": "1"}', "o", 2),
+        ("a.jsonl", '{"text": "q", "o": [5, 6, 7], "label": 0}', "o", 0),
+        ("a.jsonl", '{"text": "q", "o": [5, 6, 7], "label": 7}', "o", 2),
+        ("a.jsonl", '{"text": "q", "o": [5, 0, 1], "label": 1}', "o", "could be its option's text"),
         ("a.csv", "text,A,B,C,label\nq,x,y,,B", ["A", "B", "C"], 1),
         ("a.csv", "text,A,B,label\nq,x,y,z", ["A", "B"], "line 2: the answer 'z' is none of"),
         ("a.jsonl", '{"text": "q", "o": "xy", "label": 0}', "o", "line 1: o must hold two or more"),

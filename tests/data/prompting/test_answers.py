@@ -21,30 +21,47 @@ def options(tmp_path):
     return write
 
 
+ONE_AND_TWO = [["x", "y", "z", "1"], ["x", "y", "z", "2"]]
+
+
 @pytest.mark.parametrize(
-    ("rows", "more", "right", "warns"),
+    ("rows", "more", "right"),
     [
-        (BY_NUMBER, "", ["x", "2"], False),
-        ([["x", "y", "z", "y"], ["1", "2", "4", "1"]], "", ["y", "1"], False),
-        ([["x", "y", "z", "z"], ["b", "a", "z", "a"]], "", ["z", "a"], False),
-        ([["x", "y", "z", "y"], ["x", "y", "z", "c"]], "", ["y", "z"], False),
-        (BY_NUMBER[1:], "", ["1"], True),
-        (BY_NUMBER[1:], "answer_gives: number", ["2"], False),
+        (BY_NUMBER, "", ["x", "2"]),
+        ([["x", "y", "z", "y"], ["1", "2", "4", "1"]], "", ["y", "1"]),
+        ([["x", "y", "z", "z"], ["b", "a", "z", "a"]], "", ["z", "a"]),
+        ([["x", "y", "z", "y"], ["x", "y", "z", "c"]], "", ["y", "z"]),
+        ([*ONE_AND_TWO, ["x", "y", "z", "3"]], "", ["x", "y", "z"]),
+        (ONE_AND_TWO, "numbered_from: 1", ["x", "y"]),
+        (ONE_AND_TWO, "numbered_from: 0", ["y", "z"]),
+        (BY_NUMBER[1:], "numbered_from: 0", ["2"]),
+        (BY_NUMBER[1:], "answer_gives: text", ["1"]),
     ],
 )
-def test_a_file_s_answers_are_read_in_one_way(options, rows, more, right, warns):
+def test_a_file_s_answers_are_read_in_one_way(options, rows, more, right):
     (dataset,) = data.load_datasets([options(rows, more)])
     assert [example.options[example.answer] for example in dataset.test] == right
-    assert ("answer_gives" in " ".join(dataset.notes)) == warns
 
 
-def test_a_mixed_file_with_an_ambiguous_answer_is_refused(options):
-    with pytest.raises(data.DataError, match=r"either of two options \(line 3\)"):
-        data.load_datasets([options([*BY_NUMBER, ["x", "y", "z", "y"]])])
+@pytest.mark.parametrize(
+    ("rows", "more", "message"),
+    [
+        (ONE_AND_TWO, "", "Add `numbered_from: 0` or `numbered_from: 1`"),
+        (ONE_AND_TWO, "answer_gives: number", "Add `numbered_from: 0` or `numbered_from: 1`"),
+        ([["1", "0", "4", "0"]], "", "Add `answer_gives: text` or `numbered_from: 0`"),
+        ([*BY_NUMBER, ["x", "y", "z", "y"]], "", r"some are unclear \(line 3\)"),
+        ([["x", "y", "z", "0"], ["x", "y", "z", "3"]], "", r"some are unclear \(line 3\)"),
+        (BY_NUMBER, "numbered_from: 1", "line 2: the answer '0' is none of"),
+        (BY_NUMBER, "numbered_from: 2", "numbered_from: "),
+    ],
+)
+def test_answers_with_several_readings_are_refused(options, rows, more, message):
+    with pytest.raises(data.DataError, match=message):
+        data.load_datasets([options(rows, more)])
 
 
 def test_an_option_that_repeats_the_right_one_is_right(options, run):
-    (cell,) = run(options([["sad", "zxqv", "sad", "2"]]), shots=0, seeds=0).cells
+    (cell,) = run(options([["sad", "zxqv", "sad", "c"]]), shots=0, seeds=0).cells
     (record,) = cell.records
     assert (record["answer"], record["predictions"]["none"]) == ("sad", "sad")
     assert record["credit"]["none"] == 1 and cell.info["chance"] == pytest.approx(2 / 3)
@@ -58,21 +75,54 @@ def test_an_option_that_repeats_the_right_one_is_right(options, run):
         ({"stop": ".", "pattern": r"(\w+)\.$"}, " on Thursday. So", "Thursday"),
         ({"pattern": r"\d+(?:\.\d+)?"}, " 7.5,", "7.5"),
         ({"pattern": r"is (\d+)"}, " 3 + 4 is 7", "7"),
+        ({"pattern": r"\d+(\.\d+)?"}, " 7.5,", "7.5"),
+        ({"pattern": r"\d+(?:\.(\d+))?"}, " 7.5,", "7.5"),
+        ({"pattern": r"\d+(?P<more>[,)]\d+)*"}, " 1,000,000", "1,000,000"),
+        ({"pattern": r"is (\d+(?:\.\d+)?)(?: cm)?"}, " it is 7.5 cm", "7.5"),
+        ({"pattern": r"\(?([A-D])\)?"}, " (B)", "B"),
+        ({"pattern": r"is (\d+)|none"}, " none", "none"),
     ],
 )
 def test_stop_strings_and_patterns(keys, output, answer):
     rules = Generation(**keys)
-    assert answers.extract([output], rules) == answer and not answers.pattern_notes(rules)
+    assert answers.extract([output], rules) == answer
 
 
 def test_answers_that_were_written_with_the_stop_string_still_match():
     assert answers.grade("Thursday", ["Thursday,"], Generation(stop=",")) == {"accuracy": 1}
 
 
-def test_an_optional_group_draws_a_warning(run, make_task, caplog):
-    rules = {"max_tokens": 1, "pattern": r"\d+(\.\d+)?"}
-    run(make_task(classes=None, generation=rules, test_rows=1), seeds=0, methods="none")
-    assert "start the group with (?:" in caplog.text
+@pytest.mark.parametrize(
+    ("pattern", "gold", "right", "wrong"),
+    [
+        (r"#### (\d+)", "3 + 4 = 7\n#### 7", "So 7.\n#### 7", "7\n#### 8"),
+        (r"#### (\d+)", "7", "#### 7", "7"),
+        (r"\d+", "7 apples", "7 pears", "8 apples"),
+        (r"\d+(\.\d+)?", "3.5", "3.5", "7.5"),
+    ],
+)
+def test_the_gold_answer_is_extracted_like_the_model_s(pattern, gold, right, wrong):
+    rules = Generation(pattern=pattern, extract="all")
+    grades = [answers.grade(answers.extract([t], rules), [gold], rules) for t in (right, wrong)]
+    assert grades == [{"accuracy": 1}, {"accuracy": 0}]
+
+
+@pytest.mark.parametrize(
+    ("rules", "gold", "message"),
+    [
+        (r"{pattern: '\d+(st|th)'}", "4th", "would extract 'th'"),
+        (r"{pattern: '(-?)\d+'}", "-7", "would extract '-'"),
+        (r"{pattern: '\d+', extract: all}", "3 + 4 = 7\n#### 7", "would extract '3'"),
+        (r"{pattern: '#### (\d+)'}", "3 + 4 = 7\n#### 7", "set `extract: all`"),
+        ("{max_tokens: 30}", "3 + 4 = 7\n#### 7", "set `extract: all`"),
+        (r"{pattern: 'is (\d+)?'}", "7", "make it occur exactly once"),
+    ],
+)
+def test_rules_that_no_output_could_satisfy_are_refused(tmp_path, rules, gold, message):
+    task = save(tmp_path / "task.yaml", f"test: rows.jsonl\ngeneration: {rules}")
+    save(tmp_path / "rows.jsonl", [["text", "label"], ["q", gold]])
+    with pytest.raises(data.DataError, match=rf"rows\.jsonl, line 1.*{message}"):
+        data.load_datasets([task])
 
 
 def matches(answer, gold, **options):

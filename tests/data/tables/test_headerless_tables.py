@@ -10,6 +10,7 @@ from table_files import delimited, save, workbook
 import data
 from data.loaders.loading import load_for_prediction
 from data.loaders.user_data import user_data_from_flags
+from data.tables.reading import read_table
 
 TEXTS = ["see you at home", "WIN a prize now", "call me later", "FREE entry today", "ok then dear"]
 LABELLED = list(zip(TEXTS, ["ham", "spam"] * 3, strict=False))
@@ -51,10 +52,9 @@ def advice(error):
 )
 def test_a_first_row_whose_label_recurs_is_data(tmp_path, name, content):
     path = save(tmp_path / name, content)
-    assert examples(path) == LABELLED and "has no header" in load(path).notes[0]
+    assert examples(path) == LABELLED
     names = "label,text" if "t" in name else "text,label"
     assert examples(path, train_columns=names) == LABELLED
-    assert load(path, train_columns=names).notes == ()
 
 
 @pytest.mark.parametrize("name", ["a.tsv", "a.txt"])
@@ -84,29 +84,43 @@ def test_odd_names_are_still_names(tmp_path, header):
     assert len(load(save(tmp_path / "a.csv", rows), labels="ham,spam").test) == 5
 
 
-def test_a_first_row_with_signs_of_both_draws_a_warning(tmp_path):
-    rows = [[number or "n/a", *pair] for number, pair in enumerate(LABELLED)]
-    assert "may be names or data" in load(save(tmp_path / "a.csv", rows)).notes[0]
+QUESTIONS = [[f"Where is order {word}?", "delivery"] for word in "abcdefghijklmnopqrstuvwxyz"]
 
 
 @pytest.mark.parametrize(
-    ("header", "others", "warns"),
+    "rows",
     [
-        (["spam", "email"], ["ham", "spam", "ham", "spam", "ham"], True),
-        (["user", "tweet_text"], ["ann", "user", "cy", "di", "ed"], False),
-        (["Q1", "Q2"], [f"Q{n}" for n in range(4, 9)], True),
-        (["Name", "What did you think?"], [*"abcde"], True),
-        (["Ticket", "Customer complaint text"], [*"abcde"], True),
-        (["Timestamp", "Tell us your view"], [f"5/{n}/2024 9:00 AM" for n in range(5)], False),
+        [[number or "n/a", *pair] for number, pair in enumerate(LABELLED)],
+        [["spam", "email"], *LABEL_FIRST],
+        [["Can I pay later?", "billing"], *LABELLED],
+        [["Can I pay later?", "billing"], *QUESTIONS],
+        [["Cancel my order", "billing"], *LABELLED * 9],
+        [["Too dear", "billing"], *LABELLED],
+        [["apple", "fruit"], *zip(["dog", "oak", "cat", "elm"], ["pet", "tree"] * 2, strict=True)],
+        [["no label for this one"], *LABELLED],
     ],
 )
-def test_a_header_that_resembles_data_stays_the_header(tmp_path, header, others, warns):
-    path = save(tmp_path / "a.csv", [header, *zip(others, TEXTS, strict=True)])
-    loaded = load_for_prediction(
-        None, None, None, user_data_from_flags({"test": path, "labels": "a,b"})
-    )
-    assert [text for example in loaded.dataset.test for text in example.fields.values()] == TEXTS
-    assert bool(loaded.dataset.notes) == warns
+def test_a_first_row_that_may_be_either_is_refused(tmp_path, rows):
+    with pytest.raises(data.DataError, match=r"may be names or data.*--train-columns"):
+        load(save(tmp_path / "a.csv", delimited(rows)))
+
+
+def test_a_question_above_many_answers_and_few_labels_is_the_header(tmp_path):
+    rows = [["What did you think?", "Our verdict"], *LABELLED * 5]
+    assert examples(save(tmp_path / "a.csv", rows)) == LABELLED * 5
+
+
+@pytest.mark.parametrize(
+    ("header", "others"),
+    [
+        (["user", "tweet_text"], ["ann", "user", "cy", "di", "ed"]),
+        (["Ticket", "Customer complaint text"], [*"abcde"]),
+        (["Timestamp", "Tell us your view"], [f"5/{n}/2024 9:00 AM" for n in range(5)]),
+    ],
+)
+def test_a_header_that_resembles_data_stays_the_header(tmp_path, header, others):
+    table = read_table(str(save(tmp_path / "a.csv", [header, *zip(others, TEXTS, strict=True)])))
+    assert (table.header, table.texts(1)) == (header, TEXTS)
 
 
 def test_a_few_labels_in_an_unnamed_column_are_found(tmp_path):

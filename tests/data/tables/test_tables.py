@@ -41,7 +41,7 @@ SAVED = {
     **{f"packed.csv{packer}": ROWS for packer in PACKERS},
     **{
         f"{encoding}{suffix}": text.encode(encoding)
-        for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030")
+        for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
         for suffix, text in [(".csv", CLEAN), (".jsonl", LINES)]
     },
     **{f"spaces{suffix}": changed(lambda cell: f" {cell}\xa0") for suffix in SUFFIXES},
@@ -108,15 +108,27 @@ def test_a_file_as_people_save_it_gives_the_clean_one_s_examples(tmp_path, name)
         ("cp1252", ["¡Qué película más aburrida, señor!", "5 € or £4"]),
         ("cp1252", ["Great naïve fun", "crème brûlée"]),
         ("cp1252", ["größer", "coração"]),
-        ("cp932", ["とても良い映画でした", "つまらない"]),
+        ("cp1252", ["The room was 50 € a night", "I paid 20 € for this"]),
+        ("cp1252", ["Non è arrivato", "Però va bene"]),
+        ("cp932", ["とても良い映画でした", "最高の作品"]),
+        ("cp1250", ["Przesyłka zaginęła w drodze", "Dziękuję za szybką odpowiedź"]),
+        ("iso8859-2", ["Przesyłka zaginęła w drodze", "Dziękuję za szybką odpowiedź"]),
+        ("cp1253", ["Πολύ αργή παράδοση", "Όλα καλά"]),
+        ("cp1254", ["Ürün bozuk geldi", "Teşekkürler, çok güzel"]),
+        ("cp949", ["배송이 너무 늦어요", "감사합니다"]),
         ("cp1251", ["Очень хороший фильм", "Скучно"]),
     ],
 )
-def test_a_legacy_encoding_is_found_and_shown(tmp_path, encoding, texts):
+def test_a_legacy_encoding_is_found(tmp_path, encoding, texts):
     rows = [["text", "label"], [texts[0], "good"], [texts[1], "bad"]]
     dataset = load(save(tmp_path / "a.csv", delimited(rows).encode(encoding)))
     assert [example.fields["text"] for example in dataset.test] == texts
-    assert f"was read as {encoding}" in dataset.notes[0] and "--encoding" in dataset.notes[0]
+
+
+def test_an_encoding_is_found_below_many_rows_of_ascii(tmp_path):
+    text = "Przesyłka zaginęła w drodze"
+    path = save(tmp_path / "a.txt", (f"{'late ' * 200}\n" * 300 + text).encode("cp1250"))
+    assert read_table(str(path)).rows[-1] == (text,)
 
 
 def test_a_given_encoding_leaves_unicode_files_alone(tmp_path):
@@ -132,7 +144,6 @@ def test_what_is_passed_over_is_said(tmp_path):
         "a.xlsx: skipped row 1 as a title above the column names.",
         "a.xlsx: 1 row with no text, left out (row 9).",
         "a.xlsx: 1 row with no label, left out (row 10).",
-        "a.xlsx: 'no', 'No.' count as one label.",
         "a.xlsx: these labels occur only once, but each counts as a class: 'None', 'NA', "
         "'007' (rows 4, 5, 6).",
     )
@@ -166,15 +177,44 @@ def test_formulas_give_their_saved_results(tmp_path):
 
 @pytest.mark.parametrize(("suffix", "delimiter"), [("csv", ","), ("csv", ";"), ("tsv", "\t")])
 @pytest.mark.parametrize("header", ["text,label", "text,label,note"])
-def test_a_cell_that_may_have_swallowed_rows_is_named(tmp_path, suffix, delimiter, header):
+def test_a_cell_that_may_have_swallowed_rows_is_refused(tmp_path, suffix, delimiter, header):
     lines = f'{header}\ny,b\n"Great,a\nshort\nfine,b\nwow",a\nx,b\n'.replace(",", delimiter)
-    note = load(save(tmp_path / f"a.{suffix}", lines)).notes[0]
-    assert "look like rows of their own (line 3)" in note
+    path = save(tmp_path / f"a.{suffix}", lines)
+    with pytest.raises(data.DataError, match=r"line 3: a quoted cell .* --file-type quoted-csv"):
+        load(path)
+    assert len(load(path, file_type="quoted-csv").test) == 3
 
 
-def test_an_ordinary_quoted_cell_of_several_lines_is_not(tmp_path):
-    rows = [["text", "label"], ["Dear all,\nit was good\nYours", "a"], ["Hi,\nx, y", "b"]]
-    assert load(save(tmp_path / "a.csv", rows)).notes == ()
+@pytest.mark.parametrize(
+    "content",
+    [
+        'id,text\n1,"Send it back\n2,It is 15"\n3,Late\n',
+        'id, text\n1, "Send it back\n2, It is 15"\n3, Late\n',
+        'id,text,label\n1,"Send it back,\n2,Too small,\n3,It is 15",\n',
+        'id,text\n1,"Send it back\n2,Late, again\n3,It is 15"\n' + '4,"Fine, thanks"\n' * 9,
+        'text\n"Send it back\nToo small\nIt is 15"\nLate\n',
+    ],
+)
+def test_two_stray_quotation_marks_are_refused(tmp_path, content):
+    with pytest.raises(data.DataError, match="line 2: a quoted cell runs over"):
+        read_table(str(save(tmp_path / "a.csv", content)))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["text", "label"], ["Dear all,\nit was good\nYours", "a"], ["Hi,\nx, y", "b"]],
+        [["id", "text", "label"], ["1", "Two\nlines", "a"]],
+        [
+            ["label", "text"],
+            ["好", "很好\n便宜,推荐\n快,满意"],
+            *[["差", "太慢"], ["好", "快"]] * 5,
+        ],
+        [["text"], ["Dear all\nit was good"], ["Late, again"]],
+    ],
+)
+def test_an_ordinary_quoted_cell_of_several_lines_is_read(tmp_path, rows):
+    assert read_table(str(save(tmp_path / "a.csv", rows))).rows == [*map(tuple, rows[1:])]
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.txt"])
@@ -214,6 +254,8 @@ def test_one_column_is_never_cut_at_a_comma(tmp_path, name, content):
         ("a.csv", CLEAN + '5,"cut off', "line 8: .*quotes"),
         ("a.csv", CLEAN + "5,a,b,no", "line 8: 4 cells under 3"),
         ("a.csv", codecs.BOM_UTF8 + CLEAN.encode() + b"\xff", "line 8: not UTF-8"),
+        ("a.csv", CLEAN.encode() + "5,déçu,no".encode("cp1252"), "line 8: not UTF-8"),
+        ("a.txt", "とても良い映画でした".encode("cp932"), "line 1: not UTF-8 .* --encoding"),
         ("a.jsonl", LINES + "{'a': 1}", "line 6: not a JSON object"),
         ("a.jsonl", LINES + '{"text": ["a"], "label": "no"}', "line 6: a list or object"),
         ("a.jsonl", LINES + '{"text": "\\ud800", "label": "no"}', "line 6: half of a surrogate"),
@@ -246,7 +288,7 @@ def test_any_delimited_cells_come_back(
 ):
     text = delimited([HEADER[1:], *body], delimiter, quoting=quoting, lineterminator=ending)
     path = save(tmp_path_factory.getbasetemp() / "any.csv", (title + text).encode(encoding))
-    assert read_table(str(path)).rows == body
+    assert read_table(str(path), file_type="quoted-csv").rows == body
 
 
 @given(body=BODIES, suffix=st.sampled_from([".json", ".jsonl", ".xlsx", ".parquet", ".jsonl.zst"]))
