@@ -3,10 +3,13 @@
 python -m experiments.harness --model tare --model_args pretrained=gpt2 --tasks hellaswag
 """
 
+import sys
 from typing import Any
 
 from experiments.backends import open_backend
+from experiments.errors import RunError
 from experiments.harness_model import HarnessModel
+from gpt.errors import ModelError
 from gpt.text.layouts import LayoutLike
 
 try:
@@ -24,6 +27,7 @@ class TareLM(HarnessModel, LM):
     Args:
         pretrained: a Hugging Face id or a folder.
         attention, dtype, window, stride: as for `tare run`.
+        max_length: the harness's own name for `window`.
         data, model: the sizes of the device mesh's two axes.
         batch_size, max_batch_size, device, trust_remote_code: passed by the harness and ignored.
             tare chooses its own batches, and never runs a model's own code.
@@ -31,11 +35,12 @@ class TareLM(HarnessModel, LM):
 
     def __init__(
         self,
-        pretrained: str,
+        pretrained: str | None = None,
         *,
         attention: LayoutLike | None = None,
         dtype: str = "float32",
         window: int | None = None,
+        max_length: int | None = None,
         stride: int | None = None,
         data: int | None = None,
         model: int | None = None,
@@ -43,12 +48,21 @@ class TareLM(HarnessModel, LM):
         max_batch_size: Any = None,
         device: Any = None,
         trust_remote_code: bool = False,
+        **unknown: Any,
     ) -> None:
+        if unknown or not pretrained:
+            fault = f"has {', '.join(unknown)}" if unknown else "lacks pretrained"
+            raise RunError(
+                f"--model_args {fault}. tare takes pretrained=MODEL[@REVISION], and optionally "
+                "attention, dtype, max_length, stride, data and model."
+            )
+        if window and max_length and window != max_length:
+            raise RunError("In --model_args, window and max_length are one setting. Give only one.")
         LM.__init__(self)
         sizes = {"data": data, "model": model}
         mesh = {axis: size for axis, size in sizes.items() if size is not None} or None
         backend = open_backend(pretrained, dtype=dtype, mesh=mesh)
-        HarnessModel.__init__(self, backend, attention, window, stride)
+        HarnessModel.__init__(self, backend, attention, window or max_length, stride)
 
     def remember(self, kind: str, arguments: tuple[Any, ...], result: Any) -> None:
         self.cache_hook.add_partial(kind, arguments, result)
@@ -57,4 +71,8 @@ class TareLM(HarnessModel, LM):
 if __name__ == "__main__":
     from lm_eval.__main__ import cli_evaluate
 
-    cli_evaluate()
+    try:
+        cli_evaluate()
+    except (RunError, ModelError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
