@@ -11,7 +11,8 @@ from gpt.config import ModelConfig
 from gpt.errors import ModelError
 
 GIB = 2**30
-GPU_SHARE_VARIABLE, _USUAL_GPU_SHARE = "XLA_PYTHON_CLIENT_MEM_FRACTION", 0.75
+GPU_SHARE_VARIABLE, _USUAL_GPU_SHARE = "XLA_CLIENT_MEM_FRACTION", 0.75
+_OLDER_SHARE_VARIABLE = "XLA_PYTHON_CLIENT_MEM_FRACTION"
 PRESETS = {
     "gpt2-xl": ModelConfig(
         vocab_size=50257, hidden_size=1600, num_layers=48, num_heads=25, mlp_size=6400, window=1024
@@ -60,9 +61,14 @@ def allocated_share(name: str) -> float:
     """The share of each chip's memory that JAX takes. Every topology but a TPU slice is of GPUs."""
     if name.lower().removeprefix("tpu-").partition("-")[0] in _TPUS:
         return 1.0
-    given = os.environ.get(GPU_SHARE_VARIABLE) or str(_USUAL_GPU_SHARE)
+    named = [each for each in (GPU_SHARE_VARIABLE, _OLDER_SHARE_VARIABLE) if os.environ.get(each)]
+    if not named:
+        return _USUAL_GPU_SHARE
+    if len(named) > 1:
+        raise ModelError(f"JAX does not start with both {' and '.join(named)}. Unset the second.")
+    given = os.environ[named[0]]
     if not re.fullmatch(r"0?\.0*[1-9]\d*|1(\.0*)?", given):
-        raise ModelError(f"{GPU_SHARE_VARIABLE} must be a share such as 0.95, not {given!r}.")
+        raise ModelError(f"{named[0]} must be a share such as 0.95, not {given!r}.")
     return float(given)
 
 

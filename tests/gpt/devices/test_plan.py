@@ -55,10 +55,14 @@ def test_the_suggested_mesh(tare, model, topology, said):
     assert (status, said in output) == (0, True)
 
 
-def test_a_plan_follows_the_share_of_a_gpu_that_jax_is_given(tare, monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_MEM_FRACTION", ".95")
-    output = tare("plan", "--model", "glm-130b", "--topology", "8xa100-80")[1]
-    assert "--mesh data=2,model=4" in output
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_plan_follows_the_share_of_a_gpu_that_jax_is_given(tare, monkeypatch, order):
+    first, second = ["XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"][::order]
+    command = "plan", "--model", "glm-130b", "--topology", "8xa100-80"
+    monkeypatch.setenv(first, ".95")
+    assert "--mesh data=2,model=4" in tare(*command)[1]
+    monkeypatch.setenv(second, ".95")
+    assert "does not start with both" in tare(*command)[2]
 
 
 def test_a_plan_converts_nothing(tare, tmp_path, monkeypatch):
