@@ -8,6 +8,7 @@ import abc
 import functools
 import itertools
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ from gpt.inference import programs
 from gpt.inference.dispatch import Dispatcher, FlatModule
 from gpt.inference.packing import Cut, Row, Step, Targets, Tree, pad_rows
 from gpt.inference.states import StateSums
+from gpt.inference.turns import in_turn
 from gpt.text.contexts import Arranged
 
 
@@ -67,6 +69,7 @@ class Engine(abc.ABC):
         self._dtype, self._head = head.dtype, self.dispatcher.flatten(head)
         self._call, self._fetch = self.dispatcher.call, self.dispatcher.fetch
         self._spare_stack: Cache = []
+        self.lock = threading.RLock()
 
     @property
     @abc.abstractmethod
@@ -192,6 +195,7 @@ class Engine(abc.ABC):
         self._fetch(nan_check)
         return rearrange(self._fetch(tokens), "b t -> (b t)")[: len(states)]
 
+    @in_turn
     def logits(self, tokens: np.ndarray, positions: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """Returns the logits [t, v] of one sequence, with no packing, padding or cache."""
 
@@ -203,6 +207,7 @@ class Engine(abc.ABC):
         logits = self._fetch(self._call(EmbeddingAndHead.logits, self._head, x))
         return logits[: self.config.vocab_size, 0].T
 
+    @in_turn
     def inspect(self, sequence: Arranged, rows: slice) -> tuple[np.ndarray, np.ndarray]:
         """Returns the attention weights [layers, heads, r, t] and states [layers + 1, r, d].
 

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from gpt.inference.packing import Row, Tree
+from gpt.inference.turns import in_turn
 from gpt.text.contexts import Context, arrange, shared_length
 
 if TYPE_CHECKING:
@@ -79,6 +80,7 @@ class Strategy(NamedTuple):
     """Whether each continuation just takes the likeliest token, which the devices can do alone."""
 
 
+@in_turn
 def next_logprobs(engine: Engine, contexts: Sequence[Context]) -> np.ndarray:
     """Returns the log-probabilities [contexts, v] of the token after each context."""
     tree = Tree([arrange(context) for context in contexts])
@@ -128,6 +130,7 @@ class _Greedy:
         return [c for c in continuations if len(c.tokens) < limit and not finished(c.tokens)]
 
 
+@in_turn
 def decode(
     engine: Engine, contexts: Sequence[Context], strategy: Strategy, done: Callable | None
 ) -> list[Any]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpt.inference.packing import Targets, Tree
 from gpt.inference.states import StateSums, WantedStates
+from gpt.inference.turns import in_turn
 from gpt.text.contexts import Arranged, Context, shared_length
 from gpt.text.masks import MaskRule
 from gpt.text.requests import Done, Request, Scores
@@ -22,6 +23,7 @@ Branch = tuple[Arranged, list[int]]
 """A sequence, and the indices of the requests whose scores are read from it."""
 
 
+@in_turn
 def score(
     engine: Engine,
     requests: Sequence[Request],

@@ -1,6 +1,7 @@
 """From text to tokens and back: joins, start tokens, stop strings and refusals."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -174,3 +175,14 @@ def test_a_token_whose_row_of_the_mask_is_empty_sees_only_itself(lm, tiny):
 def test_an_additive_mask_is_refused(lm, hidden):
     with pytest.raises(gpt.ModelError, match="additive mask"):
         lm.logits([5, 6], [0, 1], np.where(np.tri(2), 0.0, hidden))
+
+
+def test_threads_score_as_serial_calls_do(lm):
+    contexts = np.random.default_rng(0).integers(256, size=(24, 9, 40)).tolist()
+
+    def scores(batch):
+        return lm.score(batch, [[[1, 2]]] * len(batch))
+
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(scores, contexts))
+    np.testing.assert_allclose(together, list(map(scores, contexts)), atol=1e-5)
