@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import itertools
 import json
 import logging
+import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -61,12 +63,15 @@ class LanguageModel:
     ) -> None:
         self.source, self.config, self.dtype = source, config, dtype
         self.weights_digest = source.weights_digest
-        self._engine = functools.cache(start_engine)
+        self._engine, self._starting = functools.cache(start_engine), threading.Lock()
         self.has_tokenizer = tokenizer is not None
         self._encoder = Encoder(self.config, tokenizer)
         self.context, self.requests = self._encoder.context, self._encoder.requests
         self._warned: set[str] = set()
-        facts = [self.weights_digest, self.config.choices(), self.dtype, NUMERICS_VERSION]
+        self.added_end_tokens = config.other_end_tokens[len(source.config.other_end_tokens) :]
+        # The end tokens that `generation_config.json` adds change no score.
+        scored = dataclasses.replace(config, other_end_tokens=source.config.other_end_tokens)
+        facts = [self.weights_digest, scored.choices(), self.dtype, NUMERICS_VERSION]
         self.digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
     def score(
@@ -212,7 +217,8 @@ class LanguageModel:
     @property
     def engine(self) -> Engine:
         """The first use of the engine imports JAX and loads the weights."""
-        return self._engine()
+        with self._starting:
+            return self._engine()
 
     @property
     def is_loaded(self) -> bool:

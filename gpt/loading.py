@@ -10,6 +10,7 @@ from gpt.config import ModelConfig
 from gpt.devices import hosts, memory, meshes
 from gpt.errors import ModelError
 from gpt.language_model import LanguageModel
+from gpt.text.end_tokens import generation_end_tokens
 from gpt.text.layouts import as_layout
 from gpt.text.tokenizer import open_tokenizer
 
@@ -58,7 +59,11 @@ def open_model(
     if unknown := sorted(set(overrides) - set(fields)):
         raise ModelError(f"Unknown setting {unknown[0]!r}; choose from {', '.join(fields)}.")
     found = find_checkpoint(model, overrides.get("num_heads"))
-    config = dataclasses.replace(found.config, **overrides)
+    ends = generation_end_tokens(found.source or found.folder)
+    added = [end for end in ends if end not in found.config.end_tokens]
+    known = [end for end in added if end < found.config.vocab_size]
+    changes = {"other_end_tokens": (*found.config.other_end_tokens, *known)} | overrides
+    config = dataclasses.replace(found.config, **changes)
     if "trained_attention" in overrides:
         as_layout(config.trained_attention)  # fails early if the name is unknown
     tokenizer = open_tokenizer(found.folder, config)

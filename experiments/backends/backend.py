@@ -42,6 +42,8 @@ class ModelFacts:
     context_window: int
     trained_layouts: tuple[str, ...]
     end_tokens: Tokens
+    added_end_tokens: Tokens = ()
+    """Those of `end_tokens` that only `generation_config.json` names. `digest` leaves them out."""
     never_generated: Tokens = ()
     has_rotary_positions: bool = False
     is_glm_130b: bool = False

@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import logging
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,8 +17,11 @@ from gpt.checkpoints.converters.source import SourceModel
 from gpt.devices import hosts
 from gpt.errors import ModelError
 from gpt.text.chat import chat_files
+from gpt.text.end_tokens import GENERATION_FILE
 
 _SOURCE_FILES = (".json", ".txt", ".safetensors", ".bin", ".model")
+_RULES_MARK = "conversion-rules-2"
+"""Marks a cached copy. Raise its number when a fix changes a config or tokenizer that is stored."""
 _log = logging.getLogger("tare")
 
 
@@ -69,13 +71,20 @@ def cached_copy(
         files += glm130b.rank_files(source)
     else:
         num_heads = None  # only GLM-130B's tensors are split by head
+    # The end tokens are read from the source, so a copy made before they were downloaded serves.
+    without_ends = [path for path in files if path.name != GENERATION_FILE]
+    targets = [_cache_entry(each, num_heads) for each in (files, without_ends)]
+    target = next(filter(Path.exists, targets), targets[0])
+    return _convert_once(model, source, target, num_heads, verify=False)
+
+
+def _cache_entry(files: list[Path], num_heads: int | None) -> Path:
     signature = hashlib.sha256(repr((checkpoint.FORMAT_VERSION, num_heads)).encode())
     for path in filter(Path.is_file, files):
         status = path.stat()
         facts = (path.name, path.resolve(), status.st_size, status.st_ctime_ns)
         signature.update(repr(facts).encode())
-    target = paths.cache_folder() / "models" / signature.hexdigest()[:24]
-    return _convert_once(model, source, target, num_heads, verify=False)
+    return paths.cache_folder() / "models" / signature.hexdigest()[:24]
 
 
 def verified(found: checkpoint.Checkpoint) -> checkpoint.Checkpoint:
@@ -91,17 +100,36 @@ def _convert_once(
 ) -> checkpoint.Checkpoint:
     target.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(target.with_suffix(".lock")):
-        if target.exists():
-            try:
-                found = checkpoint.inspect(target)
-                if verify:
-                    found.verify()
-                return dataclasses.replace(found, source=source)
-            except ModelError:
-                _log.warning("The cached conversion %s is damaged; converting again.", target)
-                shutil.rmtree(target)
-        found = checkpoint.inspect(convert(model, target, num_heads=num_heads))
+        found = _intact(target, verify)
+        if found and not (target / _RULES_MARK).exists():
+            found = found if _is_up_to_date(found, SourceModel(source, num_heads)) else None
+        if found is None:
+            paths.remove_tree(target)
+            found = checkpoint.inspect(convert(model, target, num_heads=num_heads))
+        (target / _RULES_MARK).touch()
         return dataclasses.replace(found, source=source)
+
+
+def _intact(target: Path, verify: bool) -> checkpoint.Checkpoint | None:
+    if not target.exists():
+        return None
+    try:
+        found = checkpoint.inspect(target)
+        if verify:
+            found.verify()
+    except ModelError:
+        _log.warning("The cached conversion %s is damaged; converting again.", target)
+        return None
+    return found
+
+
+def _is_up_to_date(found: checkpoint.Checkpoint, source: SourceModel) -> bool:
+    """Whether converting `source` now would give the same config and tokenizer. It may refuse."""
+    now = converters.read(source)
+    return now.config == found.config and all(
+        (found.folder / name).is_file() and (found.folder / name).read_bytes() == content
+        for name, content in now.files.items()
+    )
 
 
 def _convert_in_subprocess(

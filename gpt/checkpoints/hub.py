@@ -1,6 +1,7 @@
 """Finds the folder that a model's name stands for, downloading it if need be."""
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -10,11 +11,12 @@ from typing import NamedTuple
 from huggingface_hub import constants
 
 from gpt import paths
-from gpt.checkpoints.converters import config_of
+from gpt.checkpoints.converters import ADAPTER_FILE, config_of
 from gpt.checkpoints.converters.tensors import WEIGHT_NAMES, weight_files
 from gpt.checkpoints.converters.vocabulary import PIECE_FILES
 from gpt.errors import ModelError
 from gpt.text.chat import CHAT_FILES, read_chat_template
+from gpt.text.end_tokens import GENERATION_FILE
 
 SHORT_NAMES = {
     "gpt2": "openai-community/gpt2",
@@ -24,7 +26,7 @@ SHORT_NAMES = {
     "distilgpt2": "distilbert/distilgpt2",
 }
 _TOKENIZERS = ("tokenizer.json", "merges.txt", *PIECE_FILES)
-_SETTINGS = ("config.json", "vocab.json", "added_tokens.json", *CHAT_FILES)
+_SETTINGS = ("config.json", "vocab.json", "added_tokens.json", ADAPTER_FILE, *CHAT_FILES)
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _CHOICES = f"Give a folder, a hub id (owner/name) or one of {', '.join(SHORT_NAMES)}."
 
@@ -58,6 +60,7 @@ def locate(model: str | os.PathLike[str], weights: bool = True) -> Path:
         folder = found.cached()
         is_configured = folder is not None and (folder / "config.json").exists()
         if folder and is_configured and (not weights or _is_complete(folder)):
+            _add_missing_settings(found.name, folder)
             return folder
         with _explaining_failure(model, found):
             return _download(found, weights)
@@ -69,6 +72,7 @@ def locate_tokenizer(model: str | os.PathLike[str], chat: bool = False) -> Path:
     if isinstance(found := _parse(model), _Repository):
         folder = found.cached()
         if folder and _has_tokenizer(folder) and (not chat or read_chat_template(folder, None)):
+            _add_missing_settings(found.name, folder)
             return folder
         # An earlier download may lack the chat template, so it is sought at the same commit.
         at_commit = found._replace(revision=folder.name) if folder else found
@@ -149,6 +153,21 @@ def _download(repository: _Repository, weights: bool) -> Path:
         if _has_weights(folder):
             break
     return folder
+
+
+@functools.cache
+def _add_missing_settings(name: str, folder: Path) -> None:
+    """Completes a download that was made with fewer files. Offline, the model is used as it is."""
+    mark = paths.cache_folder() / "complete-downloads" / folder.name
+    if (folder / GENERATION_FILE).exists() or mark.exists():
+        return
+    from huggingface_hub import list_repo_files
+
+    with contextlib.suppress(Exception):  # the client's errors vary with its version
+        published = set(list_repo_files(name, revision=folder.name)).intersection(_SETTINGS)
+        if missing := [file for file in published if not (folder / file).exists()]:
+            _Repository(name, folder.name).download(missing)
+        mark.mkdir(parents=True)
 
 
 def _is_complete(folder: Path) -> bool:

@@ -25,6 +25,7 @@ _TAIL_CHARACTERS = 100
 _ANCHOR_TOKENS = 4
 # tokenizers 1.0 moved encoding to a compiled object, which takes its options in each call.
 _COMPILES = hasattr(tokenizers.Tokenizer, "compile")
+_POST_PROCESSOR = re.compile(rb'"post_processor"\s*:\s*\{')
 _TRAINING_SETTINGS = re.compile(rb'"(truncation|padding)"\s*:\s*\{|"dropout"\s*:\s*0\.')
 
 
@@ -126,6 +127,11 @@ class JsonTokenizer(Tokenizer):
     @functools.cached_property
     def size(self) -> int:
         return int(self._backend.get_vocab_size())
+
+    @property
+    def has_post_processor(self) -> bool:
+        """Whether the file says which special tokens surround a text, even if it says none."""
+        return bool(_POST_PROCESSOR.search(self._content))
 
     def _token_ids(self, text: str) -> Tokens:
         ids = self._encode(self._markup_backend or self._backend, text)

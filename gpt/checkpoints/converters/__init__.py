@@ -9,6 +9,7 @@ from gpt.checkpoints.converters.source import SourceModel, read_json
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
 
+ADAPTER_FILE = "adapter_config.json"
 _BY_MODEL_TYPE = {"gpt2": gpt2, "gpt_neox": neox, "glm": glm}
 _BY_MODEL_TYPE |= dict.fromkeys(llama_families.FAMILIES, llama)
 
@@ -27,6 +28,12 @@ def config_of(folder: Path) -> ModelConfig:
 def _converter(folder: Path) -> ModuleType:
     if glm130b.is_checkpoint(folder):
         return glm130b
+    if (folder / ADAPTER_FILE).exists():
+        raise ModelError(
+            f"{folder} holds a PEFT adapter ({ADAPTER_FILE}), which tare does not apply. Merge it "
+            "with PEFT's `merge_and_unload()`, save the result to a new folder, and give that as "
+            "the model. To evaluate the base model, give a folder without the adapter."
+        )
     path = folder / "config.json"
     settings = read_json(path)
     family = str(settings.get("model_type"))

@@ -8,22 +8,18 @@ from gpt.checkpoints.converters.tensors import Tensors, split_in_three, then, we
 from gpt.checkpoints.converters.vocabulary import files_of, find_tokenizer
 from gpt.config import ModelConfig
 
-_ONLY_VALUES = {
-    "scale_attn_weights": True,
-    "scale_attn_by_inverse_layer_idx": False,
-    "tie_word_embeddings": True,
-}
+_ONLY_VALUES = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False}
 _KNOWN = (
     *("vocab_size", "n_embd", "n_layer", "n_head", "n_inner", "n_positions"),
-    *("activation_function", "layer_norm_epsilon"),
+    *("activation_function", "layer_norm_epsilon", "tie_word_embeddings"),
     # These change nothing in evaluation.
     *("n_ctx", "attn_pdrop", "embd_pdrop", "resid_pdrop", "reorder_and_upcast_attn"),
     *("summary_activation", "summary_proj_to_labels", "summary_type", "summary_use_proj"),
     *("n_special", "predict_special_tokens", "num_labels"),
 )
 
-# The tied head, saved causal masks, and heads that fine-tuning adds.
-_UNUSED = r"lm_head\.weight|h\.\d+\.attn\.(masked_)?bias|(multiple_choice_head|v_head)\..*"
+# Saved causal masks, and heads that fine-tuning adds.
+_UNUSED = r"h\.\d+\.attn\.(masked_)?bias|(multiple_choice_head|v_head)\..*"
 
 
 def read_config(source: SourceModel) -> ModelConfig:
@@ -34,8 +30,8 @@ def read(source: SourceModel) -> Contents:
     config = read_config(source)
     tensors = Tensors(weight_files(source.folder), prefix="transformer.")
     width = config.hidden_size
-    shared = {
-        "token_embedding": tensors.take("wte.weight", config.vocab_size, width),
+    config, shared = tensors.embeddings(config, "wte.weight", "lm_head.weight")
+    shared |= {
         "position_embedding": tensors.take("wpe.weight", config.window, width),
         "final_norm": tensors.norm("ln_f", width),
     }
@@ -61,6 +57,7 @@ def _translate(settings: SourceConfig) -> ModelConfig:
         window=settings.get("n_positions", 1024),
         activation=settings.activation("activation_function", "gelu_new"),
         norm_epsilon=settings.get("layer_norm_epsilon", 1e-5),
+        tied_head=settings.get("tie_word_embeddings", True),
         end_token=end_token if has_end else None,
     )
 

@@ -17,8 +17,8 @@ from gpt.config import ModelConfig
 
 # Multimodal checkpoints have either of the first two, depending on the version that saved them.
 _PREFIXES = ("language_model.model.", "model.language_model.", "language_model.", "model.")
-# A tied head, saved frequencies, and the parts of a multimodal model that read images.
-_UNUSED = r"lm_head\.weight|.*rotary_emb\.inv_freq|(vision_tower|multi_modal_projector)\..*"
+# Saved frequencies, and the parts of a multimodal model that read images.
+_UNUSED = r".*rotary_emb\.inv_freq|(vision_tower|multi_modal_projector)\..*"
 _NORMS = {"attention_norm": "input_layernorm", "mlp_norm": "post_attention_layernorm"}
 _WITH_OUTPUT_NORMS = {
     "attention_norm": "input_layernorm",
@@ -39,13 +39,8 @@ def read(source: SourceModel) -> Contents:
     tokenizer, add_start = tokenizer_and_start(source, family.expects_start)
     config = read_config(source, add_start)
     tensors = Tensors(weight_files(source.folder), _PREFIXES)
-    table = config.vocab_size, config.hidden_size
-    shared = {
-        "token_embedding": tensors.take("embed_tokens.weight", *table),
-        "final_norm": _norm(tensors, "norm", config.hidden_size, family),
-    }
-    if not config.tied_head:
-        shared["output_embedding"] = tensors.take("lm_head.weight", *table)
+    config, shared = tensors.embeddings(config, "embed_tokens.weight", "lm_head.weight")
+    shared["final_norm"] = _norm(tensors, "norm", config.hidden_size, family)
     layers = [_layer(tensors, f"layers.{n}", config, family) for n in range(config.num_layers)]
     tensors.check_all_taken(ignored=_UNUSED)
     return Contents(config, shared, layers, files_of(tokenizer))

@@ -23,8 +23,8 @@ _KNOWN = (
     *("tie_word_embeddings", "use_parallel_residual", "rotary_emb_base", "rotary_pct"),
     *("partial_rotary_factor", *rope.FIELDS),
 )
-# A tied head, saved causal masks and saved frequencies.
-_UNUSED = r"(embed_out|lm_head)\.weight|.*\.attention\.(masked_)?bias|.*rotary_emb\.inv_freq"
+# The head under its other name, saved causal masks and saved frequencies.
+_UNUSED = r"embed_out\.weight|.*\.attention\.(masked_)?bias|.*rotary_emb\.inv_freq"
 
 
 def read_config(source: SourceModel, add_start: bool = False) -> ModelConfig:
@@ -36,14 +36,9 @@ def read(source: SourceModel) -> Contents:
     tokenizer, add_start = tokenizer_and_start(source)
     config = read_config(source, add_start)
     tensors = Tensors(weight_files(source.folder), prefix="gpt_neox.")
-    table = config.vocab_size, config.hidden_size
-    shared = {
-        "token_embedding": tensors.take("embed_in.weight", *table),
-        "final_norm": tensors.norm("final_layer_norm", config.hidden_size),
-    }
-    if not config.tied_head:
-        head = "lm_head.weight" if "lm_head.weight" in tensors else "embed_out.weight"
-        shared["output_embedding"] = tensors.take(head, *table)
+    head = "lm_head.weight" if "lm_head.weight" in tensors else "embed_out.weight"
+    config, shared = tensors.embeddings(config, "embed_in.weight", head)
+    shared["final_norm"] = tensors.norm("final_layer_norm", config.hidden_size)
     layers = [_layer(tensors, f"layers.{number}", config) for number in range(config.num_layers)]
     tensors.check_all_taken(ignored=_UNUSED)
     return Contents(config, shared, layers, files_of(tokenizer))

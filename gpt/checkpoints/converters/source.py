@@ -34,7 +34,12 @@ _OF_THE_FORWARD_PASS = re.compile(
     r"(^|_)(alibi|window|rope|rotary|posit|quant|bits|softcap|clip|scal|multiplier|(rms)?norm|bias|"
     r"expert|moe|att(entio)?n|qk|kv|residual|activ|act_|head|layer|emb|mlp|ffn|logit|sparse|tie_)"
 )
-_USUAL_VALUES = {"is_encoder_decoder": False, "add_cross_attention": False, "pruned_heads": {}}
+_USUAL_VALUES = {
+    "is_encoder_decoder": False,
+    "add_cross_attention": False,
+    "pruned_heads": {},
+    "is_causal": True,
+}
 
 _log = logging.getLogger("tare")
 

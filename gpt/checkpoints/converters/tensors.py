@@ -1,5 +1,6 @@
 """A source model's tensors by name. Shapes are checked first, and values are read lazily."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -11,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from gpt.checkpoints.checkpoint import Lazy, Weights
 from gpt.checkpoints.converters.source import read_json
 from gpt.checkpoints.converters.torch_file import StoredTensor, dtype_named, read_tensors
+from gpt.config import ModelConfig
 from gpt.errors import ModelError
 
 WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
@@ -79,6 +81,22 @@ class Tensors:
     def linear(self, name: str, inputs: int, outputs: int, bias: bool = True) -> Weights:
         weight = {"weight": self.take(f"{name}.weight", outputs, inputs)}
         return weight | {"bias": self.take(f"{name}.bias", outputs)} if bias else weight
+
+    def embeddings(
+        self, config: ModelConfig, inputs: str, head: str
+    ) -> tuple[ModelConfig, Weights]:
+        """Takes the token embeddings and the output head, and corrects `config.tied_head`.
+
+        As in transformers, a tied matrix may be stored under either name, and a stored head that
+        differs from the embeddings is used even if the config says that they are tied.
+        """
+        stored = [name for name in (inputs, head) if name in self] or [inputs]
+        names = stored if config.tied_head else [inputs, head]
+        first, *other = (self.take(name, config.vocab_size, config.hidden_size) for name in names)
+        if config.tied_head and (not other or np.array_equal(first(), other[0]())):
+            return config, {"token_embedding": first}
+        untied = dataclasses.replace(config, tied_head=False)
+        return untied, {"token_embedding": first, "output_embedding": other[0]}
 
     def check_all_taken(self, ignored: str) -> None:
         """Refuses a leftover tensor, which would be a part of the model silently left out."""

@@ -32,17 +32,17 @@ def tokenizer_and_start(
 ) -> tuple[Tokenizer | None, bool]:
     """Returns the tokenizer, and whether the config must supply a start token that it leaves out.
 
-    `add_bos_token` in `tokenizer_config.json` overrules both the tokenizer and `expects_start`.
+    A `tokenizer.json` that has a post-processor decides, as in transformers 5. Otherwise
+    `add_bos_token` in `tokenizer_config.json` does, and failing that `expects_start`.
     """
     tokenizer = find_tokenizer(source)
+    if tokenizer is None or (isinstance(tokenizer, JsonTokenizer) and tokenizer.has_post_processor):
+        return tokenizer, False
     path = source.folder / "tokenizer_config.json"
     add_start = read_json(path).get("add_bos_token") if path.exists() else None
-    if add_start is False and isinstance(tokenizer, JsonTokenizer) and tokenizer.start:
-        content = json.loads(tokenizer.files[JSON_FILE]) | {"post_processor": None}
-        tokenizer = JsonTokenizer(json.dumps(content).encode(), source.folder)
     if add_start is None:
         add_start = expects_start or isinstance(tokenizer, PieceTokenizer)
-    return tokenizer, bool(add_start) and tokenizer is not None and not tokenizer.start
+    return tokenizer, bool(add_start)
 
 
 def check_not_only_merges(source: SourceModel) -> None:

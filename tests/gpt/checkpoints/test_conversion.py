@@ -128,7 +128,8 @@ def test_overrides_change_the_model_and_its_digest(tiny_folder, lm, tmp_path):
     [
         ({"model_type": "bert"}, "model_type 'bert'"),
         ({"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
-        ({"tie_word_embeddings": False}, "tie_word_embeddings"),
+        ({"tie_word_embeddings": False}, "no tensor lm_head"),
+        ({"is_causal": False}, "is_causal is False"),
         ({"activation_function": "swish"}, "swish"),
         ({"use_alibi": True}, "does not implement use_alibi"),
         ({"n_head": 5}, "must divide"),
