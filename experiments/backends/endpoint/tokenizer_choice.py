@@ -105,8 +105,8 @@ def _named_start(folder: Path, tokenizer: Tokenizer) -> Tokens:
     """The start token that the tokenizer's own files name, for a folder with no config."""
     if not isinstance(tokenizer, JsonTokenizer):
         (content,) = files_of(tokenizer).values()
-        token = sentencepiece.SentencePieceProcessor(model_proto=content).bos_id()
-        return (token,) if token >= 0 else ()
+        piece = sentencepiece.SentencePieceProcessor(model_proto=content).bos_id()
+        return (piece,) if piece >= 0 else ()
     named = read_json(folder / "tokenizer_config.json").get("bos_token")
     token = tokenizer.token_id(str(named.get("content") if isinstance(named, dict) else named))
     if token is None:
