@@ -1,16 +1,32 @@
 """The flags that several commands share. To keep `--help` fast, this imports nothing heavy."""
 
+import copy
 import inspect
 import logging
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
 from typer import Option
 from typer.core import TyperCommand
 
+from experiments.errors import RunError
+
 Command = Callable[..., None]
 Text = str | None
 Texts = list[str] | None
+
+_LISTS = {
+    *("model", "task", "shots", "seeds", "methods", "format", "attention"),
+    *("select", "scoring", "ensemble", "corpus", "text", "figure_format"),
+}
+"""The flags that take a comma-separated list."""
+SINGLE_VALUED = {
+    "predict": ("model", "task", "shots", "format", "attention"),
+    "adapt": ("model",),
+    "plan": ("model",),
+}
+"""For each command, the flags that take one value there, although they take a list elsewhere."""
 
 Models = Annotated[
     str,
@@ -211,18 +227,43 @@ def including(*groups: Callable[..., object]) -> Callable[[Command], Command]:
 
 
 class CheckedCommand(TyperCommand):
-    """A command that warns when a flag is empty, or is repeated so that a value is lost."""
+    """A command that loses no value of a repeated flag: a list grows."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        values, _, given = self.make_parser(ctx).parse_args(list(args))
-        log = logging.getLogger("tare")
-        for option in dict.fromkeys(given):
-            flag, value = option.opts[0], values.get(str(option.name))
-            if given.count(option) > 1 and isinstance(value, str):
-                log.warning("%s is given more than once; only %r counts.", flag, value)
-            is_repeated_labels = option.name == "labels" and len(value or ()) > 1
-            if is_repeated_labels and all("," in entry for entry in value or ()):
-                log.warning("Each --labels names one class. To compare sets, repeat --verbalizer.")
-            if value == "" and option.name != "instruction":
-                log.warning("%s is empty.", flag)
-        return super().parse_args(ctx, args)
+        lists = _LISTS.difference(SINGLE_VALUED.get(str(self.name), ()))
+        joined = {}
+        for option, values in self._given_values(ctx, args):
+            flag = option.opts[0]
+            if option.name == "labels" and len(values) > 1 and all(map(_is_label_set, values)):
+                raise RunError(
+                    "Each repeated --labels names one class. To compare sets of label words, "
+                    "repeat --verbalizer."
+                )
+            if option.multiple:
+                continue
+            if "" in values and option.name != "instruction":
+                raise RunError(f"{flag} is empty. Give it a value, or leave it out.")
+            first, *others = dict.fromkeys(values)
+            if others and option.name in lists:
+                joined[option.name] = ",".join([first, *others])
+            elif others:
+                log = logging.getLogger("tare")
+                log.warning("%s is given more than once; only %r counts.", flag, values[-1])
+        rest = super().parse_args(ctx, args)
+        ctx.params.update(joined)
+        return rest
+
+    def _given_values(self, ctx: Any, args: list[str]) -> list[tuple[Any, list[Any]]]:
+        """Pairs each given flag with all its values, of which the usual parser keeps the last."""
+        keeping_all = copy.copy(self)
+        keeping_all.params = [copy.copy(parameter) for parameter in self.params]
+        for parameter in keeping_all.params:
+            parameter.multiple = True
+        values, _, _ = keeping_all.make_parser(ctx).parse_args(list(args))
+        options = (each for each in self.params if each.param_type_name == "option")
+        return [(option, values[option.name]) for option in options if option.name in values]
+
+
+def _is_label_set(text: str) -> bool:
+    """A comma in a label's own words is followed by a space, and its entry has one = at most."""
+    return text.count("=") > 1 or ("=" not in text and bool(re.search(r",\S", text)))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from public_interface import parameters
+from refusals import assert_refused
 from table_files import save
 
 import data
@@ -50,8 +51,6 @@ def files(tmp_path, monkeypatch, tiny_folder):
         ("run --task text.yaml --seeds 0-3", "runs once"),
         ("run --task text.yaml --methods batch", "The method batch has no effect"),
         ("study bias --train a.csv --shots 1 --corpus lines.txt", "--corpus has no effect"),
-        ("run --train a.csv --shots 1 --shots 2", "--shots is given more than once"),
-        ("predict --train a.csv --method ''", "--method is empty"),
     ],
 )
 def test_a_flag_that_does_nothing_says_so(files, tare, command, warning):
@@ -65,12 +64,34 @@ def test_a_flag_that_does_nothing_says_so(files, tare, command, warning):
         "run --train a.csv --methods auto,batch --prior 1,2 --balanced --probe x --probe y",
         "predict --train a.csv --prior 1,2 --label-column label --overflow error",
         "run --task text.yaml --window 8",
+        "run --train a.csv --labels sad=no,never --labels glad=yes,always",
         "study content-free --train a.csv --methods none --probe x",
     ],
 )
 def test_flags_that_count_draw_no_warning(files, tare, command):
     status, _, errors = tare(*command.split(), "--dry-run")
     assert status == 0 and "Warning" not in errors
+
+
+def test_a_repeated_list_grows(files, tare, make_task):
+    tasks = ["--task", make_task("first", test_rows=2), "--task", make_task("second", test_rows=2)]
+    flags = "--shots 0,1 --shots=2 --seeds 0 --seeds 0 --methods batch --methods contextual"
+    assert tare("run", *tasks, *flags.split(), "--out", "r", "--out", "r", "--no-report")[0] == 0
+    infos = [cell.info for cell in experiments.load("r").cells]
+    expected = [(task, shots) for task in ("first", "second") for shots in (0, 1, 2)]
+    assert [(info["task"], info["shots"]) for info in infos] == expected
+    assert list(infos[0]["consumes"]) == ["none", "batch", "contextual"]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("predict --method ''", "--method is empty"),
+        ("run --labels sad=a,glad=b --labels sad=c,glad=d", "repeat --verbalizer"),
+    ],
+)
+def test_a_flag_whose_value_is_unclear_is_refused(files, tare, command, message):
+    assert_refused(tare(*shlex.split(command), "--train", "a.csv", "--dry-run"), message)
 
 
 def test_an_empty_instruction_removes_the_task_s_own(run, make_task):
