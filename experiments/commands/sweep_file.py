@@ -4,6 +4,7 @@ import difflib
 import functools
 import inspect
 import itertools
+import math
 import numbers
 import os
 import typing
@@ -46,7 +47,11 @@ _NESTED = ("labels", "verbalizer", "probe_set")
 
 
 class _Dumper(yaml.SafeDumper):
-    """Writes a list on one line, as people do."""
+    """Writes a list on one line, as people do, and escapes the characters that cannot be seen."""
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> Any:
+        # In any other style, a reader folds line breaks such as U+0085 into spaces.
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"')
 
     def represent_sequence(self, tag: str, sequence: Any, flow_style: Any = None) -> Any:
         return super().represent_sequence(tag, sequence, flow_style=True)
@@ -87,9 +92,8 @@ def sweep_text(function: Callable[..., object], arguments: Mapping[str, Any]) ->
     lines = [f"# To repeat this run: tare {command} --config {_NAME}"]
     lines += ["# Paths are relative to the folder in which the command ran."]
     lines += [f"# It also had {name}, which only Python can give." for name in left_out]
-    return "\n".join(
-        [*lines, yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)]
-    )
+    keys = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
+    return "\n".join([*lines, keys.replace("\xa0", "\\xa0")])  # PyYAML leaves that one unescaped
 
 
 def keep_sweep(folder: Path, text: str) -> None:
@@ -166,10 +170,8 @@ def _as_in_file(name: str, value: Any) -> Any:
         value = value[0]
     if name == "mesh" and isinstance(value, dict):
         return ",".join(f"{axis}={size}" for axis, size in value.items())
-    would_be_split = (
-        name in PARSERS and name != "labels" and isinstance(value, str) and "," in value
-    )
-    return [value] if would_be_split else value
+    is_parsed = name in PARSERS and name != "labels" and isinstance(value, str)
+    return [value] if is_parsed and ("," in value or value != value.strip()) else value
 
 
 def _plain(value: Any, left_out: list[str]) -> Any:

@@ -50,6 +50,15 @@ def test_python_arguments_survive_the_file(run, tmp_path):
     assert "It also had 'halved'" in file.read_text()
 
 
+@pytest.mark.parametrize("text", ["a\x85b", "a\u2028 b\r\n", "\ufeff\xa0\\n", " a\t\x1b "])
+def test_characters_that_cannot_be_seen_survive_the_file(run, tmp_path, text, caplog):
+    options = {"instruction": text, "probes": text, "labels": {"sad": f"x{text}y", "glad": "z"}}
+    (cell,) = run(**options, seeds=0, limit=2, methods="none").cells
+    (again,) = experiments.run(config=tmp_path / "run/sweep.yaml", out=tmp_path / "again").cells
+    assert again.info["first_prompt"].startswith(text) and again.info["probes"] == [text]
+    assert again.info["fingerprint"] == cell.info["fingerprint"] and "sweep" not in caplog.text
+
+
 def test_a_study_repeats_from_its_file(run, tmp_path):
     run(function=lambda **flags: experiments.study("order", **flags), seeds=0, limit=4)
     experiments.study("order", config=tmp_path / "run/sweep.yaml", out=tmp_path / "again")
