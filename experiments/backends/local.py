@@ -1,7 +1,7 @@
 """The back end that runs tare's own decoder in this process."""
 
 import dataclasses
-import functools
+import logging
 import os
 from collections.abc import Collection, Iterable, Sequence
 
@@ -20,6 +20,8 @@ from gpt.text.prompts import ContextLike, Text
 from gpt.text.requests import Done, Request, Scores
 from gpt.text.tokenizer import Tokenizer
 from gpt.training.text import seen_in_training
+
+_log = logging.getLogger("tare")
 
 
 def open_local(
@@ -42,13 +44,16 @@ def check_models(
     """Checks all models up front, so that a fault in the last does not wait hours for the first."""
     loading.check_dtype(dtype)
     meshes.requested(mesh)
+    by_weights: dict[str, object] = {}
     for model in models:
-        config = loading.find_checkpoint(model).config
+        found = loading.find_checkpoint(model)
+        if (first := by_weights.setdefault(found.weights_digest, model)) != model:
+            _log.warning("%s and %s have identical weights, so they are one model.", first, model)
         for layout in layouts:
             if layout:
-                layout.for_model(config)
+                layout.for_model(found.config)
             else:
-                default_layout(config)
+                default_layout(found.config)
 
 
 def supported_layouts(model: str | os.PathLike[str]) -> list[Layout]:
@@ -63,8 +68,7 @@ class LocalBackend:
 
     def __init__(self, lm: LanguageModel, name: str) -> None:
         self._lm, config = lm, lm.config
-        # A layout remembers the masks that it has evaluated, so all cells share one.
-        self._layout_for = functools.cache(lm.choose_layout)
+        self._layouts: dict[str, tuple[LayoutLike | None, Layout]] = {}
         sources = (name for record in lm.source.adaptations for name in record["sources"])
         self.model = ModelFacts(
             name=name,
@@ -105,7 +109,14 @@ class LocalBackend:
         return self._lm.seconds
 
     def choose_layout(self, attention: LayoutLike | None) -> Layout:
-        return self._layout_for(attention)
+        """A layout remembers its masks, so the cells that hold the very same object share one.
+
+        An equal layout of a later call starts afresh, since its function may read new values.
+        """
+        known = self._layouts.get(name := str(attention))
+        if known is None or known[0] is not attention:
+            known = self._layouts[name] = attention, self._lm.choose_layout(attention)
+        return known[1]
 
     def prepare(
         self, prompt: ContextLike, answers: Sequence[Text], layout: Layout

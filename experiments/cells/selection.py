@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,16 +11,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from data.files.text import UNSPACED
 from data.schema.dataset import Dataset
 from data.values import folded
 from experiments.errors import RunError
-from gpt.text.masks import read_from_file
+from gpt.text.user_code import located, read_from_file
 
 Similarity = Callable[[Sequence[str], Sequence[str]], ArrayLike]
 """Maps the items' inputs and the candidates' to similarities [items, candidates]."""
 SelectorLike = str | Similarity
 
 _ITEMS_AT_ONCE = 256
+# Scripts that have no spaces between words, each with the lengths of the n-grams that suit it.
+_UNSPACED_SCRIPTS = {
+    # Han and kana, in which a word has one or two characters.
+    re.compile(f"[{UNSPACED}\u3005\uff66-\uff9f]+"): (1, 2),
+    # Thai, Lao, Tibetan, Burmese and Khmer, in which a character is a single sound.
+    re.compile("[\u0e00-\u109f\u1780-\u17ff]+"): (2, 3, 4),
+}
 
 
 @dataclass(frozen=True)
@@ -29,12 +38,16 @@ class Selector:
     name: str
     similarity: Similarity | None = None
     users_source: str = ""
-    """The text of a user's function, by which an edit to it is noticed."""
+    """The text of a user's function."""
+
+    @property
+    def is_users(self) -> bool:
+        return self.name not in _BUILT_IN
 
 
 def lexical_similarity(items: Sequence[str], candidates: Sequence[str]) -> np.ndarray:
-    """The cosine of TF-IDF vectors of character n-grams, which need no spaces between words."""
-    if not any(map(str.strip, candidates)):
+    """The cosine of TF-IDF vectors of character n-grams, whose lengths suit each script."""
+    if not any(map(_ngrams, candidates)):
         return np.zeros((len(items), len(candidates)))
     vectoriser, vectors = _lexical_index(tuple(candidates))
     return np.asarray((vectoriser.transform(items) @ vectors.T).toarray())
@@ -44,10 +57,23 @@ def lexical_similarity(items: Sequence[str], candidates: Sequence[str]) -> np.nd
 def _lexical_index(candidates: tuple[str, ...]) -> tuple[Any, Any]:
     from sklearn.feature_extraction.text import TfidfVectorizer  # slow to load
 
-    vectoriser = TfidfVectorizer(
-        analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True, dtype=np.float32
-    )
+    vectoriser = TfidfVectorizer(analyzer=_ngrams, sublinear_tf=True, dtype=np.float32)
     return vectoriser, vectoriser.fit_transform(candidates)
+
+
+def _ngrams(text: str) -> list[str]:
+    """Elsewhere than in unspaced scripts, these are 3- to 5-grams of each word between spaces."""
+    pieces = []
+    for script, lengths in _UNSPACED_SCRIPTS.items():
+        pieces += [(run, lengths) for run in script.findall(text)]
+        text = script.sub(" ", text)
+    pieces += [(f" {word} ", (3, 4, 5)) for word in text.lower().split()]
+    return [
+        piece[start : start + length]
+        for piece, lengths in pieces
+        for length in lengths
+        for start in range(len(piece) - length + 1)
+    ]
 
 
 RANDOM, BALANCED = Selector("random"), Selector("balanced")
@@ -68,15 +94,30 @@ def as_selectors(given: Sequence[SelectorLike]) -> list[Selector]:
 def _as_selector(given: SelectorLike) -> Selector:
     if callable(given):
         name = getattr(given, "__name__", "function")
-        return Selector(f"function {name}" if name in _BUILT_IN else name, given, _source(given))
+        return _users_selector(f"function {name}" if name in _BUILT_IN else name, given)
     if given in _BUILT_IN:
         return _BUILT_IN[given]
     path, _, name = str(given).rpartition(":")
     if path.endswith(".py") and callable(found := read_from_file(path, name, "--select")):
-        return Selector(given, found, _source(found))
+        return _users_selector(given, found)
     raise RunError(
         f"Unknown --select {given!r}; choose from {', '.join(_BUILT_IN)} or FILE.py:FUNCTION."
     )
+
+
+def _users_selector(name: str, function: Similarity) -> Selector:
+    """No two of these are equal, so a run never gets the shots that were cached for another."""
+    return Selector(name, functools.partial(_call_users, function), _source(function))
+
+
+def _call_users(function: Similarity, items: Sequence[str], rows: Sequence[str]) -> np.ndarray:
+    try:
+        return np.asarray(function(items, rows))
+    except Exception as error:
+        raise RunError(
+            f"{located('selector', function, error)}. It is called with two lists of texts, and "
+            "must return similarities [items, candidates]."
+        ) from error
 
 
 def _source(function: Similarity) -> str:

@@ -1,7 +1,9 @@
 """What a calibration method is. Built-in methods and users' own are both a `Method`."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,10 +14,11 @@ from calib.hidden_states import HiddenFit
 from calib.readout import Readout
 from data.schema.task import Task
 from data.schema.task_parts import Generation
-from experiments.errors import RunError
+from experiments.errors import NotApplicable, RunError
 from experiments.methods.evidence import Evidence
 from experiments.prompts.classes import PromptSet
 from experiments.results.consumes import LABELS, NOTHING, UNLABELLED
+from gpt.text.user_code import located
 
 SINGLE_PROBE = "probe "
 """Starts the name of each method that `tare study content-free` adds."""
@@ -86,6 +89,8 @@ class Method:
             raise RunError(
                 f"Method {self.name}: consumes must be {NOTHING!r}, {UNLABELLED!r} or {LABELS!r}."
             )
+        if self.traits.is_users:
+            object.__setattr__(self, "function", functools.partial(_call_users, self.function))
 
     @property
     def traits(self) -> Traits:
@@ -107,3 +112,17 @@ class Method:
         if not has_vocabulary_scores:
             return "it needs scores for the whole vocabulary, which this model does not give"
         return "this task's prompts come finished, with no input for a probe" if task.glm else None
+
+
+def _call_users(function: Callable[[Evidence], ArrayLike | Fit], evidence: Evidence) -> Any:
+    """Calls a user's method, and turns a failure into an error that gives its file and line."""
+    try:
+        result = function(evidence)
+        return result if isinstance(result, Fit) else np.asarray(result)
+    except (NotApplicable, RunError, MemoryError):
+        raise
+    except Exception as error:
+        raise RunError(
+            f"{located('method', function, error)}. It is called as f(evidence), and must return "
+            "log-scores [items, classes]."
+        ) from error

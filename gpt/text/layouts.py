@@ -32,8 +32,9 @@ import numpy as np
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
 from gpt.text.contexts import Context, Tokens, open_blank
-from gpt.text.masks import MaskFunction, MaskRule, read_from_file
+from gpt.text.masks import MaskFunction, MaskRule
 from gpt.text.roles import BEFORE_SHOTS, INPUT, ITEM, OPENING, Span, Spans, TokenRoles, role_table
+from gpt.text.user_code import read_from_file
 
 _WINDOW = re.compile(r"window:([1-9][0-9]{0,8})(?:\+([0-9]{1,9}))?")
 
@@ -308,9 +309,12 @@ def as_layouts(given: Iterable[LayoutLike]) -> list[Layout]:
 
 
 def as_layout(attention: LayoutLike) -> Layout:
-    """Takes a built-in name, `FILE.py:NAME`, a mask function or a `Layout`."""
+    """Takes a built-in name, `FILE.py:NAME`, a mask function or a `Layout`.
+
+    A user's layout is a new object each time, so that no masks are remembered from an earlier use.
+    """
     if isinstance(attention, Layout):
-        return attention
+        return attention if attention.is_built_in else dataclasses.replace(attention)
     if callable(attention):
         name = getattr(attention, "__name__", "function")
         return Layout(f"function {name}" if built_in(name) else name, attention)

@@ -7,14 +7,9 @@ therefore be asked about any block of a mask, and its answers for shared tokens 
 import contextlib
 import functools
 import hashlib
-import inspect
-import runpy
-import sys
-import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +18,7 @@ from numpy.typing import ArrayLike
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
 from gpt.text.roles import BEFORE_SHOTS, INPUT, ITEM, LABEL, OPENING, Span, TokenRoles, role_table
+from gpt.text.user_code import located
 
 MaskFunction = Callable[[TokenRoles, TokenRoles, np.ndarray, np.ndarray], ArrayLike]
 
@@ -118,8 +114,8 @@ class MaskRule:
         except Exception as error:
             advice = ", so use &, | and ~, not if, and, or, not" * ("truth value" in str(error))
             raise ModelError(
-                f"{self._where(error)} raised {type(error).__name__}: {error}. It is called as "
-                f"f(query, key, layer, head) with arrays{advice}."
+                f"{self._where(error)}. It is called as f(query, key, layer, head) with "
+                f"arrays{advice}."
             ) from None
         if mask.dtype != bool:
             kind = mask.dtype if hasattr(result, "dtype") else type(result).__name__
@@ -147,13 +143,7 @@ class MaskRule:
         return survey
 
     def _where(self, error: Exception | None = None) -> str:
-        """Names the function with its file, and the line that raised or else its first line."""
-        function = inspect.unwrap(getattr(self.function, "func", self.function))
-        code = getattr(function, "__code__", None) or getattr(function.__call__, "__code__", None)
-        if code is None:
-            return f"The mask function {function!r}"
-        line = _last_line_in(code.co_filename, error) or code.co_firstlineno
-        return f"{code.co_filename}, line {line}: the mask function {code.co_name}"
+        return located("mask function", self.function, error)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Functions cannot all be pickled, so requests that wait on disk only refer to the rule."""
@@ -161,33 +151,8 @@ class MaskRule:
         return _live_rule, (id(self),)
 
 
-def read_from_file(path: str, name: str, flag: str = "--attention") -> Any:
-    """Runs a Python file, and returns what it defines as `name`."""
-    file = Path(path).expanduser()
-    if not file.is_file():
-        raise ModelError(f"{flag}: there is no file {path}. Check the path.")
-    sys.path.insert(0, str(file.parent))  # as for a script, so that it can import its neighbours
-    try:
-        defined = runpy.run_path(str(file))
-    except Exception as error:
-        line = _last_line_in(str(file), error) or getattr(error, "lineno", 1)
-        raise ModelError(f"{path}, line {line}: {type(error).__name__}: {error}. Fix it.") from None
-    finally:
-        sys.path.remove(str(file.parent))
-    if name not in defined:
-        functions = ", ".join(key for key, value in defined.items() if inspect.isfunction(value))
-        fault = f"{path} does not define {name!r}" if name else f"Give a function, as {path}:NAME"
-        raise ModelError(f"{fault}. Its functions: {functions or 'none'}.")
-    return defined[name]
-
-
 def _broadcast(queries: np.ndarray, keys: np.ndarray) -> tuple[TokenRoles, TokenRoles]:
     return TokenRoles.of(queries[None, None, :, None]), TokenRoles.of(keys[None, None, None])
-
-
-def _last_line_in(file: str, error: Exception | None) -> int | None:
-    frames = traceback.extract_tb(error.__traceback__ if error else None)
-    return next((frame.lineno for frame in reversed(frames) if frame.filename == file), None)
 
 
 def _live_rule(key: int) -> MaskRule:

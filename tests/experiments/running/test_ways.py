@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from refusals import assert_refused
 from scipy.special import log_softmax, softmax
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 import experiments
 from data.schema.task_parts import Format
@@ -47,6 +48,34 @@ def test_each_item_gets_its_nearest_rows_and_never_its_own_text(run, make_task, 
         bias = np.mean([softmax(scores(probe)) for probe in ("N/A", "[MASK]", "")], axis=0)
         expected = softmax(scores(text) - np.log(bias)).max()
         assert record["confidence"]["contextual"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_nearest_rows_are_found_in_scripts_without_spaces(run, make_task):
+    train = [
+        "filler",
+        "今天股市大跌",
+        "他养了一只猫",
+        "明日は雨です",
+        "อาหารร้านนี้ดีมาก",
+        "新款iPhone发布",
+    ]
+    test = ["猫很可爱", "看股市", "雨が降る", "หนังดี", "我的iphone坏了"]
+    task = make_task(
+        train_rows=[(text, "sad") for text in train], test_rows=[(text, "sad") for text in test]
+    )
+    (cell,) = run(task, select="nearest", shots=1, **ONE_CELL).cells
+    assert shots_of(cell) == [[2], [1], [3], [4], [5]]
+
+
+def test_text_with_spaces_gets_the_rows_that_scikit_learn_s_n_grams_give(run, make_task):
+    words = ["a", "I", "to", "The", "cat", "cats,", "Straße", "İl", "7", "좋은", "영화"]
+    texts = [" ".join(row) for row in np.random.RandomState(0).choice(words, (30, 4))]
+    rows = [(text, "sad") for text in texts]
+    task = make_task(train_rows=rows[:20], test_rows=rows[20:])
+    vectoriser = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True)
+    cosines = vectoriser.fit_transform(texts[:20]) @ vectoriser.transform(texts[20:]).T
+    (cell,) = run(task, select="nearest", shots=1, **ONE_CELL).cells
+    assert np.ravel(shots_of(cell)).tolist() == cosines.toarray().argmax(0).tolist()
 
 
 def test_methods_that_learn_from_items_fit_the_whole_cell(run):
@@ -216,7 +245,7 @@ def test_a_new_template_is_not_taken_for_the_effect_of_a_way(run, tmp_path, axis
 
 def test_two_functions_of_one_name_are_not_averaged_as_seeds(run, tmp_path):
     run(select=lambda items, rows: np.zeros((len(items), len(rows))), methods="none")
-    run(select=lambda items, rows: np.tri(len(items), len(rows)), **ONE_CELL)
+    run(select=lambda items, rows: -np.tri(len(items), len(rows)), **ONE_CELL)
     series = experiments.load(tmp_path / "run").series
     assert [one.info["stale"] for one in series] == [[], ["selector"]]
 

@@ -2,6 +2,7 @@
 
 import itertools
 import runpy
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -220,6 +221,22 @@ def test_a_file_may_import_its_neighbours_and_define_an_unhashable_callable(lm, 
     example = Example(INPUTS, "89")
     ((score,),) = lm.score([example.prompt], [ANSWERS[:1]], attention=f"{tmp_path}/mine.py:f")
     assert score == pytest.approx(example.score(MODELS["gpt2"], "window:5", ANSWERS[0]), abs=1e-4)
+
+
+@pytest.mark.parametrize("module", ["sizes", "parts.sizes"])
+def test_each_file_has_its_own_neighbours_as_they_are_now(tmp_path, monkeypatch, module):
+    def size_seen_from(folder, size):
+        neighbour = tmp_path / folder / f"{module.replace('.', '/')}.py"
+        neighbour.parent.mkdir(parents=True, exist_ok=True)
+        neighbour.write_text(f"SIZE = {size}\n")
+        (tmp_path / folder / "mine.py").write_text(f"from {module} import SIZE\nf = lambda: SIZE\n")
+        return as_layout(f"{tmp_path / folder}/mine.py:f").visible()
+
+    programs_own = type(sys)("sizes")
+    programs_own.__file__, programs_own.SIZE = str(tmp_path / "sizes.py"), 0
+    monkeypatch.setitem(sys.modules, "sizes", programs_own)
+    assert [size_seen_from("a", 1), size_seen_from("b", 2), size_seen_from("a", 3)] == [1, 2, 3]
+    assert sys.modules["sizes"] is programs_own
 
 
 def test_a_function_leaves_the_opening_of_glm_as_causal_has_it(tmp_path):
