@@ -54,6 +54,18 @@ def comparison_tables(series: Sequence[Series], pairs: Sequence[tuple[str, str]]
     return tables
 
 
+def same_weights_notes(series: Sequence[Series]) -> list[str]:
+    """Says which models with different names are one, as two revisions of a repository can be."""
+    infos = (cell.info for one in series for cell in one.cells if "endpoint" not in cell.info)
+    by_weights = grouped(infos, lambda info: info["weights_digest"]).values()
+    names = (list(dict.fromkeys(info["model"] for info in same)) for same in by_weights)
+    return [
+        f"{' and '.join(same)} have identical weights, so they are one model."
+        for same in names
+        if len(same) > 1
+    ]
+
+
 def _name(series: Series, axis: str) -> str:
     return way_name(series.info, axis) if axis in WAYS else str(series.info.get(axis))
 
@@ -75,6 +87,8 @@ def _table(series: Sequence[Series], axis: str, first: str, second: str) -> Tabl
         for method, other_method in by_method:
             if (interval := difference(one, method, other, other_method)) is not None:
                 names: dict[str, Value] = {key: _name(one, key) for key in varying}
+                if axis != "attention" and one.info["attention"] != other.info["attention"]:
+                    names["attention"] = f"{one.info['attention']} / {other.info['attention']}"
                 names |= {"shots": one.info["shots"], "method": method}
                 uses = dict.fromkeys([one.consumes[method], other.consumes[other_method]])
                 row = [*(names[key] for key in shown), " / ".join(uses), *interval_values(interval)]
@@ -83,6 +97,8 @@ def _table(series: Sequence[Series], axis: str, first: str, second: str) -> Tabl
                 rows.append(row)
     same = "items" if axis == "select" else "shots and items"
     notes = [f"Differences are in points of accuracy, on the same {same}."] if rows else []
+    if rows and axis == "model":
+        notes += same_weights_notes([s for s in series if _name(s, axis) in (first, second)])
     for reasons, tasks in unpaired.items():
         where = listing(list(dict.fromkeys(tasks)))
         notes.append(f"Not paired, because the runs differ in {reasons}: {where}.")
@@ -102,13 +118,22 @@ def _counterparts(
     fixed = [way for way in WAYS if all(len({_name(s, way) for s in side}) < 2 for side in sides)]
 
     def key(one: Series) -> tuple[object, ...]:
-        names = (_name(one, name) for name in _NAMES if name not in (axis, "task", *fixed))
+        apart = (axis, "task", "attention", *fixed)
+        names = (_name(one, name) for name in _NAMES if name not in apart)
         return *names, one.info["shots"], *(member.task for member in one.split())
 
     for alike in grouped(series, key).values():
-        for one, other in itertools.product(alike, alike):
-            if (_name(one, axis), _name(other, axis)) == (first, second):
-                yield one, other
+        every = itertools.product(alike, alike)
+        pairs = [(a, b) for a, b in every if (_name(a, axis), _name(b, axis)) == (first, second)]
+        alike_layouts = [(a, b) for a, b in pairs if a.info["attention"] == b.info["attention"]]
+        yield from pairs if axis == "attention" else alike_layouts
+        if axis == "model":  # a layout that only one was trained for meets the other's own
+            matched = {one for pair in filter(_are_trained, alike_layouts) for one in pair}
+            yield from (pair for pair in filter(_are_trained, pairs) if set(pair) - matched)
+
+
+def _are_trained(pair: tuple[Series, Series]) -> bool:
+    return all(one.info["trained_for_attention"] for one in pair)
 
 
 def _other_differences(one: Series, other: Series, axis: str) -> list[str]:

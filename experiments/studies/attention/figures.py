@@ -24,7 +24,7 @@ def accuracy_plot(compared: Sequence[Series]) -> Plot:
             lows, means, highs = ([100 * f(v) for v in by_y.values()] for f in (min, np.mean, max))
             axes.hlines(list(by_y), lows, highs, color=colour, linewidth=1)
             axes.plot(means, list(by_y), "o", color=colour, label=method)
-        axes.set_yticks(range(count), [short_name(one) for one in compared])
+        axes.set_yticks(range(count), [short_name(one, compared) for one in compared])
         axes.set(title=name, xlabel="Accuracy (%)", ylim=(count - 0.5, -0.5))
 
     caption = "Dots are means over seeds; lines run from the worst seed to the best."
@@ -41,7 +41,7 @@ def last_token_plots(compared: Sequence[Series]) -> list[Plot]:
         f"What the last token attends to: {name}",
         "The last token of a prompt predicts the answer. These are its attention weights, summed "
         f"over each part of the prompt, and averaged over the heads and {prompts} prompts.",
-        [partial(_draw_parts, one) for one in inspected],
+        [partial(_draw_parts, one, short_name(one, compared)) for one in inspected],
         (3.4, 2.7),
     )
     by_place = Plot(
@@ -49,7 +49,7 @@ def last_token_plots(compared: Sequence[Series]) -> list[Plot]:
         "The last token's attention to each shot, without the prompt's first token, averaged over "
         "layers and heads. Bars that rise towards the last shot show a preference for recent "
         "shots. Lines run from the lowest seed to the highest.",
-        [partial(_draw_places, one) for one in inspected],
+        [partial(_draw_places, one, short_name(one, compared)) for one in inspected],
         (3.4, 2.7),
     )
     return [by_part, by_place] if inspected[0].info["shots"] > 1 else [by_part]
@@ -59,18 +59,18 @@ def _shares(series: Series) -> list[AttentionShares]:
     return list(filter(None, (cell.info.get("last_token_attention") for cell in series.cells)))
 
 
-def _draw_parts(series: Series, axes: Axes) -> None:
+def _draw_parts(series: Series, name: str, axes: Axes) -> None:
     parts = list(_shares(series)[0]["by_part"])
     means = 100 * np.mean([list(cell["by_part"].values()) for cell in _shares(series)], axis=0)
     layers, bottoms = np.arange(means.shape[1]), means.cumsum(0) - means
     for part, colour, mean, bottom in zip(parts, _PART_COLOURS, means, bottoms, strict=True):
         axes.bar(layers, mean, 1, bottom, color=colour, label=part)
-    axes.set(title=short_name(series), xlabel="Layer", ylabel="Attention (%)")
+    axes.set(title=name, xlabel="Layer", ylabel="Attention (%)")
     axes.set(xlim=(-0.5, len(layers) - 0.5), ylim=(0, 100))
     axes.locator_params(axis="x", integer=True)
 
 
-def _draw_places(series: Series, axes: Axes) -> None:
+def _draw_places(series: Series, name: str, axes: Axes) -> None:
     def draw(key: Literal["by_shot", "by_label"], offset: float, colour: str, label: str) -> None:
         by_seed = 100 * np.mean([cell[key] for cell in _shares(series)], axis=1)
         places = np.arange(by_seed.shape[1]) + 1 + offset
@@ -79,5 +79,5 @@ def _draw_places(series: Series, axes: Axes) -> None:
 
     draw("by_shot", -0.2, _PART_COLOURS[1], "the whole shot")
     draw("by_label", 0.2, _PART_COLOURS[2], "its label")
-    axes.set(title=short_name(series), xlabel="Shot, first to last", ylabel="Attention (%)")
+    axes.set(title=name, xlabel="Shot, first to last", ylabel="Attention (%)")
     axes.locator_params(axis="x", integer=True)

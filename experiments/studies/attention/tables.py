@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from experiments.reporting import accuracy
+from experiments.reporting.comparisons import same_weights_notes
 from experiments.results.cell_result import stale_mark
 from experiments.results.series import Series, difference, methods_in_all
 from experiments.studies import order
@@ -24,10 +25,12 @@ def _name_values(series: Series) -> list[Value]:
     return [info["model"], info["attention"], "" if info["trained_for_attention"] else _UNTRAINED]
 
 
-def short_name(series: Series) -> str:
-    """Names the model and layout, without the model's parent folders."""
-    info = series.info
-    name = f"{info['model'].rstrip('/').rpartition('/')[2]}, {info['attention']}"
+def short_name(series: Series, among: Sequence[Series]) -> str:
+    """Names the model and layout, without the model's parent folders unless two need them."""
+    info, models = series.info, {one.info["model"] for one in among}
+    short = {model: model.rstrip("/").rpartition("/")[2] for model in models}
+    model = short[info["model"]] if len(set(short.values())) == len(models) else info["model"]
+    name = f"{model}, {info['attention']}"
     return name if info["trained_for_attention"] else f"{name} ({_UNTRAINED})"
 
 
@@ -49,8 +52,10 @@ def accuracy_table(compared: Sequence[Series]) -> Table:
     columns = ["model", "attention", "", "% on labels", "method", *accuracy.SPREAD_COLUMNS]
     columns += ["change", *accuracy.INTERVAL_COLUMNS]
     notes = [
-        f"Accuracy is in %, over seeds. Change is the difference from {short_name(first)} with "
-        "the same method, shots and items. '% on labels' is the probability of the label words."
+        f"Accuracy is in %, over seeds. Change is the difference from "
+        f"{short_name(first, compared)} with the same method, shots and items. '% on labels' is "
+        "the probability of the label words.",
+        *same_weights_notes(compared),
     ]
     if not all(one.info["trained_for_attention"] for one in compared):
         notes.append(_UNTRAINED_NOTE)
