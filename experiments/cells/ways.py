@@ -14,6 +14,7 @@ from data.schema.dataset import Dataset
 from experiments.cells.cell import CHANNEL, DIRECT, SCORINGS
 from experiments.cells.selection import BALANCED, RANDOM, Selector, drawing
 from experiments.errors import RunError
+from experiments.results.names import verbalizer_name
 
 _OWN_WORDS = "default"
 
@@ -60,7 +61,7 @@ class Ways:
                         f"Each --verbalizer must list the classes of {task.name} in one order, "
                         f"which is {classes[task.name]}."
                     )
-                words = "/".join(map("|".join, task.formats["default"].labels or ()))
+                words = verbalizer_name(task.formats["default"].labels or ())
                 loaded[task.name, words if labels else None] = dataset
         return [(dataset, verbalizer) for (_, verbalizer), dataset in loaded.items()]
 

@@ -188,7 +188,8 @@ def identity(info: CellName) -> tuple[Any, ...]:
 
 def model_label(info: CellName) -> str:
     """Names a cell's model with the way it was used, such as `gpt2 at 127.0.0.1:8080 (chat)`."""
-    server = f" at {urlsplit(info['endpoint']).netloc}" if "endpoint" in info else ""
+    address = urlsplit(info.get("endpoint", ""))
+    server = f" at {address.netloc}{address.path.removesuffix('/v1')}" if address.netloc else ""
     return info["model"] + server + (f" ({info['chat']})" if "chat" in info else "")
 
 

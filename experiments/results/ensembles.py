@@ -75,7 +75,8 @@ def _averaged(members: Sequence[CellResult], over: str) -> CellResult:
     """A cell like the first member's, for the items and methods that all the members have."""
     first, rows = members[0], _common_rows(members)
     kept = [[record["calibrated"] for record in member.stream()] for member in members]
-    methods = [name for name in first.info["metrics"] if all(name in each[0] for each in kept)]
+    usable = [m.info["metrics"].keys() & each[0] for m, each in zip(members, kept, strict=True)]
+    methods = [name for name in first.info["metrics"] if all(name in names for names in usable)]
     logprobs = {}
     for name in methods:
         arrays = [np.array([item[name] for item in each]) for each in kept]

@@ -36,6 +36,9 @@ class CellHeader(CellName):
     """What is known about a cell before it is evaluated."""
 
     trained_for_attention: bool
+    source: NotRequired[list[str]]  # the user's files and columns behind the task, in short
+    source_digest: NotRequired[str]  # covers those, with their whole paths
+    task_suffix: NotRequired[str]  # the end of `task` that tells it from another of its name
     # The task, and how it counts in its group (such as MMLU) and category (such as STEM).
     group: str | None
     group_size: int
@@ -69,10 +72,10 @@ class CellHeader(CellName):
     weights_digest: str
     model_digest: str  # covers the weights, the config and the numerics
     tokenizer_digest: str | None
-    attention_digest: NotRequired[str]  # covers what a user's mask function does
+    attention_digest: NotRequired[str]  # tells versions of a user's mask function apart
     chat_digest: NotRequired[str]  # covers the chat template
     template_digest: NotRequired[str]  # covers the prompt, but not its shots or label words
-    selector_digest: NotRequired[str]  # covers the source of a user's similarity function
+    selector_digest: NotRequired[str]  # tells versions of a selector apart
     shots_digest: NotRequired[str]  # covers each item's shots, if it has its own
     revision: NotRequired[str]  # the commit of the model's repository on the hub
     rows_digest: str
@@ -154,6 +157,8 @@ class CellInfo(CellHeader, CellFacts):
     consumes: dict[str, str]  # for each requested method, what it uses besides the prompt
     not_applicable: dict[str, str]  # for each method without a result, the reason
     corrections: NotRequired[dict[str, int]]  # see `running/corrections.py`
+    stale_metrics: NotRequired[Metrics]  # from users' methods that have been edited since
+    code_digests: NotRequired[dict[str, str]]  # for each user's function, covers its code
     notes: list[str]
     score_seconds: float
     contamination: NotRequired[Contamination]

@@ -30,6 +30,16 @@ def marked(info: CellInfo, latest: CellHeader) -> CellInfo:
     return unmarked | {"stale": stale} if stale else unmarked
 
 
+def with_stale_method(info: CellInfo, method: str) -> CellInfo:
+    """Takes an edited method's result out of every table. The cell's other results still hold."""
+    metrics, reason = dict(info["metrics"]), "its function has changed since, so run it again"
+    return info | {
+        "stale_metrics": info.get("stale_metrics", {}) | {method: metrics.pop(method)},
+        "metrics": metrics,
+        "not_applicable": info["not_applicable"] | {method: reason},
+    }
+
+
 def _with_draw(info: CellHeader) -> dict[str, object]:
     """Of the ways to choose shots, only balancing them is part of `data_digest`."""
     return {**info, "is_balanced": info.get("select", "").startswith("balanced") or None}

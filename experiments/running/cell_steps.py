@@ -26,6 +26,7 @@ from experiments.evaluators import EVALUATORS
 from experiments.evaluators.evaluator import Plan
 from experiments.prompts.spool import PreparedPrompt
 from experiments.results.cell_result import CellResult
+from experiments.running.edited_functions import mark_earlier_versions
 from experiments.running.resuming import Work
 from experiments.scoring.attention_shares import attention_shares
 from experiments.scoring.scorer import Scorer
@@ -68,6 +69,7 @@ def _finish(planned: _Planned, scorer: Scorer, seconds: float) -> tuple[CellResu
         outcome = evaluator.record(plan, calibrated)
         result = work.result(outcome, seconds + scorer.backend.seconds - before)
     assert result is not None
+    mark_earlier_versions(work, result, scorer)
     if shares := attention_shares(work.job, scorer.store):
         result = result.with_info(result.info | {"last_token_attention": shares})
     return result, seconds + scorer.backend.seconds - before

@@ -1,9 +1,11 @@
 """Writes a run folder; `docs/run-folder.md` describes what is in it."""
 
+import collections
 import contextlib
 import errno
 import functools
 import logging
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,15 +13,18 @@ from types import TracebackType
 from typing import Any, Self
 
 import filelock
+import yaml
 
 from data.files.atomic import TEMPORARY_FILES
 from data.files.buckets import is_remote
+from data.values import counted
 from experiments.errors import RunError
 from experiments.files import digest, read_versioned, write_atomically, write_versioned
 from experiments.results.aggregates import aggregates
 from experiments.results.cell_result import WAYS, CellResult, describe, identity
 from experiments.results.entry import CellHeader, CellInfo
 from experiments.results.merging import differing_settings, read_cell, read_studies
+from experiments.results.names import with_quoted_names
 from experiments.results.run import FinishedRun
 from experiments.results.staleness import marked
 from experiments.results.stored_keys import is_set
@@ -35,6 +40,8 @@ class RunFolder:
         self.path, self._shown = path, shown or path
         self._held = contextlib.ExitStack()
         self._cells: dict[str, CellResult] = {}
+        self._checked: set[str] = set()
+        self._earlier_files: set[str] = set()
 
     def __enter__(self) -> Self:
         index = self.path / "results.json"
@@ -58,6 +65,7 @@ class RunFolder:
             for path in () if is_remote(self.path) else self._temporary_files():
                 path.unlink()
             self._read_cells()
+            self._read_sweeps()
         except BaseException:
             self._held.close()
             raise
@@ -70,6 +78,13 @@ class RunFolder:
             if cells := self.results().cells:
                 content = {"cells": [cell.info for cell in cells], "aggregates": aggregates(cells)}
                 write_versioned(self.path / "results.json", content)
+            stale = (name for cell in cells for name in cell.info.get("stale_metrics", ()))
+            for name, count in collections.Counter(stale).items():
+                _log.warning(
+                    "%s has changed since it ran on %s of %s. Tables leave those results out "
+                    "until it runs there again.",
+                    *(name, counted(count, "cell"), self._shown),
+                )
         finally:
             self._held.close()
 
@@ -77,9 +92,22 @@ class RunFolder:
         cells = sorted(self._cells.values(), key=lambda cell: cell.info["position"])
         return FinishedRun(cells, read_studies(self.path))
 
+    def current(self, info: CellHeader) -> CellResult | None:
+        """The folder's result of this cell, whatever its settings."""
+        return self._cells.get(_name(info))
+
+    def unchecked(self) -> list[CellResult]:
+        """The cells that this run has neither stored nor compared with its users' functions."""
+        return [cell for name, cell in self._cells.items() if name not in self._checked]
+
+    def has_run_on(self, files: Sequence[str]) -> bool:
+        """Whether an earlier command may have read these files. Old cells do not record theirs."""
+        paths = {os.path.abspath(file.partition("#")[0]) for file in files}
+        return not self._earlier_files or paths <= self._earlier_files
+
     def earlier(self, info: CellHeader) -> CellResult | None:
         """An earlier result of this cell with the same settings, even a superseded one."""
-        current = self._cells.get(_name(info))
+        current = self.current(info)
         if current is not None and current.info["fingerprint"] == info["fingerprint"]:
             return current
         path = self._superseded_path(info)
@@ -94,25 +122,33 @@ class RunFolder:
         same = ("task", "format", "data_digest", "probes")
         for header in latest:
             ways: Any = {key: header.get(key) for key in WAYS if is_set(header, key)}
-            for name, cell in list(self._cells.items()) if ways else ():
+            for cell in list(self._cells.values()) if ways else ():
                 if "select" in cell.info or any(cell.info.get(k) != header.get(k) for k in same):
                     continue
-                renamed = cell.with_info(cell.info | ways | {"select": header["select"]})
-                _write_entry(self.path / "cells" / f"{_name(renamed.info)}.json", renamed.info)
-                (self.path / "cells" / f"{name}.json").unlink()
-                del self._cells[name]
-                self._cells[_name(renamed.info)] = renamed
+                self.amend(cell, cell.info | ways | {"select": header["select"]})
 
     def mark_stale(self, latest: Sequence[CellHeader]) -> None:
         """Marks the cells whose data, prompt or weights differ from those in `latest` entries."""
-        for name, cell in self._cells.items():
-            if (info := functools.reduce(marked, latest, cell.info)) != cell.info:
-                _write_entry(self.path / "cells" / f"{name}.json", info)
-                self._cells[name] = cell.with_info(info)
+        for cell in list(self._cells.values()):
+            self.amend(cell, functools.reduce(marked, latest, cell.info))
+
+    def amend(self, cell: CellResult, info: CellInfo, is_checked: bool = False) -> None:
+        """Replaces a stored cell's entry, and keeps its records."""
+        if is_checked:
+            self._checked.add(_name(info))
+        if info == cell.info:
+            return
+        name, old_name = _name(info), _name(cell.info)
+        _write_entry(self.path / "cells" / f"{name}.json", info)
+        self._cells[name] = cell.with_info(info)
+        if name != old_name:
+            (self.path / "cells" / f"{old_name}.json").unlink()
+            del self._cells[old_name]
 
     def put(self, cell: CellResult) -> CellResult:
         name = _name(cell.info)
         current = self._cells.get(name)
+        self._checked.add(name)
         if current is cell:
             return cell
         stem = f"{name}-{cell.info['fingerprint'][:8]}"
@@ -155,6 +191,19 @@ class RunFolder:
                 _log.warning("%s or its records are damaged; its run will restore them.", path)
             else:
                 self._cells[path.stem] = cell
+        for cell in list(self._cells.values()):
+            self.amend(cell, with_quoted_names(cell.info, cell.info["labels"] or ()))
+
+    def _read_sweeps(self) -> None:
+        if all("source" in cell.info for cell in self._cells.values()):
+            return
+        for path in self.path.glob("sweep*.yaml"):
+            with contextlib.suppress(yaml.YAMLError, AttributeError):  # a user may have edited it
+                flags = yaml.load(path.read_bytes(), yaml.BaseLoader)
+                for value in filter(None, map(flags.get, ("task", "train", "test"))):
+                    names = [value] if isinstance(value, str) else value
+                    files = (os.path.expanduser(name.partition("#")[0]) for name in names)
+                    self._earlier_files.update(map(os.path.abspath, files))
 
     def _superseded_path(self, info: CellHeader) -> Path:
         return self.path / "superseded" / f"{_name(info)}-{info['fingerprint'][:8]}.json"

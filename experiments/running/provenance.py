@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import os
 import re
 import subprocess
 from collections.abc import Sequence
@@ -10,6 +11,8 @@ from typing import Any
 
 from data.contamination.scanning import item_texts
 from data.schema.dataset import Dataset
+from data.schema.labels import classes_of
+from data.schema.task import BUILT_IN_TASKS, Task
 from experiments.cells.job import Job
 from experiments.evaluators.documents import document_windows
 from experiments.evaluators.evaluator import Outcome
@@ -18,8 +21,10 @@ from experiments.methods.builtin import METHODS_VERSION
 from experiments.methods.method import Method
 from experiments.results.cell_result import SETTINGS
 from experiments.results.entry import CellHeader, CellInfo
+from experiments.results.names import probe_set_name
 from experiments.results.stored_keys import keyed_entries, keyed_fields
 from experiments.running.corrections import CORRECTIONS
+from gpt.text.user_code import code_digest
 
 _ROOT = Path(__file__).parents[2]
 _SHAPES_THE_PROMPT = {
@@ -76,10 +81,13 @@ def cell_header(job: Job) -> CellHeader:
         standing_notes=_standing_notes(job),
         fingerprint="",
     )
+    files, choices = users_files(task), _users_choices(task)
+    header["source"] = ["/".join(Path(file).parts[-2:]) for file in files] + choices
+    header["source_digest"] = digest(files, choices)
     if cell.verbalizer is not None:
         header["verbalizer"] = cell.verbalizer
     if settings.probes:
-        header["probe_set"] = "+".join(text or '""' for text in settings.probes)
+        header["probe_set"] = probe_set_name(settings.probes)
     if cell.has_own_shots:
         header["shots_digest"] = digest(list(job.own_shots.values()))
     if source := cell.selector.users_source:
@@ -115,7 +123,7 @@ def cell_entry(
         for metrics in outcome.metrics.values():
             metrics[job.task.metric] = accuracy = metrics["accuracy"]
             metrics["normalised_score"] = 100 * (accuracy - chance) / (1 - chance)
-    return {
+    entry: CellInfo = {
         **header,
         "devices": job.backend.devices or "stored scores",
         "versions": software()["versions"],
@@ -130,6 +138,43 @@ def cell_entry(
         "notes": [*header["standing_notes"], *outcome.notes, *_training_overlap_notes(job)],
         "score_seconds": round(seconds, 3),
     }
+    if codes := code_digests(job, methods):
+        entry["code_digests"] = codes
+    return entry
+
+
+def code_digests(job: Job, methods: Sequence[Method]) -> dict[str, str]:
+    """A digest of each user's function, under its kind and name, such as `method mine`."""
+    functions: dict[str, object] = {
+        f"method {method.name}": method.function for method in methods if method.traits.is_users
+    }
+    if job.layout.behaviour:
+        functions[f"mask {job.layout.name}"] = job.layout.visible
+    if job.cell.selector.is_users:
+        functions[f"selector {job.cell.select}"] = job.cell.selector.similarity
+    return {name: code_digest(function) for name, function in functions.items()}
+
+
+def corrections_made(info: CellInfo) -> dict[str, int]:
+    """For each of a cell's methods, how many of `CORRECTIONS` had been made when it ran."""
+    return {name: info.get("corrections", {}).get(name, 0) for name in info["consumes"]}
+
+
+def users_files(task: Task) -> list[str]:
+    """The whole paths of the user's task file, and of the tables that flags gave."""
+    is_users_task = not task.is_inferred and task.path.parent != BUILT_IN_TASKS
+    names = [str(task.path) if is_users_task else "", task.train or "", task.test or ""]
+    paths = (os.path.normpath(name) for name in names if os.path.isabs(name))
+    return [*dict.fromkeys(paths), *(name for name in names if name.startswith("tfds:"))]
+
+
+def _users_choices(task: Task) -> list[str]:
+    """One table holds several data sets, which differ in their columns or their classes' order."""
+    if not task.is_inferred:
+        return []
+    classes = list(task.classes or ())
+    order = [] if classes == classes_of(classes) else ["/".join(classes)]
+    return [*task.columns, str(task.answer), *order]
 
 
 def data_digest(dataset: Dataset, format: str) -> str:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from data.schema.dataset import Dataset
 from experiments.backends import VocabularyBackend
 from experiments.cells.cell import CHANNEL
 from experiments.cells.job import Job
@@ -13,7 +14,8 @@ from experiments.methods.builtin import BUILT_IN
 from experiments.methods.method import Method
 from experiments.results.cell_result import WAYS, CellResult, describe, identity
 from experiments.results.entry import CellHeader
-from experiments.results.merging import combine
+from experiments.results.merging import combine, differing_methods
+from experiments.results.names import with_distinct_task
 from experiments.results.series import grouped
 from experiments.results.staleness import marked
 from experiments.running import corrections, provenance
@@ -31,6 +33,7 @@ class Work:
     header: CellHeader
     methods: Sequence[Method]
     earlier: CellResult | None
+    folder: RunFolder
 
     @property
     def is_done(self) -> bool:
@@ -56,8 +59,8 @@ class Work:
         result = CellResult.of(info, outcome.records)
         if self.earlier is None:
             return result
-        before, now = (cell.info["metrics"].get("none", {}) for cell in (self.earlier, result))
-        if self.job.layout.behaviour and not now.items() <= before.items():
+        rerun = [name for name in self.earlier.info["metrics"] if name in BUILT_IN]
+        if self.job.layout.behaviour and differing_methods(self.earlier, result, rerun):
             # The function was edited in a way that its digest missed, so nothing earlier holds.
             for name in self.earlier.info["consumes"].keys() - info["consumes"].keys():
                 _log.warning("%s: the mask has changed, so run %s again.", describe(info), name)
@@ -70,8 +73,14 @@ def remaining_work(
 ) -> Iterator[Work]:
     """Also marks the folder's cells as stale where their data, prompt or weights have changed."""
     checked: set[tuple[object, ...]] = set()
+    named: dict[Dataset, CellHeader] = {}
     for job, methods in jobs:
         header = provenance.cell_header(job)
+        if job.dataset not in named:
+            stored = (cell.info for cell in folder.results().cells)
+            is_known = folder.has_run_on(provenance.users_files(job.task))
+            named[job.dataset] = with_distinct_task(header, stored, is_known)
+        header = with_distinct_task(header, [named[job.dataset]])
         # Hosts may know the model by different paths, so its name is left out.
         deciding = [identity(header)[1:], header["fingerprint"], [m.name for m in methods]]
         hosts.check_same(f"data or flags for {header['task']}", deciding)
@@ -87,7 +96,7 @@ def remaining_work(
                 job.settings = dataclasses.replace(job.settings, ensemble=tuple(header["ensemble"]))
             earlier = _with_new_header(earlier, header)
             methods = _methods_to_run(job, methods, earlier)
-        yield Work(job, header, methods, earlier)
+        yield Work(job, header, methods, earlier, folder)
 
 
 def _in_format(header: CellHeader, job: Job, name: str) -> CellHeader:
@@ -101,16 +110,18 @@ def _in_format(header: CellHeader, job: Job, name: str) -> CellHeader:
 def _with_new_header(cell: CellResult, header: CellHeader) -> CellResult:
     """Updates what changes no score, such as the task's description."""
     notes = [note for note in cell.info["notes"] if note not in cell.info["standing_notes"]]
-    info = marked(cell.info, header)
+    info = cell.info.copy()
     info.pop("prior_from", None)
     info.pop("explain", None)
-    return cell.with_info({**info, **header, "notes": header["standing_notes"] + notes})
+    info.pop("selector_digest", None)
+    info = {**info, **header, "notes": header["standing_notes"] + notes}
+    return cell.with_info(marked(info, header))
 
 
 def _methods_to_run(job: Job, asked: Sequence[Method], earlier: CellResult) -> list[Method]:
     """Those that are new, and those whose results a fault of an earlier release may have hit."""
     info = earlier.info
-    made = {name: info.get("corrections", {}).get(name, 0) for name in info["consumes"]}
+    made = provenance.corrections_made(info)
     faults = corrections.outdated(made, job)
     # Results from before fits were kept have no balanced accuracy either. Stored scores give both.
     by_method = info["metrics"] if job.task.classes else {}

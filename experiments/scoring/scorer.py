@@ -35,6 +35,8 @@ class PartialScores(NamedTuple):
 class Scorer:
     backend: Backend
     store: ScoreStore
+    may_compute: bool = True
+    """If false, it raises as soon as something is not in the store."""
 
     def missing(self, prompts: Iterable[PreparedPrompt]) -> list[PreparedPrompt]:
         """The distinct prompts whose scores, or whose wanted states, are not stored."""
@@ -83,6 +85,8 @@ class Scorer:
     @contextlib.contextmanager
     def storing(self) -> Iterator[None]:
         """Like `store.writing`, but not even a kill loses a reply from a server."""
+        if not self.may_compute:
+            raise RunError("A score is not in the store.")
         with contextlib.ExitStack() as stack:
             if isinstance(self.backend, ServedBackend):
                 stack.enter_context(self.backend.keeping_replies(self.store.replies_path))

@@ -1,0 +1,86 @@
+"""Names sets of label words, sets of probes and data sets so that different ones never share one.
+
+Cells are stored and grouped by these names, and tables show them.
+"""
+
+import copy
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import TypeVar, cast
+
+from experiments.results.entry import CellHeader
+
+Entry = TypeVar("Entry", bound=CellHeader)
+
+
+def verbalizer_name(words: Iterable[Sequence[str]]) -> str:
+    """Names each class's label words, as in `bad/good|great`."""
+    return "/".join("|".join(_quoted(word, "/|") for word in synonyms) for synonyms in words)
+
+
+def probe_set_name(probes: Iterable[str]) -> str:
+    """Names content-free inputs, as in `N/A+""`."""
+    return "+".join(_quoted(text, "+") if text != "default" else '"default"' for text in probes)
+
+
+def _quoted(text: str, separators: str) -> str:
+    is_plain = text and text == text.strip() and set(text).isdisjoint(separators + '"')
+    return text if is_plain else json.dumps(text, ensure_ascii=False)
+
+
+def with_quoted_names(info: Entry, first_words: Sequence[str]) -> Entry:
+    """Renames the ways of a cell from a release that left the separators in words unquoted."""
+    info = copy.copy(info)
+    if "probe_set" in info:
+        info["probe_set"] = probe_set_name(info["probes"])
+    # A name that is quoted already has no match, as its first quotation mark stops the pattern.
+    pattern = "/".join(re.escape(word) + r'((?:\|[^"]*?)?)' for word in first_words)
+    if "verbalizer" in info and (found := re.fullmatch(pattern, info["verbalizer"])):
+        synonyms = (text.split("|")[1:] for text in found.groups())
+        words = zip(first_words, synonyms, strict=True)
+        info["verbalizer"] = verbalizer_name([word, *others] for word, others in words)
+    return info
+
+
+def with_distinct_task(info: Entry, others: Iterable[CellHeader], is_known: bool = True) -> Entry:
+    """Gives a cell's task a suffix if another data set among `others` has its name.
+
+    A data set stays the same one if its files are edited, or if they move, but not both at once.
+
+    Args:
+        info: a cell's entry.
+        others: the entries of the cells that it joins.
+        is_known: whether its data set is the one of that name in cells that record no source.
+
+    Returns:
+        The entry, with `task` and `group` as the data set is called among `others`.
+    """
+    if "source" not in info:
+        return info
+    name = _plain(info, info["task"])
+    namesakes = [other for other in others if _plain(other, other["task"]) == name]
+    same = [other for other in namesakes if other.get("source_digest") == info["source_digest"]]
+    same += [other for other in namesakes if other["rows_digest"] == info["rows_digest"]]
+    same += [other for other in namesakes if is_known and "source" not in other]
+    suffix = same[0].get("task_suffix", "") if same else _new_suffix(info, namesakes)
+    renamed = cast(Entry, {key: value for key, value in info.items() if key != "task_suffix"})
+    renamed["task"] = name + suffix
+    renamed["group"] = info["group"] and _plain(info, info["group"]) + suffix
+    if suffix:
+        renamed["task_suffix"] = suffix
+    return renamed
+
+
+def _plain(info: CellHeader, name: str) -> str:
+    return name.removesuffix(info.get("task_suffix", ""))
+
+
+def _new_suffix(info: CellHeader, namesakes: Sequence[CellHeader]) -> str:
+    """Says how the source differs from that of the first data set of this name."""
+    if not namesakes:
+        return ""
+    differences = [part for part in info["source"] if part not in namesakes[0].get("source", ())]
+    suffix = f" ({' '.join(differences)})"
+    is_telling = differences and all(other.get("task_suffix") != suffix for other in namesakes)
+    return suffix if is_telling else f" ({info['source_digest'][:6]})"
