@@ -26,6 +26,7 @@ _NUMBER_PUNCTUATION = re.compile(
     re.VERBOSE,
 )
 _ESCAPE_OR_SET = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]", re.DOTALL)
+_BRACKET = re.compile(r"\(|\)(?P<quantifier>[?*+{])?")
 _CAPTURING_BRACKET = re.compile(r"\((?:\?P<\w+>|(?!\?))")
 
 
@@ -72,12 +73,7 @@ def why_unmatchable(accepted: Sequence[str], rules: Generation) -> str | None:
     """The cause and the remedy, if a model that wrote a gold text exactly would score nothing."""
     text = accepted[0].strip().removesuffix(rules.stop) + rules.stop
     if rules.pattern and not re.search(rules.pattern, text):
-        if not has_optional_group(rules.pattern):
-            return None  # the pattern expects words around the answer, as in `is (\d+)`
-        return (
-            "The pattern's group is optional or repeated, so the answer is the whole match. If the "
-            "group is the answer, make it occur exactly once"
-        )
+        return _why_unmatched_by_pattern(accepted[0].strip(), rules)
     answer = extract([text], rules)
     if any(grade(answer, accepted, rules).values()) or answer == gold_answer(text, rules):
         return None
@@ -87,20 +83,44 @@ def why_unmatchable(accepted: Sequence[str], rules: Generation) -> str | None:
     )
 
 
-@functools.cache
+def _why_unmatched_by_pattern(gold: str, rules: Generation) -> str | None:
+    """A pattern need not match a gold text that its group matches, as `is (\\d+)` and `7` show."""
+    if has_optional_group(rules.pattern):
+        return (
+            "The pattern's group is optional or repeated, so the answer is the whole match. If the "
+            "group is the answer, make it occur exactly once"
+        )
+    group, _ = _capturing_group(rules.pattern)
+    # A looser match, an alternative to the group or a lookaround in it may still give the gold.
+    outside = rules.pattern.replace(group, "")
+    if not group or rules.match != "exact" or "|" in outside or re.search(r"\(\?<?[=!]", group):
+        return None
+    if re.fullmatch(group, gold.removesuffix(rules.stop), re.compile(rules.pattern).flags):
+        return None
+    return "Neither the pattern nor its group matches that text. Give one that finds its answer"
+
+
 def has_optional_group(pattern: str) -> bool:
-    """Whether the capturing group, or a group around it, is followed by a quantifier."""
-    outline = _ESCAPE_OR_SET.sub("x", pattern)
+    return _capturing_group(pattern)[1]
+
+
+@functools.cache
+def _capturing_group(pattern: str) -> tuple[str, bool]:
+    """The group's source, and whether a quantifier follows it or a group around it."""
+    outline = _ESCAPE_OR_SET.sub(lambda match: "x" * len(match[0]), pattern)
     opening = _CAPTURING_BRACKET.search(outline)
-    depth = 0
-    for bracket in re.finditer(r"\(|\)([?*+{])?", outline[opening.end() :] if opening else ""):
+    if opening is None or not re.compile(pattern).groups:
+        return "", False
+    depth, closings = 0, []
+    for bracket in _BRACKET.finditer(outline, opening.end()):
         if bracket[0] == "(":
             depth += 1
         elif depth:
             depth -= 1
-        elif bracket[1]:
-            return True
-    return False
+        else:
+            closings.append(bracket)
+    end = closings[0].start() + 1 if closings else opening.start()
+    return pattern[opening.start() : end], any(closing["quantifier"] for closing in closings)
 
 
 def _answer_group(match: re.Match[str]) -> int:

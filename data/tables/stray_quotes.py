@@ -12,13 +12,15 @@ TRUSTED = "quoted-csv"
 
 _QUOTED_LINES = re.compile(r'(?m)^"(?:[^"]|"")*+"$')
 _ROWS_PER_SHAPE = 5
+_BY_CHANCE = 0.05
+"""Where cells of several lines are usual, up to this share of them look like rows by chance."""
 
 Row = Sequence[str | None]
 
 
 def check(table: DataTable, text: str, delimiter: str) -> None:
     """Raises if the lines of a quoted cell would do as well as rows of their own."""
-    if not any(map(_spans_lines, table.rows)):
+    if not (spanning := table.numbers_where(_spans_lines)):
         return
     if len(table.header) == 1 and len(_QUOTED_LINES.findall(text)) > 1:
         return  # any line would do as a row here, but the file's writer clearly quotes its cells
@@ -40,7 +42,8 @@ def check(table: DataTable, text: str, delimiter: str) -> None:
         width = sum(not is_blank(cell) for cell in cells)
         return sum(could_be_row(line, width) for line in lines) > 2 / 3 * len(lines) > 1
 
-    if numbers := table.numbers_where(could_be_rows):
+    numbers = table.numbers_where(could_be_rows)
+    if len(numbers) > _BY_CHANCE * len(spanning):
         raise DataError(
             f"{table.source}, {cite_rows('line', numbers)}: a quoted cell runs over several lines "
             "that look like rows of their own. If they are, remove the quotation mark that opens "

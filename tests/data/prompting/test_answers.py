@@ -116,6 +116,7 @@ def test_the_gold_answer_is_extracted_like_the_model_s(pattern, gold, right, wro
         (r"{pattern: '#### (\d+)'}", "3 + 4 = 7\n#### 7", "set `extract: all`"),
         ("{max_tokens: 30}", "3 + 4 = 7\n#### 7", "set `extract: all`"),
         (r"{pattern: 'is (\d+)?'}", "7", "make it occur exactly once"),
+        (r"{pattern: 'is (\d+)'}", "3 + 4 = 7\n#### 7", "Neither the pattern nor its group"),
     ],
 )
 def test_rules_that_no_output_could_satisfy_are_refused(tmp_path, rules, gold, message):
@@ -123,6 +124,13 @@ def test_rules_that_no_output_could_satisfy_are_refused(tmp_path, rules, gold, m
     save(tmp_path / "rows.jsonl", [["text", "label"], ["q", gold]])
     with pytest.raises(data.DataError, match=rf"rows\.jsonl, line 1.*{message}"):
         data.load_datasets([task])
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"is (\d+)", r"(?<=is )\d+", r"is ([a-z]+)|7$", r"(?i)is (.+)"]
+)
+def test_a_pattern_may_expect_words_that_the_gold_text_lacks(pattern):
+    assert answers.why_unmatchable(["7"], Generation(pattern=pattern)) is None
 
 
 def matches(answer, gold, **options):

@@ -211,6 +211,11 @@ def test_two_stray_quotation_marks_are_refused(tmp_path, content):
             *[["差", "太慢"], ["好", "快"]] * 5,
         ],
         [["text"], ["Dear all\nit was good"], ["Late, again"]],
+        [
+            ["q", "a"],
+            ["Cost?", "4,000 in all\n#### 4,000"],
+            *([f"q{c}", f"{c}\n7"] for c in "abcde" * 6),
+        ],
     ],
 )
 def test_an_ordinary_quoted_cell_of_several_lines_is_read(tmp_path, rows):
