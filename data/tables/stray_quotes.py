@@ -32,6 +32,8 @@ def check(table: DataTable, text: str, delimiter: str) -> None:
     def could_be_row(line: str, width: int) -> bool:
         cells = line.split(delimiter)
         fits = [_shape(cells[end]) in shapes for end, shapes in outer_shapes.items()]
+        if fits and all(fits):
+            return len(cells) >= width
         return (any(fits) or not fits) and len(between_cells.findall(line)) >= width - 1
 
     def could_be_rows(row: Row) -> bool:

@@ -64,8 +64,8 @@ class DataTable:
         if not numbers:
             return self
         is_kept = [number not in numbers for number in self.numbers]
-        rows, kept = ([*itertools.compress(each, is_kept)] for each in (self.rows, self.numbers))
-        return replace(self, rows=rows, numbers=kept)
+        rows = [*itertools.compress(self.rows, is_kept)]
+        return replace(self, rows=rows, numbers=[*itertools.compress(self.numbers, is_kept)])
 
     def naming_remedy(self, is_labelled: bool = False) -> str:
         """Advice on naming the columns of a file without a header, with an example that fits."""
