@@ -42,6 +42,7 @@ class ModelFacts:
     context_window: int
     trained_layouts: tuple[str, ...]
     end_tokens: Tokens
+    """The end-of-text token, GLM's end-of-piece token, and any others, as far as it has them."""
     added_end_tokens: Tokens = ()
     """Those of `end_tokens` that only `generation_config.json` names. `digest` leaves them out."""
     never_generated: Tokens = ()

@@ -105,7 +105,7 @@ class ClassPrompts:
 
     def notes(self) -> list[str]:
         """Call it after the methods have run, since their inputs may have been truncated too."""
-        return self.words.warnings() + truncated_probes_notes(len(self._truncated))
+        return truncated_probes_notes(len(self._truncated))
 
     @functools.cached_property
     def domain_inputs(self) -> list[Item]:

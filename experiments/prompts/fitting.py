@@ -11,6 +11,7 @@ from data.prompting.prompts import Item
 from experiments.cells.job import Job
 from experiments.errors import RunError
 from experiments.prompts import conversations
+from experiments.prompts.answer_ends import options_to_score
 from experiments.prompts.conversations import marked, sliced
 from gpt.text.prompts import BLANK, Part, Prompt, Text
 
@@ -76,10 +77,16 @@ class PromptFitter(Generic[T]):
         if job.task.greedy_match:
             item = dataclasses.replace(item, options=(item.answer,))
         most_dropped = 0 if job.overflow == "error" else len(shots)
-        for dropped in range(most_dropped + 1):
-            tokenised, length = self._measure(item, shots[dropped:])
-            if length <= self._window:
-                return FittedPrompt(tokenised, item, shots[dropped:])
+        measure = functools.cache(lambda dropped: self._measure(item, shots[dropped:]))
+
+        def fits(dropped: int) -> bool:
+            return measure(dropped)[1] <= self._window
+
+        # Most prompts fit whole, so that is tried before the search.
+        dropped = 0 if fits(0) else bisect.bisect_left(range(most_dropped), True, key=fits)
+        tokenised, length = measure(dropped)
+        if length <= self._window:
+            return FittedPrompt(tokenised, item, shots[dropped:])
         if job.overflow == "truncate":
             return self.truncate_input(item, ())
         kept = len(shots) - most_dropped
@@ -119,8 +126,7 @@ class PromptFitter(Generic[T]):
         return (BLANK, after) if self.job.layout.shows_text_after_blank and after.strip() else ()
 
     def _measure(self, item: Item, shots: Shots) -> tuple[T, int]:
-        options = [self.job.spaced(option) for option in item.options]
-        return self._tokenise(self.prompt(item, shots), options)
+        return self._tokenise(self.prompt(item, shots), options_to_score(self.job, item.options))
 
     def _try(self, item: Item, shots: Shots) -> T | None:
         """None if it is too long. Cached, as each probe is needed to plan and to calibrate."""

@@ -1,11 +1,13 @@
 """A task's label words (its verbalizer) as tokens, and how they overlap."""
 
 import itertools
+from collections.abc import Sequence
 
 from experiments.cells.cell import CHANNEL
 from experiments.cells.job import Job
-from experiments.prompts.conversations import single_turn
-from gpt.text.contexts import Tokens
+from experiments.errors import RunError
+from experiments.prompts.answer_ends import answer_tokens, nested_pairs, with_ends
+from gpt.text.prompts import Text
 
 
 class LabelWords:
@@ -14,6 +16,8 @@ class LabelWords:
     Attributes:
         words: as the task spells them. A class may have several synonyms.
         answers: the same with the space that the template puts before them.
+        have_ends: whether `answers` also have the token that ends an answer. They need it if a
+            word begins a word of another class, which could otherwise never be the likelier.
         classes: the class of each word.
         tokens: each word's token ids.
         nested: pairs (short, long) of word indices, where the short word's tokens begin the long
@@ -27,19 +31,27 @@ class LabelWords:
             by_class = tuple(synonyms[:1] for synonyms in by_class)
         self._has_own_lengths = is_scored and not job.task.length_normalised
         self.words = [word for synonyms in by_class for word in synonyms]
-        self.answers = [job.spaced(word) for word in self.words]
         self.classes = [number for number, synonyms in enumerate(by_class) for _ in synonyms]
         self.is_length_normalised = job.task.length_normalised
-        self.tokens: list[Tokens] = []
-        if by_class:
-            text = prompter.query(prompter.input(job.dataset.test[0].fields))
-            query = single_turn(job, text) if job.chat_template else text
-            self.tokens = [r.answer for r in job.backend.prepare(query, self.answers, job.layout)]
-        self.nested = [
-            (short, long)
-            for (short, start), (long, whole) in itertools.permutations(enumerate(self.tokens), 2)
-            if is_scored and whole[: len(start)] == start and (whole != start or short < long)
-        ]
+        spaced = [job.spaced(word) for word in self.words]
+        self._tokenise(job, spaced)
+        self.have_ends = bool(self._rivals())
+        if self.have_ends:
+            self._tokenise(job, with_ends(job, spaced))
+        for short, long in self._rivals():
+            raise RunError(
+                f"The model cannot tell the label {self.words[short]!r} from the start of "
+                f"{self.words[long]!r}, as their tokens are equal. Choose others with --labels."
+            )
+
+    def _tokenise(self, job: Job, answers: Sequence[Text]) -> None:
+        self.answers, self.tokens = answers, answer_tokens(job, answers) if answers else []
+        self.nested = nested_pairs(self.tokens) if job.cell.scoring != CHANNEL else []
+
+    def _rivals(self) -> list[tuple[int, int]]:
+        """The nested pairs in which one class could never lose to another."""
+        pairs = self.nested if self._has_own_lengths else []
+        return [(short, long) for short, long in pairs if self.classes[short] != self.classes[long]]
 
     @property
     def lengths(self) -> list[int]:
@@ -57,10 +69,4 @@ class LabelWords:
         ]
 
     def warnings(self) -> list[str]:
-        """Warns of each word that can never lose to a word of another class."""
-        return [
-            f"The label {self.words[short]!r} is the start of {self.words[long]!r}, so it is "
-            "always at least as likely. Choose other words, or end every label with a full stop."
-            for short, long in self.nested
-            if self.classes[short] != self.classes[long] and not self.is_length_normalised
-        ]
+        return []

@@ -182,21 +182,17 @@ class Encoder:
 
     def _in_tokens(self, spans: Spans, segments: Sequence[tuple[str | Tokens, Tokens]]) -> Spans:
         """Gives each token to the span in which its last character lies."""
-
-        def tokens_before(end: int) -> int:
-            count = 0
-            for segment, tokens in segments:
-                if end >= len(segment):
-                    count += len(tokens)
-                elif end > 0 and isinstance(segment, str):
-                    count += self.tokenizer.count_within(segment[:end], tokens)
-                else:
-                    count += max(end, 0)
-                end -= len(segment)
-            return count
-
-        ends = map(tokens_before, itertools.accumulate(span.length for span in spans))
-        lengths = np.diff([0, *itertools.accumulate(ends, max)]).tolist()
+        ends = np.cumsum([span.length for span in spans])
+        counts = np.zeros(len(spans), int)
+        for segment, tokens in segments:
+            is_inside = (ends > 0) & (ends < len(segment))
+            inside = ends[is_inside].tolist()
+            if isinstance(segment, str):
+                inside = list(self.tokenizer.counts_within(segment, tokens, inside))
+            counts[is_inside] += np.array(inside, int)
+            counts[ends >= len(segment)] += len(tokens)
+            ends -= len(segment)
+        lengths = np.diff(np.maximum.accumulate(counts), prepend=0).tolist()
         return tuple(span._replace(length=n) for span, n in zip(spans, lengths, strict=True))
 
     def _encode_segments(self, segments: Sequence[str | Tokens | _Blank]) -> Tokens:

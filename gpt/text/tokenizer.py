@@ -3,10 +3,11 @@
 import abc
 import functools
 import hashlib
+import itertools
 import json
 import re
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ class Tokenizer(abc.ABC):
         self._content, self._origin = content, origin
         # Cached, because the same shots and contexts are encoded several times in a row.
         self.encode_context = functools.lru_cache(maxsize=8)(self.encode)
-        self._encode_opening = functools.lru_cache(maxsize=1024)(self.encode)
+        self._encode_excerpt = functools.lru_cache(maxsize=8192)(self.encode)
 
     @functools.cached_property
     def start(self) -> Tokens:
@@ -99,18 +100,41 @@ class Tokenizer(abc.ABC):
                 pairs.append((joined[:cut], joined[cut:]))
         return pairs
 
-    def count_within(self, opening: str, tokens: Tokens) -> int:
-        """Counts the `tokens` of a text whose last character lies within the text's `opening`."""
-        alone = self._encode_opening(opening)
-        if tokens[: len(alone)] == alone:
-            return len(alone)
-        # The opening's end is split differently when more follows, so compare the decoded text.
-        count = common_length(alone, tokens)
-        anchor = max(count - _ANCHOR_TOKENS, 0)
-        ending = self.decode(alone[anchor:])
-        while count < len(tokens) and ending.startswith(self.decode(tokens[anchor : count + 1])):
-            count += 1
-        return count
+    def counts_within(self, text: str, tokens: Tokens, ends: Iterable[int]) -> Iterator[int]:
+        """For each of the ascending `ends`, counts the `tokens` of `text` that end before it."""
+        count = 0
+        for alone, kept in self._openings(text, ends):
+            count = min(count, kept)
+            count += common_length(alone[count:], tokens[count : len(alone)])
+            within = count
+            if count < len(alone):
+                # The opening's end is split differently when more follows, so compare the text.
+                anchor = max(count - _ANCHOR_TOKENS, 0)
+                ending = self.decode(alone[anchor:])
+                while within < len(tokens) and ending.startswith(
+                    self.decode(tokens[anchor : within + 1])
+                ):
+                    within += 1
+            yield within
+
+    def _openings(self, text: str, ends: Iterable[int]) -> Iterator[tuple[list[int], int]]:
+        """Yields the tokens of each `text[:end]`, and how many it keeps from the one before.
+
+        Only the last characters are encoded again, as long as they give the tokens known so far.
+        """
+        alone: list[int] = []
+        for previous, end in itertools.pairwise([0, *ends]):
+            start = max(previous - 2 * _TAIL_CHARACTERS, 0)
+            tail, longer = (self._encode_excerpt(text[start:stop]) for stop in (previous, end))
+            # The tail's last tokens may change, and those before them must agree in all three.
+            kept, cut = len(alone) - _ANCHOR_TOKENS, len(tail) - _ANCHOR_TOKENS
+            anchor = slice(cut - _ANCHOR_TOKENS, cut)
+            is_anchored = cut >= _ANCHOR_TOKENS and tail[anchor] == longer[anchor]
+            if is_anchored and tail[anchor.start :] == tuple(alone[-2 * _ANCHOR_TOKENS :]):
+                alone[kept:] = longer[cut:]
+            else:
+                alone, kept = list(self.encode(text[:end]) if start else longer), 0
+            yield alone, kept
 
 
 class JsonTokenizer(Tokenizer):

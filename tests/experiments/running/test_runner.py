@@ -246,17 +246,6 @@ def test_duplicates_across_files_are_reported(run, make_task, caplog):
     assert "same input as a shot: 1 (moods-test.jsonl, line 2)." in caplog.text
 
 
-def test_a_label_that_starts_another_draws_a_warning_and_counts_once(run, make_task, tiny, lm):
-    format = {"template": "{input}\nMood: {answer}", "labels": [["C", "C!"], "C#", "D"]}
-    task = make_task(classes=[*"abc"], test_rows=[("b", "a")], formats={"default": format})
-    (cell,) = run(task, shots=0, seeds=0).cells
-    expected = reference(tiny, lm, "b\nMood:", [" C", " C#", " D"])
-    assert cell.logprobs[0] == pytest.approx(expected, abs=1e-4)
-    assert cell.info["label_mass"] == pytest.approx(np.exp(expected)[[0, 2]].sum(), rel=1e-4)
-    for text in (" ".join(cell.info["notes"]), str(run(task, dry_run=True))):
-        assert "'C' is the start of 'C#'" in text and "'C!'" not in text
-
-
 @pytest.mark.parametrize("shots_from", ["random", "balanced", "first"])
 def test_with_one_file_every_seed_has_the_same_items(make_task, shots_from, caplog):
     task = make_task(train=None, test_rows=60, shots_from=shots_from)
