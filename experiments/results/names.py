@@ -63,7 +63,7 @@ def with_distinct_task(info: Entry, others: Iterable[CellHeader], is_known: bool
     same = [other for other in namesakes if other.get("source_digest") == info["source_digest"]]
     same += [other for other in namesakes if other["rows_digest"] == info["rows_digest"]]
     same += [other for other in namesakes if is_known and "source" not in other]
-    suffix = same[0].get("task_suffix", "") if same else _new_suffix(info, namesakes)
+    suffix = same[0].get("task_suffix", "") if same else _new_suffix(info, name, namesakes)
     renamed = cast(Entry, {key: value for key, value in info.items() if key != "task_suffix"})
     renamed["task"] = name + suffix
     renamed["group"] = info["group"] and _plain(info, info["group"]) + suffix
@@ -76,11 +76,15 @@ def _plain(info: CellHeader, name: str) -> str:
     return name.removesuffix(info.get("task_suffix", ""))
 
 
-def _new_suffix(info: CellHeader, namesakes: Sequence[CellHeader]) -> str:
+def _new_suffix(info: CellHeader, name: str, namesakes: Sequence[CellHeader]) -> str:
     """Says how the source differs from that of the first data set of this name."""
     if not namesakes:
         return ""
-    differences = [part for part in info["source"] if part not in namesakes[0].get("source", ())]
+    # Of a source that was not recorded, assume that only the file behind the name differs.
+    shared = namesakes[0].get(
+        "source", [part for part in info["source"] if f"/{name}." not in part]
+    )
+    differences = [part for part in info["source"] if part not in shared]
     suffix = f" ({' '.join(differences)})"
     is_telling = differences and all(other.get("task_suffix") != suffix for other in namesakes)
     return suffix if is_telling else f" ({info['source_digest'][:6]})"

@@ -1,6 +1,7 @@
 """Loads a user's function from its file, digests its code, and says where it failed."""
 
 import contextlib
+import dis
 import functools
 import hashlib
 import importlib
@@ -8,6 +9,7 @@ import inspect
 import numbers
 import runpy
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,6 +20,7 @@ from gpt.errors import ModelError
 
 _OWN_PACKAGES = {"gpt", "calib", "data", "experiments"}
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+_loading = threading.RLock()
 
 
 def read_from_file(path: str, name: str, flag: str = "--attention") -> Any:
@@ -26,7 +29,7 @@ def read_from_file(path: str, name: str, flag: str = "--attention") -> Any:
     if not file.is_file():
         raise ModelError(f"{flag}: there is no file {path}. Check the path.")
     try:
-        with _importing_from(file.resolve().parent):
+        with _loading, _importing_from(file.resolve().parent):
             defined = runpy.run_path(str(file))
     except (Exception, SystemExit) as error:
         line = _last_line_in(str(file), error) or getattr(error, "lineno", 1)
@@ -90,11 +93,22 @@ def _code_facts(value: object, callers: tuple[object, ...]) -> object:
         case CodeType():
             return value.co_code, value.co_names, _code_facts(value.co_consts, callers)
         case FunctionType() if value not in callers and _is_users(value.__globals__):
-            read = inspect.getclosurevars(value)
-            named = {**read.nonlocals, **read.globals, **(value.__kwdefaults__ or {})}
-            parts = value.__code__, value.__defaults__, *sorted(named.items())
+            parts = value.__code__, value.__defaults__, *_values_read(value)
             return _code_facts(parts, (*callers, value))
     return None
+
+
+def _values_read(function: FunctionType) -> Iterator[object]:
+    """`inspect.getclosurevars` would take the attribute in `evidence.seed` for a global `seed`."""
+    yield from (function.__kwdefaults__ or {}).values()
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # the variable has no value yet
+            yield cell.cell_contents
+    codes = [function.__code__]
+    for code in codes:
+        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+        steps = (step for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+        yield from (function.__globals__.get(step.argval) for step in steps)
 
 
 @contextlib.contextmanager

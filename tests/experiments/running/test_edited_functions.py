@@ -105,6 +105,14 @@ def test_a_function_that_does_the_same_is_the_same(run, make_task, kind, tmp_pat
     assert rows(experiments.load(tmp_path / "run"), kind) == [[0, 1, 2]]
 
 
+@pytest.mark.parametrize("kind", ["mask"])
+def test_a_mask_is_tried_on_generated_answers_too(run_version, kind, make_task, tmp_path):
+    task = make_task("free", classes=None, generation={"max_tokens": 2}, test_rows=2)
+    for version, seed in [(0, 0), (0, 1), (1, 2)]:
+        run_version(version, task=task, seeds=seed)
+    assert rows(experiments.load(tmp_path / "run"), kind) == [[2], [0, 1]]
+
+
 def test_a_comment_in_a_selector_changes_nothing(run, tmp_path):
     for seeds, comment in [([0, 1], ""), (0, "# the longest")]:
         (tmp_path / "mine.py").write_text(
@@ -140,6 +148,17 @@ def test_folders_of_two_versions_are_not_merged(run, make_task, kind, tmp_path):
         run(task, seeds=seed, out=tmp_path / str(seed), **flags)
     assert rows(experiments.load(tmp_path / "0", tmp_path / "1"), kind) == [[0, 1]]
     with pytest.raises(experiments.RunError, match=f"different versions of the {kind}"):
+        experiments.load(tmp_path / "0", tmp_path / "2")
+
+
+def test_only_the_globals_that_a_method_reads_keep_folders_apart(run, tmp_path):
+    script = {}
+    exec("def mine(e): return [[SCALE * x + e.seed for x in row] for row in e.logprobs]", script)
+    for seed, scale in enumerate([1, 1, 2]):
+        script.update(seed=seed, SCALE=scale)
+        run(seeds=seed, methods=script["mine"], limit=2, out=tmp_path / str(seed))
+    assert rows(experiments.load(tmp_path / "0", tmp_path / "1"), "method") == [[0, 1]]
+    with pytest.raises(experiments.RunError, match="different versions of the method mine"):
         experiments.load(tmp_path / "0", tmp_path / "2")
 
 

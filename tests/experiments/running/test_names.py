@@ -102,11 +102,13 @@ def test_merged_folders_tell_their_data_sets_apart(on_table):
     ]
 
 
-@pytest.mark.parametrize(("folder", "count"), [("a", 1), ("b", 2)])
-def test_cells_that_record_no_files_are_replaced_only_by_their_own(on_table, folder, count):
+@pytest.mark.parametrize(
+    ("folder", "names"), [("a", ["test"]), ("b", ["test", "test (b/test.csv)"])]
+)
+def test_cells_that_record_no_files_are_replaced_only_by_their_own(on_table, folder, names):
     on_table("a", 0)
     as_first_released("run")
-    assert [stale for _, stale in on_table(folder, 10)] == [None] * count
+    assert on_table(folder, 10) == [(name, None) for name in names]
 
 
 def test_identical_weights_are_called_one_model(run, tare, tiny_folder, tmp_path, caplog):
