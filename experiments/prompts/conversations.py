@@ -11,7 +11,7 @@ from gpt.text.chat import Exchange
 from gpt.text.prompts import Input, Label, Prompt
 
 _MARKS = {"input": Input, "label": Label, "template": str}
-_CHAT_MARKUP = re.compile(r"<([|\uff5c])[^\s<>]+\1>|\[/?INST\]|<</?SYS>>|<(start|end)_of_turn>")
+_CHAT_MARKUP = re.compile(r"<([|\uff5c])[^\s<>]+\1>|\[/?INST\]|</?s>|<(start|end)_of_turn>")
 
 
 def conversation(job: Job, item: Item, shots: Sequence[Item]) -> Prompt:
@@ -46,15 +46,17 @@ def sliced(parts: Sequence[str], start: int, end: int) -> list[str]:
     return kept
 
 
-def markup_notes(prompter: Prompter) -> list[str]:
-    format = prompter.format
-    found = _CHAT_MARKUP.search(" ".join([format.instruction, format.template, format.separator]))
-    if not found:
-        return []
-    return [
-        f"The template or instruction holds the chat markup {found[0]}, which is read as ordinary "
-        "text and not as a special token. Remove it, and give --chat to use the model's template."
-    ]
+def check_no_markup(job: Job) -> None:
+    """Refuses a prompt format that spells one of the model's special tokens, as text cannot."""
+    format = job.prompter.format
+    written = " ".join([format.instruction, format.template, format.separator])
+    for found in _CHAT_MARKUP.finditer(written):
+        if job.model.has_tokenizer and job.backend.tokenizer.token_id(found[0]) is not None:
+            raise RunError(
+                f"The template, instruction or separator of {job.task.name} holds {found[0]}, "
+                "which would be read as text and not as the model's special token. Remove it. "
+                "--chat and --chat-prefill write the model's own chat markup."
+            )
 
 
 def check_chat(cells: Sequence[Cell], flag: str) -> None:

@@ -34,6 +34,7 @@ class FittedPrompt(Generic[T]):
 
 class PromptFitter(Generic[T]):
     def __init__(self, job: Job, tokenise: Tokenise[T]) -> None:
+        conversations.check_no_markup(job)
         self.job, self._tokenise = job, tokenise
         self._prompter, self._window = job.prompter, job.model.context_window
         self._shots_text = functools.cache(self._prompter.shots_text)
@@ -61,11 +62,9 @@ class PromptFitter(Generic[T]):
 
     def notes(self) -> list[str]:
         layout, columns = self.job.layout, self._prompter.columns_after
-        notes = conversations.markup_notes(self._prompter)
         if layout.shows_text_after_blank or not columns:
-            return notes
+            return []
         return [
-            *notes,
             f"Only infill attention shows the text after the blank, so under {layout.name} "
             f"the items go without the column {', '.join(map(repr, columns))}.",
         ]

@@ -75,6 +75,10 @@ class Tokenizer(abc.ABC):
     def decode(self, tokens: Sequence[int]) -> str:
         """Skips ids that stand for no text, such as a mask token's."""
 
+    def token_id(self, piece: str, /) -> int | None:
+        """The id of the one token that is spelt so, if the tokenizer can tell."""
+        return None
+
     def split(self, context: str, answers: Sequence[str]) -> list[tuple[Tokens, Tokens]]:
         """For each answer, tokenises context + answer and returns (context tokens, answer tokens).
 

@@ -134,9 +134,11 @@ def test_converted_and_adapted_models_keep_the_template(run, task, folder, tmp_p
         assert cell.info["first_prompt"] == original.info["first_prompt"]
 
 
-def test_markup_in_a_template_is_warned_of(run, make_task):
-    task = make_task(formats={"default": {"template": "<|im_start|>{input}\n{answer}"}})
-    assert "chat markup <|im_start|>" in str(run(task, dry_run=True))
+def test_a_template_that_spells_a_special_token_is_refused(run, make_task, folder):
+    task = make_task(formats={"default": {"template": "<|open|>{input}\n{answer}"}})
+    with pytest.raises(experiments.RunError, match=r"holds <\|open\|>.*Remove it"):
+        run(task, model=folder, dry_run=True)
+    assert "<|open|>" in str(run(task, dry_run=True))  # to this model it is text
 
 
 def test_what_cannot_be_a_conversation_is_refused(run, make_task, folder):
