@@ -59,11 +59,7 @@ def open_model(
     if unknown := sorted(set(overrides) - set(fields)):
         raise ModelError(f"Unknown setting {unknown[0]!r}; choose from {', '.join(fields)}.")
     found = find_checkpoint(model, overrides.get("num_heads"))
-    ends = generation_end_tokens(found.source or found.folder)
-    added = [end for end in ends if end not in found.config.end_tokens]
-    known = [end for end in added if end < found.config.vocab_size]
-    changes = {"other_end_tokens": (*found.config.other_end_tokens, *known)} | overrides
-    config = dataclasses.replace(found.config, **changes)
+    config = dataclasses.replace(_with_generation_ends(found), **overrides)
     if "trained_attention" in overrides:
         as_layout(config.trained_attention)  # fails early if the name is unknown
     tokenizer = open_tokenizer(found.folder, config)
@@ -94,6 +90,13 @@ def open_model(
         return engine
 
     return LanguageModel(found, config, dtype, tokenizer, start_engine)
+
+
+def _with_generation_ends(found: checkpoint.Checkpoint) -> ModelConfig:
+    """Returns the config, with the further end tokens that `generation_config.json` names."""
+    config, ends = found.config, generation_end_tokens(found.source or found.folder)
+    added = [end for end in ends if end < config.vocab_size and end not in config.end_tokens]
+    return dataclasses.replace(config, other_end_tokens=(*config.other_end_tokens, *added))
 
 
 def find_checkpoint(

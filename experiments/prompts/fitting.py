@@ -79,6 +79,8 @@ class PromptFitter(Generic[T]):
         measure = functools.cache(lambda dropped: self._measure(item, shots[dropped:]))
 
         def fits(dropped: int) -> bool:
+            if self._is_far_too_long(item, shots[dropped:]):
+                return False
             return measure(dropped)[1] <= self._window
 
         # Most prompts fit whole, so that is tried before the search.
@@ -123,6 +125,13 @@ class PromptFitter(Generic[T]):
 
     def _from_blank(self, after: str) -> tuple[Part, ...]:
         return (BLANK, after) if self.job.layout.shows_text_after_blank and after.strip() else ()
+
+    def _is_far_too_long(self, item: Item, shots: Shots) -> bool:
+        """Spares a mask function the work on such a prompt, which grows with its length squared."""
+        if not (self.job.layout.reads_roles and shots):
+            return False
+        tokens = self.job.backend.tokenizer.encode_context(self.prompt(item, shots).shots)
+        return len(tokens) > 2 * self._window
 
     def _measure(self, item: Item, shots: Shots) -> tuple[T, int]:
         return self._tokenise(self.prompt(item, shots), options_to_score(self.job, item.options))

@@ -1,6 +1,7 @@
 """From text to tokens and back: joins, start tokens, stop strings and refusals."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -177,12 +178,18 @@ def test_an_additive_mask_is_refused(lm, hidden):
         lm.logits([5, 6], [0, 1], np.where(np.tri(2), 0.0, hidden))
 
 
-def test_threads_score_as_serial_calls_do(lm):
-    contexts = np.random.default_rng(0).integers(256, size=(24, 9, 40)).tolist()
+def test_threads_score_as_serial_calls_do(lm, monkeypatch):
+    contexts = np.random.default_rng(0).integers(256, size=(4, 3, 200)).tolist()
+    new_cache = lm.engine.new_cache
 
     def scores(batch):
-        return lm.score(batch, [[[1, 2]]] * len(batch))
+        return lm.score([batch[0][:100] + each[:100] for each in batch], [[[1, 2]]] * len(batch))
 
+    def slowly(*arguments):
+        time.sleep(0.01)  # lets another thread reach for the same cache
+        return new_cache(*arguments)
+
+    serial = list(map(scores, contexts))
+    monkeypatch.setattr(lm.engine, "new_cache", slowly)
     with ThreadPoolExecutor(4) as pool:
-        together = list(pool.map(scores, contexts))
-    np.testing.assert_allclose(together, list(map(scores, contexts)), atol=1e-5)
+        np.testing.assert_allclose(list(pool.map(scores, contexts)), serial, atol=1e-5)
