@@ -15,7 +15,7 @@ from calib.label_free import fit_batch
 from calib.readout import Readout, as_states, features_of, fit_scaling
 from calib.weights import LEAST_SPREAD, as_shares, offsets_for_shares, spread_of
 
-_FEWEST_ITEMS, _MOST_ITEMS = 32, 2000
+FEWEST_ITEMS, MOST_ITEMS = 32, 2000
 _COMPONENTS, _COMPONENTS_PER_CLASS, _ITEMS_PER_COMPONENT = 32, 3, 4
 _ANCHOR = 2.0  # the weight of the standardised label scores beside the clusters' log-likelihoods
 _SHRINKAGE = 0.15
@@ -75,7 +75,7 @@ def fit_cluster(
     every_score = normalise(as_scores(logprobs))
     items, classes = every_score.shape
     shares = None if prior is None else as_shares(prior, classes)
-    sample = np.sort(np.random.RandomState(0).permutation(items)[:_MOST_ITEMS])
+    sample = np.sort(np.random.RandomState(0).permutation(items)[:MOST_ITEMS])
     scores, vectors = every_score[sample], as_states(states, items)[sample]
     centre, scale = fit_scaling(vectors)
     features, spread = features_of(vectors, centre, scale), spread_of(scores)
@@ -83,7 +83,7 @@ def fit_cluster(
     trust, score_weight, bias = 0.0, 1.0, fit_batch(every_score, prior).log_weights
     weights = np.zeros((features.shape[1], classes))
     halves = np.array_split(features, 2, axis=1)
-    if items >= _FEWEST_ITEMS and spread > LEAST_SPREAD and all(half.any() for half in halves):
+    if items >= FEWEST_ITEMS and spread > LEAST_SPREAD and all(half.any() for half in halves):
         anchor = _ANCHOR * (scores - scores.mean(0)) / spread
         first, second = (_cluster(half, anchor, shares).logits.argmax(1) for half in halves)
         trust = float(np.interp(_kappa(first, second, classes), _AGREEMENTS, (0, 1)))

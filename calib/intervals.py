@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-_DRAWS = 4000
+_DRAWS, _MOST_DRAWS = 4000, 40_000
+_DRAWS_IN_TAILS = 40
 _RANDOM_WEIGHTS = 200_000
 _NO_VARIANCE = 1e-20
 _CHUNK = 200  # draws at a time, to bound memory
@@ -53,20 +54,23 @@ def paired_interval(
 
 
 def gain_interval(
-    before: Sequence[np.ndarray], after: Sequence[np.ndarray], weights: ArrayLike | None = None
+    before: Sequence[np.ndarray],
+    after: Sequence[np.ndarray],
+    weights: ArrayLike | None = None,
+    level: float = 0.95,
 ) -> Interval:
     """As `paired_interval` of `after` less `before`, which hold scores from 0 to 1.
 
     It is clipped so that baseline plus gain stays between 0 and 1. The baseline is an estimate too,
     so each limit is kept at least the baseline's margin of error away from the gain and from zero.
     """
-    parts = _checked([new - old for old, new in zip(before, after, strict=True)], 0.95)
+    parts = _checked([new - old for old, new in zip(before, after, strict=True)], level)
     baseline, gain = (float(_by_seed(each, weights).mean()) for each in (before, parts))
     items = sum(part.shape[1] for part in parts)
     # The second term is the exact margin at 0% or 100% accuracy, where the first term is zero.
     margin = max(1.96 * np.sqrt(baseline * abs(1 - baseline) / items), 1 - 0.025 ** (1 / items))
     low, high = min(-baseline, min(gain, 0) - margin), max(1 - baseline, max(gain, 0) + margin)
-    return _interval(parts, weights, (-1, 1), (max(low, -1), min(high, 1)), 0.95, 0)
+    return _interval(parts, weights, (-1, 1), (max(low, -1), min(high, 1)), level, 0)
 
 
 def score_interval(*scores: np.ndarray, weights: ArrayLike, level: float = 0.95) -> Interval:
@@ -121,20 +125,26 @@ def _interval(
     the result is never narrower than the bootstrap over items alone.
     """
     random, tails = np.random.default_rng(seed), [(1 - level) / 2, (1 + level) / 2]
+    draws = int(np.clip(_DRAWS_IN_TAILS / (1 - level), _DRAWS, _MOST_DRAWS)) // _CHUNK * _CHUNK
     shares = np.ones(len(parts)) if weights is None else np.asarray(weights, np.float64)
     by_seed = _by_seed(parts, shares)
-    lowest, highest = _means_with_an_unseen_item(parts, shares, item_range, random)
+    lowest, highest = _means_with_an_unseen_item(parts, shares, item_range, draws, random)
     ends = [by_seed.mean(), np.quantile(lowest, tails[0]), np.quantile(highest, tails[1])]
     if len(by_seed) > 1:
-        alone, without_joint = np.average([_item_errors(p, random) for p in parts], 0, shares)
-        errors = [alone, without_joint + _seed_errors(by_seed, random)]
+        by_part = [_item_errors(part, draws, random) for part in parts]
+        alone, without_joint = np.average(by_part, 0, shares)
+        errors = [alone, without_joint + _seed_errors(by_seed, draws, random)]
         ends += [*by_seed.mean() + np.quantile(errors, tails, axis=1).ravel()]
     low, high = np.clip([min(ends), max(ends)], *limits).tolist()
     return Interval(float(by_seed.mean()), low, high)
 
 
 def _means_with_an_unseen_item(
-    parts: Sequence[np.ndarray], shares: np.ndarray, extremes: Range, random: np.random.Generator
+    parts: Sequence[np.ndarray],
+    shares: np.ndarray,
+    extremes: Range,
+    draws: int,
+    random: np.random.Generator,
 ) -> list[np.ndarray]:
     """Means under random Dirichlet weights, with one more item at either of the `extremes`.
 
@@ -149,35 +159,36 @@ def _means_with_an_unseen_item(
         weights += [share / len(by_item)] * len(distinct)
         counts += value_counts.tolist()
     # With few items the interval is wide and its ends are noisy, but more draws are cheap.
-    draws = max(_DRAWS, _RANDOM_WEIGHTS // (len(values) + 1))
+    draws = max(draws, _RANDOM_WEIGHTS // (len(values) + 1))
     drawn = random.gamma([*counts, 1], size=(draws, len(values) + 1)) * [*weights, max(weights)]
     return [drawn @ [*values, extreme] / drawn.sum(1) for extreme in extremes]
 
 
-def _seed_errors(by_seed: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _seed_errors(by_seed: np.ndarray, draws: int, random: np.random.Generator) -> np.ndarray:
     seeds = len(by_seed)
-    return _resampled_errors(by_seed, random) * np.sqrt(seeds / random.chisquare(seeds - 1, _DRAWS))
+    errors = _resampled_errors(by_seed, draws, random)
+    return errors * np.sqrt(seeds / random.chisquare(seeds - 1, draws))
 
 
-def _item_errors(part: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _item_errors(part: np.ndarray, draws: int, random: np.random.Generator) -> np.ndarray:
     """Draws [2, draws] of the items' error: with and without the seed-by-item interaction."""
     part = part[:, ~np.isnan(part).all(0)]
     seeds, items = part.shape
     if items == 1:
-        return np.zeros((2, _DRAWS))
+        return np.zeros((2, draws))
     centred = part - np.nanmean(part, axis=1, keepdims=True)
     by_item = np.nanmean(centred, axis=0)
     joint = np.nansum(np.square(centred - by_item)) / ((seeds - 1) * (items - 1)) / seeds
     if by_item.var() > _NO_VARIANCE:
-        unit_errors = _resampled_errors(by_item, random) / by_item.std()
+        unit_errors = _resampled_errors(by_item, draws, random) / by_item.std()
     else:  # nothing to resample: the seeds' wins and losses cancel on every item
-        unit_errors = random.normal(0, items**-0.5, _DRAWS)
+        unit_errors = random.normal(0, items**-0.5, draws)
     whole = max(by_item.var(ddof=1), joint)
     return np.outer(np.sqrt([whole, whole - joint]), unit_errors)
 
 
-def _resampled_errors(values: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    size, chunks = len(values), range(_DRAWS // _CHUNK)
+def _resampled_errors(values: np.ndarray, draws: int, random: np.random.Generator) -> np.ndarray:
+    size, chunks = len(values), range(draws // _CHUNK)
     if size <= _MANY_ITEMS:
         means = [random.choice(values, (_CHUNK, size)).mean(1) for _ in chunks]
     else:  # the same in distribution, at a cost that grows only with the distinct values

@@ -2,10 +2,9 @@
 
 import dataclasses
 import json
-import logging
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,12 @@ import numpy as np
 
 from data.errors import DataError
 from data.loaders.loading import load_for_prediction
-from data.loaders.user_data import UserDataFlags, user_data_from_flags
+from data.loaders.user_data import Labels, UserDataFlags, label_entries, user_data_from_flags
 from data.schema.dataset import Dataset, Example, check_encodable, digest_of
 from data.schema.task import Task
 from data.values import is_blank, is_number, listing, tidy
 
 Label = str | int | float | bool
-_log = logging.getLogger("tare")
 
 
 def labelled_dataset(
@@ -33,15 +31,10 @@ def labelled_dataset(
     strings, values = _strings(texts), _labels(labels)
     if len(strings) != len(values):
         raise DataError(f"There are {len(strings)} texts but {len(values)} labels. Give one each.")
-    names = sorted(set(map(str, values)))
-    if not flags.get("labels") and task is None:
-        if len(names) < 2:
-            raise DataError("The labels show fewer than two classes. Give texts of each class.")
-        if all(map(is_number, names)):
-            _log.warning(
-                "The labels %s mean little to a model. Name them in `labels`.", listing(names)
-            )
-            flags = flags | {"labels": {name: name for name in names}}
+    if not flags.get("labels") and task is None and len(set(map(str, values))) < 2:
+        raise DataError("The labels show fewer than two classes. Give texts of each class.")
+    if values and all(is_number(str(value)) for value in values):
+        flags = flags | {"labels": _words_for_numbers(values, flags.get("labels"), task)}
     with tempfile.TemporaryDirectory(prefix="tare-") as folder:
         path = Path(folder, "texts.jsonl")
         rows = ({"text": text, "label": str(v)} for text, v in zip(strings, values, strict=True))
@@ -62,10 +55,52 @@ def labelled_dataset(
                 f"The labels {first!r} and {values[example.line - 1]!r} name the same class. Spell "
                 "them alike."
             )
-    named = flags.get("labels")
-    keys = {str(key): key for key in named} if isinstance(named, Mapping) else {}
-    classes = [given.get(number, keys.get(text, text)) for number, text in enumerate(spellings)]
+    classes = [
+        given[number] if number in given else _typed_like(values[0], text)
+        for number, text in enumerate(spellings)
+    ]
     return dataclasses.replace(dataset, test=list(dataset.train)), classes
+
+
+def _words_for_numbers(
+    values: Sequence[Label], labels: Labels | None, task: str | os.PathLike[str] | None
+) -> Labels | None:
+    """Some of scikit-learn's tools replace each label by its rank among the sorted labels.
+
+    Nothing shows whether they have, so `labels` must mean the same either way.
+    """
+    recoding = (
+        "cross_val_predict and VotingClassifier replace the labels by their places in sorted order."
+    )
+    numbers, entries = sorted(set(values), key=float), label_entries(labels or ())
+    if not entries and task is None:
+        example = dict.fromkeys(numbers[:2], "WORD")
+        raise DataError(
+            f"The labels {listing(numbers)} mean nothing to a model. Give a word for each, as in "
+            f"labels={example}. {recoding} With them, list the words in that order."
+        )
+    names = [words[0] if name is None else name for name, words in entries]
+    may_be_ranks = all(type(n) is int for n in numbers) and numbers == [*range(len(numbers))]
+    if not may_be_ranks or len(numbers) != len(entries) or {*map(str, numbers)} <= {*names}:
+        return labels
+    ranked = sorted(names, key=float if all(map(is_number, names)) else str)
+    if names != ranked and all(name is None for name, _ in entries):
+        raise DataError(
+            f"It is unclear whether the label 0 stands for {names[0]!r} or {ranked[0]!r}, since "
+            f"{recoding} List `labels` in sorted order, or give it as {dict(enumerate(names))}."
+        )
+    return {ranked.index(name): words for name, (_, words) in zip(names, entries, strict=True)}
+
+
+def _typed_like(example: Label, name: str) -> Label:
+    """A class without rows is known only by its name, which `labels` or the task gave as text."""
+    if isinstance(example, str):
+        return name
+    if isinstance(example, bool) and name in ("True", "False"):
+        return name == "True"
+    if isinstance(example, bool) or not is_number(name):
+        raise DataError(f"The class {name!r} is unlike the label {example!r}. Correct `labels`.")
+    return float(name) if "." in name else type(example)(name)
 
 
 def unlabelled_dataset(task: Task, texts: Iterable[str], shots: list[Example]) -> Dataset:

@@ -17,16 +17,11 @@ def draw_items(
 
     If a row cannot be both a shot and an item, other rows replace the `shot_rows`.
     """
-    if not (shot_rows and _shots_exclude_items(dataset)):
+    if not (shot_rows and dataset.has_one_file):
         return _items(len(dataset.test), limit)
     taken = set(shot_rows)
     rows = _items(len(dataset.test), limit and limit + len(shot_rows))
     return tuple(row for row in rows if row not in taken)[:limit]
-
-
-def _shots_exclude_items(dataset: Dataset) -> bool:
-    """Whether shots and items come from the same rows, and a row may be only one of the two."""
-    return dataset.shares_rows and dataset.task.shots_from != "others"
 
 
 @functools.lru_cache(4)  # so that a task's cells share one copy
@@ -57,28 +52,30 @@ def draw_shots(dataset: Dataset, count: int, seed: int, limit: int | None = None
         )
     if dataset.task.shots_from == "first":
         return pool[:count]
-    items = set(draw_items(dataset, limit) if limit and _shots_exclude_items(dataset) else ())
+    items = set(draw_items(dataset, limit) if limit and dataset.has_one_file else ())
     if dataset.task.shots_from == "balanced":
-        return _balanced(dataset, pool, count, seed, items)
+        has_enough_others = len(set(pool) - items) >= count
+        return _balanced(dataset, pool, count, seed, items if has_enough_others else set())
     drawn = [pool[index] for index in _draw(len(pool), min(count + len(items), len(pool)), seed)]
     return sorted(drawn, key=items.__contains__)[:count]
 
 
-def spare_shot(dataset: Dataset, shot_rows: Sequence[int], seed: int) -> int:
-    """The row that stands in for a shot while that shot is the test item."""
-    drawn = _draw(len(dataset.train), len(shot_rows) + 1, seed)
-    return next(row for row in reversed(drawn) if row not in shot_rows)
+def spare_shots(dataset: Dataset, shot_rows: Sequence[int], seed: int) -> list[int]:
+    """The other training rows, in the order in which they stand in for a shot."""
+    order, next_row = _draw(len(dataset.train), len(dataset.train), seed), len(shot_rows)
+    return [row for row in [*order[next_row::-1], *order[next_row + 1 :]] if row not in shot_rows]
 
 
 def _balanced(
     dataset: Dataset, pool: Sequence[int], count: int, seed: int, items: set[int]
 ) -> list[int]:
-    """Takes a row from each class in turn, and then shuffles the result."""
+    """Takes a row from each class in turn, and shuffles them. It reads no label of the `items`."""
     random = np.random.RandomState(seed)
     by_class: dict[int | str, list[int]] = {}
     for row in random.permutation(pool).tolist():
-        by_class.setdefault(dataset.train[row].answer, []).append(row)
-    queues = [sorted(rows, key=items.__contains__) for rows in by_class.values()]
+        if row not in items:
+            by_class.setdefault(dataset.train[row].answer, []).append(row)
+    queues = list(by_class.values())
     turns = itertools.zip_longest(*(queues[n] for n in random.permutation(len(queues))))
     in_turn = (row for turn in turns for row in turn if row is not None)
     return [int(row) for row in random.permutation([*itertools.islice(in_turn, count)])]

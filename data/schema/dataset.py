@@ -4,7 +4,7 @@ import collections
 import functools
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -32,6 +32,11 @@ class Example:
     """Token ids of the options or accepted answers. Only GLM-130B's files give token ids."""
     line: int = field(default=0, compare=False)
     """Its line or row number, if its file has one example a row."""
+
+    @property
+    def question(self) -> tuple[object, ...]:
+        """What two rows share if one repeats the other, whatever their case, spacing or answer."""
+        return (*map(folded, [*self.fields.values(), *sorted(self.options)]), self.input_ids)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,19 +68,15 @@ class Dataset:
     def shares_rows(self) -> bool:
         return self.train is self.test
 
-    @functools.cached_property
-    def repeated_rows(self) -> frozenset[int]:
-        """The test rows whose input is also in the training file, ignoring case and spacing."""
-        if self.shares_rows:
-            return frozenset()
-        known = {tuple(map(folded, example.fields.values())) for example in self.train}
-        inputs = (tuple(map(folded, example.fields.values())) for example in self.test)
-        return frozenset(row for row, input in enumerate(inputs) if input in known)
+    @property
+    def has_one_file(self) -> bool:
+        """Whether shots and items come from the same rows, and a row may be only one of the two."""
+        return self.shares_rows and self.task.shots_from != "others"
 
-    @functools.cached_property
-    def class_counts(self) -> list[int]:
-        """How many training rows each class has."""
-        counts = collections.Counter(example.answer for example in self.train)
+    def class_counts(self, without: Collection[int] = ()) -> list[int]:
+        """How many training rows each class has, apart from the rows `without`."""
+        kept = (example for row, example in enumerate(self.train) if row not in without)
+        counts = collections.Counter(example.answer for example in kept)
         return [counts[number] for number in range(len(self.task.classes or ()))]
 
     @functools.cached_property

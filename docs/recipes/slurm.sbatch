@@ -12,7 +12,7 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 
-export XLA_PYTHON_CLIENT_MEM_FRACTION=0.95 # JAX would take only 75% of each GPU
+export XLA_CLIENT_MEM_FRACTION=0.95 # JAX would take only 75% of each GPU
 export TARE_CACHE_DIR=$PWD/.cache # so that a model is converted once for all the nodes
 export JAX_COMPILATION_CACHE_DIR=$TARE_CACHE_DIR/compiled
 srun --kill-on-bad-exit .venv/bin/tare run --detect-cluster "$@"

@@ -84,6 +84,7 @@ class LocalBackend:
             is_glm_130b=config.family == "glm-130b",
             adapted_on=tuple(dict.fromkeys(sources)),
             revision=hub.commit_of(lm.source.source),
+            added_end_tokens=lm.added_end_tokens,
             chat_template=read_chat_template(
                 lm.source.source or lm.source.folder, lm.tokenizer if lm.has_tokenizer else None
             ),

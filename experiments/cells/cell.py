@@ -1,8 +1,9 @@
 """A cell is the unit of work: one task, prompt format, attention layout and list of shots."""
 
+import functools
 from dataclasses import dataclass
 
-from data.prompting.sampling import draw_items, draw_shots, spare_shot
+from data.prompting.sampling import draw_items, draw_shots, spare_shots
 from data.schema.dataset import Dataset
 from experiments.cells.selection import RANDOM, Selector
 from gpt.text.layouts import Layout
@@ -26,7 +27,7 @@ class Cell:
     selector: Selector = RANDOM
     """If it has a similarity, each item gets as many shots of its own, not the drawn ones."""
     barred_shots: frozenset[int] = frozenset()
-    """Training rows that the selector may not choose."""
+    """Training rows that another cell evaluates, so that this one may not show them."""
     scoring: str = DIRECT
     verbalizer: str | None = None
     """Names the label words, if a flag gave them."""
@@ -52,11 +53,49 @@ class Cell:
             return rule
         return f"balanced {name}" if rule == "balanced" else name
 
-    def spare_shot_for(self, test_row: int) -> int | None:
-        """The training row that replaces this test row among the shots, if it is one of them."""
-        if self.dataset.shares_rows and test_row in self.demo_indices and not self.has_own_shots:
-            return spare_shot(self.dataset, self.demo_indices, self.seed)
-        return None
+    @functools.cached_property
+    def unreadable_rows(self) -> frozenset[int]:
+        """The training rows whose labels are evaluated, and so may be neither shown nor fitted."""
+        is_own = self.is_graded and self.dataset.shares_rows
+        return self.barred_shots.union(self.test_indices if is_own else ())
+
+    @functools.cached_property
+    def class_counts(self) -> list[int]:
+        """How many training rows each class has, among those that are not evaluated."""
+        return self.dataset.class_counts(self.unreadable_rows)
+
+    @property
+    def training_shares(self) -> tuple[float, ...]:
+        """The classes' shares of those rows. A class with none counts as having half a row."""
+        counts = [count or 0.5 for count in self.class_counts]
+        return tuple(count / sum(counts) for count in counts)
+
+    def drawn_shots_for(self, test_row: int) -> tuple[int, ...]:
+        """The drawn shots, with other rows in place of any that would give this item's answer away.
+
+        If no other row is left, the item goes without that shot.
+        """
+        if not (self.is_graded and self.demo_indices):
+            return self.demo_indices
+        question, train = self.dataset.test[test_row].question, self.dataset.train
+        if question not in self._shot_questions:
+            return self.demo_indices
+        spares = (row for row in self._spare_shots if train[row].question != question)
+        rows = (
+            next(spares, None) if train[row].question == question else row
+            for row in self.demo_indices
+        )
+        return tuple(row for row in rows if row is not None)
+
+    @functools.cached_property
+    def _shot_questions(self) -> set[tuple[object, ...]]:
+        return {self.dataset.train[row].question for row in self.demo_indices}
+
+    @functools.cached_property
+    def _spare_shots(self) -> list[int]:
+        barred = self.unreadable_rows if self.dataset.has_one_file else ()
+        rows = spare_shots(self.dataset, self.demo_indices, self.seed)
+        return [row for row in rows if row not in barred]
 
 
 def draw_cell(

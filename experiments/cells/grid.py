@@ -15,7 +15,8 @@ from data.prompting.sampling import most_shots
 from data.schema.dataset import Dataset
 from data.values import counted
 from experiments.cells.cell import Cell, draw_cell
-from experiments.cells.ways import Ways
+from experiments.cells.settings import USUAL_LABELLED_ROWS
+from experiments.cells.ways import Way, Ways
 from experiments.errors import RunError
 from gpt.text.layouts import Layout, LayoutLike, as_layouts
 
@@ -69,6 +70,8 @@ class Grid:
     data_dir: PathLike | None = None
     user_data: UserData = field(default_factory=UserData)
     ways: Ways = field(default_factory=Ways)
+    rows_to_learn_from: int | None = None
+    """One file is divided if that leaves so many rows besides the shots and the items."""
 
     def cells(self) -> list[Cell]:
         is_count = isinstance(self.limit, numbers.Integral) and int(self.limit) > 0
@@ -94,9 +97,14 @@ class Grid:
             shot_counts = _possible_shot_counts(shot_counts, loaded, datasets)
             seeds = given_seeds or whole_numbers(defaults.seeds, "seeds")
             seeds = seeds if loaded.task.takes_shots else seeds[:1]
-            if len(seeds) > 1 and limit:
-                _warn_of_few_spare_rows(loaded, limit, max(shot_counts, default=0))
             ways = self.ways.for_dataset(loaded, self.user_data.balanced)
+            if not (self.limit or limit) and (limit := self._divided(loaded, ways, shot_counts)):
+                _log.info(
+                    "%s: evaluating %s of %s, and learning from the others. --limit sets this.",
+                    *(loaded.task.name, f"{limit:,}", counted(rows, "row")),
+                )
+            elif len(seeds) > 1 and limit:
+                _warn_of_few_spare_rows(loaded, limit, max(shot_counts, default=0))
             count = len(ways) * len(formats) * len(layouts) * len(shot_counts) * len(seeds)
             items += count * min(limit or rows, rows)
             check_size(len(cells) + count, items)
@@ -115,6 +123,15 @@ class Grid:
         if is_count and all(map(_is_one_document, datasets)):
             warn_unused("--limit", "it counts documents, and the file is a single one")
         return cells
+
+    def _divided(self, dataset: Dataset, ways: Sequence[Way], shots: Sequence[int]) -> int | None:
+        """How many rows of one file to evaluate, if the run should learn from the others."""
+        wanted = 1 if any(way.selector.similarity for way in ways) else self.rows_to_learn_from
+        if wanted is None or not dataset.has_one_file:
+            return None
+        rows, shown = len(dataset.test), max(shots, default=0)
+        kept_back = min(rows - rows // 2, USUAL_LABELLED_ROWS + shown)
+        return rows - kept_back if kept_back >= shown + wanted else None
 
 
 def _warn_of_few_spare_rows(dataset: Dataset, limit: int, shots: int) -> None:

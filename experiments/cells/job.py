@@ -9,7 +9,7 @@ from data.prompting.prompts import Prompter
 from data.prompting.sampling import shot_pool
 from data.schema.dataset import Example
 from experiments.backends import Backend
-from experiments.cells.cell import Cell
+from experiments.cells.cell import DIRECT, Cell
 from experiments.cells.selection import NEAREST_STATES, nearest_shots
 from experiments.cells.settings import Settings
 from experiments.errors import RunError
@@ -27,8 +27,18 @@ class Job:
         preferred = defaults.attention if defaults.attention in self.model.trained_layouts else None
         self.layout = backend.choose_layout(cell.attention or preferred)
         self.overflow = settings.overflow or defaults.overflow
-        self.chat_template = self.model.chat_template if settings.chat else None
+        if not (settings.chat or settings.no_chat) and self._suits_prefill():
+            self.settings = dataclasses.replace(settings, chat="chat-prefill")
+        self.chat_template = self.model.chat_template if self.settings.chat else None
         self.chat_digest = self.chat_template.digest if self.chat_template else None
+
+    def _suits_prefill(self) -> bool:
+        """An instruction-tuned model picks a class best when its own turn opens with the cue."""
+        template, task = self.model.chat_template, self.task
+        if not (template and task.classes) or task.glm or self.layout.has_blank:
+            return False
+        has_cue = "\n" in self.prompter.query(self.prompter.format.input).strip()
+        return has_cue and self.cell.scoring == DIRECT and template.is_instruction_tuned
 
     @functools.cached_property
     def prompter(self) -> Prompter:
@@ -36,18 +46,14 @@ class Job:
 
     @functools.cached_property
     def prior(self) -> tuple[float, ...] | None:
-        """The classes' known shares. A class with no training row counts as having half a row."""
-        if self.settings.prior != "train":
-            return self.settings.prior
-        counts = [count or 0.5 for count in self.dataset.class_counts]
-        return tuple(count / sum(counts) for count in counts)
+        """The classes' known shares."""
+        return self.cell.training_shares if self.settings.prior == "train" else self.settings.prior
 
     def shot_rows_for(self, test_row: int) -> tuple[int, ...]:
         """The training rows that are shown before this test row."""
         if self.cell.has_own_shots:
             return self.own_shots[test_row]
-        spare, drawn = self.cell.spare_shot_for(test_row), self.cell.demo_indices
-        return drawn if spare is None else tuple(spare if row == test_row else row for row in drawn)
+        return self.cell.drawn_shots_for(test_row)
 
     @functools.cached_property
     def own_shots(self) -> dict[int, tuple[int, ...]]:
@@ -67,7 +73,9 @@ class Job:
     @functools.cached_property
     def candidate_shots(self) -> list[int]:
         """To compare states, the model must read every candidate, so --labelled limits those."""
-        rows = [row for row in shot_pool(self.dataset) if row not in self._barred_shots]
+        cell = self.cell
+        barred = cell.unreadable_rows if self.dataset.has_one_file else cell.barred_shots
+        rows = [row for row in shot_pool(self.dataset) if row not in barred]
         if self.cell.selector.name == NEAREST_STATES.name:
             kept = np.random.RandomState(0).permutation(rows)[: self.settings.most_labelled_rows]
             rows = sorted(kept.tolist())
@@ -77,15 +85,6 @@ class Job:
                 "--shots, or raise --labelled."
             )
         return rows
-
-    @functools.cached_property
-    def _barred_shots(self) -> frozenset[int]:
-        """As for random shots, one file's items are no shots if --limit leaves other rows."""
-        cell, rows = self.cell, len(self.dataset.train)
-        has_others = cell.limit and rows - len(cell.test_indices) > len(cell.demo_indices)
-        if self.dataset.shares_rows and has_others and self.task.shots_from != "others":
-            return frozenset(cell.test_indices)
-        return cell.barred_shots
 
     def _compared_text(self, example: Example) -> str:
         """Some of BIG-bench's items have only options."""

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import re
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -149,7 +150,8 @@ def nearest_shots(
     """Returns each item's `count` most similar candidates, the nearest last (Liu et al. 2022).
 
     A candidate with the item's own text is never chosen. Given the candidates' `classes`, the
-    nearest one of every class comes before the second nearest of any.
+    nearest one of every class comes before the second nearest of any. An item that shares no
+    n-gram with any candidate gets random ones, which its text seeds.
     """
     numbers: dict[str, int] = {}
     text_numbers = np.array([numbers.setdefault(folded(text), len(numbers)) for text in candidates])
@@ -163,6 +165,9 @@ def nearest_shots(
                 f"--select {selector.name} has only {len(ranked)} training rows that differ from "
                 f"the item {item!r:.60}. Lower --shots."
             )
+        if selector.similarity is lexical_similarity and not similarities[ranked].any():
+            seed = zlib.crc32(item.encode(errors="surrogatepass"))
+            ranked = np.random.RandomState(seed).permutation(ranked)
         places = np.argsort(_occurrences(class_numbers[ranked]), kind="stable")[:count]
         chosen.append(ranked[np.sort(places)[::-1]].tolist())
     return chosen

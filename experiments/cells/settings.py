@@ -14,6 +14,8 @@ from experiments.results.ensembles import ENSEMBLES
 from experiments.results.scans import Scan
 
 Chat = Literal["chat", "chat-prefill"]
+Turns = Chat | Literal["plain"] | None
+"""How prompts are written. None leaves that to the model and the task."""
 Prior = Sequence[float] | Literal["train"]
 Labelled = int | Literal["all"]
 
@@ -30,6 +32,7 @@ class Settings:
     mesh: MeshLike = None
     endpoint: Endpoint | None = None
     chat: Chat | None = None
+    no_chat: bool = False
     overflow: str | None = None
     probes: tuple[str, ...] | None = None
     prior: tuple[float, ...] | Literal["train"] | None = None
@@ -97,7 +100,7 @@ def settings_from_flags(
     probes: str | Sequence[str] | None,
     prior: Prior | None,
     mesh: MeshLike,
-    chat: Chat | None = None,
+    chat: Turns = None,
     endpoint: Endpoint | None = None,
     labelled: Labelled | None = None,
 ) -> Settings:
@@ -110,7 +113,8 @@ def settings_from_flags(
         dtype=dtype,
         mesh=mesh,
         endpoint=endpoint,
-        chat=chat,
+        chat=None if chat == "plain" else chat,
+        no_chat=chat == "plain",
         overflow=overflow,
         probes=None if texts is None else tuple(dict.fromkeys(texts)),
         prior=prior if prior is None or isinstance(prior, str) else tuple(map(float, prior)),
@@ -118,10 +122,12 @@ def settings_from_flags(
     )
 
 
-def chat_from_flags(chat: bool, chat_prefill: bool) -> Chat | None:
-    if chat_prefill:
-        return "chat-prefill"
-    return "chat" if chat else None
+def chat_from_flags(chat: bool | None, chat_prefill: bool, no_chat: bool) -> Turns:
+    if no_chat and (chat or chat_prefill):
+        raise RunError("--no-chat contradicts --chat and --chat-prefill. Give only one of them.")
+    if chat or chat_prefill:
+        return "chat-prefill" if chat_prefill else "chat"
+    return "plain" if no_chat or chat is False else None
 
 
 def endpoint_from_flags(

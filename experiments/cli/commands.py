@@ -3,7 +3,7 @@
 To keep `--help` fast, heavy modules are imported only when a command runs.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,9 +27,7 @@ app = typer.Typer(
 )
 
 
-def call(
-    function: Callable[..., object], context: typer.Context, single_valued: Collection[str] = ()
-) -> None:
+def call(function: Callable[..., object], context: typer.Context) -> None:
     """Calls `function` with the command's flags as keywords, and prints what it returns."""
     from experiments.commands.flag_text import keyword_arguments
 
@@ -37,6 +35,7 @@ def call(
     if given.get("config"):  # a flag's default must not override the file
         sources = {name: context.get_parameter_source(name) for name in given}
         given = {name: given[name] for name, s in sources.items() if s and s.name != "DEFAULT"}
+    single_valued = flags.SINGLE_VALUED.get(str(context.command.name), ())
     with cluster.joined(keyword_arguments(given, single_valued)) as keywords:
         print(str(function(**keywords)).rstrip("\n"))
 
@@ -70,7 +69,8 @@ def run(
 
     Give a built-in task as --task, or your own tables as --train and --test. The shots are the
     labelled examples in the prompt. The task sets the defaults of --shots, --seeds and --limit.
-    The default methods are contextual and auto, and the uncalibrated baseline, none, always runs.
+    The default methods are contextual and batch, and the uncalibrated baseline, none, always runs.
+    On your own tables it also measures recommended, the default method of `tare predict`.
 
     To resume an interrupted run, repeat the command.
     """
@@ -98,8 +98,8 @@ def predict(
         Option(
             "--method",
             "--methods",
-            help="Calibrate with this method. The default is hidden if there are 16 labelled rows "
-            "besides the shots. Otherwise it is auto, or contextual for fewer than 10 rows.",
+            help="Calibrate with this method. The default, recommended, chooses one by the number "
+            "of rows and by the results on labelled rows.",
         ),
     ] = None,
     max_error: Annotated[
@@ -126,8 +126,7 @@ def predict(
     """
     if out is None and not dry_run:
         raise experiments.RunError("--out is missing. Name the file to write, such as out.csv.")
-    single_valued = ["model", "task", "shots", "format", "attention"]
-    call(experiments.predict, context, single_valued)
+    call(experiments.predict, context)
 
 
 @app.command(cls=flags.CheckedCommand)

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import logging
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
@@ -67,7 +66,7 @@ class UserDataOptions(NamedTuple):
         Text, Option(help="Name the columns of a --test file with no header.")
     ] = None
     file_type: Annotated[
-        Text, Option(help="Read a file of unknown type as csv, tsv, txt, json, jsonl and so on.")
+        Text, Option(help="Read the files as csv, quoted-csv, tsv, txt, json, jsonl and so on.")
     ] = None
     labels: Annotated[
         Texts, Option(help="Set the label words (the verbalizer), as in '0=bad,1=good|great'.")
@@ -171,14 +170,19 @@ class ScoringOptions(NamedTuple):
 
 class ModelOptions(NamedTuple):
     chat: Annotated[
-        bool, Option("--chat", help="Write prompts as conversations, in the model's chat template.")
-    ] = False
+        bool | None,
+        Option("--chat", help="Write prompts as conversations, in the model's chat template."),
+    ] = None
     chat_prefill: Annotated[
         bool,
         Option(
             "--chat-prefill",
-            help="Do as --chat, but open the assistant's turn with each example's last line.",
+            help="Do as --chat, but open the assistant's turn with each example's last line. "
+            "For a task with classes, an instruction-tuned model gets this by default.",
         ),
+    ] = False
+    no_chat: Annotated[
+        bool, Option("--no-chat", help="Write plain prompts, even for an instruction-tuned model.")
     ] = False
     endpoint: Annotated[
         Text,
@@ -227,7 +231,7 @@ def including(*groups: Callable[..., object]) -> Callable[[Command], Command]:
 
 
 class CheckedCommand(TyperCommand):
-    """A command that loses no value of a repeated flag: a list grows."""
+    """A command that loses no value of a repeated flag: a list grows, and a conflict is refused."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         lists = _LISTS.difference(SINGLE_VALUED.get(str(self.name), ()))
@@ -247,8 +251,10 @@ class CheckedCommand(TyperCommand):
             if others and option.name in lists:
                 joined[option.name] = ",".join([first, *others])
             elif others:
-                log = logging.getLogger("tare")
-                log.warning("%s is given more than once; only %r counts.", flag, values[-1])
+                raise RunError(
+                    f"{flag} takes one value, but was given as {first!r} and as {others[0]!r}. "
+                    "Leave one out."
+                )
         rest = super().parse_args(ctx, args)
         ctx.params.update(joined)
         return rest

@@ -65,7 +65,7 @@ def adapt(
     It takes the masks of `tare run --attention`. If you give several, they alternate from
     one sequence to the next. To resume an interrupted run, repeat the command.
     """
-    call(experiments.adapt, context, single_valued=["model"])
+    call(experiments.adapt, context)
 
 
 @app.command(cls=flags.CheckedCommand)
@@ -90,4 +90,4 @@ def plan(
     It prints the memory per chip for each device mesh, and needs neither weights nor devices. The
     presets are gpt2-xl, glm-10b, glm-130b, glm-130b-int8 and glm-130b-int4.
     """
-    call(experiments.plan, context, single_valued=["model"])
+    call(experiments.plan, context)

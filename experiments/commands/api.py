@@ -22,11 +22,12 @@ from experiments.cells.settings import (
 )
 from experiments.cells.ways import Ways
 from experiments.commands.argument_types import type_checked
-from experiments.commands.execution import execute
+from experiments.commands.execution import execute, rows_to_learn_from
 from experiments.commands.loading import Results, load
 from experiments.commands.sweep_file import reading_config, sweep_text
+from experiments.commands.warn_once import warning_once
 from experiments.errors import RunError
-from experiments.methods.builtin import MethodLike, resolve
+from experiments.methods.builtin import RECOMMENDED, MethodLike, resolve
 from experiments.page.options import ReportOptions, as_figure_size
 from experiments.page.writing import write_report
 from experiments.reporting.accuracy import harm_warnings
@@ -34,12 +35,13 @@ from experiments.results.scans import Scan, scan
 from experiments.running.runner import OnCell
 from experiments.studies.study import StudyRequest
 
-_DEFAULT_METHODS = ("contextual", "auto")
+_DEFAULT_METHODS = ("contextual", "batch")
 _NEED_SHARED_ANSWERS = ("bias", "content-free", "oracle")
 _STUDIES_OF_FLAG = {"--orders": ("order", "attention"), "--corpus": ("bias",)}
 _log = logging.getLogger("tare")
 
 
+@warning_once
 @reading_config
 @type_checked
 def run(
@@ -70,8 +72,9 @@ def run(
     report: bool = True,
     dry_run: bool = False,
     mesh: MeshLike = None,
-    chat: bool = False,
+    chat: bool | None = None,
     chat_prefill: bool = False,
+    no_chat: bool = False,
     endpoint: str | None = None,
     tokenizer: PathLike | None = None,
     concurrency: int | None = None,
@@ -91,7 +94,8 @@ def run(
         shots: the numbers of labelled examples in the prompt.
         seeds: each draws one set of shots.
         limit: how many test items to draw, or "all".
-        methods: calibration methods, as names, functions or `Method`s. `none` always runs.
+        methods: calibration methods, as names, functions or `Method`s. `none` always runs. The
+            default is `contextual` and `batch`, and with `train` or `test` also `recommended`.
         format: the task's named prompt formats, or "all".
         attention: layouts' names, such as "causal" or "window:64+4", mask functions or
             `gpt.Layout`s (`docs/attention.md`).
@@ -113,7 +117,9 @@ def run(
         dry_run: only show the first prompt and the work ahead.
         mesh: the device mesh, such as "data=2,model=4".
         chat: write prompts in the model's chat template (`docs/chat.md`).
-        chat_prefill: the same, with each example's last line opening the assistant's turn.
+        chat_prefill: the same, with each example's last line opening the assistant's turn. For a
+            task with classes, an instruction-tuned model gets this by default.
+        no_chat: write plain prompts for every model, as `chat=False` does.
         endpoint: the address of a completions server that runs `model` (`docs/endpoints.md`).
         tokenizer, concurrency: for a server, the model's tokenizer, and the most requests at once.
         config: a sweep file, which supplies the arguments that are not given here.
@@ -124,7 +130,7 @@ def run(
         The evaluated cells. Print them to see the accuracy tables.
     """
     sweep = sweep_text(run, locals())
-    turns = chat_from_flags(chat, chat_prefill)
+    turns = chat_from_flags(chat, chat_prefill, no_chat)
     server = endpoint_from_flags(endpoint, tokenizer, concurrency)
     settings = settings_from_flags(dtype, overflow, probes, prior, mesh, turns, server, labelled)
     overlap = None if contamination is None else Scan.read(Path(contamination).expanduser())
@@ -133,7 +139,9 @@ def run(
         settings = dataclasses.replace(settings, ensemble=tuple(listed(ensemble, "--ensemble")))
     if probes is not None and probe_set is not None:
         raise RunError("--probe-set takes the place of --probe. Give only one of the two.")
-    chosen = resolve(_DEFAULT_METHODS if methods is None else listed(methods, "--methods"))
+    own = user_data_from_flags(user_data)
+    usual = [*_DEFAULT_METHODS, RECOMMENDED.name] if own.files else _DEFAULT_METHODS
+    chosen = resolve(usual if methods is None else listed(methods, "--methods"))
     grid = Grid(
         task=task,
         shots=shots,
@@ -142,7 +150,8 @@ def run(
         format=format,
         attention=attention,
         data_dir=data_dir,
-        user_data=user_data_from_flags(user_data),
+        user_data=own,
+        rows_to_learn_from=rows_to_learn_from(chosen, settings),
         ways=_ways_from_flags(select, scoring, verbalizer, probe_set),
     )
     results = execute(
@@ -162,6 +171,7 @@ def run(
     return results
 
 
+@warning_once
 @reading_config
 @type_checked
 def study(
@@ -187,8 +197,9 @@ def study(
     report: bool = True,
     dry_run: bool = False,
     mesh: MeshLike = None,
-    chat: bool = False,
+    chat: bool | None = None,
     chat_prefill: bool = False,
+    no_chat: bool = False,
     endpoint: str | None = None,
     tokenizer: PathLike | None = None,
     concurrency: int | None = None,
@@ -215,7 +226,7 @@ def study(
         if value is not None and name not in _STUDIES_OF_FLAG[flag]:
             owners = " or ".join(_STUDIES_OF_FLAG[flag])
             raise RunError(f"{flag} belongs to the study {owners}, not {name}. Leave it out.")
-    turns = chat_from_flags(chat, chat_prefill)
+    turns = chat_from_flags(chat, chat_prefill, no_chat)
     server = endpoint_from_flags(endpoint, tokenizer, concurrency)
     settings = settings_from_flags(dtype, overflow, probes, prior, mesh, turns, server, labelled)
     study_methods = resolve(chosen.methods if methods is None else listed(methods, "--methods"))
@@ -231,7 +242,8 @@ def study(
     grid = dataclasses.replace(chosen.grid, **{k: v for k, v in given.items() if v is not None})
     has_files = user_data.get("train") or user_data.get("test")
     grid = dataclasses.replace(grid, task=task if has_files else grid.task)
-    drawn = dataclasses.replace(grid, user_data=user_data_from_flags(user_data)).cells()
+    own, useful = user_data_from_flags(user_data), rows_to_learn_from(study_methods, settings)
+    drawn = dataclasses.replace(grid, user_data=own, rows_to_learn_from=useful).cells()
     for used in (cell.dataset.task for cell in drawn):
         has_shared_answers = (used.classes or used.generation) and not used.glm
         if used.documents or (name in _NEED_SHARED_ANSWERS and not has_shared_answers):

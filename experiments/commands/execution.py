@@ -1,5 +1,6 @@
 """What `run` and `study` share: checking the flags against the cells, evaluating, and reporting."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from data.errors import warn_unused
 from data.files.buckets import as_path
 from data.values import counted
-from experiments.cells.cell import Cell
+from experiments.cells.cell import CHANNEL, Cell
 from experiments.cells.grid import Names, PathLike, check_size, listed
 from experiments.cells.settings import Settings
 from experiments.commands.loading import Results
@@ -16,8 +17,11 @@ from experiments.commands.skew import warn_of_skew
 from experiments.commands.sweep_file import keep_sweep
 from experiments.commands.unused_flags import warn_of_unused_flags
 from experiments.errors import RunError
+from experiments.methods.builtin import RECOMMENDED
 from experiments.methods.method import Method
+from experiments.methods.recommending import ROWS_TO_PREFER_HIDDEN, preferred
 from experiments.page.writing import check_report_folder, update_report
+from experiments.results.consumes import LABELS
 from experiments.running import pods, runner
 from gpt.devices import hosts
 
@@ -45,12 +49,16 @@ def execute(
         check_report_folder(as_path(out) / "report")
     _check_settings(settings, cells)
     warn_of_unused_flags(cells, methods, settings, methods_given)
-    warn_of_skew(cells, methods, settings)
+    if methods_given:
+        warn_of_skew(cells, methods, settings)
+    if any(c.scoring == CHANNEL or (c.attention and c.attention.has_blank) for c in cells):
+        # These cannot be conversations, and the cells that they are compared with must be alike.
+        settings = dataclasses.replace(settings, no_chat=True)
     runner.check_models(models, cells, settings)
     if dry_run:
         return Results([], preview=preview(models, cells, settings, methods))
     with_methods = [
-        (cell, [m for m in methods if methods_given or not m.why_unsuited(cell.dataset.task)])
+        (cell, methods if methods_given else _defaults_for(cell, methods, settings))
         for cell in cells
     ]
     with pods.open_folder(as_path(out)) as folder:
@@ -66,7 +74,7 @@ def execute(
                 warn_unused(f"--ensemble {over}", f"no task with classes has {over} that differ")
         if stale := sum("stale" in cell.info for cell in stored.cells):
             _log.warning(
-                "%s holds %s from before the data, prompt, weights or mask function changed. "
+                "%s holds %s from before the data, prompt, weights, mask or selector changed. "
                 "Reports mark such cells as stale until they are run again.",
                 *(out, counted(stale, "cell")),
             )
@@ -78,13 +86,52 @@ def execute(
     return results
 
 
+def rows_to_learn_from(methods: Sequence[Method], settings: Settings) -> int | None:
+    """The fewest training rows besides the shots that the run could use, if it can use any."""
+    if settings.prior == "train":
+        return 1
+    learns = any(m.consumes == LABELS and not m.traits.reads_answers for m in methods)
+    return ROWS_TO_PREFER_HIDDEN if learns else None
+
+
+def _defaults_for(cell: Cell, methods: Sequence[Method], settings: Settings) -> list[Method]:
+    """Beside `recommended`, the method that it prefers is shown under its own name."""
+    suited = [method for method in methods if not method.why_unsuited(cell.dataset.task)]
+    if RECOMMENDED in suited:
+        has_states = not settings.endpoint and cell.scoring != CHANNEL
+        first, *_ = preferred(cell, settings, has_states)
+        if first.method not in suited and first.prior is None:
+            suited.insert(-1, first.method)
+    return suited
+
+
 def _check_settings(settings: Settings, cells: Sequence[Cell]) -> None:
     datasets = list(dict.fromkeys(cell.dataset for cell in cells))
     for dataset in datasets:
         settings.check_against(dataset)
+    for cell in cells:
+        _check_rows_remain(cell, settings)
     if (settings.window or settings.stride) and not any(d.task.documents for d in datasets):
         raise RunError(
             "--window and --stride are for tasks of documents, such as pile. Leave them out."
         )
     if settings.contamination:
         settings.contamination.check(datasets)
+
+
+def _check_rows_remain(cell: Cell, settings: Settings) -> None:
+    """Nothing may read an evaluated label, so one file must have rows besides shots and items."""
+    dataset = cell.dataset
+    if len(dataset.train) > len(cell.test_indices) + len(cell.demo_indices):
+        return
+    if settings.prior == "train" and dataset.shares_rows:
+        flag = "--prior train"
+    elif cell.has_own_shots and dataset.has_one_file:
+        flag = f"--select {cell.select}"
+    else:
+        return
+    raise RunError(
+        f"{flag} reads the labels of rows that are not evaluated, and the one file of "
+        f"{dataset.task.name} has too few of them. Lower --limit or --shots, or give a second file "
+        "as --test."
+    )

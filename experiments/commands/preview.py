@@ -68,7 +68,7 @@ def preview(
             items = _count_tokens(job, words)
             totals = map(sum, zip(*items.tokenised, strict=True))
             rows.append([*row, *(len(seeds) * total for total in totals)])
-            notes += [f"{job.task.name}: {note}" for note in items.notes() + words.warnings()]
+            notes += [f"{job.task.name}: {note}" for note in items.notes()]
             if (
                 key := (job.model.name, job.task.group or job.task.name, *ways)
             ) not in first_prompts:
@@ -124,7 +124,8 @@ def _first_prompt(items: ItemPrompts[_TokenCounts], words: LabelWords) -> str:
     if not job.task.classes or job.cell.scoring != DIRECT:
         return text
     rows: list[list[Value]] = []
-    for number, word, ids in zip(words.classes, words.answers, words.tokens, strict=True):
+    spaced = map(job.spaced, words.words)
+    for number, word, ids in zip(words.classes, spaced, words.tokens, strict=True):
         pieces = " ".join(repr(as_text(job.backend, [token])) for token in ids)
         rows.append([job.task.classes[number], repr(word), pieces, " ".join(map(str, ids))])
     notes = []

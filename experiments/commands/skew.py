@@ -1,16 +1,16 @@
-"""Warns when a method would balance classes that the training file shows to be unequal."""
+"""Warns when the user names a method that would balance classes which are far from equal."""
 
 import logging
 from collections.abc import Sequence
 
 import numpy as np
 
+from calib.choice import is_skewed
 from data.values import listing
 from experiments.cells.cell import Cell
 from experiments.cells.settings import Settings
 from experiments.methods.method import Method
 
-_MOST_MOVED_SHARE = 0.1
 _log = logging.getLogger("tare")
 
 
@@ -18,8 +18,8 @@ def warn_of_skew(cells: Sequence[Cell], methods: Sequence[Method], settings: Set
     balancing = [method.name for method in methods if method.traits.balances_classes]
     if settings.prior or not balancing:
         return
-    for dataset in dict.fromkeys(cell.dataset for cell in cells):
-        if is_skewed(counts := np.array(dataset.class_counts)):
+    for dataset, cell in {cell.dataset: cell for cell in cells}.items():
+        if is_skewed(counts := np.array(cell.class_counts)):
             _log.warning(
                 "%s: the training rows are skewed, with %.0f%% in the largest of %d classes and "
                 "%.0f%% in the smallest. Without a prior, %s will push the predictions towards "
@@ -27,12 +27,3 @@ def warn_of_skew(cells: Sequence[Cell], methods: Sequence[Method], settings: Set
                 *(dataset.task.name, 100 * counts.max() / counts.sum(), len(counts)),
                 *(100 * counts.min() / counts.sum(), listing(balancing)),
             )
-
-
-def is_skewed(counts: np.ndarray) -> bool:
-    """Whether equal shares would move over a tenth of the rows, besides what chance would move."""
-    if not counts.sum():
-        return False
-    moved = np.abs(counts / counts.sum() - 1 / len(counts)).sum() / 2
-    by_chance = np.sqrt((len(counts) - 1) / (2 * np.pi * counts.sum()))
-    return bool(moved > _MOST_MOVED_SHARE + by_chance)

@@ -21,7 +21,7 @@ from data.files.yaml_files import read_yaml
 from experiments.cells.grid import MOST_CELLS
 from experiments.commands.flag_text import ESCAPED, PARSERS
 from experiments.errors import RunError
-from experiments.files import FORMAT_VERSION, write_atomically
+from experiments.files import FORMAT_VERSION, replace_and_keep
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,7 +29,9 @@ T = TypeVar("T")
 _NAME = "sweep.yaml"
 _NOT_KEYS = ("config", "on_cell", "name")
 _SPELLINGS = {"probe": "probes", "method": "methods", "seed": "seeds"}
-_TYPES = {bool: (bool, "true or false"), int | None: (int, "a whole number")}
+_TYPES = dict.fromkeys((bool, bool | None), (bool, "true or false")) | {
+    int | None: (int, "a whole number")
+}
 _OF_NUMBERS = ("shots", "seeds", "prior")
 _PLAIN_LISTS = (
     "model",
@@ -98,13 +100,7 @@ def sweep_text(function: Callable[..., object], arguments: Mapping[str, Any]) ->
 
 def keep_sweep(folder: Path, text: str) -> None:
     """Writes the folder's sweep file. Each earlier command's stays, under a numbered name."""
-    path = folder / _NAME
-    if path.exists() and (earlier := path.read_bytes()) != text.encode():
-        names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
-        write_atomically(
-            next(n for n in names if not n.exists() or n.read_bytes() == earlier), earlier
-        )
-    write_atomically(path, text)
+    replace_and_keep(folder / _NAME, text.encode())
 
 
 def _annotations(function: Callable[..., object]) -> dict[str, Any]:

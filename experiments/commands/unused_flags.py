@@ -31,13 +31,13 @@ def warn_of_unused_flags(
     only_some = "only the methods auto, batch, cluster and hidden use it"
     if settings.prior and not any(method.traits.reads_prior for method in suited):
         warn_unused("--prior", only_some)
-    elif settings.prior and ignore_prior:
+    elif settings.prior and ignore_prior and methods_given:
         warn_unused(f"For {listing(ignore_prior)}, --prior", only_some)
     reads_rows = [
-        m for m in suited if m.consumes == LABELS and (m.name == "hidden" or m.traits.is_users)
+        m for m in suited if m.consumes == LABELS and (m.traits.can_be_saved or m.traits.is_users)
     ]
     is_used = reads_rows or any(cell.selector is NEAREST_STATES for cell in cells)
     if settings.labelled is not None and not is_used and cells[0].is_graded:
-        warn_unused("--labelled", "of the built-in methods, only hidden uses it")
+        warn_unused("--labelled", "of the built-in methods, only hidden and recommended use it")
     if settings.overflow and all(task.documents for task in tasks):
         warn_unused("--overflow", "documents are scored in windows; see --window and --stride")

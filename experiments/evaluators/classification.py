@@ -15,10 +15,12 @@ from calib.hidden_states import HiddenFit
 from calib.weights import ClassWeights
 from experiments.cells.cell import DIRECT
 from experiments.cells.job import Job
-from experiments.errors import NotApplicable
+from experiments.errors import NotApplicable, RunError
 from experiments.evaluators.evaluator import Evaluator, Outcome, Plan, blank_records, start_outcome
+from experiments.methods.builtin import RECOMMENDED
 from experiments.methods.calibrating import Calibrated, apply_method
 from experiments.methods.method import Fit, Method
+from experiments.methods.recommending import Choice, prompts_to_choose_by, recommend
 from experiments.prompts.classes import ClassPrompts, ItemGroup
 from experiments.results.consumes import NOTHING
 from experiments.results.entry import Calibration, ItemRecord
@@ -53,6 +55,8 @@ class CalibratedClasses(NamedTuple):
     scores: ScoredClasses
     by_method: dict[str, Calibrated]
     not_applicable: dict[str, str]
+    choice: Choice | None = None
+    """What `recommended` stood for, if it ran."""
 
 
 def plan(job: Job, methods: Sequence[Method]) -> ClassPlan:
@@ -70,6 +74,8 @@ def plan_prompts(prompts: ClassPrompts, methods: Sequence[Method]) -> ClassPlan:
         ):
             with contextlib.suppress(NotApplicable):  # the method will give its reason
                 to_score += prompt_set(group)
+    if RECOMMENDED in methods:
+        to_score += prompts_to_choose_by(prompts)
     return planned
 
 
@@ -91,14 +97,40 @@ def calibrate(plan: ClassPlan, scores: ScoredClasses) -> CalibratedClasses:
 
 def calibrate_listed(plan: ClassPlan, scores: ScoredClasses) -> CalibratedClasses:
     """Where a server left labels out, only the methods that do not read the items' scores apply."""
-    items, by_method, not_applicable = scores.items, {}, {}
+    items, by_method, not_applicable, recommended = scores.items, {}, {}, None
     for method in plan.methods:
         try:
-            groups = plan.groups_of(method)
-            by_method[method.name] = apply_method(method, groups, items, scores.scorer)
+            if method is RECOMMENDED:
+                recommended = recommend(plan.prompts, items, scores.scorer)
+            used, prior = recommended if recommended and method is RECOMMENDED else (method, None)
+            groups = plan.groups_of(used)
+            result = apply_method(used, groups, items, scores.scorer, prior)
+            if items.top_tokens:
+                _check_decided(method, result, items)
+            by_method[method.name] = result
         except NotApplicable as reason:
             not_applicable[method.name] = str(reason)
-    return CalibratedClasses(scores, by_method, not_applicable)
+    return CalibratedClasses(scores, by_method, not_applicable, recommended)
+
+
+def _check_decided(method: Method, result: Calibrated, items: ClassScores) -> None:
+    """A prediction that an unlisted label's true score could change would be a guess."""
+    log_weights = np.zeros(result.logprobs.shape)
+    for group, fit in result.fits.items():
+        if isinstance(fit, ClassWeights):
+            log_weights[group.indices] = fit.log_weights
+    if not (undecided := items.count_undecided(log_weights)):
+        return
+    reason = (
+        f"the top {items.top_tokens} tokens that --endpoint lists do not show which label is "
+        f"likeliest for {undecided:,} of {len(log_weights):,} items"
+    )
+    if method.name != "none":
+        raise NotApplicable(reason)
+    raise RunError(
+        f"Nothing can be graded, because {reason}. Use a server such as llama.cpp, vLLM or SGLang, "
+        "or make the label words likelier with more --shots or other --labels."
+    )
 
 
 def record(plan: ClassPlan, calibrated: CalibratedClasses) -> Outcome:
@@ -113,6 +145,8 @@ def record(plan: ClassPlan, calibrated: CalibratedClasses) -> Outcome:
     outcome.facts["majority"] = float(np.bincount(answers).max() / len(answers))
     outcome.not_applicable = calibrated.not_applicable
     outcome.facts["calibrations"] = {}
+    if calibrated.choice:
+        outcome.facts["chosen"] = {RECOMMENDED.name: str(calibrated.choice)}
     for name, result in calibrated.by_method.items():
         outcome.metrics[name] = calib.evaluate(result.logprobs, answers)
         for group, fit in result.fits.items():
@@ -122,24 +156,9 @@ def record(plan: ClassPlan, calibrated: CalibratedClasses) -> Outcome:
         outcome.notes += result.notes
     outcome.notes += plan.prompts.notes()
     if scores.items.top_tokens:
-        _record_unlisted(outcome, calibrated, scores.items.top_tokens)
+        outcome.facts["top_tokens"] = scores.items.top_tokens
+        outcome.facts["items_with_unlisted_labels"] = int(scores.items.unlisted.any(-1).sum())
     return outcome
-
-
-def _record_unlisted(outcome: Outcome, calibrated: CalibratedClasses, top_tokens: int) -> None:
-    items = calibrated.scores.items
-    outcome.facts["top_tokens"] = top_tokens
-    outcome.facts["items_with_unlisted_labels"] = int(items.unlisted.any(-1).sum())
-    for name, result in calibrated.by_method.items():
-        log_weights = np.zeros(result.logprobs.shape)
-        for group, fit in result.fits.items():
-            if isinstance(fit, ClassWeights):
-                log_weights[group.indices] = fit.log_weights
-        outcome.metrics[name]["undecided"] = items.count_undecided(log_weights)
-    outcome.notes.append(
-        f"The server lists only its top {top_tokens} tokens. A label outside them has no score, "
-        "and counts as having probability zero."
-    )
 
 
 def _records(plan: ClassPlan, calibrated: CalibratedClasses) -> Iterator[ItemRecord]:

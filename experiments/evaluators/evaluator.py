@@ -61,10 +61,11 @@ def blank_records(items: ItemPrompts[Any]) -> Iterator[ItemRecord]:
         )
         if fit.cut:
             record["tokens_cut" if cell.dataset.task.glm else "characters_cut"] = fit.cut
-        if cell.has_own_shots:
-            record["demo_indices"] = list(items.job.shot_rows_for(row))
-        if (spare := cell.spare_shot_for(row)) is not None:
-            record["spare_shot"] = spare
+        shown = items.job.shot_rows_for(row)
+        if cell.has_own_shots or shown != cell.demo_indices:
+            record["demo_indices"] = list(shown)
+        if not cell.has_own_shots and (spares := [n for n in shown if n not in cell.demo_indices]):
+            record["spare_shot"] = spares[0]
         yield record
 
 

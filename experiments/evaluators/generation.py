@@ -54,7 +54,8 @@ def plan(job: Job, methods: Sequence[Method]) -> GenerationPlan:
         probes = tuple(fit.tokenised for fit in fitted)
         banned = job.model.never_generated if rules.beams else ()
         facts = [probe.digest() for probe in probes], keyed_fields(rules), METHODS_VERSION, *banned
-        return FirstTokenChoice(digest(method.name, *facts), probes, rule.choose)
+        key = digest(method.name, *facts, *job.model.added_end_tokens)
+        return FirstTokenChoice(key, probes, rule.choose)
 
     items = ItemPrompts(job, tokenise)
     choices = {shots: [choice(method, shots) for method in methods] for shots in items.by_shots()}

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,7 +33,7 @@ METHODS_VERSION = 1
 MethodLike = str | Method | Callable[[Evidence], ArrayLike]
 
 _LINEAR_ROWS = 100
-_FEWEST_LABELLED_ROWS = 4
+FEWEST_LABELLED_ROWS = 4
 _FOLDS = 5
 
 
@@ -50,6 +50,12 @@ def _at_least(items: int, evidence: Evidence) -> np.ndarray:
     if len(evidence.logprobs) < items:
         raise NotApplicable(f"it needs at least {items} items with the same shots")
     return evidence.logprobs
+
+
+def _batch(evidence: Evidence) -> ClassWeights:
+    if len(set(evidence.inputs)) < 2 and not np.ptp(evidence.logprobs, axis=0).any():
+        raise NotApplicable("it needs at least 2 different items with the same shots")
+    return fit_batch(evidence.logprobs, evidence.prior)
 
 
 def _leave_one_out(evidence: Evidence) -> ClassWeights:
@@ -88,12 +94,16 @@ def _cluster(evidence: Evidence) -> ClusterFit:
 
 def _hidden(evidence: Evidence) -> HiddenFit:
     rows = evidence.labelled
-    if len(rows.classes) < _FEWEST_LABELLED_ROWS:
+    if len(rows.classes) < FEWEST_LABELLED_ROWS:
         raise NotApplicable(
-            f"it needs {_FEWEST_LABELLED_ROWS} training rows that are neither shots nor test "
+            f"it needs {FEWEST_LABELLED_ROWS} training rows that are neither shots nor test "
             f"items, and has {len(rows.classes)}"
         )
     return fit_hidden(*rows, prior=evidence.prior)
+
+
+def _replaced(evidence: Evidence) -> NoReturn:
+    raise AssertionError("`recommending.recommend` puts another method in the place of this one")
 
 
 def with_probes(name: str, probes: Sequence[str] = ()) -> Method:
@@ -177,7 +187,7 @@ _MAIN = [
     built_in(
         "batch",
         UNLABELLED,
-        lambda evidence: fit_batch(_at_least(2, evidence), evidence.prior),
+        _batch,
         can_be_saved=True,
         balances_classes=True,
         reads_prior=True,
@@ -230,7 +240,12 @@ _MAIN = [
 ]
 """The methods that `--methods all` stands for."""
 
+RECOMMENDED = built_in(
+    "recommended", LABELS, _replaced, can_be_saved=True, reads_probes=True, reads_prior=True
+)
+
 _VARIANTS = [
+    RECOMMENDED,
     built_in(
         "contextual-softmax",
         NOTHING,

@@ -37,8 +37,8 @@ from experiments.methods.method import Method
 from experiments.predicting.classifying import (
     Classified,
     check_can_be_kept,
-    choose_method,
     classify,
+    one_method,
 )
 from experiments.predicting.confidence import accept, check_max_error, with_temperature
 from experiments.predicting.outputs import check_target
@@ -85,22 +85,25 @@ class Classifier(ClassifierMixin, BaseEstimator):
     labelled: Labelled | None = None
     max_error: float | None = None
     mesh: MeshLike = None
-    chat: bool = False
+    chat: bool | None = None
     chat_prefill: bool = False
+    no_chat: bool = False
     endpoint: str | None = None
     tokenizer: PathLike | None = None
     concurrency: int | None = None
 
-    def fit(self, texts: Iterable[str], labels: Iterable[Any]) -> Self:
+    def fit(self, X: Iterable[str], y: Iterable[Any]) -> Self:
         """Draws the shots from labelled texts, and fits the method on the others.
 
         Args:
-            texts: a list, array or series of strings.
-            labels: each text's class, as a string or a number.
+            X: the texts, as a list, array or series of strings.
+            y: each text's class, as a string or a number.
 
         Returns:
             This classifier.
         """
+        # The weights may have been replaced under the same name.
+        self._opened: tuple[object, Backend] | None = None
         check_max_error(self.max_error)
         flags = UserDataFlags(
             labels=self.labels,
@@ -108,7 +111,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             template=self.template,
             balanced=self.balanced,
         )
-        dataset, classes = labelled_dataset(texts, labels, flags, self.task, self.format)
+        dataset, classes = labelled_dataset(X, y, flags, self.task, self.format)
         settings = self._settings()
         settings.check_against(dataset)
         log_data_notes([dataset])
@@ -120,45 +123,45 @@ class Classifier(ClassifierMixin, BaseEstimator):
         # The labelled rows serve as the items too, so that each text is scored once.
         rows = labelled_rows(cell, settings) or cell.test_indices[:USUAL_LABELLED_ROWS]
         cell = dataclasses.replace(cell, test_indices=tuple(rows))
-        method = choose_method(self.method, cell, settings)
+        method = one_method(self.method)
         check_can_be_kept(method, "Classifier")
         warn_of_skew([cell], [method], settings)
         job = Job(cell, settings, self._open(cell, settings))
         # As in `predict`, a long labelled text is truncated, whatever holds for the texts to label.
         fitting = Job(cell, dataclasses.replace(settings, overflow="truncate"), job.backend)
         result = _classify(fitting, method, needs_held_out=self.max_error is not None)
-        saved = SavedCalibration.of(job, method.name, list(map(str, classes)), result)
+        saved = SavedCalibration.of(job, list(map(str, classes)), result)
         return self._fitted(saved.model_copy(update={"values": tuple(classes)}))
 
-    def predict(self, texts: Iterable[str]) -> np.ndarray:
+    def predict(self, X: Iterable[str]) -> np.ndarray:
         """Labels texts.
 
         Args:
-            texts: a list, array or series of strings.
+            X: the texts, as a list, array or series of strings.
 
         Returns:
             Each text's likeliest class [texts], as an entry of `classes_`.
         """
-        chosen = calib.predict(self._logprobs(texts))
+        chosen = calib.predict(self._logprobs(X))
         return np.array(self._saved.class_values)[chosen]
 
-    def predict_proba(self, texts: Iterable[str]) -> np.ndarray:
+    def predict_proba(self, X: Iterable[str]) -> np.ndarray:
         """Gives each text's calibrated probabilities.
 
         Args:
-            texts: a list, array or series of strings.
+            X: the texts, as a list, array or series of strings.
 
         Returns:
             Probabilities [texts, classes], with the classes in the order of `classes_`.
         """
-        logprobs = self._logprobs(texts)
+        logprobs = self._logprobs(X)
         return np.exp(logprobs[:, np.argsort(self._saved.class_values)])
 
-    def accepted(self, texts: Iterable[str]) -> np.ndarray:
+    def accepted(self, X: Iterable[str]) -> np.ndarray:
         """Tells which predictions are confident enough for an error rate of `max_error`.
 
         Args:
-            texts: a list, array or series of strings.
+            X: the texts, as a list, array or series of strings.
 
         Returns:
             Booleans [texts]. `docs/your-data.md` states the guarantee.
@@ -166,7 +169,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if self.max_error is None:
             raise RunError("accepted needs a limit. Give the classifier max_error, such as 0.1.")
         check_max_error(self.max_error)
-        confidence = self.predict_proba(texts).max(-1)
+        confidence = np.exp(self._logprobs(X, bounds_error=True)).max(-1)
         return accept(confidence, self._saved.held_out, self.max_error)[0]
 
     def save(self, path: PathLike) -> None:
@@ -226,7 +229,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if not hasattr(self, "classes_"):
             raise NotFittedError("This Classifier has no labelled texts yet. Call fit first.")
 
-    def _logprobs(self, texts: Iterable[str]) -> np.ndarray:
+    def _logprobs(self, texts: Iterable[str], bounds_error: bool = False) -> np.ndarray:
         self._check_fitted()
         saved, settings = self._saved, dataclasses.replace(self._settings(), prior=None)
         dataset = unlabelled_dataset(saved.as_task(Path()), texts, saved.examples)
@@ -234,18 +237,18 @@ class Classifier(ClassifierMixin, BaseEstimator):
             return np.zeros((0, len(self.classes_)))
         cell = saved.cell_for(dataset, as_layout(self.attention or saved.attention))
         job = Job(cell, settings, self._open(cell, settings))
-        saved.check(job, "This classifier")
+        saved.check(job, "This classifier", bounds_error)
         result = _classify(job, saved.as_method(), warns_of_rows=True)
         return with_temperature(result.logprobs, saved.held_out)
 
     def _settings(self) -> Settings:
-        turns = chat_from_flags(self.chat, self.chat_prefill)
+        turns = chat_from_flags(self.chat, self.chat_prefill, self.no_chat)
         server = endpoint_from_flags(self.endpoint, self.tokenizer, self.concurrency)
         scoring = (self.dtype, self.overflow, self.probes, self.prior, self.mesh)
         return settings_from_flags(*scoring, turns, server, self.labelled)
 
     def _open(self, cell: Cell, settings: Settings) -> Backend:
-        """The model stays in memory until `set_params` changes how it is opened."""
+        """The model stays in memory until the next `fit`, or a change in how it is opened."""
         key = (self.model, settings.dtype, settings.mesh, settings.endpoint, settings.chat)
         opened: tuple[object, Backend] | None = vars(self).get("_opened")
         if opened is None or opened[0] != key:

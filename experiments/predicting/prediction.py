@@ -13,7 +13,7 @@ import numpy as np
 import calib
 from data.errors import warn_unused
 from data.files.buckets import as_path
-from data.files.sources import cache_folder
+from data.files.sources import private_cache
 from data.loaders.loading import load_for_prediction
 from data.loaders.splits import load_unlabelled
 from data.loaders.user_data import UserData, UserDataFlags, user_data_from_flags
@@ -37,15 +37,14 @@ from experiments.commands.argument_types import type_checked
 from experiments.commands.preview import preview
 from experiments.commands.skew import warn_of_skew
 from experiments.commands.unused_flags import warn_of_unused_flags
+from experiments.commands.warn_once import warning_once
 from experiments.errors import RunError
 from experiments.files import digest
 from experiments.methods.builtin import MethodLike
-from experiments.methods.method import Method
-from experiments.predicting.classifying import check_can_be_kept, choose_method, classify
+from experiments.predicting.classifying import check_can_be_kept, classify, one_method
 from experiments.predicting.confidence import HeldOut, accept, check_max_error, with_temperature
 from experiments.predicting.outputs import check_target, write_predictions
 from experiments.predicting.saved_calibration import SavedCalibration
-from experiments.prompts.classes import why_no_states
 from experiments.running import pods, runner
 from experiments.scoring.scorer import Scorer
 from experiments.scoring.store import ScoreStore
@@ -78,6 +77,7 @@ class Predictions:
         return self._summary
 
 
+@warning_once
 @type_checked
 def predict(
     *,
@@ -100,8 +100,9 @@ def predict(
     save_calibration: PathLike | None = None,
     dry_run: bool = False,
     mesh: MeshLike = None,
-    chat: bool = False,
+    chat: bool | None = None,
     chat_prefill: bool = False,
+    no_chat: bool = False,
     endpoint: str | None = None,
     tokenizer: PathLike | None = None,
     concurrency: int | None = None,
@@ -115,8 +116,7 @@ def predict(
         out: the table to write: the rows of `test` with their predictions. None writes nothing.
         task: a task whose prompt and shots to use, in place of `train`.
         shots, seed: how many labelled rows to show in the prompt, and the seed that draws them.
-        method: by default `hidden` if there are 16 labelled rows besides the shots. Otherwise it is
-            `auto`, or `contextual` for fewer than ten rows without a prior.
+        method: by default `recommended`, which chooses by the results on labelled rows.
         labelled: how many labelled rows to fit `hidden` and the temperature on, or "all".
         max_error: marks as accepted the rows among which the error rate is at most this.
         calibration: a file from `save_calibration`, in place of `train`.
@@ -133,7 +133,7 @@ def predict(
     target, keep_at = (None if name is None else as_path(name) for name in (out, save_calibration))
     inputs = [path for name in (flags.train, flags.test) if name and (path := file_of(name))]
     _check_targets(target, keep_at, [*inputs, *(as_path(n) for n in (task, calibration) if n)])
-    saved, turns = None, chat_from_flags(chat, chat_prefill)
+    saved, turns = None, chat_from_flags(chat, chat_prefill, no_chat)
     if calibration is None:
         dataset, table, classes, inputs = load_for_prediction(task, format, data_dir, flags)
         _check_targets(target, keep_at, inputs)
@@ -142,6 +142,7 @@ def predict(
         fixed: dict[str, object] = {"task": task, "shots": shots, "seed": seed, "method": method}
         fixed |= {"format": format, "probe": probes, "prior": prior, "labelled": labelled}
         fixed |= {"chat": chat or None, "chat-prefill": chat_prefill or None}
+        fixed |= {"no-chat": no_chat or None}
         _refuse_beside_calibration(flags, fixed | {"save-calibration": keep_at})
         saved = SavedCalibration.read(as_path(calibration))
         attention = saved.choose_attention(attention)
@@ -150,7 +151,7 @@ def predict(
         if data_dir:
             warn_unused("--data-dir", "--calibration holds the shots")
         model, dtype = model or saved.model, dtype or saved.choose_dtype(endpoint)
-        overflow, probes, turns = overflow or saved.overflow, saved.probes, saved.chat
+        overflow, probes, turns = overflow or saved.overflow, saved.probes, saved.chat or "plain"
         classes = saved.spellings
     server = endpoint_from_flags(endpoint, tokenizer, concurrency)
     scoring = (dtype or "float32", overflow, probes, prior, mesh)
@@ -163,7 +164,7 @@ def predict(
         (shots,), (seed,) = whole_numbers(shots or 0, "--shots"), whole_numbers(seed or 0, "--seed")
         cell = draw_cell(dataset, shots=shots, seed=seed, limit=None, attention=layout)
         cell = dataclasses.replace(cell, is_graded=False)
-        chosen = choose_method(method, cell, settings)
+        chosen = one_method(method)
         for flag, value in [("--save-calibration", keep_at), ("--max-error", max_error)]:
             if value is not None:
                 check_can_be_kept(chosen, flag)
@@ -182,9 +183,7 @@ def predict(
 
     job = Job(cell, settings, runner.open_model(model, settings))
     if saved and calibration:
-        saved.check(job, as_path(calibration))
-    elif method is None and why_no_states(job):
-        chosen = choose_method(None, cell, settings, has_states=False)
+        saved.check(job, as_path(calibration), bounds_error=max_error is not None)
     hosts.check_same("data or flags", [dataset.digest, repr(cell.demo_indices), repr(settings)])
     name = os.fspath(target or table.source)
     with pods.open_folder(work_folder(name), name) as folder:
@@ -193,16 +192,17 @@ def predict(
         for note in result.row_notes + result.notes:
             _log.warning("%s", note)
         if keep_at and hosts.is_first():
-            SavedCalibration.of(job, chosen.name, classes, result).write(keep_at)
+            SavedCalibration.of(job, classes, result).write(keep_at)
         logprobs, held_out = result.logprobs, result.held_out
         if saved:
             logprobs, held_out = with_temperature(logprobs, saved.held_out), saved.held_out
-        return _predictions(cell, table, [*classes], chosen, logprobs, held_out, max_error, target)
+        used = str(result.choice)
+        return _predictions(cell, table, [*classes], used, logprobs, held_out, max_error, target)
 
 
 def work_folder(out: PathLike) -> Path:
     """The folder that locks `out` and stores its scores, so that the same command resumes."""
-    return cache_folder() / "predictions" / digest(os.path.realpath(out))
+    return private_cache("predictions") / digest(os.path.realpath(out))
 
 
 def _refuse_beside_calibration(flags: UserData, others: Mapping[str, object]) -> None:
@@ -224,7 +224,7 @@ def _predictions(
     cell: Cell,
     table: DataTable,
     classes: list[str],
-    method: Method,
+    method: str,
     logprobs: np.ndarray,
     held_out: HeldOut | None,
     max_error: float | None,
@@ -246,7 +246,7 @@ def _predictions(
         mean = Number(confidences.mean(), ".2f") if len(confidences) else None
         rows.append([name, len(confidences), percent(len(confidences) / len(logprobs)), mean])
     shown = {cell.dataset.train[row].answer for row in cell.demo_indices}
-    notes = [f"Calibration: {method.name}. Shots: {len(cell.demo_indices)}."]
+    notes = [f"Calibration: {method}. Shots: {len(cell.demo_indices)}."]
     if shown and len(shown) < len(classes):
         notes[0] += f" They show {len(shown)} of the {len(classes)} classes{_more_classes(cell)}."
     notes += filter(None, [str(held_out or ""), guarantee])

@@ -2,7 +2,6 @@
 
 import base64
 import dataclasses
-import logging
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -29,15 +28,13 @@ from experiments.predicting.classifying import Classified
 from experiments.predicting.confidence import HeldOut
 from experiments.predicting.outputs import replace_and_keep
 from experiments.prompts.contexts import context_of_shots
-from experiments.running.corrections import CORRECTIONS, outdated
+from experiments.running.corrections import CORRECTIONS, MAX_ERROR, outdated
 from gpt.text import layouts
 
 _PROMPT_KEYS = {
     *("name", "classes", "formats", "answer", "verbatim", "strip", "replace"),
     *("probe_replaces", "length_normalised"),
 }
-
-_log = logging.getLogger("tare")
 
 
 class _SavedShot(Strict):
@@ -159,8 +156,8 @@ class SavedCalibration(Strict):
             )
         return None if endpoint else self.dtype
 
-    def check(self, job: Job, path: Path | str) -> None:
-        """Refuses another model or mask, and warns if an earlier release's fault hit the fit."""
+    def check(self, job: Job, path: Path | str, bounds_error: bool = False) -> None:
+        """Refuses another model or mask, and a fit that a fault of an earlier release has hit."""
         digests = job.model.digest, job.backend.tokenizer.digest, job.chat_digest
         if digests != (self.model_digest, self.tokenizer_digest, self.chat_digest):
             raise RunError(
@@ -172,25 +169,22 @@ class SavedCalibration(Strict):
                 f"{path} was fitted with other masks than those that {job.layout} gives. Use "
                 f"{self.attention} as it was then, or fit again with --train."
             )
-        # The file does not say whether the fit had a prior, so both cases are checked.
-        with_prior = Job(job.cell, dataclasses.replace(job.settings, prior=(1.0,)), job.backend)
-        made = {self.method: self.corrections}
-        for fault in (outdated(made, job) or outdated(made, with_prior)).values():
-            _log.warning(
-                "%s is from a release in which %s. If that may have touched it, fit it again.",
-                *(path, fault),
-            )
+        used = [self.method, *[MAX_ERROR] * bounds_error]
+        for fault in outdated(dict.fromkeys(used, self.corrections), job).values():
+            raise RunError(f"{path} is from a release in which {fault}. Fit it again with --train.")
 
     def as_method(self) -> Method:
         """A method that fits nothing, so that each row's result depends on that row alone."""
         if self.readout is not None:
             arrays = {name: saved.array for name, saved in self.readout.items()}
             return fitted.as_method(self.method, Readout(**arrays))
-        weights = {n: ClassWeights(np.array(each)) for n, each in self.log_weights.items()}
+        # Equal weights mark the numbers of shots for which nothing was fitted.
+        kept = {n: np.array(each) for n, each in self.log_weights.items() if np.ptp(each)}
+        weights = {n: ClassWeights(each) for n, each in kept.items()}
         return fitted.as_method(self.method, weights)
 
     @classmethod
-    def of(cls, job: Job, method: str, spellings: Sequence[str], result: Classified) -> Self:
+    def of(cls, job: Job, spellings: Sequence[str], result: Classified) -> Self:
         readout, weights = None, result.fit
         if isinstance(weights, Readout):
             readout, weights = {n: _SavedArray.of(a) for n, a in vars(weights).items()}, {}
@@ -207,14 +201,14 @@ class SavedCalibration(Strict):
             endpoint=job.model.endpoint,
             overflow=job.overflow,
             probes=job.settings.probe_texts,
-            method=method,
+            method=result.choice.method.name,
             corrections=len(CORRECTIONS),
             task=job.task.model_dump(mode="json", include=_PROMPT_KEYS),
             spellings=tuple(spellings),
             shots=tuple(_SavedShot(fields=shot.fields, answer=int(shot.answer)) for shot in shots),
             log_weights={n: tuple(calib.normalise(fit.log_weights)) for n, fit in weights.items()},
             readout=readout,
-            held_out=result.held_out,
+            held_out=result.later_held_out,
         )
 
 

@@ -4,9 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Generic
 
-from data.prompting.prompts import Item
 from data.prompting.sampling import shot_pool
-from data.values import folded, listing
 from experiments.cells.cell import CHANNEL
 from experiments.cells.job import Job
 from experiments.cells.selection import NEAREST_STATES
@@ -52,7 +50,8 @@ class ItemPrompts(Generic[T]):
     @property
     def dropped_count(self) -> int:
         """How many items lost shots in order to fit."""
-        return sum(len(fit.shots) < len(self.job.cell.demo_indices) for fit in self.fitted)
+        shown = map(self.job.shot_rows_for, self.job.cell.test_indices)
+        return sum(len(fit.shots) < len(rows) for fit, rows in zip(self.fitted, shown, strict=True))
 
     def by_shots(self) -> dict[Shots, list[int]]:
         """The indices of the items that kept the same shots. The largest group comes first."""
@@ -62,7 +61,7 @@ class ItemPrompts(Generic[T]):
         return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
     def notes(self) -> list[str]:
-        """Warnings of dropped shots, truncated inputs, and test items that leak into the prompt."""
+        """Warnings of dropped shots and truncated inputs."""
         cell, dataset, notes = self.job.cell, self.job.dataset, []
         rows = list(zip(cell.test_indices, self.fitted, strict=True))
         if dropped := self.dropped_count:
@@ -76,17 +75,6 @@ class ItemPrompts(Generic[T]):
                 f"{len(cut)} of the inputs had to be cut from the left to fit the window"
                 f"{dataset.cite_rows(cut)}."
             )
-        shown = functools.cache(lambda shot_rows: set(map(_question, self._shots_of(shot_rows))))
-        in_shots = [
-            row for row, fit in rows if _question(fit.item) in shown(self.job.shot_rows_for(row))
-        ]
-        in_train = sorted(dataset.repeated_rows.intersection(cell.test_indices))
-        for found, what in [
-            (in_train, "also occur in the training file"),
-            (in_shots, "have the same input as a shot"),
-        ]:
-            if found:
-                notes.append(f"These test rows {what}: {listing(found)}{dataset.cite_rows(found)}.")
         is_sampled = cell.has_own_shots and cell.selector.name == NEAREST_STATES.name
         if is_sampled and self.job.settings.most_labelled_rows < len(shot_pool(dataset)):
             notes.append(
@@ -99,8 +87,3 @@ class ItemPrompts(Generic[T]):
 def truncated_probes_notes(count: int) -> list[str]:
     note = f"{count} of the methods' own inputs were cut from the left to fit beside the shots."
     return [note] if count else []
-
-
-def _question(item: Item) -> tuple[str, ...]:
-    """What makes two items the same. Without an input, as in some of BIG-bench, the options do."""
-    return tuple(map(folded, (item.input, item.after) if item.input else item.options))

@@ -67,6 +67,3 @@ class LabelWords:
             for short, long in self.nested
             if not within_class or self.classes[short] == self.classes[long]
         ]
-
-    def warnings(self) -> list[str]:
-        return []

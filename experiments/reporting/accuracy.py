@@ -7,12 +7,13 @@ import numpy as np
 
 from calib.content_free import PROBES
 from calib.intervals import Interval
-from data.values import listing
+from data.values import counted, listing
 from experiments.results.cell_result import CellResult, describe, qualifiers, shots_text
 from experiments.results.consumes import EVALUATED_LABELS
 from experiments.results.series import (
     Series,
     alike_but_for,
+    difference,
     grouped,
     has_one_prompt,
     headline_series,
@@ -29,6 +30,7 @@ LEGEND = (
     "items; its 95% interval covers the random choice of both. Uses is the data that a method "
     "needs besides the prompt."
 )
+_SKEWED = "The classes are far from equally common, so gains are in balanced accuracy."
 SPREAD_COLUMNS = ("mean", "sd", "worst")
 INTERVAL_COLUMNS = ("95% low", "95% high")
 _BESIDE_ACCURACY = {"balanced": "balanced_accuracy", "ECE": "ece"}
@@ -75,20 +77,22 @@ def verdict(gain: Interval | None) -> str:
 
 def accuracy_table(block: Block) -> Table:
     rows: list[list[Value]] = []
+    is_skewed = any(series.is_skewed for series in block)
     beside = _BESIDE_ACCURACY if block[0].labels and not block[0].info["benchmark"] else {}
     for series in block:
         for method, uses in series.consumes.items():
             row: list[Value] = [series.info["shots"], method, uses]
             if series.seeds(method):
-                gain = series.gain(method)
+                gain = series.gain(method, is_skewed)
                 row += spread_values(series.values(method))
                 row += [_mean_value(series, method, metric) for metric in beside.values()]
                 rows.append([*row, *interval_values(gain), verdict(gain)])
             else:
                 rows.append([*row, *[None] * (6 + len(beside)), "n/a"])
-    columns = ["shots", "method", "uses", *SPREAD_COLUMNS, *beside, "gain", *INTERVAL_COLUMNS, ""]
-    notes = [*_task_notes(block), *_prompt_notes(block), *method_notes(block)]
-    return Table(title(block[0]), columns, rows, notes)
+    columns = ["shots", "method", "uses", *SPREAD_COLUMNS, *beside]
+    columns += ["balanced gain" if is_skewed else "gain", *INTERVAL_COLUMNS, ""]
+    notes = [*_task_notes(block), *[_SKEWED] * is_skewed, *_prompt_notes(block)]
+    return Table(title(block[0]), columns, rows, notes + method_notes(block))
 
 
 def _mean_value(series: Series, method: str, metric: str) -> Value:
@@ -133,6 +137,9 @@ def method_notes(series: Sequence[Series]) -> list[str]:
     fitted_on = [m["labelled_rows"] for m in _metrics_of(series, "hidden")]
     if fitted_on:
         notes.append(f"hidden is fitted on {_span(map(int, fitted_on))} training rows.")
+    if chosen := sum((one.chosen("recommended") for one in series), collections.Counter[str]()):
+        choices = ", ".join(f"{name} in {counted(n, 'cell')}" for name, n in chosen.most_common())
+        notes.append(f"recommended is the default of tare predict. It chose {choices}.")
     refused = [(s.why_not(m), m) for s in series for m in s.consumes if not s.seeds(m)]
     for reason, pairs in grouped(refused, lambda pair: pair[0]).items():
         notes.append(f"n/a for {', '.join(dict.fromkeys(m for _, m in pairs))}: {reason}.")
@@ -145,36 +152,54 @@ def _metrics_of(series: Sequence[Series], method: str) -> list[dict[str, float]]
 
 
 def unlisted_notes(cells: Iterable[CellResult]) -> list[str]:
-    """Says how far the results of a server that lists only its likeliest tokens may be off."""
-    infos = [cell.info for cell in dict.fromkeys(cells) if "top_tokens" in cell.info]
-    if not infos:
+    """Says what is inexact in the results of a server that lists only its likeliest tokens."""
+    infos = [cell.info for cell in dict.fromkeys(cells)]
+    if any(found.get("undecided") for info in infos for found in info["metrics"].values()):
+        return ["An earlier release guessed where a server listed too few labels. Repeat the run."]
+    if not (lacking := sum(info.get("items_with_unlisted_labels", 0) for info in infos)):
         return []
-    note = f"The server lists only its top {_span(info['top_tokens'] for info in infos)} tokens"
-    if not (lacking := sum(info["items_with_unlisted_labels"] for info in infos)):
-        return [f"{note}. They held every item's labels, so these results are exact."]
-    undecided = collections.Counter[str]()
-    for info in infos:
-        undecided.update({name: int(m.get("undecided", 0)) for name, m in info["metrics"].items()})
     return [
-        f"{note}, so these results are approximate. In {lacking:,} of "
-        f"{sum(info['size'] for info in infos):,} prompts a label was not listed, and counts as "
-        "having probability zero. Predictions that its true score could change: "
-        f"{', '.join(f'{name} {count:,}' for name, count in undecided.items())}."
+        f"For {lacking:,} prompts the server did not list every label. That changes no prediction, "
+        "but confidence, ECE and the Brier score count such a label as having probability zero."
+    ]
+
+
+def clear_lead(
+    series: Series, method: str, over: str, comparisons: int, balanced: bool
+) -> Interval | None:
+    """The lead of `method`, if it stands out from chance even among so many comparisons.
+
+    Each of them is allowed its share of a 5% risk (Bonferroni).
+    """
+    lead = difference(series, over, series, method, balanced, 1 - 0.05 / comparisons)
+    return lead if lead and lead.low > 0 else None
+
+
+def clear_harms(every: Sequence[Series]) -> list[tuple[Series, str, Interval]]:
+    """The methods that surely do worse than no calibration, each with its gain."""
+    tried = [(one, m, one.gain(m, one.is_skewed)) for one in every for m in one.consumes]
+    gains = [(one, method, gain) for one, method, gain in tried if gain]
+    return [
+        (one, method, gain)
+        for one, method, gain in gains
+        if gain.high < 0 and clear_lead(one, "none", method, len(gains), one.is_skewed)
     ]
 
 
 def harm_warnings(every: Sequence[Series]) -> list[str]:
-    warnings = []
-    for series in headline_series(every):
-        for method in series.consumes:
-            if (gain := series.gain(method)) and verdict(gain) in HARMS:
-                mean, low, high = (100 * value for value in gain)
-                warnings.append(
-                    f"Calibration {verdict(gain).lower()}: {method} loses {-mean:.1f} points "
-                    f"on {describe(series.info, seed=False)} "
-                    f"(95% interval {low:+z.1f} to {high:+z.1f})."
-                )
-    return warnings
+    return [
+        f"Calibration hurts: {method} loses {-100 * gain.mean:.1f} points of {metric_name(series)} "
+        f"on {describe(series.info, seed=False)} ({interval_text(gain)})."
+        for series, method, gain in clear_harms(headline_series(every))
+    ]
+
+
+def metric_name(series: Series) -> str:
+    return "balanced accuracy" if series.is_skewed else "accuracy"
+
+
+def interval_text(gain: Interval) -> str:
+    return f"95% interval {100 * gain.low:+z.1f} to {100 * gain.high:+z.1f}"
 
 
 def are_after_crawl(cells: Iterable[CellResult]) -> bool:

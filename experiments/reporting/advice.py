@@ -3,19 +3,22 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from calib.intervals import Interval
+from calib.choice import choose
 from data.values import counted, listing
-from experiments.reporting.accuracy import HURTS, title, verdict
+from experiments.reporting.accuracy import (
+    HURTS,
+    clear_harms,
+    clear_lead,
+    interval_text,
+    metric_name,
+    title,
+    verdict,
+)
 from experiments.results.cell_result import qualifiers, shots_text
 from experiments.results.consumes import LABELS, is_oracle
-from experiments.results.series import (
-    Series,
-    difference,
-    grouped,
-    has_one_prompt,
-    methods_in_any,
-)
+from experiments.results.series import Series, grouped, has_one_prompt, methods_in_any
 
+_RECOMMENDED = "recommended"
 _MOST_TASKS = 4
 _FEW_ITEMS = 100
 _HIGH_ECE = 0.15
@@ -43,7 +46,7 @@ def _usable(series: Series) -> dict[str, str]:
 def _overall(series: Sequence[Series]) -> Iterator[str]:
     """A method counts as having no gain where it does not apply."""
     methods = {method: None for one in series for method in _usable(one) if method != "none"}
-    gains = {method: [one.gain(method) for one in series] for method in methods}
+    gains = {method: [one.gain(method, one.is_skewed) for one in series] for method in methods}
     means = {m: fmean(gain.mean if gain else 0 for gain in found) for m, found in gains.items()}
     if not means:
         return
@@ -53,6 +56,8 @@ def _overall(series: Sequence[Series]) -> Iterator[str]:
         return
     verdicts = [verdict(gain) for gain in gains[best]]
     yield f"Over the {settings} here, {best} gains most: {100 * means[best]:.1f} points on average."
+    if any(one.is_skewed for one in series):
+        yield "Where the classes are far from equally common, that is in balanced accuracy."
     yield (
         f"Its 95% interval lies above zero in {verdicts.count('helps')} of them, and below zero in "
         f"{verdicts.count(HURTS)}."
@@ -65,25 +70,33 @@ def _overall(series: Sequence[Series]) -> Iterator[str]:
 
 def _on_task(series: Sequence[Series]) -> Iterator[str]:
     candidates = [(one, method) for one in series for method in _usable(one)]
-    best, method = max(candidates, key=lambda pair: _accuracy(*pair))
-    others = sorted(_usable(best).keys() - {method}, key=lambda m: (-_accuracy(best, m), m))
+    best, _ = max(candidates, key=lambda pair: _score(*pair))
+    method = _choice(best)
+    others = sorted(_usable(best).keys() - {method}, key=lambda m: (-_score(best, m), m))
     setting = ", ".join([shots_text(best.info["shots"]), *qualifiers(best.info)])
     if "probe_set" in best.info:
         setting += f", probes {best.info['probe_set']}"
-    choice = "no calibration" if method == "none" else method
-    opening = f"For {best.task} on {best.info['model']}"
+    opening, metric = f"For {best.task} on {best.info['model']}", metric_name(best)
     if len(candidates) == 1:
-        yield f"{opening}, the accuracy is {_shown(best, method)} ({setting}, uncalibrated)."
+        yield f"{opening}, the {metric} is {_shown(best, method)} ({setting}, uncalibrated)."
     else:
-        yield f"{opening}, use {choice} ({setting}), which gets {_shown(best, method)} right."
-    if gain := best.gain(method):
-        yield (
-            f"It gains {100 * gain.mean:.1f} points over no calibration ({_interval(gain)}), "
-            + ("so the gain is real." if gain.low > 0 else "so the gain could be chance.")
-        )
-    rivals = [other for other in others if other != "none"]
-    if rivals and (lead := difference(best, rivals[0], best, method)):
-        relation = "is clearly behind" if lead.low > 0 else "may be as good"
+        shown = _shown(best, method)
+        gets = f"has a balanced accuracy of {shown}" if best.is_skewed else f"gets {shown} right"
+        yield f"{opening}, use {_name(best, method)} ({setting}), which {gets}."
+    if best.is_skewed:
+        plain = best.values(method).mean()
+        yield f"The classes are skewed, so its plain accuracy of {plain:.1%} says less."
+    # The winner and the runner-up were picked from all the candidates, and so were their leads.
+    if gain := best.gain(method, best.is_skewed):
+        tried = sum(name != "none" for _, name in candidates)
+        yield f"It gains {100 * gain.mean:.1f} points over no calibration ({interval_text(gain)})."
+        is_real = gain.low > 0 and clear_lead(best, method, "none", tried, best.is_skewed)
+        allowing = f"Allowing for the {tried} comparisons here, the" if tried > 1 else "The"
+        yield f"{allowing} gain {'is real' if is_real else 'could be chance'}."
+    rivals = [m for m in others if m != "none" and not _is_same_choice(best, m, method)]
+    if rivals:
+        is_clear = clear_lead(best, method, rivals[0], len(candidates) - 1, best.is_skewed)
+        relation = "is clearly behind" if is_clear else "may be as good"
         yield f"The next method, {rivals[0]}, gets {_shown(best, rivals[0])} and {relation}."
     free = [other for other in others if _usable(best)[other] != LABELS]
     if _usable(best)[method] == LABELS and free:
@@ -91,18 +104,42 @@ def _on_task(series: Sequence[Series]) -> Iterator[str]:
     yield from _cautions(series, best, method)
 
 
+def _choice(series: Series) -> str:
+    """The rule of `tare predict`, with the test items as the held-out rows.
+
+    What `predict` would use comes first, if it was measured, and otherwise the best method does.
+    """
+    order = sorted(_usable(series), key=lambda m: (m != _RECOMMENDED, -_score(series, m)))
+    if order[0] != _RECOMMENDED or series.is_group:
+        return order[0]
+    correct, classes = series.by_item(
+        [m for m in order if series.seeds(m) == series.seeds(order[0])]
+    )
+    return choose(correct, classes if series.is_skewed else None)
+
+
+def _name(series: Series, method: str) -> str:
+    if method == _RECOMMENDED:
+        return f"the default of tare predict, here {' or '.join(series.chosen(method))}"
+    return "no calibration" if method == "none" else method
+
+
+def _is_same_choice(series: Series, *methods: str) -> bool:
+    return len({name for m in methods for name in series.chosen(m) or [m]}) == 1
+
+
 def _cautions(series: Sequence[Series], best: Series, method: str) -> Iterator[str]:
-    harmful = {m: None for one in series for m in one.consumes if verdict(one.gain(m)) == HURTS}
-    if harmful:
-        yield f"In at least one setting, these methods clearly hurt: {listing(list(harmful))}."
+    if harmful := list(dict.fromkeys(name for _, name, _ in clear_harms(series))):
+        yield f"In at least one setting, these methods clearly hurt: {listing(harmful)}."
     if best.labels and not best.is_group:
-        if _accuracy(best, method) <= (majority := best.mean("majority")):
-            yield f"Always predicting the commonest class would do as well, at {majority:.1%}."
+        constant = 1 / len(set(best.cells[0].answers)) if best.is_skewed else best.mean("majority")
+        if _score(best, method) <= constant:
+            yield f"Always predicting the commonest class would do as well, at {constant:.1%}."
         if (error := best.values(method, "ece").mean()) > _HIGH_ECE:
             yield f"Do not trust its confidences: their ECE is {error:.2f}."
         if "label_mass" in best.info and best.mean("label_mass") < _LOW_LABEL_MASS:
             yield "The model puts under 1% of its probability on the label words, so try others."
-    elif _accuracy(best, method) <= best.chance:
+    elif _score(best, method) <= best.chance:
         yield f"That is no better than chance, which is {best.chance:.1%}."
     if best.size < _FEW_ITEMS:
         yield f"With only {counted(best.size, 'item')}, small differences mean little."
@@ -110,13 +147,10 @@ def _cautions(series: Sequence[Series], best: Series, method: str) -> Iterator[s
         yield "Only one set of shots was tried, and another may give a different result."
 
 
-def _accuracy(series: Series, method: str) -> float:
-    return float(series.values(method).mean())
+def _score(series: Series, method: str) -> float:
+    metric = "balanced_accuracy" if series.is_skewed else "accuracy"
+    return float(series.values(method, metric).mean())
 
 
 def _shown(series: Series, method: str) -> str:
-    return f"{_accuracy(series, method):.1%}"
-
-
-def _interval(gain: Interval) -> str:
-    return f"95% interval {100 * gain.low:+z.1f} to {100 * gain.high:+z.1f}"
+    return f"{_score(series, method):.1%}"

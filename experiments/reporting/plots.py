@@ -40,6 +40,7 @@ _COLOURS = {
     "linear": "#aa4499",
     "cluster": "#7fbf3f",
     "hidden": "#c51b3a",
+    "recommended": "#882255",
     "pride": "#44aa99",
     "oracle-heldout": "#332288",
     "oracle": "#000000",

@@ -117,6 +117,7 @@ class CellFacts(TypedDict, total=False):
     majority: float  # the share of the most common answer
     probe_logprobs: dict[str, list[list[float]]]  # [probes, classes] for each count of shots kept
     calibrations: dict[str, list[Calibration]]  # for each method that is a W and b
+    chosen: dict[str, str]  # for `recommended`, the method that it stood for
     # Classes, from a server that lists only its likeliest tokens. Other scores are then None.
     top_tokens: int
     items_with_unlisted_labels: int

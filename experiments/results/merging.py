@@ -17,7 +17,7 @@ from gpt.text.user_code import is_other_code
 
 _INFO_BY_METHOD = (
     *("metrics", "consumes", "not_applicable", "corrections", "calibrations"),
-    "stale_metrics",
+    *("stale_metrics", "chosen"),
 )
 _RECORD_BY_METHOD = ("predictions", "confidence", "calibrated", "first_token", "credit", "f1")
 _ROUNDING = 1e-4

@@ -75,7 +75,7 @@ class Scan:
 
     def marked(self, cell: CellResult) -> CellResult:
         """Returns the cell with its contaminated items marked, and scored apart from the rest."""
-        found = self.tasks[cell.info["task"]]
+        found = self.tasks[cell.info["task"].removesuffix(cell.info.get("task_suffix", ""))]
         facts = Contamination(
             corpus=self.corpus, crawl_date=self.crawl_date, after_crawl=found["after_crawl"]
         )

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 
+from calib.choice import is_skewed
 from calib.intervals import Interval, gain_interval, score_interval
 from experiments.results.cell_result import IDENTITY, SETTINGS, CellResult, model_label, shortened
 from experiments.results.consumes import EVALUATED_LABELS
@@ -52,7 +53,7 @@ class Series:
     """How many of the group's tasks ran, and how many it has."""
     told_apart_by: tuple[str, ...] = ()
     """The phrases that distinguish this series from others with the same title."""
-    _gains: dict[str, Interval | None] = field(default_factory=dict, repr=False)
+    _gains: dict[tuple[str, bool], Interval | None] = field(default_factory=dict, repr=False)
 
     @property
     def task(self) -> str:
@@ -173,11 +174,36 @@ class Series:
         table = [[m[s].info["metrics"][method][metric] for s in seeds] for m in self.members]
         return np.average(table, 0, self.weights)
 
-    def gain(self, method: str) -> Interval | None:
-        """Returns the method's accuracy minus the uncalibrated accuracy."""
-        if method != "none" and method not in self._gains:
-            self._gains[method] = difference(self, "none", self, method)
-        return self._gains.get(method)
+    @functools.cached_property
+    def is_skewed(self) -> bool:
+        """Whether some classes are so common that methods must be judged by balanced accuracy.
+
+        A benchmark is always judged by its published metric.
+        """
+        if self.is_group or self.info["benchmark"] or not self.labels:
+            return False
+        if not self.has("none", "balanced_accuracy"):  # the first release did not record it
+            return False
+        counts = np.bincount(self.cells[0].answers, minlength=len(self.labels))
+        return is_skewed(counts) and int(np.count_nonzero(counts)) > 1
+
+    def gain(self, method: str, balanced: bool = False) -> Interval | None:
+        """Returns the method's accuracy, or balanced accuracy, minus the uncalibrated one."""
+        if method != "none" and (method, balanced) not in self._gains:
+            self._gains[method, balanced] = difference(self, "none", self, method, balanced)
+        return self._gains.get((method, balanced))
+
+    def by_item(self, methods: Sequence[str]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """For one task with classes: each method's mean credit [items], and the items' classes."""
+        (member,), seeds = self.members, self.seeds(methods[0])
+        items = _items(member, seeds)
+        credits = {m: np.nanmean(_credits(member, seeds, m, items), axis=0) for m in methods}
+        return credits, _classes(member, items)
+
+    def chosen(self, method: str) -> collections.Counter[str]:
+        """Counts the cells by the method that this one stood for, as `recommended` does."""
+        found = (cell.info.get("chosen", {}).get(method) for cell in self.cells)
+        return collections.Counter(filter(None, found))
 
     def records(self, method: str) -> Iterator[ItemRecord]:
         """Yields the records of all members, at the seeds where the method has a result."""
@@ -242,8 +268,18 @@ def methods_in_all(series: Sequence[Series]) -> dict[str, str]:
     return {m: use for m, use in series[0].consumes.items() if all(s.seeds(m) for s in series)}
 
 
-def difference(first: Series, method: str, second: Series, other_method: str) -> Interval | None:
-    """Returns the second's accuracy minus the first's, over the seeds and items that both have."""
+def difference(
+    first: Series,
+    method: str,
+    second: Series,
+    other_method: str,
+    balanced: bool = False,
+    level: float = 0.95,
+) -> Interval | None:
+    """Returns the second's accuracy minus the first's, over the seeds and items that both have.
+
+    If `balanced`, every class has the same weight. That needs a single task with classes.
+    """
     seeds = sorted(set(first.seeds(method)) & set(second.seeds(other_method)))
     if not seeds:
         return None
@@ -258,9 +294,14 @@ def difference(first: Series, method: str, second: Series, other_method: str) ->
             return None
         if has_one_prompt(first) and has_one_prompt(second):
             pair = pair.mean(1, keepdims=True)
-        before.append(pair[0])
-        after.append(pair[1])
-    mean, low, high = gain_interval(before, after, first.weights)
+        for part in _by_class(pair, _classes(ours, items)) if balanced else [pair]:
+            before.append(part[0])
+            after.append(part[1])
+    if not before:
+        return None
+    mean, low, high = gain_interval(before, after, None if balanced else first.weights, level)
+    if balanced:
+        return Interval(mean, low, high)
     # An oracle starts its search from the uncalibrated model, so it can never do worse than that.
     if first is second and (method, second.consumes[other_method]) == ("none", EVALUATED_LABELS):
         low = max(low, 0)
@@ -314,6 +355,18 @@ def _told_apart(series: Sequence[Series]) -> list[Series]:
 
 def _items(member: dict[int, CellResult], seeds: Sequence[int]) -> np.ndarray:
     return np.unique(np.concatenate([member[seed].rows for seed in seeds]))
+
+
+def _classes(member: dict[int, CellResult], items: np.ndarray) -> np.ndarray:
+    cells = member.values()
+    answers = {row: each for c in cells for row, each in zip(c.rows, c.answers, strict=True)}
+    return np.array([answers[item] for item in items])
+
+
+def _by_class(pair: np.ndarray, classes: np.ndarray) -> list[np.ndarray]:
+    """Divides credits [2, seeds, items] by the true class, for the classes that every seed has."""
+    parts = (pair[..., classes == number] for number in np.unique(classes))
+    return [part for part in parts if not np.isnan(part).all(-1).any()]
 
 
 def _credits(

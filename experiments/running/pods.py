@@ -14,7 +14,7 @@ from pathlib import Path
 from experiments.running.folder import RunFolder
 from gpt.devices import hosts
 
-_DECIDING_FILES = ("cells/*", "superseded/*", "scores/*/*", "studies/*")
+_DECIDING_FILES = ("cells/*", "superseded/*", "scores/*/*", "studies/*", "sweep*.yaml")
 
 
 @contextlib.contextmanager

@@ -122,7 +122,7 @@ def _methods_to_run(job: Job, asked: Sequence[Method], earlier: CellResult) -> l
     """Those that are new, and those whose results a fault of an earlier release may have hit."""
     info = earlier.info
     made = provenance.corrections_made(info)
-    faults = corrections.outdated(made, job)
+    faults = corrections.outdated(made, job, info)
     # Results from before fits were kept have no balanced accuracy either. Stored scores give both.
     by_method = info["metrics"] if job.task.classes else {}
     incomplete = [name for name, found in by_method.items() if "balanced_accuracy" not in found]

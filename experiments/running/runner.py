@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -53,12 +54,9 @@ def open_model(model: PathLike, settings: Settings) -> backends.Backend:
         endpoint=settings.endpoint,
         chat=settings.chat is not None,
     )
-    if backend.model.chat_template and not settings.chat:
-        _log.warning(
-            "%s has a chat template, but the prompts are plain text. If the model is "
-            "instruction-tuned, add --chat or --chat-prefill.",
-            backend.model.name,
-        )
+    template = backend.model.chat_template
+    if template and not (settings.chat or settings.no_chat) and template.is_instruction_tuned:
+        _log.info("It is instruction-tuned, so --chat-prefill is the default for classes.")
     return backend
 
 
@@ -70,7 +68,7 @@ def run_cells(
     on_cell: OnCell | None = None,
 ) -> list[CellResult]:
     results: dict[tuple[Any, ...], CellResult] = {}
-    warned = {(cell.dataset.task.name, note) for cell, _ in cells for note in cell.dataset.notes}
+    warned = {_kind_of(c.dataset.task.name, note) for c, _ in cells for note in c.dataset.notes}
     console, total = Console(stderr=True), len(models) * len(cells)
     columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
     is_live = console.is_terminal or console.is_jupyter
@@ -84,8 +82,8 @@ def run_cells(
                 progress.advance(bar)
                 _log.info("[%d/%d] %s", len(results), total, _summary(result, seconds))
                 for note in result.info["notes"]:
-                    if (result.info["task"], note) not in warned:
-                        warned.add((result.info["task"], note))
+                    if (kind := _kind_of(result.info["task"], note)) not in warned:
+                        warned.add(kind)
                         _log.warning("%s: %s", describe(result.info), note)
                 if on_cell and hosts.is_first():
                     on_cell(result)
@@ -101,6 +99,11 @@ def _evaluate(
     similarity = StateSimilarity(scorer)
     jobs = ((Job(similarity.given_to(cell), settings, backend), methods) for cell, methods in cells)
     return cell_steps.evaluate(remaining_work(jobs, folder), scorer)
+
+
+def _kind_of(task: str, note: str) -> tuple[str, str]:
+    """Notes that differ only in their counts are said once. The report lists each of them."""
+    return task, re.sub(r"\d[\d, ]*", "", note)
 
 
 def _summary(result: CellResult, seconds: float) -> str:

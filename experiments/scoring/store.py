@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from data.files.buckets import is_remote
-from data.files.sources import cache_folder
+from data.files.sources import private_cache
 from experiments.files import digest, read_versioned, write_versioned
 from experiments.scoring.state_store import StateStore
 
@@ -47,7 +47,7 @@ class ScoreStore:
     def replies_path(self) -> Path:
         """Where a server's replies wait until they are stored. A bucket's files cannot grow."""
         if is_remote(self._folder):
-            return cache_folder() / "replies" / f"{digest(str(self._folder))}.jsonl"
+            return private_cache("replies") / f"{digest(str(self._folder))}.jsonl"
         return self._folder / "replies.jsonl"
 
     def __contains__(self, key: str) -> bool:

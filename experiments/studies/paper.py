@@ -112,6 +112,6 @@ def section(series: Sequence[Series], facts: Facts) -> Section:
 
 STUDY = Study(
     grid=Grid(task=TASKS, shots=(0, 1, 4, 8)),
-    methods=("contextual", "contextual-released", "auto"),
+    methods=("contextual", "contextual-released"),
     section=section,
 )

@@ -39,6 +39,6 @@ class Study:
     """`grid` and `methods` are defaults. `section` gets all series, and must select its own."""
 
     grid: Grid
-    methods: tuple[str, ...] = ("contextual", "auto")
+    methods: tuple[str, ...] = ("contextual", "batch")
     plan: Callable[[StudyRequest], StudyPlan] = lambda request: StudyPlan(request.cells)
     section: Callable[[Sequence[Series], Facts], Section]

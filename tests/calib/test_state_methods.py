@@ -86,7 +86,7 @@ def test_cluster_is_batch_where_the_views_tell_different_stories(prior):
 
 
 def test_cluster_follows_a_prior_and_fits_a_sample_of_many_items(monkeypatch):
-    monkeypatch.setattr(clustering, "_MOST_ITEMS", 300)
+    monkeypatch.setattr(clustering, "MOST_ITEMS", 300)
     scores, states, answers = world(0, 900, in_scores=2, shares=[0.8, 0.1, 0.1])
     logprobs = calib.cluster(scores, states.astype(ml_dtypes.bfloat16), prior=[8, 1, 1])
     np.testing.assert_allclose(np.exp(logprobs).mean(0), [0.8, 0.1, 0.1], atol=0.05)

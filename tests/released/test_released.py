@@ -55,19 +55,22 @@ def test_a_run_folder_opens_whole(released):
 
 
 def assert_results_are_kept():
-    """A rerun may add the fitted weights and new metrics, and may change nothing else."""
+    """A rerun may add fitted weights, metrics and default methods, and may change nothing else."""
     for folder in ("scores", "superseded"):
         assert contents(f"run/{folder}") == contents(RELEASED / "run" / folder)
     cells = (experiments.load(folder).cells for folder in ("run", RELEASED / "run"))
     for new, old in zip(*cells, strict=True):
         assert new.info["fingerprint"] == old.info["fingerprint"]
-        assert new.info["consumes"] == old.info["consumes"]
+        assert new.info["consumes"].items() >= old.info["consumes"].items()
         for method, metrics in old.info["metrics"].items():
             assert metrics == pytest.approx(
                 {key: new.info["metrics"][method][key] for key in metrics}
             )
         for ours, theirs in zip(new.records, old.records, strict=True):
-            assert ours.pop("confidence", {}) == pytest.approx(theirs.pop("confidence", {}))
+            for key in ours.keys() & {"predictions", "confidence", "credit", "f1", "first_token"}:
+                kept = {name: ours[key][name] for name in theirs[key]}
+                assert kept == pytest.approx(theirs[key])
+                ours[key] = theirs[key]
             assert ours == theirs
 
 
@@ -99,7 +102,8 @@ def test_the_score_store_gives_every_cell_again(released, tare, no_scoring):
         assert new.info["fingerprint"] == old.info["fingerprint"]
         for ours, theirs in zip(new.records, old.records, strict=True):
             assert ours["logprobs"] == theirs["logprobs"]
-            assert ours["predictions"] == theirs["predictions"]
+            for method in ours["predictions"].keys() & theirs["predictions"].keys():
+                assert ours["predictions"][method] == theirs["predictions"][method]
 
 
 @pytest.mark.slow
@@ -108,7 +112,7 @@ def test_wrong_results_are_redone_once(released, tare, tmp_path):
     for command in commands_into("wrong"):
         assert "in an earlier release" in tare(*command)[2]
         assert "in an earlier release" not in tare(*command)[2]
-        tare(*command, "--out", "fresh")
+        tare(*("fresh" if word == "wrong" else word for word in command))
     assert not Path("wrong/superseded").exists()
     for before, after, fresh in zip(
         old, *(experiments.load(name).cells for name in ("wrong", "fresh")), strict=True
@@ -123,13 +127,13 @@ def test_wrong_results_are_redone_once(released, tare, tmp_path):
         ]
 
 
-def test_a_saved_calibration_gives_its_predictions(released, caplog):
+def test_a_saved_calibration_gives_its_predictions(released):
     result = experiments.predict(calibration="calibration.json", test="tasks/test.csv")
     _, *rows = read_back(Path("predicted.csv"))
-    assert result.labels == [row[2] for row in rows] and "fit it again" not in caplog.text
+    assert result.labels == [row[2] for row in rows]
     np.testing.assert_allclose(result.probabilities, np.float64([r[-2:] for r in rows]), atol=1e-4)
-    experiments.predict(calibration="calibration-wrong.json", test="tasks/test.csv")
-    assert "truncated or padded prompts. If that may have touched it" in caplog.text
+    with pytest.raises(experiments.RunError, match=r"truncated or padded prompts\. Fit it again"):
+        experiments.predict(calibration="calibration-wrong.json", test="tasks/test.csv")
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,7 @@ class EndpointBackend:
             context_window=window,
             trained_layouts=(CAUSAL.name,),
             end_tokens=chosen.end_tokens,
+            added_end_tokens=chosen.added_end_tokens,
             chat_template=chosen.chat_template,
             endpoint=endpoint.url,
             notes=(renamed,) if served.other_name else (),

@@ -24,6 +24,7 @@ from gpt.checkpoints.converters.vocabulary import files_of, find_tokenizer, toke
 from gpt.errors import ModelError
 from gpt.text.chat import ChatTemplate, read_chat_template
 from gpt.text.contexts import Tokens
+from gpt.text.end_tokens import generation_end_tokens
 from gpt.text.tokenizer import JsonTokenizer, Tokenizer
 
 _USUAL_ENDS = ("<|endoftext|>", "</s>")
@@ -37,6 +38,7 @@ class ChosenTokenizer(NamedTuple):
     end_tokens: Tokens
     window: int | None = None
     chat_template: ChatTemplate | None = None
+    added_end_tokens: Tokens = ()
 
 
 def choose_tokenizer(
@@ -75,12 +77,15 @@ def _read(name: str, served: Served, remote: Tokenizer | None, chat: bool) -> Ch
     tokenizer.start = start = implied if chat else _start(source, config, tokenizer, remote)
     named = [config.get(key) for key in ("eos_token_id", "end_token", "other_end_tokens")]
     ends = [each for ids in named for each in (ids if isinstance(ids, list) else [ids])]
+    own = tuple(token for token in ends if type(token) is int) or _usual_end(tokenizer, served)
+    added = tuple(token for token in generation_end_tokens(source.folder) if token not in own)
     return ChosenTokenizer(
         tokenizer,
         tokenizer.digest if start == implied else digest(tokenizer.digest, start),
-        tuple(token for token in ends if type(token) is int) or _usual_end(tokenizer, served),
+        own + added,
         first_count(*map(config.get, ("max_position_embeddings", "n_positions", "window"))),
         read_chat_template(source.folder, tokenizer),
+        added,
     )
 
 

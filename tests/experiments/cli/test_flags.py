@@ -33,7 +33,10 @@ def files(tmp_path, monkeypatch, tiny_folder):
     ("command", "warning"),
     [
         ("run --train a.csv --methods contextual --prior 1,2", "--prior has no effect"),
-        ("run --train a.csv --prior 1,2", "For contextual, --prior has no effect"),
+        (
+            "run --train a.csv --prior 1,2 --methods contextual,batch",
+            "For contextual, --prior has no effect",
+        ),
         ("predict --train a.csv --method domain --prior 1,2", "--prior has no effect"),
         ("run --train a.csv --methods batch --probe x", "--probe has no effect"),
         ("predict --train a.csv --method batch --probe x", "--probe has no effect"),
@@ -86,6 +89,10 @@ def test_a_repeated_list_grows(files, tare, make_task):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
+        ("run --limit 2 --limit 3", "--limit takes one value, but was given as '2' and as '3'"),
+        ("run --report --no-report", "--report takes one value"),
+        ("predict --model a --model b", "--model takes one value"),
+        ("predict --seed 1 --seeds 2", "--seed takes one value"),
         ("predict --method ''", "--method is empty"),
         ("run --labels sad=a,glad=b --labels sad=c,glad=d", "repeat --verbalizer"),
     ],
@@ -110,7 +117,7 @@ def test_every_keyword_refuses_a_value_of_the_wrong_type(files, wrong):
         experiments.contamination: {"task": "demo", "crawl_date": "2020"},
         experiments.adapt: {"model": "gpt2", "attention": "prefix", "text": "a.csv", "out": "x"},
     }
-    any_value = {"**", "report", "dry_run", "balanced", "rematerialise", "gate"}
+    any_value = {"**", "report", "dry_run", "balanced", "no_chat", "rematerialise", "gate"}
     any_value |= {"learning_rate", "weight_decay", "clip"} if wrong == 3.5 else set()
     any_value |= {"probe_set"} if wrong == [["a"]] else set()
     for function, usual in calls.items():

@@ -86,14 +86,15 @@ def test_tables_say_what_was_used_and_what_does_not_apply(run, make_task):
 
 
 def test_a_known_prior_reaches_auto(run):
-    results = run(seeds=0, prior=[0.95, 0.05])
+    results = run(seeds=0, prior=[0.95, 0.05], methods="auto")
     (cell,) = results.cells
     assert "prior [0.95, 0.05]" in str(results)
     assert sum(record["predictions"]["auto"] == "sad" for record in cell.records) >= 18
 
 
 def test_auto_predicts_a_long_label_that_the_model_all_but_rules_out(run, make_task):
-    cells = run(make_task(classes=["sad", "glad", "very bad"], test_rows=30), seeds=range(4)).cells
+    task = make_task(classes=["sad", "glad", "very bad"], test_rows=30)
+    cells = run(task, seeds=range(4), methods="auto").cells
     predictions = [record["predictions"] for cell in cells for record in cell.records]
     assert not any(own["none"] == "very bad" for own in predictions)
     assert sum(own["auto"] == "very bad" for own in predictions) >= 12

@@ -134,8 +134,9 @@ def test_hidden_never_sees_a_shot_or_an_evaluated_row(run, make_task, tmp_path, 
     task = make_task(train_rows=[*rows, ("T3 ", "sad")], test_rows=rows[:10])
     files = {"test": tmp_path / "moods-train.jsonl", "train": tmp_path / "moods-train.jsonl"}
     options = files | {"limit": 10} if one_file else {}
-    _, ((evidence, labelled),) = spy_on(run, task, "labels", lambda e: e.labelled, **options)
-    taken = {text.lower() for text in [*evidence.inputs, *(shot.input for shot in evidence.shots)]}
+    _, seen = spy_on(run, task, "labels", lambda e: e.labelled, **options)
+    (evidence, labelled), items = seen[0], [text for each, _ in seen for text in each.inputs]
+    taken = {text.lower() for text in [*items, *(shot.input for shot in evidence.shots)]}
     allowed = [text for text, _ in rows if text not in taken]
     assert len(labelled.classes) == len(allowed)
     found = evidence.score([*allowed, "T3"])

@@ -67,7 +67,7 @@ def test_the_advice_names_the_best_usable_method_and_its_certainty(run, make_tas
     results = run(task, methods=[reading_the_answer, "contextual", "oracle"], report=False)
     text, _ = advice(results.series)
     assert "use reading_the_answer (2 shots), which gets 100.0% right" in text
-    assert "so the gain is real" in text and "contextual, gets" in text and "clearly behind" in text
+    assert "the gain is real" in text and "contextual, gets" in text and "clearly behind" in text
     assert "only 60 items" in text and "oracle" not in text
 
 

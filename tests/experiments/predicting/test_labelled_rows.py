@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn.base import clone
+from sklearn.ensemble import VotingClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from tiny import Tiny
 
 import experiments
 from data import DataError
@@ -48,7 +50,6 @@ def test_hidden_is_the_default_with_enough_rows_and_can_be_saved(predict, tmp_pa
     (tmp_path / "one.csv").write_text(f"text\n{texts[3]}\n")
     again = experiments.predict(calibration=tmp_path / "fit.json", test=tmp_path / "one.csv")
     np.testing.assert_allclose(again.probabilities[0], result.probabilities[3], atol=2e-3)
-    assert "Calibration: auto" in str(predict(examples(0, 12), texts))
 
 
 def test_a_damaged_read_out_is_refused(predict, tmp_path):
@@ -126,6 +127,7 @@ def test_the_classifier_works_inside_scikit_learn(tiny_folder):
     classifier = clone(Classifier(model=tiny_folder, shots=2))
     pipeline = make_pipeline(FunctionTransformer(np.char.lower), classifier)
     assert cross_val_score(pipeline, np.char.upper(texts), labels, cv=2).min() > 0.9
+    classifier.set_params(labels=["glad", "sad"])
     probabilities = cross_val_predict(classifier, texts, labels, cv=2, method="predict_proba")
     assert np.mean(np.array(["glad", "sad"])[probabilities.argmax(1)] == labels) > 0.9
 
@@ -171,3 +173,46 @@ def test_a_class_without_rows_a_long_text_and_a_loaded_prompt(tiny_folder, tmp_p
     classifier.save(tmp_path / "fit.json")
     refitted = clone(Classifier.load(tmp_path / "fit.json")).fit(texts, labels)
     np.testing.assert_allclose(refitted.predict_proba(["a"]), classifier.predict_proba(["a"]))
+
+
+@pytest.mark.parametrize("method", ["hidden", "batch"])
+def test_max_error_counts_every_repeat_of_an_ambiguous_text(predict, tmp_path, method):
+    def sample(start):
+        """Four rows in ten have one text, whose look says glad but whose label is a coin's toss."""
+        texts, labels = examples(start, start + 200)
+        for row in (row for row in range(200) if row % 5 < 2):
+            texts[row], labels[row] = "777 qqqqqqqqq", ["sad", "glad"][row % 2]
+        return texts, labels
+
+    (texts, labels), saved = sample(300), tmp_path / "fit.json"
+    first = predict(sample(0), texts, method=method, max_error=0.1, save_calibration=saved)
+    later = experiments.predict(calibration=saved, test=tmp_path / "test.csv", max_error=0.1)
+    for result in (first, later):
+        assert "On 196 labelled rows" in str(result)
+        assert (
+            np.not_equal(result.labels, labels)[result.accepted].sum() <= result.accepted.sum() / 10
+        )
+
+
+def test_labels_that_scikit_learn_has_recoded_keep_their_words(tiny_folder):
+    (texts, labels), options = examples(0, 8), {"model": tiny_folder, "shots": 0, "method": "none"}
+    expected = Classifier(**options).fit(X=texts, y=labels).predict_proba(X=texts)
+    for words in (["glad", "sad"], {"sad": "sad", "glad": "glad"}):
+        voting = VotingClassifier([("a", Classifier(labels=words, **options))], voting="soft")
+        np.testing.assert_allclose(voting.fit(texts, labels).predict_proba(texts), expected, 1e-4)
+    for words, cause in [(None, "mean nothing to a model"), (["sad", "glad"], "in sorted order")]:
+        with pytest.raises(DataError, match=cause):
+            VotingClassifier([("a", Classifier(labels=words, **options))]).fit(texts, labels)
+
+
+def test_a_class_without_rows_is_a_number_like_the_others(tiny_folder):
+    classifier = Classifier(model=tiny_folder, shots=0, method="none", labels="0=a,1=b,2=c")
+    assert classifier.fit(["x", "y"], [0, 1]).classes_.tolist() == [0, 1, 2]
+
+
+def test_fitting_again_reads_weights_that_were_replaced(tmp_path):
+    (texts, labels), folder = examples(0, 4), Tiny().save(tmp_path / "model")
+    classifier = Classifier(model=folder, shots=0, method="none").fit(texts, labels)
+    Tiny(seed=1).save(folder)
+    expected = clone(classifier).fit(texts, labels).predict_proba(texts)
+    np.testing.assert_allclose(classifier.fit(texts, labels).predict_proba(texts), expected)

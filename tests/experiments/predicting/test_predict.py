@@ -15,6 +15,7 @@ from table_files import read_back, save
 from tiny import Tiny
 
 import experiments
+from experiments.predicting.prediction import work_folder
 
 TEXTS = [f"film {n * 37 % 100}" for n in range(12)]
 ADDED = ["prediction", "confidence", "p_glad", "p_sad"]
@@ -223,7 +224,8 @@ def test_bad_flags(tare, train, tiny_folder, tmp_path, monkeypatch, flags, messa
     before = save(tmp_path / "new.csv", f"text,more\na,{'x' * 40_000}\n").read_bytes()
     save(tmp_path / "bare.csv", "a fine film\na dull film\n")
     (tmp_path / "link.csv").symlink_to("new.csv")
-    usual = ["predict", "--model", tiny_folder, "--train", train, "--test", "new.csv"]
+    usual = ["predict", "--model", tiny_folder, "--train", train]
+    usual += [] if "--test" in flags else ["--test", "new.csv"]
     assert_refused(tare(*usual, *flags.split()), message)
     assert (tmp_path / "new.csv").read_bytes() == before and not list(tmp_path.glob("out.*"))
 
@@ -235,3 +237,14 @@ def test_a_mesh_gives_one_device_s_result(tare, predict, train, tiny_folder, tmp
     assert status == 0 and "Wrote 12 rows" in output
     found = [row[-2:] for row in read_back(tmp_path / "wide.csv")[1:]]
     assert np.array(found, float) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_lone_long_row_gets_contextual_in_place_of_batch(predict):
+    rows = [["text"], *zip(TEXTS), ["x" * 200]]
+    batch, contextual = (predict(rows, method=name) for name in ("batch", "contextual"))
+    assert batch.probabilities[-1] == pytest.approx(contextual.probabilities[-1])
+
+
+def test_the_cache_of_users_rows_is_private(predict, tmp_path):
+    predict()
+    assert work_folder(tmp_path / "out.csv").parent.stat().st_mode & 0o077 == 0

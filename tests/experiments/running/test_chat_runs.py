@@ -73,7 +73,7 @@ def test_items_and_probes_score_as_the_conversation(
 
 
 def test_every_method_runs_and_long_prompts_drop_shots(run, make_task, folder):
-    rows = [("x" * (5 + 9 * (n % 2) * 10), "sad" if n % 3 else "glad") for n in range(20)]
+    rows = [(f"{n:02}" + "x" * (3 + 90 * (n % 2)), "sad" if n % 3 else "glad") for n in range(20)]
     task = make_task(test_rows=rows)
     (cell,) = run(task, model=folder, shots=5, seeds=0, methods="all", chat=True).cells
     assert set(cell.info["not_applicable"]) == {"pride"}
@@ -81,12 +81,9 @@ def test_every_method_runs_and_long_prompts_drop_shots(run, make_task, folder):
     assert set(kept[::2]) == {5} and max(kept[1::2]) < 5
 
 
-def test_plain_and_chat_cells_share_a_folder_and_are_compared(run, task, folder, tmp_path, caplog):
+def test_plain_and_chat_cells_share_a_folder_and_are_compared(run, task, folder, tmp_path):
     run(task, model=folder, **ONE_CELL)
-    assert "add --chat" in caplog.text
-    caplog.clear()
     run(task, model=folder, **ONE_CELL, chat=True)
-    assert "add --chat" not in caplog.text
     stored = experiments.load(tmp_path / "run")
     assert [cell.info.get("chat") for cell in stored.cells] == [None, "chat"]
     assert not any("stale" in cell.info for cell in stored.cells)
@@ -179,3 +176,25 @@ def test_smollm2_instruct_agrees_with_transformers(run, make_task, prefill):
     assert all(case["ids"] in seen for case in cases)
     np.testing.assert_allclose(cell.logprobs, [case["logprobs"] for case in cases], atol=1e-3)
     assert len(cell.info["revision"]) == 40
+
+
+def test_an_instruction_tuned_model_gets_prefill_for_classes(chatty, run, tare, task, tmp_path):
+    tuned = write_tokenizer(chatty.save(tmp_path / "tuned"), TURNS)
+    (tuned / "generation_config.json").write_text(json.dumps({"eos_token_id": IDS["<|close|>"]}))
+
+    def prompts(**options):
+        return [
+            cell.info["first_prompt"] for cell in run(task, model=tuned, **ONE_CELL | options).cells
+        ]
+
+    plain = ["Say.\n\ngood\nMood: glad.\n\nvery <|close|>\nMood:"]
+    assert prompts() == prompts(chat_prefill=True) != plain
+    assert prompts(no_chat=True) == prompts(chat=False) == plain
+    assert prompts(scoring=["direct", "channel"])[:1] == plain
+    flags = ["run", "--model", tuned, "--task", task, "--shots", 1, "--dry-run"]
+    assert "<|open|>" in tare(*flags)[1] and "<|open|>" not in tare(*flags, "--no-chat")[1]
+    files = {"model": tuned, "task": task, "test": tmp_path / "moods-test.jsonl", "shots": 1}
+    saved = tmp_path / "plain.json"
+    fitted = experiments.predict(**files, no_chat=True, save_calibration=saved)
+    again = experiments.predict(calibration=saved, test=files["test"])
+    np.testing.assert_allclose(again.probabilities, fitted.probabilities, atol=1e-5)

@@ -51,7 +51,7 @@ def test_the_folder_has_the_documented_shape(run, make_task, tiny, lm, tiny_fold
     named = {"model": str(tiny_folder), "task": "moods", "format": "default", "attention": "causal"}
     counted = {"shots": 1, "seed": 3, "size": 2, "demo_indices": [0], "labels": ["sad", "glad"]}
     assert cell.items() >= (named | counted).items()
-    assert list(cell["metrics"]) == ["none", "contextual", "auto"] and cell["score_seconds"] > 0
+    assert list(cell["metrics"]) == ["none", "contextual", "batch"] and cell["score_seconds"] > 0
     lines = (tmp_path / "run" / cell["records"]).read_text().splitlines()
     record = json.loads(lines[1])
     expected = reference(tiny, lm, "a\nMood: glad\n\nc\nMood:")
@@ -215,7 +215,7 @@ def test_whole_shots_are_dropped_and_probes_see_the_same_ones(narrow, lm):
         assert cell.info["probe_logprobs"][str(len(kept))][0] == pytest.approx(probe, abs=1e-4)
         confidence = np.exp(calib.contextual([item], [probe])).max()
         assert record["confidence"]["contextual"] == pytest.approx(confidence, abs=1e-4)
-    assert "batch left 1 of the items uncalibrated" in " ".join(cell.info["notes"])
+    assert "2 different items" in cell.info["not_applicable"]["batch"]
 
 
 def test_an_input_is_cut_only_on_request(narrow):
@@ -240,12 +240,6 @@ def test_an_item_is_never_its_own_shot(run, make_task):
         run(make_task(train=None, test_rows=3), shots=3)
 
 
-def test_duplicates_across_files_are_reported(run, make_task, caplog):
-    run(make_task(train_rows=[("a b", "sad")], test_rows=[("b", "sad"), ("A  b", "sad")]), shots=1)
-    assert "also occur in the training file: 1 (moods-test.jsonl, line 2)." in caplog.text
-    assert "same input as a shot: 1 (moods-test.jsonl, line 2)." in caplog.text
-
-
 @pytest.mark.parametrize("shots_from", ["random", "balanced", "first"])
 def test_with_one_file_every_seed_has_the_same_items(make_task, shots_from, caplog):
     task = make_task(train=None, test_rows=60, shots_from=shots_from)
@@ -261,7 +255,7 @@ def test_with_one_file_every_seed_has_the_same_items(make_task, shots_from, capl
 def test_a_constant_model_predicts_the_first_label_and_shows_its_ties(run, tmp_path):
     results = run(model=Tiny(scale=0).save(tmp_path / "constant"), seeds=0)
     assert {p for r in results.cells[0].records for p in r["predictions"].values()} == {"sad"}
-    assert "ties, which go to the first label: none 20, contextual 20, auto 20" in str(results)
+    assert "ties, which go to the first label: none 20, contextual 20, batch 20" in str(results)
 
 
 def test_identical_prompts_count_once(run, tmp_path):

@@ -78,6 +78,14 @@ def test_text_with_spaces_gets_the_rows_that_scikit_learn_s_n_grams_give(run, ma
     assert np.ravel(shots_of(cell)).tolist() == cosines.toarray().argmax(0).tolist()
 
 
+def test_items_without_any_match_get_random_rows_that_a_rerun_repeats(run, make_task, tmp_path):
+    task = make_task(test_rows=[(letter * 3, "sad") for letter in "abcdefgh"])
+    (cell,) = run(task, select="nearest", **ONE_CELL).cells
+    (fewer,) = run(task, select="nearest", limit=3, out=tmp_path / "fewer", **ONE_CELL).cells
+    assert len(set(np.ravel(shots_of(cell)))) > 10
+    assert shots_of(fewer) == [shots_of(cell)[row] for row in fewer.rows]
+
+
 def test_methods_that_learn_from_items_fit_the_whole_cell(run):
     (cell,) = run(select="nearest", seeds=0, methods="all").cells
     assert list(cell.info["not_applicable"]) == ["pride"]

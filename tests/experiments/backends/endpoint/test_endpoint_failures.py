@@ -299,7 +299,8 @@ def test_a_killed_run_pays_for_no_reply_twice(keys, start, tare, command, make_t
     process = subprocess.Popen([*program, *map(str, arguments)], stderr=subprocess.DEVNULL)
     assert process.wait() == -9
     server.fault = lambda handler, body: False
-    resumed, whole = tare(*arguments), tare(*command(unbroken.url, "--out", tmp_path / "whole"))
+    elsewhere = [tmp_path / "whole" if a == tmp_path / "run" else a for a in command(unbroken.url)]
+    resumed, whole = tare(*arguments), tare(*elsewhere)
     assert resumed[0] == 0 and resumed[1].split("\n")[1:] == whole[1].split("\n")[1:]
     assert paid(server) == paid(unbroken)
     assert not list(tmp_path.glob("run/scores/*/replies.jsonl"))

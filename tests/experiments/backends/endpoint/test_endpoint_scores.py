@@ -20,6 +20,7 @@ from served_cells import (
 from stand_ins import VLLM, LlamaCpp, OpenAI, SGLang, StandIn, TopFive, decode, encode, prompts_of
 from tiny import END_ID, VOCABULARY, Tiny
 
+import calib
 import experiments
 from experiments.errors import RunError
 
@@ -122,15 +123,33 @@ def test_a_label_outside_the_top_five_has_no_score(start, through, make_task, tm
     assert predictions(cell) == ["sad" if each else "glad" for each in unlisted]
     assert cell.info["top_tokens"] == 5 and "top 5" in cell.info["not_applicable"]["batch"]
     for text in (repr(results), (tmp_path / "run/report/index.html").read_text()):
-        assert "lists only its top 5 tokens, so these results are approximate" in text
+        assert "did not list every label. That changes no prediction" in text
+
+
+@pytest.mark.parametrize("classes", [["sad", "glad"], ["glad", "sad"]])
+def test_no_class_is_guessed_where_no_label_is_listed(classes, start, through, make_task, tmp_path):
+    with pytest.raises(RunError, match=r"top 5 tokens.*which label is likeliest for \d of 6 items"):
+        through(start(TopFive), make_task(classes=classes, test_rows=ROWS))
+    assert not list(tmp_path.glob("run/cells/*"))
+
+
+def test_a_method_that_could_prefer_an_unlisted_label_does_not_apply(start, through, make_task):
+    server, tiny = start(TopFive), Favouring()
+    server.next_logprobs = lambda tokens: tiny.logprobs(tokens)[0]
+
+    def favour_glad(evidence):
+        return calib.ClassWeights(np.array([0.0, 20.0]))
+
+    (cell,) = through(server, make_task(test_rows=ROWS), methods=[favour_glad]).cells
+    assert list(cell.info["metrics"]) == ["none"]
+    assert "which label is likeliest" in cell.info["not_applicable"]["favour_glad"]
 
 
 def test_scores_that_come_after_the_bias_are_not_taken(start, through, make_task):
     server = start(OpenAI)
     server.scores_after_bias = True
-    (cell,) = through(server, make_task(test_rows=ROWS)).cells
-    assert cell.info["top_tokens"] == 5
-    assert cell.info["metrics"]["none"]["undecided"] > 0
+    with pytest.raises(RunError, match="top 5 tokens"):
+        through(server, make_task(test_rows=ROWS))
 
 
 def test_a_short_list_is_refused_where_every_score_counts(start, through, documents, make_task):

@@ -7,5 +7,5 @@ out: runs/axes
 seeds: 0
 limit: 4
 methods: [contextual, batch]
-select: [random, balanced, nearest, nearest-states, 'tasks/functions.py:same_ending']
+select: [random, balanced, nearest-states, 'tasks/functions.py:same_ending']
 report: false

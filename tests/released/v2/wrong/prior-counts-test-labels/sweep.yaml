@@ -5,7 +5,7 @@ model: converted
 out: wrong/prior-counts-test-labels
 shots: 2
 seeds: 0
-limit: 8
+limit: 5
 methods: [contextual, batch]
 prior: train
 report: false
