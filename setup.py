@@ -14,7 +14,7 @@ setup(
         "data": ["tasks/*.yaml", "tasks/demo*/*.jsonl"],
         "data.files": ["pins.txt"],
         "experiments": ["__init__.pyi"],
-        "experiments.page": ["page.html"],
+        "experiments.reporting": ["page.html"],
         "experiments.studies": ["*.csv"],
     },
     install_requires=[

@@ -15,16 +15,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import data
-from experiments.cells.cell import Cell, draw_cell
-from experiments.cells.grid import Grid
-from experiments.cells.settings import Settings
 from experiments.commands.execution import execute
-from experiments.methods.builtin import BUILT_IN, built_in, resolve
-from experiments.methods.evidence import Evidence
-from experiments.methods.method import Fit
+from experiments.evaluate.methods.builtin import BUILT_IN, built_in, resolve
+from experiments.evaluate.methods.evidence import Evidence
+from experiments.evaluate.methods.method import Fit
+from experiments.reporting.table import Number, Table, Value, percent
 from experiments.results.cell_result import CellResult
 from experiments.results.series import grouped
-from experiments.table import Number, Table, Value, percent
+from experiments.spec.cell import Cell, draw_cell
+from experiments.spec.grid import Grid
+from experiments.spec.settings import Settings
 
 SHOTS = (0, 1, 4, 8)
 DEVELOPMENT_LIMITS = {"sst2": 300, "trec": 300, "agnews": 150, "cb": 150}

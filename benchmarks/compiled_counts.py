@@ -22,7 +22,7 @@ from jax.experimental import topologies
 
 from benchmarks.paper_engine import PaperEngine
 from benchmarks.speed import prompts
-from experiments.table import Number, Table, Value
+from experiments.reporting.table import Number, Table, Value
 from gpt import planning
 from gpt.config import ModelConfig
 from gpt.decoder.model import Layer

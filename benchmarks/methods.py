@@ -16,7 +16,7 @@ from scipy.special import ndtr
 
 import calib
 from calib.intervals import gain_interval
-from experiments.table import Number, Table, Value, percent
+from experiments.reporting.table import Number, Table, Value, percent
 
 CLASS_COUNTS = (2, 6, 14)
 EXACT_CASES = 300

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 
 import calib
 import experiments
-from experiments.table import Number, Table, Value, percent
+from experiments.reporting.table import Number, Table, Value, percent
 
 TASKS = ("sst2", "agnews", "trec", "dbpedia")
 SHOTS, ITEMS, MANY_ROWS, FEW_ROWS, MAX_ERROR = 4, 300, 200, 32, 0.1

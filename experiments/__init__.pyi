@@ -3,8 +3,8 @@ from .commands.api import contamination, report, run, study
 from .commands.loading import Results, load
 from .commands.planning import plan
 from .errors import NotApplicable, RunError
-from .methods.evidence import Evidence
-from .methods.method import Method
+from .evaluate.methods.evidence import Evidence
+from .evaluate.methods.method import Method
 from .predicting.classifier import Classifier
 from .predicting.prediction import predict
 from .results.cell_result import CellResult

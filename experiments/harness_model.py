@@ -10,9 +10,9 @@ from typing import Any, Protocol
 
 from experiments.backends import Backend, Decoding
 from experiments.errors import RunError
-from experiments.prompts.glm_fitting import as_text
+from experiments.evaluate.prompts.glm_fitting import as_text
+from experiments.evaluate.scoring.scorer import PROMPTS_AT_ONCE
 from experiments.results.series import grouped
-from experiments.scoring.scorer import PROMPTS_AT_ONCE
 from gpt.text.chat import ChatPrompt, ChatTemplate, Exchange
 from gpt.text.contexts import Context
 from gpt.text.documents import batches, stream_tokens

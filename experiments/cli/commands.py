@@ -210,9 +210,9 @@ def report(
     """
     from experiments.commands.api import report_folder, report_options
     from experiments.commands.flag_text import names
-    from experiments.page.sections import terminal_text
-    from experiments.page.writing import write_report
     from experiments.reporting.comparisons import comparison_tables
+    from experiments.reporting.sections import terminal_text
+    from experiments.reporting.writing import write_report
 
     pairs = [names(pair, "--compare") for pair in compare or ()]
     chosen = None if methods is None else names(methods, "--methods")

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from data.contamination import corpus
-from experiments.cells.grid import Names, PathLike, listed
 from experiments.commands.argument_types import type_checked
-from experiments.table import Number, Table, Value
+from experiments.reporting.table import Number, Table, Value
+from experiments.spec.grid import Names, PathLike, listed
 from gpt import paths
 from gpt.devices import hosts
 from gpt.devices.meshes import MeshLike

@@ -10,9 +10,21 @@ from data.files.buckets import as_path
 from data.loaders.user_data import Labels, UserDataFlags, user_data_from_flags
 from experiments import studies
 from experiments.backends import MeshLike
-from experiments.cells.grid import Counts, Grid, Layouts, Limit, Names, PathLike, listed
-from experiments.cells.selection import SelectorLike, as_selectors
-from experiments.cells.settings import (
+from experiments.commands.argument_types import type_checked
+from experiments.commands.execution import execute, rows_to_learn_from
+from experiments.commands.loading import Results, load
+from experiments.commands.runner import OnCell
+from experiments.commands.sweep_file import reading_config, sweep_text
+from experiments.commands.warn_once import warning_once
+from experiments.errors import RunError
+from experiments.evaluate.methods.builtin import RECOMMENDED, MethodLike, resolve
+from experiments.reporting.accuracy import harm_warnings
+from experiments.reporting.options import ReportOptions, as_figure_size
+from experiments.reporting.writing import write_report
+from experiments.results.scans import Scan, scan
+from experiments.spec.grid import Counts, Grid, Layouts, Limit, Names, PathLike, listed
+from experiments.spec.selection import SelectorLike, as_selectors
+from experiments.spec.settings import (
     DEFAULT_MODEL,
     Labelled,
     Prior,
@@ -20,19 +32,7 @@ from experiments.cells.settings import (
     endpoint_from_flags,
     settings_from_flags,
 )
-from experiments.cells.ways import Ways
-from experiments.commands.argument_types import type_checked
-from experiments.commands.execution import execute, rows_to_learn_from
-from experiments.commands.loading import Results, load
-from experiments.commands.sweep_file import reading_config, sweep_text
-from experiments.commands.warn_once import warning_once
-from experiments.errors import RunError
-from experiments.methods.builtin import RECOMMENDED, MethodLike, resolve
-from experiments.page.options import ReportOptions, as_figure_size
-from experiments.page.writing import write_report
-from experiments.reporting.accuracy import harm_warnings
-from experiments.results.scans import Scan, scan
-from experiments.running.runner import OnCell
+from experiments.spec.ways import Ways
 from experiments.studies.study import StudyRequest
 
 _DEFAULT_METHODS = ("contextual", "batch")

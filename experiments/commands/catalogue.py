@@ -1,7 +1,7 @@
 """The table of `tare tasks`."""
 
 from data.loaders.catalog import find_tasks, task_names
-from experiments.table import Table, Value
+from experiments.reporting.table import Table, Value
 
 _ANSWERS = {
     "options": "options",

@@ -8,21 +8,21 @@ from typing import Any
 from data.errors import warn_unused
 from data.files.buckets import as_path
 from data.values import counted
-from experiments.cells.cell import CHANNEL, Cell
-from experiments.cells.grid import Names, PathLike, check_size, listed
-from experiments.cells.settings import Settings
+from experiments.commands import pods, runner
 from experiments.commands.loading import Results
 from experiments.commands.preview import preview
 from experiments.commands.skew import warn_of_skew
 from experiments.commands.sweep_file import keep_sweep
 from experiments.commands.unused_flags import warn_of_unused_flags
 from experiments.errors import RunError
-from experiments.methods.builtin import RECOMMENDED
-from experiments.methods.method import Method
-from experiments.methods.recommending import ROWS_TO_PREFER_HIDDEN, preferred
-from experiments.page.writing import check_report_folder, update_report
+from experiments.evaluate.methods.builtin import RECOMMENDED
+from experiments.evaluate.methods.method import Method
+from experiments.evaluate.methods.recommending import ROWS_TO_PREFER_HIDDEN, preferred
+from experiments.reporting.writing import check_report_folder, update_report
 from experiments.results.consumes import LABELS
-from experiments.running import pods, runner
+from experiments.spec.cell import CHANNEL, Cell
+from experiments.spec.grid import Names, PathLike, check_size, listed
+from experiments.spec.settings import Settings
 from gpt.devices import hosts
 
 _log = logging.getLogger("tare")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
-from experiments.cells.grid import Limit, check_size
 from experiments.errors import RunError
+from experiments.spec.grid import Limit, check_size
 
 
 def names(text: str, flag: str) -> list[str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from data.files.buckets import as_path
 from experiments.commands.argument_types import type_checked
-from experiments.page.sections import terminal_text
+from experiments.reporting.sections import terminal_text
 from experiments.results.cell_result import CellResult
 from experiments.results.merging import read_runs
 from experiments.results.run import FinishedRun

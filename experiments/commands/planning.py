@@ -2,7 +2,7 @@
 
 from experiments.commands.argument_types import type_checked
 from experiments.errors import RunError
-from experiments.table import Number, Table, Value
+from experiments.reporting.table import Number, Table, Value
 from gpt import planning
 from gpt.devices import memory, meshes
 from gpt.loading import check_dtype

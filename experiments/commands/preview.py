@@ -3,23 +3,23 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from experiments.cells.cell import DIRECT, Cell
-from experiments.cells.grid import PathLike
-from experiments.cells.job import Job
-from experiments.cells.selection import NEAREST_STATES
-from experiments.cells.settings import Settings
+from experiments.commands import runner
 from experiments.commands.mask_picture import mask_picture
 from experiments.commands.request_counts import request_counts
-from experiments.methods.method import Method
-from experiments.prompts.contexts import contexts_with_roles, tokenise
-from experiments.prompts.glm_fitting import as_text
-from experiments.prompts.items import ItemPrompts
-from experiments.prompts.label_words import LabelWords
+from experiments.evaluate.job import Job
+from experiments.evaluate.methods.method import Method
+from experiments.evaluate.prompts.contexts import contexts_with_roles, tokenise
+from experiments.evaluate.prompts.glm_fitting import as_text
+from experiments.evaluate.prompts.items import ItemPrompts
+from experiments.evaluate.prompts.label_words import LabelWords
+from experiments.reporting.table import Table, Value, spelt_out
 from experiments.results.cell_result import shortened, shots_text
 from experiments.results.series import grouped
 from experiments.results.stored_keys import is_set
-from experiments.running import runner
-from experiments.table import Table, Value, spelt_out
+from experiments.spec.cell import DIRECT, Cell
+from experiments.spec.grid import PathLike
+from experiments.spec.selection import NEAREST_STATES
+from experiments.spec.settings import Settings
 from gpt.text.contexts import Arranged, arrange, shared_length
 from gpt.text.prompts import Prompt, Text
 

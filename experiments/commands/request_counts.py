@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from experiments.backends.backend import Backend, ServedBackend
 from experiments.backends.endpoint import check_supported
-from experiments.cells.cell import Cell
-from experiments.cells.job import Job
-from experiments.cells.settings import Settings
-from experiments.evaluators import EVALUATORS
-from experiments.evaluators.generation import GenerationPlan
-from experiments.methods.method import Method
+from experiments.evaluate.evaluators import EVALUATORS
+from experiments.evaluate.evaluators.generation import GenerationPlan
+from experiments.evaluate.job import Job
+from experiments.evaluate.methods.method import Method
+from experiments.reporting.table import Table, Value
 from experiments.results.series import grouped
-from experiments.table import Table, Value
+from experiments.spec.cell import Cell
+from experiments.spec.settings import Settings
 
 _NOTES = (
     "These bounds cover every seed and the probes, but not what a method of your own asks for. A "

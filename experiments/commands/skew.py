@@ -7,9 +7,9 @@ import numpy as np
 
 from calib.choice import is_skewed
 from data.values import listing
-from experiments.cells.cell import Cell
-from experiments.cells.settings import Settings
-from experiments.methods.method import Method
+from experiments.evaluate.methods.method import Method
+from experiments.spec.cell import Cell
+from experiments.spec.settings import Settings
 
 _log = logging.getLogger("tare")
 

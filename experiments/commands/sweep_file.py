@@ -18,10 +18,10 @@ from pydantic import TypeAdapter, ValidationError
 from data.files.buckets import as_path
 from data.files.sources import local_path
 from data.files.yaml_files import read_yaml
-from experiments.cells.grid import MOST_CELLS
 from experiments.commands.flag_text import ESCAPED, PARSERS
 from experiments.errors import RunError
 from experiments.files import FORMAT_VERSION, replace_and_keep
+from experiments.spec.grid import MOST_CELLS
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from data.errors import warn_unused
 from data.values import listing
-from experiments.cells.cell import Cell
-from experiments.cells.selection import NEAREST_STATES
-from experiments.cells.settings import Settings
-from experiments.methods.method import Method
+from experiments.evaluate.methods.method import Method
 from experiments.results.consumes import LABELS
+from experiments.spec.cell import Cell
+from experiments.spec.selection import NEAREST_STATES
+from experiments.spec.settings import Settings
 
 
 def warn_of_unused_flags(

@@ -16,24 +16,15 @@ from data.files.buckets import as_path
 from data.loaders.in_memory import labelled_dataset, unlabelled_dataset
 from data.loaders.user_data import Labels, UserDataFlags
 from experiments.backends import Backend, MeshLike
-from experiments.cells.cell import Cell, draw_cell
-from experiments.cells.grid import PathLike, log_data_notes, whole_numbers
-from experiments.cells.job import Job
-from experiments.cells.labelled_rows import labelled_rows
-from experiments.cells.settings import (
-    DEFAULT_MODEL,
-    USUAL_LABELLED_ROWS,
-    Labelled,
-    Prior,
-    Settings,
-    chat_from_flags,
-    endpoint_from_flags,
-    settings_from_flags,
-)
+from experiments.commands import runner
 from experiments.commands.skew import warn_of_skew
 from experiments.errors import RunError
-from experiments.methods.builtin import MethodLike
-from experiments.methods.method import Method
+from experiments.evaluate.job import Job
+from experiments.evaluate.labelled_rows import labelled_rows
+from experiments.evaluate.methods.builtin import MethodLike
+from experiments.evaluate.methods.method import Method
+from experiments.evaluate.scoring.scorer import Scorer
+from experiments.evaluate.scoring.store import ScoreStore
 from experiments.predicting.classifying import (
     Classified,
     check_can_be_kept,
@@ -43,9 +34,18 @@ from experiments.predicting.classifying import (
 from experiments.predicting.confidence import accept, check_max_error, with_temperature
 from experiments.predicting.outputs import check_target
 from experiments.predicting.saved_calibration import SavedCalibration
-from experiments.running import runner
-from experiments.scoring.scorer import Scorer
-from experiments.scoring.store import ScoreStore
+from experiments.spec.cell import Cell, draw_cell
+from experiments.spec.grid import PathLike, log_data_notes, whole_numbers
+from experiments.spec.settings import (
+    DEFAULT_MODEL,
+    USUAL_LABELLED_ROWS,
+    Labelled,
+    Prior,
+    Settings,
+    chat_from_flags,
+    endpoint_from_flags,
+    settings_from_flags,
+)
 from gpt.text.layouts import LayoutLike, as_layout
 
 _log = logging.getLogger("tare")

@@ -10,19 +10,19 @@ from calib.confidence import fit_temperature
 from calib.hidden_states import HiddenFit
 from calib.readout import Readout
 from calib.weights import ClassWeights
-from experiments.cells.job import Job
-from experiments.cells.labelled_rows import held_out_rows, job_on_training_rows, labelled_rows
 from experiments.errors import RunError
-from experiments.evaluators import classification
-from experiments.evaluators.classification import ClassPlan
-from experiments.methods.builtin import RECOMMENDED, MethodLike, resolve
-from experiments.methods.calibrating import Calibrated
-from experiments.methods.method import Method
-from experiments.methods.recommending import Choice
+from experiments.evaluate.evaluators import classification
+from experiments.evaluate.evaluators.classification import ClassPlan
+from experiments.evaluate.job import Job
+from experiments.evaluate.labelled_rows import held_out_rows, job_on_training_rows, labelled_rows
+from experiments.evaluate.methods.builtin import RECOMMENDED, MethodLike, resolve
+from experiments.evaluate.methods.calibrating import Calibrated
+from experiments.evaluate.methods.method import Method
+from experiments.evaluate.methods.recommending import Choice
+from experiments.evaluate.prompts.classes import ClassPrompts
+from experiments.evaluate.scoring.scorer import Scorer
 from experiments.predicting.confidence import HeldOut, with_temperature
 from experiments.predicting.fitted import KeptFit, as_method
-from experiments.prompts.classes import ClassPrompts
-from experiments.scoring.scorer import Scorer
 
 _FEWEST_FOR_TEMPERATURE = 10
 

@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 
 from calib.readout import Readout
 from calib.weights import ClassWeights
-from experiments.methods.builtin import BUILT_IN, built_in
-from experiments.methods.evidence import Evidence
-from experiments.methods.method import Fit, Method
-from experiments.prompts.classes import ItemGroup
+from experiments.evaluate.methods.builtin import BUILT_IN, built_in
+from experiments.evaluate.methods.evidence import Evidence
+from experiments.evaluate.methods.method import Fit, Method
+from experiments.evaluate.prompts.classes import ItemGroup
 from experiments.results.consumes import NOTHING
 
 KeptFit = Readout | Mapping[int, ClassWeights]

@@ -22,10 +22,26 @@ from data.tables.reading import file_of
 from data.tables.table import DataTable
 from data.values import counted
 from experiments.backends import MeshLike
-from experiments.cells.cell import Cell, draw_cell
-from experiments.cells.grid import PathLike, log_data_notes, whole_numbers
-from experiments.cells.job import Job
-from experiments.cells.settings import (
+from experiments.commands import pods, runner
+from experiments.commands.argument_types import type_checked
+from experiments.commands.preview import preview
+from experiments.commands.skew import warn_of_skew
+from experiments.commands.unused_flags import warn_of_unused_flags
+from experiments.commands.warn_once import warning_once
+from experiments.errors import RunError
+from experiments.evaluate.job import Job
+from experiments.evaluate.methods.builtin import MethodLike
+from experiments.evaluate.scoring.scorer import Scorer
+from experiments.evaluate.scoring.store import ScoreStore
+from experiments.files import digest
+from experiments.predicting.classifying import check_can_be_kept, classify, one_method
+from experiments.predicting.confidence import HeldOut, accept, check_max_error, with_temperature
+from experiments.predicting.outputs import check_target, write_predictions
+from experiments.predicting.saved_calibration import SavedCalibration
+from experiments.reporting.table import Number, Table, Value, percent
+from experiments.spec.cell import Cell, draw_cell
+from experiments.spec.grid import PathLike, log_data_notes, whole_numbers
+from experiments.spec.settings import (
     DEFAULT_MODEL,
     Labelled,
     Prior,
@@ -33,22 +49,6 @@ from experiments.cells.settings import (
     endpoint_from_flags,
     settings_from_flags,
 )
-from experiments.commands.argument_types import type_checked
-from experiments.commands.preview import preview
-from experiments.commands.skew import warn_of_skew
-from experiments.commands.unused_flags import warn_of_unused_flags
-from experiments.commands.warn_once import warning_once
-from experiments.errors import RunError
-from experiments.files import digest
-from experiments.methods.builtin import MethodLike
-from experiments.predicting.classifying import check_can_be_kept, classify, one_method
-from experiments.predicting.confidence import HeldOut, accept, check_max_error, with_temperature
-from experiments.predicting.outputs import check_target, write_predictions
-from experiments.predicting.saved_calibration import SavedCalibration
-from experiments.running import pods, runner
-from experiments.scoring.scorer import Scorer
-from experiments.scoring.store import ScoreStore
-from experiments.table import Number, Table, Value, percent
 from gpt.devices import hosts
 from gpt.text.layouts import LayoutLike, as_layout
 

@@ -17,18 +17,18 @@ from calib.weights import ClassWeights
 from data.schema.dataset import Dataset, Example
 from data.schema.task import Task, first_error
 from data.schema.task_parts import Strict
-from experiments.cells.cell import Cell, draw_cell
-from experiments.cells.job import Job
-from experiments.cells.settings import Chat
 from experiments.errors import RunError
+from experiments.evaluate.job import Job
+from experiments.evaluate.methods.method import Method
+from experiments.evaluate.prompts.contexts import context_of_shots
 from experiments.files import digest, read_versioned, versioned
-from experiments.methods.method import Method
 from experiments.predicting import fitted
 from experiments.predicting.classifying import Classified
 from experiments.predicting.confidence import HeldOut
 from experiments.predicting.outputs import replace_and_keep
-from experiments.prompts.contexts import context_of_shots
-from experiments.running.corrections import CORRECTIONS, MAX_ERROR, outdated
+from experiments.spec.cell import Cell, draw_cell
+from experiments.spec.settings import Chat
+from experiments.store.corrections import CORRECTIONS, MAX_ERROR, outdated
 from gpt.text import layouts
 
 _PROMPT_KEYS = {

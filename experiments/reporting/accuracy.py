@@ -8,6 +8,7 @@ import numpy as np
 from calib.content_free import PROBES
 from calib.intervals import Interval
 from data.values import counted, listing
+from experiments.reporting.table import Number, Table, Value, percent, points
 from experiments.results.cell_result import CellResult, describe, qualifiers, shots_text
 from experiments.results.consumes import EVALUATED_LABELS
 from experiments.results.series import (
@@ -20,7 +21,6 @@ from experiments.results.series import (
     methods_in_any,
     stale_last,
 )
-from experiments.table import Number, Table, Value, percent, points
 
 LEGEND = (
     "Accuracy is in %. Mean, sd (population) and worst are over seeds, which draw the shots. "

@@ -8,6 +8,7 @@ import numpy as np
 from calib.intervals import ratio_interval
 from data.values import listing
 from experiments.reporting.accuracy import INTERVAL_COLUMNS, are_after_crawl, method_notes
+from experiments.reporting.table import Number, Table, Value, percent
 from experiments.results.aggregates import PromptSet, prompt_sets
 from experiments.results.cell_result import (
     WAYS,
@@ -19,7 +20,6 @@ from experiments.results.cell_result import (
 )
 from experiments.results.entry import CellInfo, ItemRecord, PartScores
 from experiments.results.series import Series, grouped, headline_series, methods_in_all, stale_last
-from experiments.table import Number, Table, Value, percent
 
 _AVERAGE_NOTES = {
     "members": "A group's score is the mean over its tasks.",

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from data.values import listing
 from experiments.errors import RunError
 from experiments.reporting.accuracy import INTERVAL_COLUMNS, interval_values
+from experiments.reporting.table import Table, Value
 from experiments.results.cell_result import WAYS, shortened, shots_text, stale_mark, way_name
 from experiments.results.series import Series, difference, grouped, without_variants
-from experiments.table import Table, Value
 
 _NAMES = ("model", "task", "format", "attention", "variant", *WAYS)
 _COMPARED_UNASKED = ("model", "attention", *WAYS)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from experiments.reporting.accuracy import INTERVAL_COLUMNS, interval_values, title, verdict
+from experiments.reporting.table import Number, Table, Value, percent
 from experiments.results.ensembles import FORMATS, Ensemble
 from experiments.results.series import grouped
-from experiments.table import Number, Table, Value, percent
 
 _COLUMNS = (
     "shots",

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 import calib
+from experiments.reporting.table import Table, Value, percent, spelt_out
 from experiments.results.cell_result import CellResult, describe
 from experiments.results.series import Series, stale_last
-from experiments.table import Table, Value, percent, spelt_out
 
 _RULE = "-" * 60
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from experiments.reporting.accuracy import Block, blocks, title
+from experiments.reporting.table import Spread, Table, Value
 from experiments.results.cell_result import WAYS, shortened, way_name
 from experiments.results.consumes import is_oracle
 from experiments.results.series import Series, alike_but_for, has_one_prompt, methods_in_any
-from experiments.table import Spread, Table, Value
 
 _ROW_AXES = ("attention", *WAYS)
 _SHOWN_IN_TITLES_AS = {"probe_set": "probes", "verbalizer": "told_apart_by"}

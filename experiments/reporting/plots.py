@@ -14,8 +14,8 @@ import numpy as np
 
 from calib.metrics import confusion, reliability
 from data.files.text import UNSPACED
-from experiments.methods.builtin import BUILT_IN
-from experiments.methods.method import SINGLE_PROBE
+from experiments.evaluate.methods.builtin import BUILT_IN
+from experiments.evaluate.methods.method import SINGLE_PROBE
 from experiments.reporting.accuracy import Block, title
 from experiments.results.cell_result import shots_text
 from experiments.results.consumes import EVALUATED_LABELS, LABELS

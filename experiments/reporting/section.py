@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from experiments.reporting.plots import Plot
-from experiments.table import Table
+from experiments.reporting.table import Table
 
 
 @dataclass

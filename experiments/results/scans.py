@@ -15,9 +15,9 @@ from data.schema.dataset import Dataset
 from data.schema.task_parts import check_date
 from experiments.errors import RunError
 from experiments.files import read_versioned, replace_and_keep, versioned
+from experiments.reporting.table import Table, Value, percent
 from experiments.results.cell_result import CellResult, document_totals
 from experiments.results.entry import CellInfo, Contamination, ItemRecord, PartScores
-from experiments.table import Table, Value, percent
 
 _log = logging.getLogger("tare")
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from experiments.reporting.accuracy import SPREAD_COLUMNS, method_notes, spread_values
 from experiments.reporting.plots import Axes, side_by_side
+from experiments.reporting.table import Table, Value, percent
 from experiments.results.series import Series, methods_in_all
-from experiments.table import Table, Value, percent
 
 RANGE_COLUMNS = (*SPREAD_COLUMNS, "best")
 BOX_CAPTION = "Boxes show the quartiles of accuracy over {}, and whiskers the extremes."

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from calib.content_free import PROBES
-from experiments.cells.grid import Grid
-from experiments.methods.builtin import with_probes
-from experiments.methods.method import SINGLE_PROBE
+from experiments.evaluate.methods.builtin import with_probes
+from experiments.evaluate.methods.method import SINGLE_PROBE
 from experiments.reporting import accuracy, plots
 from experiments.reporting.plots import Axes, Plot
 from experiments.reporting.section import Section
@@ -17,6 +16,7 @@ from experiments.results.series import (
     headline_series,
     without_variants,
 )
+from experiments.spec.grid import Grid
 from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
 
 _GIBBERISH = ("qzvkwrtplo", "blorf wug snee-tarn vox")

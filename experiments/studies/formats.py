@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from experiments.cells.grid import Grid
 from experiments.errors import RunError
 from experiments.reporting import accuracy, plots
 from experiments.reporting.plots import Axes, Plot
 from experiments.reporting.section import Section
+from experiments.reporting.table import Table, Value, percent
 from experiments.results.series import (
     Series,
     alike_but_for,
@@ -17,6 +17,7 @@ from experiments.results.series import (
     methods_in_all,
     without_variants,
 )
+from experiments.spec.grid import Grid
 from experiments.studies.common import (
     BOX_CAPTION,
     RANGE_COLUMNS,
@@ -24,7 +25,6 @@ from experiments.studies.common import (
     range_values,
 )
 from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
-from experiments.table import Table, Value, percent
 
 ByShots = dict[int, list[Series]]
 

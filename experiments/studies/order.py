@@ -8,19 +8,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from calib.intervals import Interval, score_interval
-from experiments.cells.cell import Cell
-from experiments.cells.grid import Grid, check_size
 from experiments.errors import RunError
 from experiments.reporting import plots
 from experiments.reporting.accuracy import method_notes, title
 from experiments.reporting.plots import Axes, Plot
 from experiments.reporting.section import Section
+from experiments.reporting.table import Table, Value
 from experiments.results.series import (
     Series,
     alike_but_for,
     grouped,
     methods_in_all,
 )
+from experiments.spec.cell import Cell
+from experiments.spec.grid import Grid, check_size
 from experiments.studies.common import (
     BOX_CAPTION,
     RANGE_COLUMNS,
@@ -29,7 +30,6 @@ from experiments.studies.common import (
     range_values,
 )
 from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
-from experiments.table import Table, Value
 
 _ORDERS = 24
 _VARIANT = "order "

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from experiments.cells.grid import Grid
 from experiments.reporting import accuracy
 from experiments.reporting.accuracy import Block
 from experiments.reporting.section import Section
+from experiments.reporting.table import Number, Table, Value, percent, points
 from experiments.results.consumes import NOTHING
 from experiments.results.series import (
     Series,
@@ -18,8 +18,8 @@ from experiments.results.series import (
     methods_in_any,
     without_variants,
 )
+from experiments.spec.grid import Grid
 from experiments.studies.study import Facts, Study
-from experiments.table import Number, Table, Value, percent, points
 
 TASKS = (
     *("agnews", "trec", "cb", "rte", "sst2", "dbpedia", "lama"),

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from experiments.cells.cell import Cell
-from experiments.cells.grid import Grid, Names, PathLike
-from experiments.cells.settings import Settings
-from experiments.methods.method import Method
+from experiments.evaluate.methods.method import Method
 from experiments.reporting.section import Section
 from experiments.results.series import Series
+from experiments.spec.cell import Cell
+from experiments.spec.grid import Grid, Names, PathLike
+from experiments.spec.settings import Settings
 
 Facts = dict[str, Any]
 

@@ -21,7 +21,7 @@ from data.schema.task_parts import Beams, Format, Generation
 from experiments.results import cell_result as results
 from experiments.results import merging, series
 from experiments.results.stored_keys import keyed_fields
-from experiments.running import provenance
+from experiments.store import provenance
 
 RELEASED = Path(__file__).parent / "v1"
 COMMANDS = [shlex.split(line) for line in (RELEASED / "commands.txt").read_text().splitlines()]

@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 
 from experiments.backends import supported_layouts
-from experiments.cells.cell import Cell
-from experiments.cells.grid import Grid
 from experiments.errors import RunError
 from experiments.reporting.section import Section
 from experiments.results.series import (
@@ -15,6 +13,8 @@ from experiments.results.series import (
     methods_in_any,
     without_variants,
 )
+from experiments.spec.cell import Cell
+from experiments.spec.grid import Grid
 from experiments.studies import order
 from experiments.studies.attention import figures, tables
 from experiments.studies.bias import patterns

@@ -6,11 +6,11 @@ import numpy as np
 
 from experiments.reporting import accuracy
 from experiments.reporting.comparisons import same_weights_notes
+from experiments.reporting.table import Number, Table, Value, percent, points
 from experiments.results.cell_result import stale_mark
 from experiments.results.series import Series, difference, methods_in_all
 from experiments.studies import order
 from experiments.studies.bias import patterns
-from experiments.table import Number, Table, Value, percent, points
 
 _UNTRAINED = "never trained for"
 _UNTRAINED_NOTE = (

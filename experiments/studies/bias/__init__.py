@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from experiments.cells.grid import Grid
 from experiments.reporting.section import Section
 from experiments.results.series import Series, without_variants
+from experiments.spec.grid import Grid
 from experiments.studies.bias import common_tokens, patterns, repeats, threshold
 from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
 

@@ -11,19 +11,19 @@ import numpy as np
 
 from data.errors import warn_unused
 from data.files.text import read_text
-from experiments.cells.cell import Cell
-from experiments.cells.grid import PathLike, listed
 from experiments.errors import RunError
 from experiments.reporting import plots
 from experiments.reporting.accuracy import title
 from experiments.reporting.plots import Axes, Plot
 from experiments.reporting.section import Section
+from experiments.reporting.table import Number, Table, Value, percent
 from experiments.results.series import (
     Series,
 )
+from experiments.spec.cell import Cell
+from experiments.spec.grid import PathLike, listed
 from experiments.studies.common import method_table
 from experiments.studies.study import Facts, StudyRequest
-from experiments.table import Number, Table, Value, percent
 
 _MOST_ANSWERS = 15
 _WHOLE_WORD_FORMAT = "whole-words"

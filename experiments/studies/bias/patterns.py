@@ -10,18 +10,18 @@ import numpy as np
 
 from calib.intervals import Interval, paired_interval
 from data.prompting.sampling import draw_items
-from experiments.cells.cell import Cell
 from experiments.errors import RunError
 from experiments.reporting import plots
 from experiments.reporting.accuracy import title
 from experiments.reporting.plots import Axes, Plot
 from experiments.reporting.section import Section
+from experiments.reporting.table import Table, Value, percent, points
 from experiments.results.series import (
     Series,
     alike_but_for,
 )
+from experiments.spec.cell import Cell
 from experiments.studies.common import item_measures, method_table
-from experiments.table import Table, Value, percent, points
 
 _VARIANT = "labels "
 _MOST_SHOTS = 6

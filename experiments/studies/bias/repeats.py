@@ -7,11 +7,11 @@ import numpy as np
 
 from experiments.reporting.accuracy import title
 from experiments.reporting.section import Section
+from experiments.reporting.table import Value, percent, points
 from experiments.results.series import (
     Series,
 )
 from experiments.studies.common import method_table
-from experiments.table import Value, percent, points
 
 
 def _measure(series: Series, method: str) -> dict[str, Value]:

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
-from experiments.cells.grid import Grid
 from experiments.errors import RunError
-from experiments.methods.builtin import resolve
+from experiments.evaluate.methods.builtin import resolve
 from experiments.reporting import accuracy
 from experiments.reporting.accuracy import Block
 from experiments.reporting.section import Section
+from experiments.reporting.table import Number, Table, Value, percent
 from experiments.results.series import (
     Series,
     methods_in_all,
     without_variants,
 )
+from experiments.spec.grid import Grid
 from experiments.studies.oracle import weights
 from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
-from experiments.table import Number, Table, Value, percent
 
 _HELD_OUT = "oracle-heldout"
 

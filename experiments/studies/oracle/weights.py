@@ -11,10 +11,10 @@ import calib
 from experiments.reporting.accuracy import Block, title
 from experiments.reporting.plots import Axes, Plot, colours
 from experiments.reporting.section import Section
+from experiments.reporting.table import Number, Table, Value, percent
 from experiments.results.calibrations import has_weights, item_log_weights, main_log_weights
 from experiments.results.cell_result import CellResult, shots_text
 from experiments.results.series import Series, has_one_prompt
-from experiments.table import Number, Table, Value, percent
 
 _METHODS = _CONTENT_FREE, _ORACLE = "contextual", "oracle"
 _STRENGTHS = np.arange(41) / 20

@@ -14,7 +14,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import experiments
 import gpt
-from experiments.running.folder import RunFolder
+from experiments.store.folder import RunFolder
 from gpt import paths
 from gpt.checkpoints import array_files, array_reader, checkpoint
 

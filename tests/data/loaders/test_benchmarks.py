@@ -21,7 +21,7 @@ from data.loaders.catalog import find_tasks
 from data.prompting.answers import before_ending
 from data.prompting.prompts import Prompter
 from data.schema import templates
-from experiments.cells.grid import Grid
+from experiments.spec.grid import Grid
 
 pytestmark = pytest.mark.slow
 

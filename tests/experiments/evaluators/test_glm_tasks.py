@@ -12,7 +12,7 @@ from data.prompting.answers import extract
 from data.schema.task_parts import Generation
 from experiments import RunError
 from experiments.backends.local import LocalBackend
-from experiments.scoring.generating import beam_search
+from experiments.evaluate.scoring.generating import beam_search
 from gpt.inference import beams
 from gpt.text.documents import Windows
 

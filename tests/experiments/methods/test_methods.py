@@ -7,7 +7,7 @@ import pytest
 
 import calib
 from experiments import Method, NotApplicable, RunError
-from experiments.methods.builtin import BUILT_IN
+from experiments.evaluate.methods.builtin import BUILT_IN
 
 
 def confidences(cell, method):

@@ -10,9 +10,9 @@ from tiny import Tiny
 import calib
 import experiments
 import gpt
-from experiments.methods import calibrating
-from experiments.scoring import scorer
-from experiments.scoring.state_store import StateStore
+from experiments.evaluate.methods import calibrating
+from experiments.evaluate.scoring import scorer
+from experiments.evaluate.scoring.state_store import StateStore
 from gpt.inference.engine import Engine
 
 ONE_CELL = {"shots": 2, "seeds": 0}

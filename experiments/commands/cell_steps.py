@@ -1,0 +1,99 @@
+"""The life of a cell, from its rows to its result.
+
+A cell is one model evaluated on one task, with one prompt format, one attention layout, and the
+shots that one seed draws. It arrives here as `Work`: the cell, any result that an earlier run left,
+and the calibration methods that it still lacks. Four steps each turn one value into the next:
+
+1. Plan (`prompts/`). Write each test item as a prompt that fits the context window, add the prompts
+   that the calibration methods need, and tokenise them all. The model computes nothing yet.
+2. Score (`scoring/`). Look each prompt up in the run folder's score store. The back end computes
+   those that are missing, and they are stored as they arrive.
+3. Calibrate (`methods/`). Give the scores to each method, which returns new ones. This is cheap, so
+   a method can be added to a finished run without running the model.
+4. Record (`evaluators/`). Compare the predictions with the true answers, and make a record for each
+   item and metrics for each method. The runner then writes them to the run folder.
+
+What a step does depends on the kind of task, so an `Evaluator` provides the four functions.
+`evaluators/classification.py` is the usual one.
+"""
+
+import collections
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from experiments.evaluate.evaluators import EVALUATORS
+from experiments.evaluate.evaluators.evaluator import Plan
+from experiments.evaluate.prompts.spool import PreparedPrompt
+from experiments.evaluate.scoring.attention_shares import attention_shares
+from experiments.evaluate.scoring.scorer import Scorer
+from experiments.results.cell_result import CellResult
+from experiments.spec.cell import CHANNEL
+from experiments.store.edited_functions import mark_earlier_versions
+from experiments.store.resuming import Work
+
+_POOLED_PROMPTS = 256  # for each data shard
+_MOST_POOLED_CELLS = 1024
+
+
+class _Planned(NamedTuple):
+    work: Work
+    plan: Plan | None
+    """None if the run folder has all that was asked for."""
+    unscored: Sequence[PreparedPrompt] = ()
+
+
+def evaluate(works: Iterable[Work], scorer: Scorer) -> Iterator[tuple[CellResult, float]]:
+    """Yields each cell's result in order, with the seconds that the model spent on it."""
+    planned = (_plan(work, scorer) for work in works)
+    while pool := _next_pool(planned, scorer):
+        for seconds in _score_together(pool, scorer):
+            yield _finish(pool.popleft(), scorer, seconds)
+
+
+def _plan(work: Work, scorer: Scorer) -> _Planned:
+    if work.is_done:
+        return _Planned(work, None)
+    plan = EVALUATORS[work.job.task.kind].plan(work.job, work.applicable_methods)
+    task, unscored = work.job.task, scorer.missing(plan.to_score)
+    if task.documents or (unscored and (not task.classes or work.job.cell.scoring == CHANNEL)):
+        scorer.check_exact()
+    return _Planned(work, plan, unscored)
+
+
+def _finish(planned: _Planned, scorer: Scorer, seconds: float) -> tuple[CellResult, float]:
+    work, plan, _ = planned
+    result, evaluator, before = work.earlier, EVALUATORS[work.job.task.kind], scorer.backend.seconds
+    if plan is not None:
+        scores = evaluator.score(plan, scorer)  # reads the store, and computes what was not planned
+        calibrated = evaluator.calibrate(plan, scores)
+        outcome = evaluator.record(plan, calibrated)
+        result = work.result(outcome, seconds + scorer.backend.seconds - before)
+    assert result is not None
+    mark_earlier_versions(work, result, scorer)
+    if shares := attention_shares(work.job, scorer.store):
+        result = result.with_info(result.info | {"last_token_attention": shares})
+    return result, seconds + scorer.backend.seconds - before
+
+
+def _next_pool(planned: Iterator[_Planned], scorer: Scorer) -> collections.deque[_Planned]:
+    """Takes one cell, or on a mesh with several data shards, enough cells to keep them all busy."""
+    backend, pool, prompt_count = scorer.backend, collections.deque[_Planned](), 0
+    # `devices` is None until the weights are loaded, and asking for `data_shards` would load them.
+    is_wide = backend.devices is not None and backend.data_shards > 1
+    wanted = _POOLED_PROMPTS * backend.data_shards if is_wide else 0
+    for cell in planned:
+        pool.append(cell)
+        prompt_count += len(cell.unscored)
+        is_stored = prompt_count == 0  # so its result need not wait for other cells
+        if is_stored or prompt_count >= wanted or len(pool) == _MOST_POOLED_CELLS:
+            break
+    return pool
+
+
+def _score_together(pool: Sequence[_Planned], scorer: Scorer) -> list[float]:
+    """Fills the store for all the cells. Returns each one's share of the time, by its tokens."""
+    before = scorer.backend.seconds
+    scorer.compute(prompt for cell in pool for prompt in cell.unscored)
+    tokens = [sum(prompt.token_count for prompt in cell.unscored) for cell in pool]
+    seconds_per_token = (scorer.backend.seconds - before) / max(sum(tokens), 1)
+    return [count * seconds_per_token for count in tokens]

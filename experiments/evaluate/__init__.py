@@ -1,0 +1,1 @@
+"""The four steps of a cell: write its prompts, score them, calibrate, and grade."""

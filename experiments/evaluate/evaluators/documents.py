@@ -1,0 +1,125 @@
+"""Evaluates a cell of whole texts: bits per byte, and perplexity per word.
+
+A document may be larger than memory, so it is tokenised while it is scored, not in advance.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from data.loaders import documents
+from experiments.backends import Backend
+from experiments.errors import RunError
+from experiments.evaluate.evaluators.evaluator import Evaluator, Outcome, Plan
+from experiments.evaluate.job import Job
+from experiments.evaluate.methods.method import Method
+from experiments.evaluate.prompts.glm_fitting import prefers_ids
+from experiments.evaluate.prompts.spool import Spool
+from experiments.evaluate.scoring.scorer import Scorer
+from experiments.results.cell_result import document_totals
+from experiments.results.entry import CellFacts, ItemRecord
+from experiments.results.series import grouped
+from gpt.text.documents import Windows, batches, stream_tokens
+from gpt.text.requests import Request
+
+
+@dataclass(frozen=True, kw_only=True)
+class DocumentPlan(Plan):
+    windows: Windows
+
+
+def document_windows(job: Job) -> Windows:
+    task, settings = job.task, job.settings
+    assert task.documents is not None
+    size, task_stride = settings.window, task.documents.stride
+    if task.glm and not size:
+        size = min(job.model.context_window, task.glm.max_length)
+    windows = job.backend.document_windows(job.layout, size, settings.stride, task_stride)
+    if task.glm is None:
+        return windows
+    # GLM-130B's files name their stride, and it holds under every layout.
+    if settings.stride is None and task_stride <= windows.most_stride:
+        windows = dataclasses.replace(windows, stride=task_stride)
+    recounts = task.glm.recounts and not job.layout.has_blocks and windows.is_glm
+    return dataclasses.replace(windows, recounts=recounts)
+
+
+def plan(job: Job, methods: Sequence[Method]) -> DocumentPlan:
+    return DocumentPlan(job=job, methods=methods, windows=document_windows(job))
+
+
+def score(plan: DocumentPlan, scorer: Scorer) -> list[ItemRecord]:
+    """Sums the log-probabilities of each document's windows."""
+    cell, records = plan.job.cell, dict[int, ItemRecord]()
+    totals = dict.fromkeys(cell.test_indices, 0.0)
+
+    def requests() -> Iterator[tuple[int, Request]]:
+        for row, document in documents.read(cell.dataset, cell.test_indices, cell.limit):
+            token_count = 0
+            for request in plan.windows.requests(_tokens(document, scorer.backend)):
+                token_count += len(request.answer)
+                yield row, request
+            records[row] = ItemRecord(
+                index=row,
+                answer=None,
+                logprobs=None,
+                predictions={},
+                shots_kept=0,
+                subset=document.subset or None,
+                tokens=token_count,
+                bytes=document.bytes,
+                words=document.words,
+            )
+
+    for rows, batch in batches(requests(), scorer.backend.data_shards):
+        spool = Spool()
+        scores = scorer.scores([spool.add([request]) for request in batch])
+        for row, (logprob,) in zip(rows, scores, strict=True):
+            totals[row] += logprob
+    return [records[row] | {"logprobs": [total]} for row, total in totals.items()]
+
+
+def _tokens(document: documents.Document, backend: Backend) -> Iterable[int]:
+    if document.ids is None or not prefers_ids(backend):
+        return stream_tokens(backend.tokenizer, document.pieces)
+    for _ in document.pieces:  # reading them counts the document's bytes and words
+        pass
+    return document.ids
+
+
+def record(plan: DocumentPlan, records: list[ItemRecord]) -> Outcome:
+    dataset, task = plan.job.dataset, plan.job.task
+    assert task.documents is not None
+    scored = [record for record in records if record["tokens"]]
+    if not scored:
+        raise RunError(f"The drawn documents of {task.name} are empty. Raise --limit.")
+    by_subset = grouped(scored, lambda record: record["subset"] or "")
+    subsets = {
+        name: document_totals(members) | {"size": len(members), "bytes": _bytes(members)}
+        for name, members in sorted(by_subset.items())
+        if name
+    }
+    facts = CellFacts(labels=None, demo_answers=[], bytes=_bytes(scored), subsets=subsets)
+    outcome = Outcome(records, facts, {"none": document_totals(scored)})
+    weights = task.documents.weights
+    if present := {name: weight for name, weight in weights.items() if name in subsets}:
+        weighted = sum(weight * subsets[name]["bits_per_byte"] for name, weight in present.items())
+        outcome.metrics["none"]["weighted_bits_per_byte"] = weighted / sum(present.values())
+        facts["weighted_subsets"] = [len(present), len(weights)]
+    if facts["bytes"] < dataset.bytes and len(dataset.test) == 1:
+        outcome.shortfall = f"{facts['bytes']:,} of {dataset.bytes:,} bytes"
+    if empty := len(records) - len(scored):
+        outcome.notes.append(f"Documents with no token are left out, with their bytes: {empty}.")
+    if plan.windows.recounts:
+        outcome.notes.append(
+            "As in GLM-130B's code, unidirectional scores every window whole, so tokens count "
+            "several times. To count each once, drop it and pass --attention causal."
+        )
+    return outcome
+
+
+def _bytes(records: Iterable[ItemRecord]) -> int:
+    return sum(record["bytes"] for record in records)
+
+
+EVALUATOR = Evaluator(plan=plan, score=score, record=record)

@@ -1,1 +1,0 @@
-"""Assembles tables and figures into the report and the terminal output."""
