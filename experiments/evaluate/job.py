@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from data.schema.dataset import Example
 from experiments.backends import Backend
 from experiments.errors import RunError
 from experiments.spec.cell import DIRECT, Cell
+from experiments.spec.names import probe_set_name
 from experiments.spec.selection import NEAREST_STATES, nearest_shots
 from experiments.spec.settings import Settings
+from gpt.text.documents import Windows
 
 
 class Job:
@@ -31,6 +34,50 @@ class Job:
             self.settings = dataclasses.replace(settings, chat="chat-prefill")
         self.chat_template = self.model.chat_template if self.settings.chat else None
         self.chat_digest = self.chat_template.digest if self.chat_template else None
+
+    def options(self) -> dict[str, Any]:
+        """The value of every axis and setting, as the cell's entry records it."""
+        cell, settings, windows = self.cell, self.settings, self.windows
+        return {
+            "model": self.model.name,
+            "task": self.task.name,
+            "format": cell.format,
+            "attention": self.layout.name,
+            "shots": len(cell.demo_indices),
+            "seed": cell.seed,
+            "select": cell.select,
+            "scoring": cell.scoring,
+            "verbalizer": cell.verbalizer,
+            "probe_set": probe_set_name(settings.probes) if settings.probes else None,
+            "limit": cell.limit or "all",
+            "dtype": self.model.dtype,
+            "overflow": self.overflow,
+            "probes": list(settings.probe_texts),
+            "prior": None if self.prior is None else list(self.prior),
+            "labelled": settings.labelled,
+            "window": windows.size if windows else None,
+            "stride": windows.stride if windows else None,
+            "chat": settings.chat,
+            "endpoint": self.model.endpoint or None,
+        }
+
+    @functools.cached_property
+    def windows(self) -> Windows | None:
+        """How the task's documents are cut, if it has any."""
+        task, settings = self.task, self.settings
+        if task.documents is None:
+            return None
+        size, task_stride = settings.window, task.documents.stride
+        if task.glm and not size:
+            size = min(self.model.context_window, task.glm.max_length)
+        windows = self.backend.document_windows(self.layout, size, settings.stride, task_stride)
+        if task.glm is None:
+            return windows
+        # GLM-130B's files name their stride, and it holds under every layout.
+        if settings.stride is None and task_stride <= windows.most_stride:
+            windows = dataclasses.replace(windows, stride=task_stride)
+        recounts = task.glm.recounts and not self.layout.has_blocks and windows.is_glm
+        return dataclasses.replace(windows, recounts=recounts)
 
     def _suits_prefill(self) -> bool:
         """An instruction-tuned model picks a class best when its own turn opens with the cue."""

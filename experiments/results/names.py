@@ -4,29 +4,14 @@ Cells are stored and grouped by these names, and tables show them.
 """
 
 import copy
-import json
 import re
 from collections.abc import Iterable, Sequence
 from typing import TypeVar, cast
 
 from experiments.results.entry import CellHeader
+from experiments.spec.names import probe_set_name, verbalizer_name
 
 Entry = TypeVar("Entry", bound=CellHeader)
-
-
-def verbalizer_name(words: Iterable[Sequence[str]]) -> str:
-    """Names each class's label words, as in `bad/good|great`."""
-    return "/".join("|".join(_quoted(word, "/|") for word in synonyms) for synonyms in words)
-
-
-def probe_set_name(probes: Iterable[str]) -> str:
-    """Names content-free inputs, as in `N/A+""`."""
-    return "+".join(_quoted(text, "+") if text != "default" else '"default"' for text in probes)
-
-
-def _quoted(text: str, separators: str) -> str:
-    is_plain = text and text == text.strip() and set(text).isdisjoint(separators + '"')
-    return text if is_plain else json.dumps(text, ensure_ascii=False)
 
 
 def with_quoted_names(info: Entry, first_words: Sequence[str]) -> Entry:

@@ -12,8 +12,8 @@ from data.files.sources import DataDir
 from data.loaders.user_data import Labels, UserData, label_entries
 from data.schema.dataset import Dataset
 from experiments.errors import RunError
-from experiments.results.names import verbalizer_name
 from experiments.spec.cell import CHANNEL, DIRECT, SCORINGS
+from experiments.spec.names import verbalizer_name
 from experiments.spec.selection import BALANCED, RANDOM, Selector, drawing
 
 _OWN_WORDS = "default"

@@ -21,8 +21,8 @@ from experiments.evaluate.methods.method import Method
 from experiments.files import digest
 from experiments.results.cell_result import SETTINGS
 from experiments.results.entry import CellHeader, CellInfo
-from experiments.results.names import probe_set_name
 from experiments.results.stored_keys import keyed_entries, keyed_fields
+from experiments.spec.names import probe_set_name
 from experiments.store.corrections import CORRECTIONS
 from gpt.text.user_code import code_digest
 
