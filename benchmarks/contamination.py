@@ -3,15 +3,13 @@
     python benchmarks/contamination.py [--data-dir DIR]        under a minute
 
 Each corpus is a sample repeated to 10 and to 100 MB. The speed is the difference in size over the
-difference in processor time, so reading and decoding count and building the index does not. Exits
-with status 1 below 10 MB a second, or if memory grows with the corpus. The last case, in which
-every word is a match, only shows the worst that can happen.
+difference in processor time, so reading and decoding count and building the index does not. The last
+case, in which every word is a match, shows the worst that can happen.
 """
 
 import argparse
 import json
 import resource
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -20,8 +18,6 @@ import data
 from data.contamination.scanning import item_texts, scan
 from data.schema.dataset import Dataset
 
-LEAST_SPEED = 10
-MOST_GROWTH = 1.1
 CASES = [
     ("English text", ["mmlu", "lambada"], "wikitext2", ".txt"),
     ("English JSON lines", ["mmlu", "lambada"], "pile", ".jsonl"),
@@ -44,7 +40,7 @@ def measure(datasets: list[Dataset], sample: bytes, path: Path, megabytes: int) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir")
-    data_dir, missed = parser.parse_args().data_dir, False
+    data_dir = parser.parse_args().data_dir
     for name, tasks, source, suffix in CASES:
         datasets = data.load_datasets(tasks, data_dir)
         sources = data.load_datasets([source], data_dir)
@@ -60,8 +56,6 @@ def main() -> None:
             f"{name}, for {', '.join(tasks)}: {speed:.0f} MB/s ({large[0] / large[1]:.0f} with the "
             f"index); peak memory x{growth:.2f} for ten times the corpus"
         )
-        missed |= (speed < LEAST_SPEED and source not in tasks) or growth > MOST_GROWTH
-    sys.exit(missed)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python benchmarks/conversion.py
 
-It needs 8 GB of temporary disk space. The target is under 1.5 GB of memory.
+It needs 8 GB of temporary disk space.
 """
 
 import importlib

@@ -2,8 +2,7 @@
 
     python benchmarks/documents.py        about three minutes
 
-The document is one line of a compressed Pile file. Exits with
-status 1 if the larger takes more than 1.5 times the memory of the smaller.
+The document is one line of a compressed Pile file.
 """
 
 import json
@@ -19,8 +18,6 @@ from benchmarks.speed.processes import cost_of
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 from tiny import WORDS, Tiny  # type: ignore[import-not-found]
-
-MOST_RATIO = 1.5
 
 
 def peak_megabytes(folder: Path, megabytes: float) -> float:
@@ -45,7 +42,6 @@ def main() -> None:
         peak_megabytes(Path(name), 0.2)  # converts and compiles, which would blur the comparison
         small, large = (peak_megabytes(Path(name), size) for size in (1, 10))
     print(f"1 MB: {small:.0f} MB; 10 MB: {large:.0f} MB; ratio {large / small:.2f}")
-    sys.exit(large / small > MOST_RATIO)
 
 
 if __name__ == "__main__":

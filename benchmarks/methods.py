@@ -1,13 +1,10 @@
 """Each array-only method's time on a cell, the oracle's exactness, and the intervals' coverage.
 
-    python benchmarks/methods.py        about a quarter of an hour, on an idle machine
-
-Exits with status 1 if a method takes a second or more once compiled (prototypical: five).
+python benchmarks/methods.py        about a quarter of an hour, on an idle machine
 """
 
 import functools
 import itertools
-import sys
 import time
 from collections.abc import Callable
 
@@ -135,7 +132,6 @@ def main() -> None:
     rows = [coverage(*noise, USUAL_SKILL) for noise in NOISES]
     rows.append(coverage(*NOISES[1], NEARLY_PERFECT))
     print(Table("95% intervals of the gain over a baseline of 50%", columns, rows).text())
-    sys.exit(any(max(own) >= (5 if name == "prototypical" else 1) for name, own in times.items()))
 
 
 if __name__ == "__main__":

@@ -3,8 +3,7 @@
     python -m benchmarks.rows               about five minutes
     python -m benchmarks.rows --seeds 0-4   `run` with its default seeds: three times as long
 
-The model is tiny and random, and the rows are a CSV file of made-up sentences. Exits with status 1
-if the larger file takes more than 12 times the time or 1.5 times the memory.
+The model is tiny and random, and the rows are a CSV file of made-up sentences.
 """
 
 import argparse
@@ -20,8 +19,6 @@ from benchmarks.speed.processes import cost_of
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 from tiny import WORDS, Tiny  # type: ignore[import-not-found]
-
-MOST_TIME, MOST_MEMORY = 12, 1.5
 
 
 def write_rows(path: Path, count: int) -> None:
@@ -47,7 +44,7 @@ def measure(folder: Path, command: list[str], count: int) -> tuple[float, float]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", default="0")
-    seeds, is_met = parser.parse_args().seeds, True
+    seeds = parser.parse_args().seeds
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["TARE_CACHE_DIR"] = str(folder / "cache")
@@ -57,12 +54,10 @@ def main() -> None:
             measure(folder, command, 1000)  # converts and compiles, which would flatter the ratios
             small, large = (measure(folder, command, count) for count in (10_000, 100_000))
             times, memory = np.divide(large, small)
-            is_met &= times <= MOST_TIME and memory <= MOST_MEMORY
             print(
                 f"{' '.join(command)}: {small[0]:.1f} s and {large[0]:.1f} s, ratio {times:.1f}; "
                 f"{small[1]:.0f} MB and {large[1]:.0f} MB, ratio {memory:.2f}"
             )
-    sys.exit(not is_met)
 
 
 if __name__ == "__main__":

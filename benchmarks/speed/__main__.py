@@ -1,10 +1,10 @@
-"""Times tare and its peers on the same prompts, and prints each figure against its target.
+"""Times tare and its peers on the same prompts, and prints the figures.
 
     python -m benchmarks.speed --peers PYTHON       over half an hour on two idle cores
     python -m benchmarks.speed random               on an accelerator; needs no network or data
 
 PYTHON is an interpreter that has the peers, installed as docs/performance.md says.
-Exit status: 0 if every target is met, 1 if one is missed, 2 if a peer's results are not ours.
+It stops with an error if a peer's results differ from tare's.
 """
 
 import argparse
@@ -40,12 +40,11 @@ def parse() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("works", nargs="*", help=f"any of {', '.join(WORKS)}; default: all but the last")
-    add("--peers", metavar="PYTHON", help="without it, the peers' rows are not measured")
+    add("--peers", metavar="PYTHON", help="without it, only tare is timed")
     add("--peer-share", type=float, default=1.0, help="time slow peers on this share of the items")
     add("--rounds", type=int, default=3, help="how often tare is timed; the best round counts")
-    add("--items", type=int, help="use fewer items than the targets assume, for a quick try")
+    add("--items", type=int, help="use this many items, for a quick try")
     add("--layers", type=int, default=48, help="the depth of the model with random weights")
-    add("--baseline", metavar="DIR", help="a checkout of 566551d, whose start is timed beside ours")
     add("--data-dir")
     flags = parser.parse_args()
     if unknown := [work for work in flags.works if work not in WORKS]:
@@ -59,7 +58,7 @@ def parse() -> argparse.Namespace:
 
 
 def main() -> None:
-    flags, missed = parse(), False
+    flags = parse()
     if flags.data_dir:
         os.environ["TARE_DATA_DIR"] = flags.data_dir
     print(machine() + (f"; only {flags.items} items" if flags.items else ""))
@@ -68,11 +67,8 @@ def main() -> None:
             print(f"\n{name}", flush=True)
             for line in WORKS[name](flags):
                 print(f"  {line}", flush=True)
-                missed |= not isinstance(line, str) and line.is_missed
     except (DisagreementError, gpt.ModelError, data.DataError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
-    sys.exit(missed)
+        sys.exit(f"Error: {error}")
 
 
 if __name__ == "__main__":

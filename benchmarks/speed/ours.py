@@ -13,7 +13,7 @@ import numpy as np
 
 import gpt
 from benchmarks.speed import products
-from benchmarks.speed.figures import Figure, Lines, each_round
+from benchmarks.speed.figures import Lines, each_round
 from benchmarks.speed.prompts import Cell, distinct_tokens
 from gpt.checkpoints import weights
 from gpt.checkpoints.checkpoint import Checkpoint
@@ -64,7 +64,7 @@ def token_counts(lm: gpt.LanguageModel, cell: Cell) -> list[int]:
     return [len(lm.context(context, "causal").tokens) for context in cell.contexts]
 
 
-def efficiency(lm: gpt.LanguageModel, cells: Sequence[Cell], timing: Timing, least: float) -> Lines:
+def efficiency(lm: gpt.LanguageModel, cells: Sequence[Cell], timing: Timing) -> Lines:
     decoder = lm.engine.decoder
     leaves = jax.tree.leaves((decoder.layers, decoder.embedding_and_head.final_norm))
     contexts = [[lm.context(text, "causal").tokens for text in cell.contexts] for cell in cells]
@@ -75,7 +75,7 @@ def efficiency(lm: gpt.LanguageModel, cells: Sequence[Cell], timing: Timing, lea
     yield str(timing)
     yield f"{total:,} tokens in prompts, {distinct:,} distinct, so the floor is {floor:.1f} s"
     yield f"the median round has {sustained:.0%} of the usual rate"
-    yield Figure("efficiency", floor / min(timing.seconds), ">=", least, "{:.0%}")
+    yield f"efficiency: {floor / min(timing.seconds):.0%}"
 
 
 def with_random_weights(

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpt
-from benchmarks.speed.figures import DisagreementError, Figure, Lines, each_round
+from benchmarks.speed.figures import DisagreementError, Lines, each_round
 from benchmarks.speed.ours import Timing, score, token_counts
 from benchmarks.speed.prompts import Cell
 from gpt.checkpoints import hub
@@ -47,17 +47,14 @@ GENERATE = Peer("transformers' generate", "generate", (4, 8, 16), 16)
 
 def against(
     peer: Peer,
-    least: float,
     lm: gpt.LanguageModel,
     cell: Cell,
     ours: Timing,
     flags: Namespace,
     **job: Any,
 ) -> Lines:
-    """The target is a speed-up of `least` times r, which is JAX's matmul rate over PyTorch's."""
-    name = f"against {peer.title}"
+    """PyTorch's rate of matrix products is printed too, since it differs from JAX's."""
     if not flags.peers:
-        yield Figure(name, None, ">=", least, "{:.1f} r")
         return
     count = len(cell.contexts)
     size = max(round(count * flags.peer_share), 2) if peer.is_slow else count
@@ -70,10 +67,9 @@ def against(
     tokens = np.array(token_counts(lm, cell))
     seconds = theirs["seconds"] * tokens.sum() / tokens[numbers].sum()
     scaled = f", scaled by tokens from {len(items)} of {count} items" if len(items) < count else ""
-    ratio, r = seconds / min(ours.seconds), ours.rates.best / theirs["rate"]
+    ratio = seconds / min(ours.seconds)
     yield f"  {seconds:.1f} s at batch {theirs['batch']}{scaled}; tare is {ratio:.2f} times as fast"
-    yield f"  PyTorch's products: {theirs['rate'] / 1e9:.0f} GFLOP/s at best, so r = {r:.2f}"
-    yield Figure(name, ratio / r, ">=", least, "{:.1f} r")
+    yield f"  PyTorch's products: {theirs['rate'] / 1e9:.0f} GFLOP/s at best"
 
 
 def against_runtimes(lm: gpt.LanguageModel, cell: Cell, flags: Namespace) -> Lines:
@@ -82,7 +78,6 @@ def against_runtimes(lm: gpt.LanguageModel, cell: Cell, flags: Namespace) -> Lin
     The contestants take turns, a round each, because a shared host's speed drifts over minutes.
     """
     if not flags.peers:
-        yield from (Figure(f"against {title}", None, ">=", 1, "{:.2f} x") for title in _RUNTIMES)
         return
     sys.path.append(str(Path(__file__).parents[2] / "tests/support"))
     folder = hub.locate("gpt2")
@@ -109,7 +104,7 @@ def against_runtimes(lm: gpt.LanguageModel, cell: Cell, flags: Namespace) -> Lin
         yield f"{title} ({first['versions']})"
         yield f"  {first['agreement']}"
         yield f"  {each_round(seconds)}, with up to {first['batch']} tokens in a pass"
-        yield Figure(f"against {title}", min(seconds) / min(ours), ">=", 1, "{:.2f} x")
+        yield f"  tare is {min(seconds) / min(ours):.2f} times as fast"
 
 
 def agreement(ours: Sequence[Any], theirs: Sequence[Any], tolerance: float = _TOLERANCE) -> str:

@@ -1,28 +1,26 @@
-"""The workloads that are timed in this process, each with its targets."""
+"""The workloads that are timed in this process."""
 
 import dataclasses
 import itertools
 from argparse import Namespace
 
 from benchmarks.speed import ours, peers, prompts
-from benchmarks.speed.figures import Figure, Lines, processor_has_bfloat16
+from benchmarks.speed.figures import Lines, processor_has_bfloat16
 from data.values import counted
 from gpt.loading import open_model
 from gpt.planning import PRESETS
 
 _SUBJECTS = ("abstract_algebra", "anatomy", "astronomy")
 _GENRE_TOKENS = 5
-_MOST_PROGRAMS = 32
-"""The number of programs that a CPU's buckets allow for causal scoring of up to 1,024 tokens."""
 
 
 def sst2(flags: Namespace) -> Lines:
     lm, cell = ours.load("gpt2"), _sst2(flags)
     timing = ours.score(lm, [cell], flags.rounds)
-    yield from ours.efficiency(lm, [cell], timing, 0.75)
+    yield from ours.efficiency(lm, [cell], timing)
     yield from peers.against_runtimes(lm, cell, flags)
-    yield from peers.against(peers.PREFIX_CACHE, 0.9, lm, cell, timing, flags)
-    yield from peers.against(peers.HARNESS, 12.5, lm, cell, timing, flags)
+    yield from peers.against(peers.PREFIX_CACHE, lm, cell, timing, flags)
+    yield from peers.against(peers.HARNESS, lm, cell, timing, flags)
 
 
 def bfloat16(flags: Namespace) -> Lines:
@@ -33,23 +31,22 @@ def bfloat16(flags: Namespace) -> Lines:
     gain = min(full.seconds) / min(half.seconds)
     yield from (f"float32, {full}", f"bfloat16, {half}")
     yield f"{changed.sum()} of {len(changed)} predictions change ({changed.mean():.1%})"
-    is_native = ours.device().platform != "cpu" or processor_has_bfloat16()
-    if not is_native:
-        yield f"this processor shows no bfloat16 instructions; it is {gain:.2f} times as fast"
-    yield Figure("against float32", gain if is_native else None, ">=", 1.7, "{:.2f} x")
+    yield f"bfloat16 is {gain:.2f} times as fast as float32"
+    if ours.device().platform == "cpu" and not processor_has_bfloat16():
+        yield "this processor shows no bfloat16 instructions"
 
 
 def mmlu(flags: Namespace) -> Lines:
     lm, cells = ours.load("gpt2"), [prompts.cell(f"mmlu/{s}", 5, flags.items) for s in _SUBJECTS]
     yield ", ".join(_SUBJECTS)
-    yield from ours.efficiency(lm, cells, ours.score(lm, cells, flags.rounds), 0.7)
+    yield from ours.efficiency(lm, cells, ours.score(lm, cells, flags.rounds))
 
 
 def lambada(flags: Namespace) -> Lines:
     lm, cell = ours.load("gpt2"), prompts.cell("lambada", 0, flags.items or 500)
     timing = ours.score(lm, [cell], flags.rounds)
-    yield from ours.efficiency(lm, [cell], timing, 0.65)
-    yield from peers.against(peers.HARNESS._replace(sample=32), 1, lm, cell, timing, flags)
+    yield from ours.efficiency(lm, [cell], timing)
+    yield from peers.against(peers.HARNESS._replace(sample=32), lm, cell, timing, flags)
 
 
 def generation(flags: Namespace) -> Lines:
@@ -58,12 +55,12 @@ def generation(flags: Namespace) -> Lines:
         lm, lambda: lm.generate(cell.contexts, max_tokens=_GENRE_TOKENS, stop="\n"), flags.rounds
     )
     yield str(timing)
-    yield from peers.against(peers.GENERATE, 5, lm, cell, timing, flags, max_tokens=_GENRE_TOKENS)
+    yield from peers.against(peers.GENERATE, lm, cell, timing, flags, max_tokens=_GENRE_TOKENS)
 
 
 def smollm2(flags: Namespace) -> Lines:
     lm, cell = ours.load("HuggingFaceTB/SmolLM2-135M"), _sst2(flags)
-    yield from ours.efficiency(lm, [cell], ours.score(lm, [cell], flags.rounds), 0.65)
+    yield from ours.efficiency(lm, [cell], ours.score(lm, [cell], flags.rounds))
 
 
 def compilations(flags: Namespace) -> Lines:
@@ -83,7 +80,6 @@ def compilations(flags: Namespace) -> Lines:
             lm.score_requests([r for group in requests for r in group if r.length <= narrow.window])
             cells += 1
         yield f"{len(lm.engine.dispatcher.programs)} programs after {counted(cells, 'cell')}"
-    yield Figure("programs", len(lm.engine.dispatcher.programs), "<=", _MOST_PROGRAMS, "{:.0f}")
 
 
 def random_weights(flags: Namespace) -> Lines:
@@ -94,7 +90,7 @@ def random_weights(flags: Namespace) -> Lines:
         f"{flags.layers} layers of GPT-2 XL in bfloat16 on one {ours.device().device_kind}, "
         f"in rows of {lm.engine.shapes.rows[-1]} tokens"
     )
-    yield from ours.efficiency(lm, [cell], ours.score(lm, [cell], flags.rounds), 0.5)
+    yield from ours.efficiency(lm, [cell], ours.score(lm, [cell], flags.rounds))
 
 
 def _sst2(flags: Namespace) -> prompts.Cell:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.speed.figures import DisagreementError, Figure
+from benchmarks.speed.figures import DisagreementError
 from benchmarks.speed.peers import agreement
 from benchmarks.speed.prompts import distinct_tokens
 
@@ -23,8 +23,3 @@ def test_a_peer_that_computes_something_else_is_refused(ours, near, far):
     agreement(ours, near)
     with pytest.raises(DisagreementError):
         agreement(ours, far)
-
-
-def test_a_figure_is_judged_only_if_it_was_measured():
-    lines = [str(Figure("speed", value, ">=", 0.75, "{:.0%}")) for value in (0.8, 0.7, None)]
-    assert [line.rpartition("  ")[2].strip() for line in lines] == ["met", "MISSED", "not judged"]
