@@ -1,11 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# uv takes a fraction of pip's time. Where it fails, as behind a mirror that only pip knows, pip takes over.
-# It leaves bytecode to the first import, unless Python is told never to write any.
+# uv takes a fraction of pip's time. It leaves bytecode to the first import, unless Python is told never to write any.
 bytecode = $(if $(PYTHONDONTWRITEBYTECODE),--compile-bytecode)
-install = $(BIN)/uv pip install --quiet --python .venv $(bytecode) --editable $(1) || $(BIN)/pip install --quiet --editable $(1)
+install = $(BIN)/uv pip install --quiet --python .venv $(bytecode) --editable $(1)
 
-pytest = OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+pytest = OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
 
 .PHONY: demo test test-all lint
 

@@ -1,7 +1,6 @@
 """Writes a checkpoint in a hidden folder next to its target, so that a failure leaves no model."""
 
 import contextlib
-import glob
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -45,9 +44,7 @@ def staging_folder(folder: Path, last: str) -> Iterator[Path]:
 
 def _remove_abandoned(folder: Path) -> None:
     """Removes the temporary folders that killed processes left next to `folder`, for any model."""
-    # The first release named them after the folder, with eight random characters.
-    for name in (f".*{_SUFFIX}", f".{glob.escape(folder.name)}.{'[a-z0-9_]' * 8}"):
-        for weights in list(folder.parent.glob(f"{name}/{_CONTENT}/weights")):
-            # Skip a folder that a live writer has locked, or that belongs to another user.
-            with contextlib.suppress(ModelError, OSError), paths.sole_writer(weights.parents[1]):
-                shutil.rmtree(weights.parents[1])
+    for weights in list(folder.parent.glob(f".*{_SUFFIX}/{_CONTENT}/weights")):
+        # Skip a folder that a live writer has locked, or that belongs to another user.
+        with contextlib.suppress(ModelError, OSError), paths.sole_writer(weights.parents[1]):
+            shutil.rmtree(weights.parents[1])

@@ -219,13 +219,13 @@ def test_a_training_state_s_path_may_too(tmp_path):
 
 
 def test_a_killed_conversion_s_files_go_and_a_running_one_s_stay(tiny_folder, tmp_path):
-    for name in (".killed.tare-draft", ".running.tare-draft", ".out.x1_y2z34", ".mine.x1_y2z34"):
+    for name in (".killed.tare-draft", ".running.tare-draft", ".mine"):
         (tmp_path / name / "checkpoint/weights").mkdir(parents=True)
     with filelock.FileLock(tmp_path / ".running.tare-draft/.lock"):
         gpt.convert(tiny_folder, tmp_path / "out")
         with pytest.raises(gpt.ModelError, match="Another run is writing"):
             gpt.convert(tiny_folder, tmp_path / "running")
-    assert sorted(os.listdir(tmp_path)) == [".mine.x1_y2z34", ".running.tare-draft", "out"]
+    assert sorted(os.listdir(tmp_path)) == [".mine", ".running.tare-draft", "out"]
 
 
 @pytest.mark.slow
