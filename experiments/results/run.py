@@ -6,6 +6,8 @@ from typing import Any
 
 from experiments.results.cell_result import CellResult
 from experiments.results.ensembles import Ensemble, ensembles_of
+from experiments.results.grouping import Frame
+from experiments.results.scores import score_frame
 from experiments.results.series import Series, series_of
 
 
@@ -15,6 +17,10 @@ class FinishedRun:
 
     cells: list[CellResult]
     studies: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @functools.cached_property
+    def scores(self) -> Frame:
+        return score_frame(self.cells)
 
     @functools.cached_property
     def series(self) -> list[Series]:

@@ -1,0 +1,256 @@
+"""The frame that tables are made from: each method's scores over seeds, in each condition.
+
+A condition is a task under one value of every axis and setting, at all its seeds. A group of
+tasks, such as MMLU, is a condition too, whose scores are weighted means over its members.
+"""
+
+import collections
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from calib.choice import is_skewed
+from experiments.results.cell_result import CellResult
+from experiments.results.grouping import Frame, Row, frame_of, grouped
+from experiments.results.titles import SHOT_RULES, Named, model_label, option, shortened, value_name
+from experiments.spec.roles import AXES, DEFAULTS, SETTINGS
+
+Member = dict[int, CellResult]
+"""One task's cells, by seed."""
+
+WAYS = tuple(a for a in AXES if a not in ("model", "task", "format", "attention", "shots", "seed"))
+"""The further axes, such as how shots are chosen and labels are scored."""
+OPTIONS = tuple(key for key in (*AXES, "variant", *SETTINGS) if key != "seed")
+VERSIONS = (
+    *("model_digest", "tokenizer_digest", "attention_digest", "chat_digest", "selector_digest"),
+    "methods_version",
+)
+"""With the data's digest, these tell apart cells whose options have the same names."""
+_DIGESTS = ("data_digest", "rows_digest", "template_digest", "weights_digest")
+_FACTS = (
+    *("group", "category", "average", "benchmark", "description", "credit"),
+    "trained_for_attention",
+)
+_MEANS = ("majority", "label_mass", "mean_shots_kept")
+_METRICS = (
+    *("accuracy", "balanced_accuracy", "macro_f1", "ece", "brier", "ties"),
+    *("f1", "perplexity", "normalised_score"),
+)
+# A title shows these only if two conditions would otherwise have the same title.
+_MARKS = {
+    "verbalizer": "labels {}",
+    "limit": "limit {}",
+    "data_digest": "data {:.6}",
+    "model_digest": "weights {:.6}",
+}
+_COLUMNS = (
+    # About the condition, and so the same in the rows of all its methods.
+    "condition",  # a number that no other condition has
+    *OPTIONS,  # `task` also says how many of a group's tasks ran, if not all did
+    "name",  # the task or group, without that remark
+    "model_label",  # the model, with its server and chat mode
+    *VERSIONS,
+    *_DIGESTS,
+    *_FACTS,
+    *_MEANS,  # over the cells, and NaN if one lacks the value
+    "stale",  # what has changed since the cells ran
+    "told_apart_by",  # phrases for conditions that would otherwise have one title
+    "is_group",
+    "part_of",  # the condition of the group whose mean includes this task, or None
+    "members",  # a `Member` for each task
+    "weights",  # each member's share in a mean
+    "cells",
+    "labels",  # empty for a task without classes
+    "size",  # the number of items, over all members
+    "chance",
+    "partial_because",
+    "is_skewed",  # whether methods must be judged by balanced accuracy
+    "has_one_prompt",  # whether all seeds have the same shots
+    "baseline_seeds",  # the seeds of the method `none`
+    # About the method.
+    "method",
+    "uses",
+    "has_result",
+    "seeds",  # those at which every member has a result
+    "by_seed",  # for each of `_METRICS`, its value at each of `seeds`
+    "accuracies",  # `by_seed["accuracy"]`
+    *_METRICS,  # means over `seeds`, and NaN if a cell lacks the metric
+    "gains",  # where `pairing.gain` keeps its results
+)
+_FLAGS = ("benchmark", "is_group", "is_skewed", "has_one_prompt", "has_result")
+_new_condition = itertools.count().__next__
+
+
+def score_frame(cells: Sequence[CellResult]) -> Frame:
+    """Returns the scores of each task, and then of each group of which several members ran.
+
+    Every requested method has a row, with or without a result. Cells with different settings or
+    data never share one, and stale cells come last. Tasks of documents have no row.
+    """
+    answered = [cell for cell in cells if cell.info["kind"] != "documents"]
+    named = [_names(cell.info) | {"cell": cell} for cell in answered]
+    keys = [*OPTIONS, *VERSIONS, "data_digest", "stale"]
+    by_task = _gather(sorted(named, key=lambda row: bool(row["stale"])), keys, "cell")
+    tasks = [_condition([{cell.info["seed"]: cell for cell in same}]) for same in by_task]
+    conditions = tasks + list(_groups(tasks))
+    _tell_apart(conditions)
+    return _frame(conditions)
+
+
+def categories(group: Row) -> Frame:
+    """Returns the scores of a group's categories, such as MMLU's STEM."""
+    found = []
+    for category, members in grouped(group.members, lambda m: _info(m)["category"]).items():
+        name = category if category == group.group else f"{group.group}/{category}"
+        if category and name != group.name:
+            coverage = len(members), _info(members[0])["category_size"]
+            found.append(_condition(members, name, coverage))
+    return _frame(found)
+
+
+def _frame(conditions: Sequence[Row]) -> Frame:
+    methods = [row for condition in conditions for row in _with_methods(condition)]
+    types = dict.fromkeys(_FLAGS, bool) | dict.fromkeys((*_MEANS, *_METRICS), float)
+    return frame_of(methods, _COLUMNS).astype(types).copy()  # a copy is compact, and quick to slice
+
+
+def _gather(named: Sequence[Named], keys: Sequence[str], column: str) -> list[list[Any]]:
+    """Lists the values of `column` for each combination of `keys`."""
+    frame = frame_of(named, [*keys, column])
+    numbers = frame.groupby(list(keys), sort=False, dropna=False).ngroup()
+    return list(frame[column].groupby(numbers, sort=False).agg(list))
+
+
+def _names(info: Named) -> dict[str, Any]:
+    names = {key: option(info, key) for key in (*OPTIONS, *VERSIONS, *_DIGESTS)}
+    if names["select"] in SHOT_RULES:
+        names["select"] = DEFAULTS["select"]
+    # A group's tasks have different shares of the classes, but the same setting.
+    names["prior"] = info.get("prior_from", names["prior"])
+    return names | {"model_label": model_label(info), "stale": tuple(info.get("stale", ()))}
+
+
+def _info(member: Member) -> Named:
+    return next(iter(member.values())).info
+
+
+def _condition(members: list[Member], name: str = "", coverage: tuple[int, int] = (1, 1)) -> Row:
+    """`coverage` is how many of a group's tasks ran, and how many it has."""
+    infos = [_info(member) for member in members]
+    cells = [cell for member in members for cell in member.values()]
+    first, (ran, wanted), weights = infos[0], coverage, _weights(infos)
+    name = name or first["task"]
+    shots = ({tuple(cell.info["demo_indices"]) for cell in each.values()} for each in members)
+    return Row(
+        _names(first)
+        | {key: first[key] for key in _FACTS}
+        | {key: float(np.mean([c.info.get(key, math.nan) for c in cells])) for key in _MEANS},
+        condition=_new_condition(),
+        name=name,
+        task=name if ran >= wanted else f"{name} ({ran} of {wanted})",
+        stale=tuple(dict.fromkeys(part for c in cells for part in c.info.get("stale", ()))),
+        told_apart_by=(),
+        is_group=len(members) > 1,
+        part_of=None,
+        members=members,
+        weights=weights,
+        cells=cells,
+        labels=tuple(first["labels"] or ()),
+        size=sum(info["size"] for info in infos),
+        chance=float(weights @ [info["chance"] for info in infos]),
+        partial_because=_partial_because(infos, ran, wanted),
+        is_skewed=len(members) == 1 and _is_skewed(cells),
+        has_one_prompt=all(len(sets) == 1 for sets in shots),
+        baseline_seeds=_seeds(members, "none"),
+    )
+
+
+def _with_methods(condition: Row) -> Iterator[dict[str, Any]]:
+    asked = {name: use for cell in condition.cells for name, use in cell.info["consumes"].items()}
+    for method, uses in asked.items():
+        seeds = _seeds(condition.members, method)
+        found = [[each[s].info["metrics"][method] for s in seeds] for each in condition.members]
+        values = [[[at.get(name) for at in member] for name in _METRICS] for member in found]
+        table = np.array(values, float)  # [members, metrics, seeds]
+        weighted = np.average(table, 0, condition.weights) if condition.is_group else table[0]
+        means = weighted.mean(1).tolist() if seeds else [math.nan] * len(_METRICS)
+        by_seed = dict(zip(_METRICS, weighted, strict=True))
+        yield (
+            condition
+            | dict(zip(_METRICS, means, strict=True))
+            | {"method": method, "uses": uses, "has_result": bool(seeds), "seeds": seeds}
+            | {"by_seed": by_seed, "accuracies": by_seed["accuracy"], "gains": {}}
+        )
+
+
+def _seeds(members: Sequence[Member], method: str) -> list[int]:
+    having = [{s for s, c in each.items() if method in c.info["metrics"]} for each in members]
+    return sorted(set.intersection(*having))
+
+
+def _is_skewed(cells: Sequence[CellResult]) -> bool:
+    """A benchmark is always judged by its published metric."""
+    info = cells[0].info
+    has_balanced = all("balanced_accuracy" in c.info["metrics"].get("none", ()) for c in cells)
+    if info["benchmark"] or not (info["labels"] and has_balanced):
+        return False
+    counts = np.bincount(cells[0].answers, minlength=len(info["labels"]))
+    return is_skewed(counts) and int(np.count_nonzero(counts)) > 1
+
+
+def _groups(tasks: Sequence[Row]) -> Iterator[Row]:
+    keys = [key for key in (*OPTIONS, *VERSIONS, "group") if key not in ("task", "overflow")]
+    for same in _gather([one | {"row": one} for one in tasks if one.group], keys, "row"):
+        members = [one.members[0] for one in same]
+        if len(same) == len({one.task for one in same}) > 1 and _seeds(members, "none"):
+            ran = len({_parent_task(_info(member)) for member in members})
+            group = _condition(members, same[0].group, (ran, _info(members[0])["group_size"]))
+            for one in same:
+                one["part_of"] = group.condition
+            yield group
+
+
+def _weights(infos: Sequence[Named]) -> np.ndarray:
+    if infos[0]["average"] in ("items", "files"):
+        weights = np.array([info["size"] for info in infos])
+    else:
+        subtasks = collections.Counter(map(_parent_task, infos))
+        weights = np.array([1 / subtasks[_parent_task(info)] for info in infos])
+    return np.asarray(weights / weights.sum())
+
+
+def _parent_task(info: Named) -> str:
+    """BIG-bench counts a task with all its subtasks once. Any other task is its own parent."""
+    return str((info["average"] == "normalised" and info["category"]) or info["task"])
+
+
+def _partial_because(infos: Sequence[Named], ran: int, wanted: int) -> list[str]:
+    if len(infos) == ran == wanted == 1:
+        return list(infos[0]["partial_because"])
+    reasons = []
+    subtasks = collections.Counter(info["category"] for info in infos)
+    lacks_subtasks = any(subtasks[info["category"]] < info["category_size"] for info in infos)
+    if ran < wanted:
+        reasons.append(f"{wanted - ran} of its {wanted} tasks did not run")
+    elif lacks_subtasks and infos[0]["average"] == "normalised":
+        reasons.append("some subtasks did not run")
+    if cut := sum(info["partial"] for info in infos):
+        reasons.append(f"{cut} of {len(infos)} tasks ran on only some of their items")
+    return reasons
+
+
+def _tell_apart(conditions: Sequence[Row]) -> None:
+    """Marks the conditions that would share a title with what they differ in."""
+    shown = [key for key in AXES if key not in ("shots", "seed", *_MARKS)]
+    named = [one | {"row": one} for one in conditions]
+    for same in _gather(named, [*shown, "model_label", "variant", "dtype", "stale"], "row"):
+        keys = [key for key in _MARKS if len({one[key] for one in same}) > 1]
+        by_words = grouped(same, lambda one: one.verbalizer).values()
+        if all(len({one.data_digest for one in alike}) == 1 for alike in by_words):
+            keys = [key for key in keys if key != "data_digest"]  # the label words explain it
+        for one in same:
+            marks = (_MARKS[key].format(shortened(value_name(one[key]))) for key in keys)
+            one["told_apart_by"] = tuple(marks)
