@@ -52,16 +52,18 @@ def replace_and_keep(
     return kept
 
 
-def versioned(content: dict[str, Any], indent: int | None = None) -> str:
-    whole = {"format_version": FORMAT_VERSION, **content}
+def versioned(
+    content: dict[str, Any], indent: int | None = None, version: int = FORMAT_VERSION
+) -> str:
+    whole = {"format_version": version, **content}
     return json.dumps(whole, ensure_ascii=False, allow_nan=False, indent=indent) + "\n"
 
 
-def write_versioned(path: Path, content: dict[str, Any]) -> None:
-    write_atomically(path, versioned(content))
+def write_versioned(path: Path, content: dict[str, Any], version: int = FORMAT_VERSION) -> None:
+    write_atomically(path, versioned(content, version=version))
 
 
-def read_versioned(path: Path) -> dict[str, Any] | None:
+def read_versioned(path: Path, newest: int = FORMAT_VERSION) -> dict[str, Any] | None:
     """Returns the file's content without its version, or None if it is damaged."""
     try:
         content = json.loads(path.read_bytes())
@@ -69,9 +71,9 @@ def read_versioned(path: Path) -> dict[str, Any] | None:
         return None
     if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
         return None
-    if (version := content.pop("format_version")) > FORMAT_VERSION:
+    if (version := content.pop("format_version")) > newest:
         raise RunError(
-            f"{path} has format version {version}, but this tare reads up to {FORMAT_VERSION}. "
+            f"{path} has format version {version}, but this tare reads up to {newest}. "
             "Upgrade tare."
         )
     return content

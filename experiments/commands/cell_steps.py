@@ -28,7 +28,6 @@ from experiments.evaluate.scoring.attention_shares import attention_shares
 from experiments.evaluate.scoring.scorer import Scorer
 from experiments.results.cell_result import CellResult
 from experiments.spec.cell import CHANNEL
-from experiments.store.edited_functions import mark_earlier_versions
 from experiments.store.resuming import Work
 
 _POOLED_PROMPTS = 256  # for each data shard
@@ -69,7 +68,6 @@ def _finish(planned: _Planned, scorer: Scorer, seconds: float) -> tuple[CellResu
         outcome = evaluator.record(plan, calibrated)
         result = work.result(outcome, seconds + scorer.backend.seconds - before)
     assert result is not None
-    mark_earlier_versions(work, result, scorer)
     if shares := attention_shares(work.job, scorer.store):
         result = result.with_info(result.info | {"last_token_attention": shares})
     return result, seconds + scorer.backend.seconds - before

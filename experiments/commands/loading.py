@@ -9,9 +9,9 @@ from data.files.buckets import as_path
 from experiments.commands.argument_types import type_checked
 from experiments.reporting.sections import terminal_text
 from experiments.results.cell_result import CellResult
-from experiments.results.merging import read_runs
 from experiments.results.run import FinishedRun
 from experiments.results.tidy import Row, cell_rows, item_rows
+from experiments.store.merging import read_runs
 
 if TYPE_CHECKING:
     import pandas

@@ -11,10 +11,8 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from experiments.store.folder import RunFolder
+from experiments.store.folder import DECIDING_FILES, RunFolder
 from gpt.devices import hosts
-
-_DECIDING_FILES = ("cells/*", "superseded/*", "scores/*/*", "studies/*", "sweep*.yaml")
 
 
 @contextlib.contextmanager
@@ -35,7 +33,7 @@ def open_folder(path: Path, shown: str = "") -> Iterator[RunFolder]:
 def _zipped(folder: Path) -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
-        for path in (path for pattern in _DECIDING_FILES for path in folder.glob(pattern)):
+        for path in (path for pattern in DECIDING_FILES for path in folder.glob(pattern)):
             if path.is_file():
                 archive.writestr(path.relative_to(folder).as_posix(), path.read_bytes())
     return packed.getvalue()

@@ -4,7 +4,6 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
@@ -17,11 +16,13 @@ from experiments.evaluate.prompts.conversations import check_chat
 from experiments.evaluate.scoring.scorer import Scorer
 from experiments.evaluate.scoring.state_similarity import StateSimilarity
 from experiments.evaluate.scoring.store import ScoreStore
-from experiments.results.cell_result import CellResult, describe, identity
+from experiments.results.cell_result import CellResult
+from experiments.results.titles import describe
 from experiments.spec.cell import Cell
 from experiments.spec.grid import PathLike
 from experiments.spec.settings import Settings
 from experiments.store.folder import RunFolder
+from experiments.store.keys import name_of
 from experiments.store.resuming import remaining_work
 from gpt.devices import hosts
 
@@ -67,7 +68,7 @@ def run_cells(
     folder: RunFolder,
     on_cell: OnCell | None = None,
 ) -> list[CellResult]:
-    results: dict[tuple[Any, ...], CellResult] = {}
+    results: dict[str, CellResult] = {}
     warned = {_kind_of(c.dataset.task.name, note) for c, _ in cells for note in c.dataset.notes}
     console, total = Console(stderr=True), len(models) * len(cells)
     columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
@@ -78,7 +79,7 @@ def run_cells(
             for result, seconds in _evaluate(model, cells, settings, folder):
                 if settings.contamination:
                     result = settings.contamination.marked(result)
-                results[identity(result.info)] = result = folder.put(result)
+                results[name_of(result.info)] = result = folder.put(result)
                 progress.advance(bar)
                 _log.info("[%d/%d] %s", len(results), total, _summary(result, seconds))
                 for note in result.info["notes"]:
@@ -98,7 +99,7 @@ def _evaluate(
     scorer = Scorer(backend, ScoreStore(folder.path, backend.model.digest))
     similarity = StateSimilarity(scorer)
     jobs = ((Job(similarity.given_to(cell), settings, backend), methods) for cell, methods in cells)
-    return cell_steps.evaluate(remaining_work(jobs, folder), scorer)
+    return cell_steps.evaluate(remaining_work(jobs, folder, scorer), scorer)
 
 
 def _kind_of(task: str, note: str) -> tuple[str, str]:

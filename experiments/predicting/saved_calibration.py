@@ -28,7 +28,7 @@ from experiments.predicting.confidence import HeldOut
 from experiments.predicting.outputs import replace_and_keep
 from experiments.spec.cell import Cell, draw_cell
 from experiments.spec.settings import Chat
-from experiments.store.corrections import CORRECTIONS, MAX_ERROR, outdated
+from experiments.store.migration import CORRECTIONS, MAX_ERROR, outdated
 from gpt.text import layouts
 
 _PROMPT_KEYS = {

@@ -22,8 +22,8 @@ class CellName(TypedDict):
     shots: int
     seed: int
     variant: str  # a study's own choice of shots, such as "order 2-1-3"; otherwise empty
-    select: NotRequired[str]  # how the shots were chosen; absent before it was recorded
-    scoring: NotRequired[str]  # direct or channel; likewise
+    select: str  # how the shots were chosen
+    scoring: str  # direct or channel
     verbalizer: NotRequired[str]  # the label words, if a flag gave them
     probe_set: NotRequired[str]  # the content-free inputs, if a flag gave them
     chat: NotRequired[Literal["chat", "chat-prefill"]]  # the flag, if one was given
@@ -68,7 +68,6 @@ class CellHeader(CellName):
     prior: list[float] | None
     prior_from: NotRequired[Literal["train"]]  # if `prior` has the training file's shares
     labelled: NotRequired[int | Literal["all"]]  # the flag --labelled, if it was given
-    methods_version: int
     weights_digest: str
     model_digest: str  # covers the weights, the config and the numerics
     tokenizer_digest: str | None
@@ -157,7 +156,10 @@ class CellInfo(CellHeader, CellFacts):
     metrics: Metrics
     consumes: dict[str, str]  # for each requested method, what it uses besides the prompt
     not_applicable: dict[str, str]  # for each method without a result, the reason
-    corrections: NotRequired[dict[str, int]]  # see `running/corrections.py`
+    methods_version: int  # the version of the kind of task, when a method last ran
+    method_versions: dict[str, str]  # for each method, the kind's version and its own, as in 1.2
+    corrections: dict[str, int]  # for each method; see `store/migration.py`
+    edited_methods: NotRequired[list[str]]  # only on disk; loading makes `stale_metrics` of it
     stale_metrics: NotRequired[Metrics]  # from users' methods that have been edited since
     code_digests: NotRequired[dict[str, str]]  # for each user's function, covers its code
     notes: list[str]

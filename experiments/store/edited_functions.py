@@ -1,87 +1,119 @@
 """Keeps results from before and after an edit to a mask, a selector or a method out of one row.
 
-A function is known by what it does on a cell's own inputs. So before a new or changed result joins
-a folder, the task's other seeds, formats and numbers of shots are evaluated again from their stored
-scores. Those that come out differently are stale. A cell that this run cannot rebuild, such as
-another task's, is judged by a digest of the function's code instead.
+A function is known by what it does on a cell's own inputs. So before a command evaluates a task, it
+tries its functions on that task's cells in the folder, with stored scores alone. Those that come
+out differently are stale. A cell that it cannot rebuild, such as another task's, is judged by a
+digest of the function's code.
 
 Here a function is named by its kind and its name, as in `method mine` or `selector nearest`.
 """
 
 import dataclasses
-from collections.abc import Collection, Sequence
-from typing import cast
+import math
+from collections.abc import Iterable, Sequence
 
 from experiments.evaluate.evaluators import EVALUATORS
 from experiments.evaluate.job import Job
 from experiments.evaluate.methods.builtin import BUILT_IN
 from experiments.evaluate.methods.method import Method
 from experiments.evaluate.scoring.scorer import Scorer
+from experiments.evaluate.task_digests import data_digest
 from experiments.files import digest
-from experiments.results.cell_result import IDENTITY, SETTINGS, CellResult
-from experiments.results.entry import CellHeader, CellInfo
-from experiments.results.merging import differing_methods
-from experiments.results.staleness import marked, with_stale_method
-from experiments.results.stored_keys import keyed_entries
-from experiments.store import corrections, provenance
-from experiments.store.resuming import Work
+from experiments.results.cell_result import CellResult
+from experiments.results.entry import CellHeader, CellInfo, ItemRecord
+from experiments.store import provenance
+from experiments.store.contents import Finding
+from experiments.store.folder import RunFolder
+from experiments.store.keys import DECIDING, IDENTITY, given
 from gpt.text.user_code import is_other_code
 
 _VERSION_KEYS = {"mask": "attention_digest", "selector": "selector_digest"}
-_REBUILT = ("format", "shots", "seed", "shots_digest", *_VERSION_KEYS.values())
-_SHARED = [key for key in (*IDENTITY, *SETTINGS, "rows_digest") if key not in _REBUILT]
+_REBUILT = (
+    *("format", "shots", "seed", "demo_indices"),
+    *("data_digest", "shots_digest", "attention_digest"),
+)
+_SHARED = [key for key in (*IDENTITY, *DECIDING, "rows_digest") if key not in _REBUILT]
+_ROUNDING = 1e-4
+"""Scores that were computed twice, perhaps on other hardware, may differ by this much."""
+
+Verdicts = dict[str, bool]
+"""For each function that could be judged on a cell, whether it still gives the stored result."""
 
 
-def mark_earlier_versions(work: Work, result: CellResult, scorer: Scorer) -> None:
-    """Call this before `result` is stored, so that not even a killed run leaves a mixed row."""
-    users = [method for method in work.methods if method.traits.is_users]
-    functions = _functions(result.info, [method.name for method in users])
-    if not functions:
-        return
-    folder, codes = work.folder, provenance.code_digests(work.job, users)
-    earlier_code: dict[str, str | None] = {}  # of each user's function that was seen to change
+class FunctionCheck:
+    """Tries one command's functions on a folder's cells, and notes there what it finds."""
 
-    def note_edits(info: CellInfo, edited: Collection[str]) -> None:
-        if "stale" not in info:
-            earlier_code.update((name, _code(info, name)) for name in edited if name in codes)
+    def __init__(self, folder: RunFolder, scorer: Scorer) -> None:
+        self._folder, self._scorer = folder, dataclasses.replace(scorer, may_compute=False)
+        self._done: set[str] = set()
 
-    before = folder.current(work.header)
-    if before and _can_rebuild(before.info, work) and _has_same_rows(before, work.job):
-        edited = _edited(before, work.job, users, scorer, result)
-        if edited == [] and functions <= _functions(before.info) and "stale" not in before.info:
-            return  # the row stays as it was
-        note_edits(before.info, edited or ())
-
-    version, unknown = result.digest, []
-    for cell in folder.unchecked():
-        if cell is before or functions.isdisjoint(_functions(cell.info)):
-            continue
-        job = _rebuilt(cell, work.job) if _can_rebuild(cell.info, work) else None
-        if job is None or (edited := _edited(cell, job, users, scorer)) is None:
-            unknown.append(cell)
-            continue
-        note_edits(cell.info, edited)
-        is_current = all(name.startswith("method ") for name in edited)
-        info = (
-            _confirmed(cell.info, provenance.cell_header(job), codes) if is_current else cell.info
+    def check(self, job: Job, header: CellHeader, methods: Sequence[Method]) -> None:
+        """Checks the job's task at every seed, format and number of shots, unless it has been."""
+        users = [method for method in methods if method.traits.is_users]
+        functions = _functions(header, [method.name for method in users])
+        if (
+            not functions
+            or (task := digest(given(header, _SHARED), sorted(functions))) in self._done
+        ):
+            return
+        self._done.add(task)
+        cells, codes = self._folder.contents.cells, provenance.code_digests(job, users)
+        concerned = [name for name, cell in cells.items() if _used_by(cell.info) & functions]
+        verdicts: dict[str, Verdicts] = {}
+        headers: dict[str, CellHeader] = {}
+        changed_code: dict[str, str | None] = {}  # of each function that was just seen to change
+        for name in concerned:
+            info = cells[name].info
+            if rebuilt := _rebuilt(cells[name], job, header):
+                headers[name] = provenance.cell_header(rebuilt)
+                verdicts[name] = self._try(cells[name], rebuilt, headers[name], users)
+                for function, is_same in verdicts[name].items():
+                    if not (is_same or _is_set_apart(info, function, header)):
+                        changed_code[function] = _code(info, function)
+        self._folder.checked.update(name for name, found in verdicts.items() if found)
+        for name in set(concerned) - self._folder.checked:
+            verdicts[name] = _judged_by_code(cells[name].info, header, codes, changed_code)
+        # Cells that go stale together get a version of their own, and so a row of their own.
+        version = digest(sorted(cells[name].info["records"] for name in verdicts))
+        self._folder.note_findings(
+            {
+                name: _finding(cells[name].info, found, headers.get(name, header), codes, version)
+                for name, found in sorted(verdicts.items())
+            }
         )
-        folder.amend(cell, _outdated(info, edited, version), is_checked=True)
 
-    for cell in unknown:
-        info = cell.info
-        is_averaged = info["group"] and all(info[k] == result.info[k] for k in ("group", "model"))
-        edited = [
-            name
-            for name in sorted(codes.keys() & _functions(info))
-            if (name in earlier_code and not is_other_code(_code(info, name), earlier_code[name]))
-            or (is_averaged and is_other_code(_code(info, name), codes[name]))
-        ]
-        folder.amend(cell, _outdated(info, edited, version))
+    def _try(
+        self, stored: CellResult, job: Job, header: CellHeader, users: Sequence[Method]
+    ) -> Verdicts:
+        """Leaves out the methods whose results may differ because tare itself has changed."""
+        info, verdicts = stored.info, {}
+        if "shots_digest" in header:
+            verdicts[f"selector {info['select']}"] = info["shots_digest"] == header["shots_digest"]
+        if not all(verdicts.values()):
+            return verdicts
+        comparable = info["metrics"].keys() - provenance.outdated_methods(job, info, users).keys()
+        built_in = [method for name, method in BUILT_IN.items() if name in comparable]
+        if job.layout.behaviour and built_in:
+            verdicts[f"mask {info['attention']}"] = self._repeats(stored, job, built_in)
+        for method in users if all(verdicts.values()) else ():
+            if method.name in comparable:
+                verdicts[f"method {method.name}"] = self._repeats(stored, job, [method])
+        return verdicts
+
+    def _repeats(self, stored: CellResult, job: Job, methods: Sequence[Method]) -> bool:
+        evaluator = EVALUATORS[job.task.kind]
+        try:
+            plan = evaluator.plan(job, methods)
+            scores = evaluator.score(plan, self._scorer)
+            outcome = evaluator.record(plan, evaluator.calibrate(plan, scores))
+        except ValueError:  # the functions now ask for other prompts, or fail on this cell
+            return False
+        pairs = zip(stored.stream(), outcome.records, strict=True)
+        return all(_agree(old, new, method.name) for old, new in pairs for method in methods)
 
 
-def _functions(info: CellInfo, methods: Sequence[str] | None = None) -> set[str]:
-    """The functions behind a cell's results, with the given methods or else with all of its own."""
-    found = {f"method {name}" for name in (info["metrics"] if methods is None else methods)}
+def _functions(info: CellHeader, methods: Iterable[str]) -> set[str]:
+    found = {f"method {name}" for name in methods}
     if "attention_digest" in info:
         found.add(f"mask {info['attention']}")
     if "shots_digest" in info:
@@ -89,20 +121,24 @@ def _functions(info: CellInfo, methods: Sequence[str] | None = None) -> set[str]
     return found
 
 
+def _used_by(info: CellInfo) -> set[str]:
+    return _functions(info, info["metrics"])
+
+
 def _code(info: CellInfo, function: str) -> str | None:
     return info.get("code_digests", {}).get(function)
 
 
-def _can_rebuild(info: CellInfo, work: Work) -> bool:
-    return (
-        keyed_entries(info, _SHARED) == keyed_entries(work.header, _SHARED)
-        and info["format"] in work.job.task.formats
-        and info["data_digest"] == provenance.data_digest(work.job.dataset, info["format"])
-    )
-
-
-def _rebuilt(stored: CellResult, like: Job) -> Job:
+def _rebuilt(stored: CellResult, like: Job, header: CellHeader) -> Job | None:
+    """The job that gave a stored cell, if it differs from `like` only in seed, format or shots."""
     info = stored.info
+    if (
+        info["task"] != header["task"]
+        or given(info, _SHARED) != given(header, _SHARED)
+        or info["format"] not in like.task.formats
+        or info["data_digest"] != data_digest(like.dataset, info["format"])
+    ):
+        return None
     cell = dataclasses.replace(
         like.cell,
         format=info["format"],
@@ -114,70 +150,51 @@ def _rebuilt(stored: CellResult, like: Job) -> Job:
     return Job(cell, like.settings, like.backend)
 
 
-def _has_same_rows(stored: CellResult, job: Job) -> bool:
-    """Whether the seed drew the same shots and items for both."""
-    drawn = [] if job.cell.has_own_shots else list(job.cell.demo_indices)
-    items = list(job.cell.test_indices)
-    return stored.info["demo_indices"] == drawn and stored.rows.tolist() == items
+def _agree(old: ItemRecord, new: ItemRecord, method: str) -> bool:
+    def numbers(record: ItemRecord) -> list[float]:
+        scores = [*(record["logprobs"] or ()), record.get("confidence", {}).get(method)]
+        return [score or 0 for score in scores]
+
+    pairs = zip(numbers(old), numbers(new), strict=True)
+    are_close = all(math.isclose(*pair, rel_tol=1e-6, abs_tol=_ROUNDING) for pair in pairs)
+    return are_close and old["predictions"].get(method) == new["predictions"].get(method)
 
 
-def _edited(
-    stored: CellResult,
-    job: Job,
-    users: Sequence[Method],
-    scorer: Scorer,
-    result: CellResult | None = None,
-) -> list[str] | None:
-    """The functions that now do something else on a stored cell, or None if nothing can tell.
-
-    `result` is the cell's new result, if this run has one.
-    """
-    info, header = stored.info, provenance.cell_header(job)
-    if info.get("shots_digest") != header.get("shots_digest"):
-        return [f"selector {info['select']}"]
-    if corrections.outdated(provenance.corrections_made(info), job):
-        return None  # its results may differ because tare has changed
-
-    def differ(methods: Sequence[Method]) -> bool:
-        again = result or _from_stored_scores(job, header, methods, scorer)
-        return again is None or bool(differing_methods(stored, again, [m.name for m in methods]))
-
-    if job.layout.behaviour and differ([BUILT_IN[n] for n in info["metrics"] if n in BUILT_IN]):
-        return [f"mask {info['attention']}"]
-    return [f"method {m.name}" for m in users if m.name in info["metrics"] and differ([m])]
+def _judged_by_code(
+    info: CellInfo, latest: CellHeader, codes: dict[str, str], changed: dict[str, str | None]
+) -> Verdicts:
+    """A result is stale if its code has changed elsewhere, or a group would average two codes."""
+    is_averaged = info["group"] and all(info[key] == latest[key] for key in ("group", "model"))
+    return {
+        function: False
+        for function in codes.keys() & _used_by(info)
+        if (function in changed and not is_other_code(_code(info, function), changed[function]))
+        or (is_averaged and is_other_code(_code(info, function), codes[function]))
+    }
 
 
-def _from_stored_scores(
-    job: Job, header: CellHeader, methods: Sequence[Method], scorer: Scorer
-) -> CellResult | None:
-    """None if the functions now ask for other prompts than they did, or fail on this cell."""
-    evaluator = EVALUATORS[job.task.kind]
-    try:
-        plan = evaluator.plan(job, methods)
-        scores = evaluator.score(plan, dataclasses.replace(scorer, may_compute=False))
-        outcome = evaluator.record(plan, evaluator.calibrate(plan, scores))
-    except ValueError:
-        return None
-    return CellResult.of(provenance.cell_entry(job, header, methods, outcome, 0), outcome.records)
+def _is_set_apart(info: CellInfo, function: str, latest: CellHeader) -> bool:
+    """Whether a cell already counts as having run another version of the function."""
+    kind, _, name = function.partition(" ")
+    if kind == "method":
+        return name in info.get("edited_methods", ())
+    return info.get(_VERSION_KEYS[kind]) != latest.get(_VERSION_KEYS[kind])
 
 
-def _confirmed(info: CellInfo, header: CellHeader, codes: dict[str, str]) -> CellInfo:
+def _finding(
+    info: CellInfo, verdicts: Verdicts, latest: CellHeader, codes: dict[str, str], version: str
+) -> Finding:
     """A cell that came out the same belongs to the latest version, even if it was stale before."""
-    renewed = (*_VERSION_KEYS.values(), "fingerprint")
-    entry = {key: value for key, value in info.items() if key not in renewed}
-    entry |= {key: value for key, value in header.items() if key in renewed}
-    if confirmed := {name: code for name, code in codes.items() if name in _functions(info)}:
-        entry["code_digests"] = info.get("code_digests", {}) | confirmed
-    return marked(cast(CellInfo, entry), header)
-
-
-def _outdated(info: CellInfo, edited: Sequence[str], version: str) -> CellInfo:
-    """Cells that go stale together get a digest of their own, and so a row of their own."""
-    for kind, _, name in (function.partition(" ") for function in edited):
+    finding: Finding = {}
+    edited = set(info.get("edited_methods", ()))
+    for function, is_same in verdicts.items():
+        kind, _, name = function.partition(" ")
         if kind == "method":
-            info = with_stale_method(info, name)
-        elif kind not in (stale := info.get("stale", [])):
-            key = _VERSION_KEYS[kind]
-            changes = {key: digest(info.get(key), version), "stale": [*stale, kind]}
-            info = cast(CellInfo, {**info, **changes})
-    return info
+            edited = edited - {name} if is_same else edited | {name}
+        elif is_same or not _is_set_apart(info, function, latest):
+            # Only a mask's digest is part of the fingerprint, which has a selector's shots instead.
+            for key in [_VERSION_KEYS[kind], *(["fingerprint"] if kind == "mask" else [])]:
+                finding[key] = latest.get(key) if is_same else digest(info.get(key), version)
+    if confirmed := {function: code for function, code in codes.items() if verdicts.get(function)}:
+        finding["code_digests"] = info.get("code_digests", {}) | confirmed
+    return finding | {"edited_methods": sorted(edited) or None}

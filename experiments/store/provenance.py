@@ -7,110 +7,79 @@ import re
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from data.contamination.scanning import item_texts
-from data.schema.dataset import Dataset
 from data.schema.labels import classes_of
 from data.schema.task import BUILT_IN_TASKS, Task
-from experiments.evaluate.evaluators.documents import document_windows
+from experiments.evaluate.evaluators import EVALUATORS
 from experiments.evaluate.evaluators.evaluator import Outcome
 from experiments.evaluate.job import Job
-from experiments.evaluate.methods.builtin import METHODS_VERSION
+from experiments.evaluate.methods.builtin import BUILT_IN
 from experiments.evaluate.methods.method import Method
+from experiments.evaluate.task_digests import data_digest, template_digest
 from experiments.files import digest
-from experiments.results.cell_result import SETTINGS
 from experiments.results.entry import CellHeader, CellInfo
-from experiments.results.stored_keys import keyed_entries, keyed_fields
-from experiments.spec.names import probe_set_name
-from experiments.store.corrections import CORRECTIONS
+from experiments.store import migration
+from experiments.store.keys import fingerprint
 from gpt.text.user_code import code_digest
 
 _ROOT = Path(__file__).parents[2]
-_SHAPES_THE_PROMPT = {
-    *("replace", "probe_replaces", "generation", "documents", "glm"),
-    *("lettered", "length_normalised", "greedy_match", "size", "shots_from", "shot_pool"),
-}
+_NULL_IF_UNSET = ("prior", "window", "stride")
+"""Other options that have no value are left out of an entry."""
+_TASK_FACTS = (
+    *("kind", "group", "group_size", "category", "category_size"),
+    *("description", "credit", "benchmark", "metric", "released"),
+)
 _MOST_COMPARED_CHARACTERS = 200_000
 
 
 def cell_header(job: Job) -> CellHeader:
     """The part of a cell's entry that is known before it is evaluated."""
     cell, task, settings, model = job.cell, job.task, job.settings, job.model
-    windows = document_windows(job) if task.documents else None
-    header = CellHeader(
-        model=model.name,
-        task=task.name,
-        format=cell.format,
-        attention=job.layout.name,
-        trained_for_attention=job.layout.training_key in model.trained_layouts,
-        shots=len(cell.demo_indices),
-        seed=cell.seed,
-        variant=cell.variant,
-        select=cell.select,
-        scoring=cell.scoring,
-        group=task.group,
-        group_size=task.group_size,
-        category=task.category,
-        category_size=task.category_size,
-        average="files" if task.glm else task.average,
-        description=task.description,
-        credit=task.credit,
-        kind=task.kind,
-        benchmark=task.benchmark,
-        metric=task.metric,
-        chance=job.dataset.chance,
-        released=task.released,
-        not_zero_shot=bool(task.glm_130b_mix) and model.is_glm_130b,
-        size=len(cell.test_indices),
-        demo_indices=[] if cell.has_own_shots else list(cell.demo_indices),
-        limit=cell.limit or "all",
-        dtype=model.dtype,
-        overflow=job.overflow,
-        window=windows.size if windows else None,
-        stride=windows.stride if windows else None,
-        probes=list(settings.probe_texts),
-        prior=None if job.prior is None else list(job.prior),
-        weights_digest=model.weights_digest,
-        model_digest=model.digest,
-        tokenizer_digest=model.tokenizer_digest,
-        rows_digest=job.dataset.digest,
-        data_digest=data_digest(job.dataset, cell.format),
-        template_digest=template_digest(job.dataset, cell.format),
-        methods_version=METHODS_VERSION,
-        standing_notes=_standing_notes(job),
-        fingerprint="",
-    )
+    options = job.options().items()
     files, choices = users_files(task), _users_choices(task)
-    header["source"] = ["/".join(Path(file).parts[-2:]) for file in files] + choices
-    header["source_digest"] = digest(files, choices)
-    if cell.verbalizer is not None:
-        header["verbalizer"] = cell.verbalizer
-    if settings.probes:
-        header["probe_set"] = probe_set_name(settings.probes)
-    if cell.has_own_shots:
-        header["shots_digest"] = digest(list(job.own_shots.values()))
-    if source := cell.selector.users_source:
-        header["selector_digest"] = digest(source)
-    if settings.ensemble and task.classes:
-        header["ensemble"] = sorted(settings.ensemble, reverse=True)
-    if job.layout.behaviour:
-        header["attention_digest"] = job.layout.behaviour
-    if settings.chat and job.chat_digest:
-        header["chat"], header["chat_digest"] = settings.chat, job.chat_digest
-    if task.explain:
-        header["explain"] = True
-    if settings.prior == "train":
-        header["prior_from"] = "train"
-    if settings.labelled is not None:
-        header["labelled"] = settings.labelled
-    if model.endpoint:
-        header["endpoint"] = model.endpoint
-    if model.revision:
-        header["revision"] = model.revision
-    deciding = keyed_entries(header, (*SETTINGS, "data_digest", "demo_indices"))
-    header["fingerprint"] = digest(deciding, cell.test_indices, settings.probes)
+    always = {
+        **{key: value for key, value in options if value is not None or key in _NULL_IF_UNSET},
+        "variant": cell.variant,
+        "trained_for_attention": job.layout.training_key in model.trained_layouts,
+        **{key: getattr(task, key) for key in _TASK_FACTS},
+        "average": "files" if task.glm else task.average,
+        "chance": job.dataset.chance,
+        "not_zero_shot": bool(task.glm_130b_mix) and model.is_glm_130b,
+        "size": len(cell.test_indices),
+        "demo_indices": [] if cell.has_own_shots else list(cell.demo_indices),
+        "source": ["/".join(Path(file).parts[-2:]) for file in files] + choices,
+        "source_digest": digest(files, choices),
+        "weights_digest": model.weights_digest,
+        "model_digest": model.digest,
+        "tokenizer_digest": model.tokenizer_digest,
+        "rows_digest": job.dataset.digest,
+        "standing_notes": _standing_notes(job),
+    }
+    where_they_apply = {
+        "shots_digest": cell.has_own_shots and digest(list(job.own_shots.values())),
+        "selector_digest": cell.selector.users_source and digest(cell.selector.users_source),
+        "attention_digest": job.layout.behaviour,
+        "chat_digest": job.chat_digest,
+        "ensemble": task.classes and sorted(settings.ensemble, reverse=True),
+        "explain": task.explain,
+        "prior_from": settings.prior == "train" and "train",
+        "revision": model.revision,
+    }
+    always |= {key: value for key, value in where_they_apply.items() if value}
+    header = in_format(cast(CellHeader, always), job, cell.format)
+    header["fingerprint"] = fingerprint(header, cell.test_indices)
     return header
+
+
+def in_format(header: CellHeader, job: Job, name: str) -> CellHeader:
+    """The header with the name and the digests of one of the task's formats."""
+    return header | {
+        "format": name,
+        "data_digest": data_digest(job.dataset, name),
+        "template_digest": template_digest(job.dataset, name),
+    }
 
 
 def cell_entry(
@@ -133,7 +102,9 @@ def cell_entry(
         "partial_because": shortfalls,
         "metrics": outcome.metrics,
         "consumes": {method.name: method.consumes for method in methods},
-        "corrections": {method.name: len(CORRECTIONS) for method in methods},
+        "methods_version": EVALUATORS[job.task.kind].version,
+        "method_versions": {method.name: _version_of(method, job) for method in methods},
+        "corrections": {method.name: len(migration.CORRECTIONS) for method in methods},
         "not_applicable": outcome.not_applicable,
         "notes": [*header["standing_notes"], *outcome.notes, *_training_overlap_notes(job)],
         "score_seconds": round(seconds, 3),
@@ -155,9 +126,20 @@ def code_digests(job: Job, methods: Sequence[Method]) -> dict[str, str]:
     return {name: code_digest(function) for name, function in functions.items()}
 
 
-def corrections_made(info: CellInfo) -> dict[str, int]:
-    """For each of a cell's methods, how many of `CORRECTIONS` had been made when it ran."""
-    return {name: info.get("corrections", {}).get(name, 0) for name in info["consumes"]}
+def outdated_methods(job: Job, info: CellInfo, asked: Sequence[Method]) -> dict[str, str]:
+    """The methods of a stored cell that have been fixed since it ran, each with the fault."""
+    known = BUILT_IN | {method.name: method for method in asked}
+    raised = {
+        name: "this was computed differently"
+        for name, version in info["method_versions"].items()
+        if version != _version_of(known.get(name), job)
+    }
+    return raised | migration.outdated(info["corrections"], job, info)
+
+
+def _version_of(method: Method | None, job: Job) -> str:
+    """The version of the kind of task, and that of the method. Users' methods stay at 1."""
+    return f"{EVALUATORS[job.task.kind].version}.{method.traits.version if method else 1}"
 
 
 def users_files(task: Task) -> list[str]:
@@ -175,19 +157,6 @@ def _users_choices(task: Task) -> list[str]:
     classes = list(task.classes or ())
     order = [] if classes == classes_of(classes) else ["/".join(classes)]
     return [*task.columns, str(task.answer), *order]
-
-
-def data_digest(dataset: Dataset, format: str) -> str:
-    """A digest of the rows, and of all that decides how they are written as prompts."""
-    task = dataset.task
-    rules = keyed_fields(task, _SHAPES_THE_PROMPT), keyed_fields(task.format(format))
-    return digest(dataset.digest, rules)
-
-
-def template_digest(dataset: Dataset, format: str) -> str:
-    """The same without the rows, the way of drawing shots, and the label words."""
-    task, unlabelled = dataset.task, dataset.task.format(format).model_copy(update={"labels": None})
-    return digest(keyed_fields(task, _SHAPES_THE_PROMPT - {"shots_from"}), keyed_fields(unlabelled))
 
 
 def _standing_notes(job: Job) -> list[str]:

@@ -2,6 +2,7 @@
 
 import pytest
 from refusals import assert_refused
+from released_folders import assert_only_added_to
 from test_released_v2 import RELEASED, commands_into, folders, released  # noqa: F401
 
 import experiments
@@ -23,6 +24,7 @@ def test_a_rerun_gives_what_a_fresh_run_does(folder, tare):
     (command,) = commands_into(folder)
     assert tare(*command)[0] == 0
     assert "earlier release" not in tare(*command)[2]
+    assert_only_added_to(folder, RELEASED / folder)
     tare(*command[:-1], "fresh")
     (fresh,) = experiments.load("fresh").cells
     found = [(record["predictions"], record.get("confidence", {})) for record in fresh.records]

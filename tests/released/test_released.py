@@ -3,7 +3,6 @@
 `released/v1` was written by 566551d; see `released/record.py`. Never edit it.
 """
 
-import json
 import shlex
 import shutil
 from pathlib import Path
@@ -12,16 +11,16 @@ import numpy as np
 import pydantic
 import pytest
 from families import Llama
+from released_folders import assert_only_added_to, assert_opens_whole
 from table_files import read_back
 from tiny import Tiny
 
 import experiments
 import gpt
 from data.schema.task_parts import Beams, Format, Generation
-from experiments.results import cell_result as results
-from experiments.results import merging, series
-from experiments.results.stored_keys import keyed_fields
-from experiments.store import provenance
+from experiments.evaluate.job import Job
+from experiments.evaluate.task_digests import keyed_fields
+from experiments.store import keys
 
 RELEASED = Path(__file__).parent / "v1"
 COMMANDS = [shlex.split(line) for line in (RELEASED / "commands.txt").read_text().splitlines()]
@@ -41,23 +40,22 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
-@pytest.mark.slow
-def test_a_run_folder_opens_whole(released):
-    cells = experiments.load("run").cells
-    assert [cell.info for cell in cells] == json.loads(Path("run/results.json").read_text())[
-        "cells"
-    ]
+def test_a_run_folder_opens_whole():
+    cells = assert_opens_whole(RELEASED / "run")
     kinds = {cell.info["kind"] for cell in cells}
     assert kinds == {"classes", "options", "generation", "greedy_match", "documents"}
-    assert all(len(cell.records) == cell.info["size"] for cell in cells)
-    page = experiments.report("run").read_text()
+
+
+@pytest.mark.slow
+def test_a_report_shows_every_task(released):
+    cells, page = experiments.load("run").cells, experiments.report("run").read_text()
     assert all((cell.info["group"] or cell.info["task"]) in page for cell in cells)
 
 
 def assert_results_are_kept():
     """A rerun may add fitted weights, metrics and default methods, and may change nothing else."""
-    for folder in ("scores", "superseded"):
-        assert contents(f"run/{folder}") == contents(RELEASED / "run" / folder)
+    assert contents("run/scores") == contents(RELEASED / "run/scores")
+    assert_only_added_to("run", RELEASED / "run")
     cells = (experiments.load(folder).cells for folder in ("run", RELEASED / "run"))
     for new, old in zip(*cells, strict=True):
         assert new.info["fingerprint"] == old.info["fingerprint"]
@@ -112,8 +110,9 @@ def test_wrong_results_are_redone_once(released, tare, tmp_path):
     for command in commands_into("wrong"):
         assert "in an earlier release" in tare(*command)[2]
         assert "in an earlier release" not in tare(*command)[2]
-        tare(*("fresh" if word == "wrong" else word for word in command))
-    assert not Path("wrong/superseded").exists()
+        methods = [] if "--methods" in command else ["--methods", "contextual,auto,batch"]
+        tare(*("fresh" if word == "wrong" else word for word in command), *methods)
+    assert_only_added_to("wrong", RELEASED / "wrong")
     for before, after, fresh in zip(
         old, *(experiments.load(name).cells for name in ("wrong", "fresh")), strict=True
     ):
@@ -122,9 +121,8 @@ def test_wrong_results_are_redone_once(released, tare, tmp_path):
             fresh.info.get("label_mass", 0), rel=1e-4
         )
         assert after.info["notes"] == fresh.info["notes"]
-        assert [r["predictions"] for r in after.records] == [
-            r["predictions"] for r in fresh.records
-        ]
+        for ours, theirs in zip(after.records, fresh.records, strict=True):
+            assert ours["predictions"].items() >= theirs["predictions"].items()
 
 
 def test_a_saved_calibration_gives_its_predictions(released):
@@ -160,12 +158,12 @@ def with_a_new_field(kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "keys"), [(Format, {"template": "{input} {answer}"}), (Generation, {}), (Beams, {})]
+    ("kind", "fields"), [(Format, {"template": "{input} {answer}"}), (Generation, {}), (Beams, {})]
 )
-def test_a_new_field_counts_only_when_it_is_set(kind, keys):
+def test_a_new_field_counts_only_when_it_is_set(kind, fields):
     later = with_a_new_field(kind)
-    assert keyed_fields(later(**keys)) == keyed_fields(kind(**keys))
-    assert keyed_fields(later(**keys, chat=True)) == keyed_fields(kind(**keys)) | {"chat": True}
+    assert keyed_fields(later(**fields)) == keyed_fields(kind(**fields))
+    assert keyed_fields(later(**fields, chat=True)) == keyed_fields(kind(**fields)) | {"chat": True}
 
 
 def test_a_new_field_and_setting_supersede_nothing(released, tare, no_scoring, monkeypatch):
@@ -173,12 +171,31 @@ def test_a_new_field_and_setting_supersede_nothing(released, tare, no_scoring, m
     monkeypatch.setattr(
         "data.schema.task.Task.format", lambda task, name: later(**task.formats[name].model_dump())
     )
-    for module in (merging, provenance):
-        monkeypatch.setattr(module, "SETTINGS", (*results.SETTINGS, "later"))
-    monkeypatch.setattr(results, "IDENTITY", (*results.IDENTITY, "axis"))
-    monkeypatch.setattr(series, "_SHARED", (*series._SHARED, "later", "axis"))
+    monkeypatch.setattr(keys, "DECIDING", (*keys.DECIDING, "later"))
+    monkeypatch.setattr(keys, "IDENTITY", (*keys.IDENTITY, "axis"))
+    monkeypatch.setattr(keys, "DEFAULTS", keys.DEFAULTS | {"later": 1, "axis": "usual"})
+    options = Job.options
+    monkeypatch.setattr(Job, "options", lambda job: options(job) | {"later": 1, "axis": "usual"})
     assert tare(*commands_into("run")[1])[0] == 0
     assert_results_are_kept()
-    old = experiments.load("run").cells[0].info
-    assert merging.differing_settings(old, old | {"later": True}) == "later"
-    assert results.identity(old) != results.identity(old | {"axis": "value"})
+
+
+def test_cells_get_the_names_of_their_ways_and_are_not_repeated(released, tare, no_scoring):
+    """`v1-ways` was written by its command with --seeds 0-1."""
+    ways = RELEASED.with_name("v1-ways")
+    shutil.copytree(ways / "run", "ways")
+    assert tare(*(ways / "command.txt").read_text().split(), "--seeds", 0)[0] == 0
+    cells = experiments.load("ways").cells
+    named = [[cell.info[key] for key in ("select", "verbalizer", "probe_set")] for cell in cells]
+    assert named == [["balanced", "yes/no", "none"]] * 2
+    assert not any("stale" in cell.info for cell in cells)
+    assert_only_added_to("ways", ways / "run")
+
+
+def test_a_damaged_entry_stops_reports_until_its_cell_has_run_again(released, tare, no_scoring):
+    (entry,) = Path("run/cells").glob("options-*seed0-*.json")
+    entry.write_text("{")
+    with pytest.raises(experiments.RunError, match="damaged"):
+        experiments.load("run")
+    assert tare(*commands_into("run")[3])[0] == 0
+    assert len(experiments.load("run").cells) == len(experiments.load(RELEASED / "run").cells)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from released_folders import assert_only_added_to, assert_opens_whole
 from table_files import read_back
 
 import experiments
@@ -37,11 +38,8 @@ def released(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("folder", folders("runs") + folders("wrong"))
-def test_a_run_folder_opens_whole(folder, released):
-    cells = experiments.load(folder).cells
-    stored = json.loads(Path(folder, "results.json").read_text())["cells"]
-    assert [cell.info for cell in cells] == stored
-    assert all(len(cell.records) == cell.info["size"] for cell in cells)
+def test_a_run_folder_opens_whole(folder):
+    assert_opens_whole(RELEASED / folder)
 
 
 @pytest.mark.slow
@@ -61,10 +59,9 @@ def test_a_report_shows_what_was_run(folder, shown, released):
 
 def assert_results_are_kept(folder):
     """Each cell has its old scores, predictions and metrics, and is neither stale nor doubled."""
-    assert not Path(folder, "superseded").exists()
     new, old = experiments.load(folder), experiments.load(RELEASED / folder)
     for ours, theirs in zip(new.cells, old.cells, strict=True):
-        assert "stale" not in ours.info
+        assert "stale" not in ours.info and ours.info["fingerprint"] == theirs.info["fingerprint"]
         for method, metrics in theirs.info["metrics"].items():
             kept = {name: ours.info["metrics"][method][name] for name in metrics}
             assert kept == pytest.approx(metrics, abs=1e-5)
@@ -86,6 +83,8 @@ def test_a_rerun_scores_nothing(folder, is_from_scores, released, tare, no_scori
         status, _, errors = tare(*command)
         assert status == 0 and "earlier release" not in errors, errors
     assert_results_are_kept(folder)
+    if not is_from_scores:
+        assert_only_added_to(folder, RELEASED / folder)
 
 
 @pytest.mark.slow

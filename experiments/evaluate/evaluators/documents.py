@@ -3,7 +3,6 @@
 A document may be larger than memory, so it is tokenised while it is scored, not in advance.
 """
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -28,24 +27,9 @@ class DocumentPlan(Plan):
     windows: Windows
 
 
-def document_windows(job: Job) -> Windows:
-    task, settings = job.task, job.settings
-    assert task.documents is not None
-    size, task_stride = settings.window, task.documents.stride
-    if task.glm and not size:
-        size = min(job.model.context_window, task.glm.max_length)
-    windows = job.backend.document_windows(job.layout, size, settings.stride, task_stride)
-    if task.glm is None:
-        return windows
-    # GLM-130B's files name their stride, and it holds under every layout.
-    if settings.stride is None and task_stride <= windows.most_stride:
-        windows = dataclasses.replace(windows, stride=task_stride)
-    recounts = task.glm.recounts and not job.layout.has_blocks and windows.is_glm
-    return dataclasses.replace(windows, recounts=recounts)
-
-
 def plan(job: Job, methods: Sequence[Method]) -> DocumentPlan:
-    return DocumentPlan(job=job, methods=methods, windows=document_windows(job))
+    assert job.windows is not None
+    return DocumentPlan(job=job, methods=methods, windows=job.windows)
 
 
 def score(plan: DocumentPlan, scorer: Scorer) -> list[ItemRecord]:

@@ -1,4 +1,4 @@
-"""What a kind of task must provide. `running/cell_steps.py` takes a cell through its steps."""
+"""What a kind of task must provide. `commands/cell_steps.py` takes a cell through its steps."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -46,6 +46,8 @@ class Evaluator(Generic[P]):
     score: Callable[[P, Scorer], Any]
     calibrate: Callable[[P, Any], Any] = lambda plan, scores: scores
     record: Callable[[P, Any], Outcome]
+    version: int = 1
+    """Raise it with a fix that changes this kind's results. Reruns then redo every method."""
 
 
 def blank_records(items: ItemPrompts[Any]) -> Iterator[ItemRecord]:

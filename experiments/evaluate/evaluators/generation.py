@@ -4,7 +4,6 @@ A method only picks the answer's first token, and the rest follows from that. So
 place while generating, and there is no separate step for it.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -20,15 +19,14 @@ from experiments.evaluate.evaluators.evaluator import (
     start_outcome,
 )
 from experiments.evaluate.job import Job
-from experiments.evaluate.methods.builtin import METHODS_VERSION
 from experiments.evaluate.methods.method import Method
 from experiments.evaluate.prompts.fitting import Shots
 from experiments.evaluate.prompts.glm_fitting import answer_ids, as_text
 from experiments.evaluate.prompts.items import ItemPrompts, truncated_probes_notes
 from experiments.evaluate.scoring.generating import Candidates, FirstTokenChoice, generate
 from experiments.evaluate.scoring.scorer import Scorer
+from experiments.evaluate.task_digests import keyed_fields
 from experiments.files import digest
-from experiments.results.stored_keys import keyed_fields
 from gpt.text.contexts import Context
 from gpt.text.prompts import Prompt, Text
 
@@ -59,8 +57,8 @@ def plan(job: Job, methods: Sequence[Method]) -> GenerationPlan:
         truncated.update(text for text, fit in zip(texts, fitted, strict=True) if fit.cut)
         probes = tuple(fit.tokenised for fit in fitted)
         banned = job.model.never_generated if rules.beams else ()
-        facts = [probe.digest() for probe in probes], keyed_fields(rules), METHODS_VERSION, *banned
-        key = digest(method.name, *facts, *job.model.added_end_tokens)
+        facts = [probe.digest() for probe in probes], keyed_fields(rules), method.traits.version
+        key = digest(method.name, *facts, *banned, *job.model.added_end_tokens)
         return FirstTokenChoice(key, probes, rule.choose)
 
     items = ItemPrompts(job, tokenise)
@@ -107,21 +105,6 @@ def record(plan: GenerationPlan, generated: Generated) -> Outcome:
         outcome.metrics[name] = {key: fmean(grade[key] for grade in by_item) for key in by_item[0]}
     outcome.notes += truncated_probes_notes(plan.truncated_probes)
     return outcome
-
-
-def pattern_needs_regrading(job: Job) -> bool:
-    """Whether grades change if the pattern's group is always taken, and only from the output."""
-    rules = job.task.generation
-    if rules is None or job.task.has_published_rules or not rules.pattern:
-        return False
-    may_skip_group = "|" in rules.pattern and re.compile(rules.pattern).groups > 0
-    examples = (job.dataset.test[row] for row in job.cell.test_indices)
-    golds = (gold for example in examples for gold in example.accepted or [str(example.answer)])
-    return (
-        may_skip_group
-        or answers.has_optional_group(rules.pattern)
-        or any(answers.gold_answer(gold, rules) != gold.removesuffix(rules.stop) for gold in golds)
-    )
 
 
 def _accepted_answers(plan: GenerationPlan, example: Example) -> list[str]:

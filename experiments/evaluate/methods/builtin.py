@@ -27,9 +27,6 @@ from experiments.evaluate.methods.method import FirstTokenRule, Fit, Method, Tra
 from experiments.evaluate.prompts.classes import ItemGroup
 from experiments.results.consumes import EVALUATED_LABELS, LABELS, NOTHING, UNLABELLED
 
-METHODS_VERSION = 1
-"""Raising it supersedes every stored cell. To fix a method, append to `CORRECTIONS` instead."""
-
 MethodLike = str | Method | Callable[[Evidence], ArrayLike]
 
 _LINEAR_ROWS = 100

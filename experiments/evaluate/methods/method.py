@@ -39,6 +39,8 @@ class FirstTokenRule:
 class Traits:
     """What the runner knows of a method before calling it."""
 
+    version: int = 1
+    """Raise it with a fix that changes the method's results. Reruns then redo them."""
     prefetch: tuple[PromptSet, ...] = ()
     """Prompts that it will ask for. Scoring them with the items computes the shots only once."""
     first_token: FirstTokenRule | None = None

@@ -123,7 +123,7 @@ def test_the_disk_fills_at_each_write(tare, run, make_task, tiny_folder, tmp_pat
         assert len(experiments.load(out).cells) >= 2
         assert tare(*command)[0] == 0
         assert_same(experiments.load(out), whole)
-        assert len(list(out.glob("superseded/*"))) == 1 and not list(out.rglob("*.draft"))
+        assert len(list(out.glob("cells/*.json"))) == 5 and not list(out.rglob("*.draft"))
     assert allowed >= 10
 
 

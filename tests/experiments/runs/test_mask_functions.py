@@ -97,8 +97,8 @@ def test_a_rerun_keeps_nothing_from_before_an_edit(run, digits, mask_file, caplo
     causal = "(key.index <= query.index)"
     assert methods(causal, ["batch", mine]) == methods(causal, "none") == ["none", "batch", "mine"]
     subtle = f"{causal} & ~(key.is_label & query.is_item & (query.shot == 2))"
-    assert methods(subtle, "none") == ["none", "batch"]
-    assert "the mask has changed, so run mine again" in caplog.text
+    assert methods(subtle, "none") == ["none"]
+    assert "had other settings (attention)" in caplog.text
 
 
 def test_cells_of_an_earlier_version_are_marked(run, digits, mask_file, tmp_path):

@@ -37,12 +37,12 @@ def as_first_released(folder, **changes):
     """Rewrites a folder's entries without the keys that were added later, and under old names."""
     for path in Path(folder).glob("cells/*.json"):
         entry = json.loads(path.read_text())
-        later = ("source", "source_digest", "checksum", "format_version")
+        later = ("source", "source_digest", "method_versions", "checksum", "format_version")
         info = {key: value for key, value in entry.items() if key not in later} | changes
         keys = ("model", "task", "format", "attention", "shots", "seed", "variant")
         identity = [*map(info.get, keys), *changes.items()]
         path.unlink()
-        path = path.with_name(f"{path.stem[:-10]}{digest(identity)[:10]}.json")
+        path = path.with_name(f"{path.name.rpartition('-')[0]}-{digest(identity)[:10]}.json")
         path.write_text(json.dumps({"format_version": 1, **info, "checksum": digest(info)}))
 
 
@@ -54,7 +54,6 @@ def test_a_cell_under_its_unquoted_name_is_kept_and_resumed(run, tmp_path, way, 
     run(**{flag: values[::-1]}, **ONE_CELL)
     cells = experiments.load(tmp_path / "run").cells
     assert [list(cell.info["metrics"]) for cell in cells] == [["none", "batch"], ["none"]]
-    assert not (tmp_path / "run/superseded").exists()
 
 
 @pytest.fixture
@@ -79,7 +78,7 @@ def test_two_files_of_one_name_are_two_data_sets(on_table):
     on_table("a", 0)
     assert on_table("b", 10) == on_table("a") == on_table("b") == both
     shutil.move("b", "moved")
-    assert on_table("moved") == both and not Path("run/superseded").exists()
+    assert on_table("moved") == both
     edited = on_table("moved", 20, seeds=1)
     assert edited == [both[0], ("test (b/test.csv)", ["data"]), both[1]]
 

@@ -47,7 +47,7 @@ def test_the_folder_has_the_documented_shape(run, make_task, tiny, lm, tiny_fold
     run(task, shots=1, seeds=3)
     content = stored(tmp_path)
     (cell,) = content["cells"]
-    assert (content["format_version"], content["aggregates"]) == (1, [])
+    assert (content["format_version"], content["aggregates"]) == (2, [])
     named = {"model": str(tiny_folder), "task": "moods", "format": "default", "attention": "causal"}
     counted = {"shots": 1, "seed": 3, "size": 2, "demo_indices": [0], "labels": ["sad", "glad"]}
     assert cell.items() >= (named | counted).items()
@@ -124,7 +124,7 @@ def test_stored_scores_never_serve_another_model_or_text(
     (new,) = run(make_task(test_rows=[(text, "sad")]), **options).cells
     assert new.logprobs[0] == pytest.approx(reference(model, lm, f"{text}\nMood:"), abs=1e-4)
     assert "had other settings" in caplog.text and len(stored(tmp_path)["cells"]) == 1
-    (kept,) = (json.loads(path.read_text()) for path in tmp_path.glob("run/superseded/*"))
+    (kept,) = (json.loads(path.read_text()) for path in tmp_path.glob("run/cells/*.1.json"))
     assert json.loads((tmp_path / "run" / kept["records"]).read_text()) == old.records[0]
 
 
@@ -179,10 +179,10 @@ def test_folders_that_must_not_be_written_are_refused(run, tmp_path):
     (tmp_path / "run/results.json").write_text('{"mine": 1}')
     with pytest.raises(experiments.RunError, match="not written by tare"):
         run()
-    (tmp_path / "run/results.json").write_text('{"format_version": 2}')
-    with pytest.raises(experiments.RunError, match="format version 2"):
+    (tmp_path / "run/results.json").write_text('{"format_version": 3}')
+    with pytest.raises(experiments.RunError, match="format version 3"):
         run()
-    assert stored(tmp_path) == {"format_version": 2}
+    assert stored(tmp_path) == {"format_version": 3}
 
 
 @pytest.fixture
@@ -308,4 +308,4 @@ def test_a_finished_cell_takes_its_task_s_new_labels(run, make_task, tmp_path):
     run(make_task(description="New"), seeds=0)
     (cell,) = experiments.load(tmp_path / "run").cells
     assert cell.info["description"] == "New"
-    assert not (tmp_path / "run/superseded").exists()
+    assert len(list(tmp_path.glob("run/cells/*.jsonl"))) == 1

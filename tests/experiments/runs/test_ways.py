@@ -1,8 +1,5 @@
 """Nearest shots, channel scoring, verbalizers and probe sets as axes, and ensembles."""
 
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pytest
 from refusals import assert_refused
@@ -180,21 +177,6 @@ def test_verbalizers_and_probe_sets_stand_side_by_side(run, tmp_path):
     stored = experiments.load(tmp_path / "run").cells
     assert len(stored) == 5 and not any("stale" in cell.info for cell in stored)
     assert "no/yes minus default" in experiments.report(tmp_path / "run").read_text()
-
-
-def test_an_earlier_release_s_cells_are_renamed_and_not_repeated(tare, tmp_path, monkeypatch):
-    """566551d wrote that folder, with its command and --seeds 0-1."""
-    released = Path(__file__).parents[2] / "released/v1-ways"
-    monkeypatch.chdir(shutil.copytree(released.with_name("v1"), tmp_path / "v1"))
-    shutil.copytree(released / "run", "ways")
-    monkeypatch.setattr(Engine, "forward", lambda *_: pytest.fail("it scored"))
-    command = (released / "command.txt").read_text().split()
-    assert tare(*command, "--seeds", 0)[0] == 0
-    old, new = (experiments.load(folder).cells for folder in (released / "run", "ways"))
-    assert [c.info["fingerprint"] for c in new] == [c.info["fingerprint"] for c in old]
-    assert (
-        len(experiments.load("ways").series) == 1 and len(list(Path("ways/cells").iterdir())) == 4
-    )
 
 
 @pytest.mark.parametrize("over", ["seeds", "formats"])

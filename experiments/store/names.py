@@ -1,31 +1,11 @@
-"""Names sets of label words, sets of probes and data sets so that different ones never share one.
+"""Tells apart users' data sets of one name, such as two files that are both `test.csv`."""
 
-Cells are stored and grouped by these names, and tables show them.
-"""
-
-import copy
-import re
 from collections.abc import Iterable, Sequence
 from typing import TypeVar, cast
 
 from experiments.results.entry import CellHeader
-from experiments.spec.names import probe_set_name, verbalizer_name
 
 Entry = TypeVar("Entry", bound=CellHeader)
-
-
-def with_quoted_names(info: Entry, first_words: Sequence[str]) -> Entry:
-    """Renames the ways of a cell from a release that left the separators in words unquoted."""
-    info = copy.copy(info)
-    if "probe_set" in info:
-        info["probe_set"] = probe_set_name(info["probes"])
-    # A name that is quoted already has no match, as its first quotation mark stops the pattern.
-    pattern = "/".join(re.escape(word) + r'((?:\|[^"]*?)?)' for word in first_words)
-    if "verbalizer" in info and (found := re.fullmatch(pattern, info["verbalizer"])):
-        synonyms = (text.split("|")[1:] for text in found.groups())
-        words = zip(first_words, synonyms, strict=True)
-        info["verbalizer"] = verbalizer_name([word, *others] for word, others in words)
-    return info
 
 
 def with_distinct_task(info: Entry, others: Iterable[CellHeader], is_known: bool = True) -> Entry:

@@ -1,54 +1,29 @@
-"""Reads cells back from run folders, and merges those that belong together."""
+"""Joins the results of several methods on one cell, and the cells of several run folders."""
 
 import functools
 import itertools
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from experiments.errors import RunError
-from experiments.files import digest, read_versioned
-from experiments.results.cell_result import SETTINGS, CellResult, describe, identity, model_label
-from experiments.results.entry import CellHeader, CellInfo, ItemRecord
-from experiments.results.names import with_distinct_task
+from experiments.results.cell_result import CellResult
+from experiments.results.entry import CellInfo
 from experiments.results.run import FinishedRun
+from experiments.results.titles import describe, model_label
+from experiments.store.contents import Contents
+from experiments.store.keys import differing_settings, name_of
+from experiments.store.names import with_distinct_task
 from gpt.text.user_code import is_other_code
 
 _INFO_BY_METHOD = (
-    *("metrics", "consumes", "not_applicable", "corrections", "calibrations"),
-    *("stale_metrics", "chosen"),
+    *("metrics", "consumes", "not_applicable", "method_versions", "corrections"),
+    *("calibrations", "stale_metrics", "chosen"),
 )
 _RECORD_BY_METHOD = ("predictions", "confidence", "calibrated", "first_token", "credit", "f1")
-_ROUNDING = 1e-4
-"""Scores that were computed twice, perhaps on other hardware, may differ by this much."""
 
 
-def differing_settings(first: CellHeader, second: CellHeader) -> str:
-    """Names the settings that give two cells different fingerprints."""
-    keys = (*SETTINGS, "data_digest", "demo_indices")
-    names = [key.removesuffix("_digest") for key in keys if first.get(key) != second.get(key)]
-    return ", ".join(names) or "items"
-
-
-def differing_methods(first: CellResult, second: CellResult, methods: Sequence[str]) -> list[str]:
-    """Returns the methods whose results differ between two evaluations of the same items."""
-
-    def numbers(record: ItemRecord, method: str) -> list[float]:
-        scores = [*(record["logprobs"] or ()), record.get("confidence", {}).get(method)]
-        return [score or 0 for score in scores]
-
-    def agree(a: ItemRecord, b: ItemRecord, method: str) -> bool:
-        pairs = zip(numbers(a, method), numbers(b, method), strict=True)
-        are_close = all(math.isclose(*pair, rel_tol=1e-6, abs_tol=_ROUNDING) for pair in pairs)
-        return are_close and a["predictions"].get(method) == b["predictions"].get(method)
-
-    pairs = zip(first.stream(), second.stream(), strict=True)
-    differing = {method for a, b in pairs for method in methods if not agree(a, b, method)}
-    return [method for method in methods if method in differing]
-
-
-def combine(old: CellResult, new: CellResult) -> CellResult:
+def joined(old: CellResult, new: CellResult) -> CellResult:
     """Returns one cell with the methods of both. Where both have a method, `new` wins."""
     replaced = new.info["consumes"]
 
@@ -69,6 +44,8 @@ def combine(old: CellResult, new: CellResult) -> CellResult:
     info: CellInfo = by_key
     if not info.get("stale_metrics"):
         info.pop("stale_metrics", None)
+    if edited := [name for name in old.info.get("edited_methods", ()) if name not in replaced]:
+        info["edited_methods"] = edited
     if codes := old.info.get("code_digests", {}) | new.info.get("code_digests", {}):
         info["code_digests"] = codes
     if old.info["consumes"].keys() - replaced.keys():
@@ -82,59 +59,41 @@ def combine(old: CellResult, new: CellResult) -> CellResult:
     return CellResult.of(info, (union(*pair, _RECORD_BY_METHOD) for pair in pairs))
 
 
-def read_cell(folder: Path, path: Path) -> CellResult | None:
-    """Reads the cell whose entry is at `path`. Returns None if either of its files is damaged."""
-    content = read_versioned(path)
-    if content is None or content.pop("checksum", None) != digest(content):
-        return None
-    info = cast(CellInfo, content)
-    try:
-        with (folder / info["records"]).open("rb") as file:
-            cell = CellResult.of_lines(info, file)
-    except FileNotFoundError:
-        return None
-    return cell if info["records"].endswith(f"-{cell.digest}.jsonl") else None
-
-
 def read_runs(folders: Iterable[Path]) -> FinishedRun:
     """Merges run folders. Cells of the same name must agree on settings and predictions."""
-    found: dict[tuple[Any, ...], list[tuple[Path, CellResult]]] = {}
+    found: dict[str, list[tuple[Path, CellResult]]] = {}
     studies: dict[str, dict[str, Any]] = {}
     by_folder: dict[Path, list[CellInfo]] = {}
     for folder in dict.fromkeys(folders):
-        cells = []
-        for path in folder.glob("cells/*.json"):
-            if (cell := read_cell(folder, path)) is None:
-                raise RunError(
-                    f"{path} or its records are damaged. Repeat the run to restore them."
-                )
-            cells.append(cell)
-        if not cells:
-            raise RunError(f"{folder} holds no finished cell. Give the --out folder of a run.")
+        run = _read_whole(folder)
         earlier = {info["task"]: info for infos in by_folder.values() for info in infos}
         by_folder[folder] = []
-        for cell in sorted(cells, key=lambda cell: cell.info["position"]):
+        for cell in run.cells:
             if len(by_folder) > 1:
                 cell = cell.with_info(with_distinct_task(cell.info, earlier.values()))
                 earlier.setdefault(cell.info["task"], cell.info)
             by_folder[folder].append(cell.info)
-            found.setdefault(identity(cell.info), []).append((folder, cell))
-        for name, facts in read_studies(folder).items():
+            found.setdefault(name_of(cell.info), []).append((folder, cell))
+        for name, facts in run.studies.items():
             studies[name] = studies.get(name, {}) | facts
     for first, second in itertools.combinations(by_folder.items(), 2):
         _check_same_functions(first, second)
     return FinishedRun([functools.reduce(_merge, copies)[1] for copies in found.values()], studies)
 
 
-def read_studies(folder: Path) -> dict[str, dict[str, Any]]:
-    paths = sorted(folder.glob("studies/*.json"))
-    return {path.stem: (read_versioned(path) or {}).get("facts", {}) for path in paths}
+def _read_whole(folder: Path) -> FinishedRun:
+    contents = Contents(folder)
+    for file in contents.damaged:
+        raise RunError(f"{file} or its records are damaged. Repeat the run to restore them.")
+    if not contents.cells:
+        raise RunError(f"{folder} holds no finished cell. Give the --out folder of a run.")
+    return contents.results()
 
 
 def _check_same_functions(*folders: tuple[Path, list[CellInfo]]) -> None:
     """Where two folders have no cell in common, only its code can vouch for a user's function."""
     (first, ours), (second, theirs) = folders
-    if not set(map(identity, ours)).isdisjoint(map(identity, theirs)):
+    if not set(map(name_of, ours)).isdisjoint(map(name_of, theirs)):
         return
     versions, other_versions = _code_versions(ours), _code_versions(theirs)
     for key in (key for key in versions if key in other_versions):
@@ -171,4 +130,4 @@ def _merge(
         pairs = zip(old.stream(), new.stream(), strict=True)
         if any(a["predictions"].get(method) != b["predictions"].get(method) for a, b in pairs):
             raise RunError(f"{conflict}: their predictions for {method} differ. {remedy}")
-    return folder, combine(old, new)
+    return folder, joined(old, new)

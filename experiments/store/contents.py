@@ -1,0 +1,137 @@
+"""Reads a run folder, and writes nothing.
+
+`cells/NAME.N.json` is the Nth entry of the cell NAME. The last one is current, and the others are
+superseded. `log/` has the notes that commands left, from which staleness is derived.
+"""
+
+import collections
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypedDict, cast
+
+from experiments.files import digest, read_versioned
+from experiments.results.cell_result import CellResult
+from experiments.results.entry import CellInfo
+from experiments.results.run import FinishedRun
+from experiments.store import migration
+from experiments.store.keys import name_of
+from experiments.store.staleness import Seen, with_staleness
+
+FOLDER_VERSION = 2
+Finding = dict[str, Any]
+"""Values that replace those of a stored entry when it is read. None removes a key."""
+
+_ENTRY_FILE = re.compile(r"([\w-]+)\.(\d+)\.json")
+_log = logging.getLogger("tare")
+
+
+class Note(TypedDict, total=False):
+    """One file of `log/`. Later notes overrule earlier ones."""
+
+    seen: Seen
+    findings: dict[str, Finding]  # by the name of an entry's file
+    studies: dict[str, dict[str, Any]]  # what each study's report needs besides the cells
+
+
+class Contents:
+    """What a run folder holds.
+
+    Attributes:
+        cells: each cell's current result by its name, before staleness is derived.
+        files: the files of each cell's entries, the oldest first.
+        damaged: the current entries that cannot be read, or whose records cannot.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.note_count = path, 0
+        self.seen: Seen = {}
+        self.studies = migration.study_facts(path)
+        self._findings: dict[str, Finding] = {}
+        for file in sorted(path.glob("log/[0-9]*.json")):
+            if (note := _read_checked(file)) is None:
+                _log.warning("%s is damaged, so some stale results may not be marked.", file)
+            self.take_in(cast(Note, note or {}))
+        self.cells: dict[str, CellResult] = {}
+        self.files: dict[str, list[Path]] = collections.defaultdict(list)
+        self.damaged: list[Path] = []
+        self._read_cells()
+
+    def results(self) -> FinishedRun:
+        cells = sorted(self.cells.values(), key=lambda cell: cell.info["position"])
+        return FinishedRun([self.judged(cell) for cell in cells], dict(self.studies))
+
+    def judged(self, cell: CellResult) -> CellResult:
+        return cell.with_info(with_staleness(cell.info, self.seen))
+
+    def history(self, name: str) -> Iterator[CellResult]:
+        """Every intact result that a cell has had, the latest first."""
+        return filter(None, map(self._read_cell, reversed(self.files.get(name, ()))))
+
+    def take_in(self, note: Note) -> None:
+        self.note_count += 1
+        self.seen |= note.get("seen", {})
+        for file, finding in note.get("findings", {}).items():
+            self._findings[file] = self._findings.get(file, {}) | finding
+        for study, facts in note.get("studies", {}).items():
+            self.studies[study] = self.studies.get(study, {}) | facts
+
+    def _read_cells(self) -> None:
+        """Opens only the current entries, so that a long history costs nothing."""
+        found = sorted(self.path.glob("cells/*.json"))
+        released = {file: self._read_entry(file) for file in found if not entry_number(file)}
+        for file in migration.superseded_files(self.path):
+            if info := self._read_entry(file):
+                self.files[name_of(info)].append(file)
+        readable = sorted((i["position"], name_of(i), file) for file, i in released.items() if i)
+        named = [(name, file) for _, name, file in readable]
+        numbered = sorted(filter(entry_number, found), key=entry_number)
+        named += [(file.name.partition(".")[0], file) for file in numbered]
+        for name, file in named:
+            self.files[name].append(file)
+        for name, file in dict(named).items():
+            if cell := self._read_cell(file):
+                self.cells[name] = cell
+            else:
+                self.damaged.append(file)
+        unreadable = [file for file, info in released.items() if info is None]
+        self.damaged += migration.not_restored(unreadable, self.cells.values())
+
+    def _read_entry(self, file: Path) -> CellInfo | None:
+        if (info := cast(CellInfo | None, _read_checked(file))) is None:
+            return None
+        info = info if entry_number(file) else migration.upgraded_entry(info)
+        return with_finding(info, self._findings.get(file.name, {}))
+
+    def _read_cell(self, file: Path) -> CellResult | None:
+        if (info := self._read_entry(file)) is None:
+            return None
+        try:
+            with (self.path / info["records"]).open("rb") as lines:
+                cell = CellResult.of_lines(info, lines)
+        except FileNotFoundError:
+            return None
+        if not has_its_records(info, cell.digest):
+            return None
+        return cell if entry_number(file) else migration.with_fingerprint(cell)
+
+
+def entry_number(file: Path) -> int:
+    """N for `NAME.N.json`, and 0 for the entries of earlier releases."""
+    match = _ENTRY_FILE.fullmatch(file.name)
+    return int(match[2]) if match else 0
+
+
+def has_its_records(info: CellInfo, records_digest: str) -> bool:
+    return info.get("records", "").endswith(f"-{records_digest}.jsonl")
+
+
+def with_finding(info: CellInfo, finding: Finding) -> CellInfo:
+    removed = {key for key, value in finding.items() if value is None}
+    return cast(CellInfo, {k: v for k, v in {**info, **finding}.items() if k not in removed})
+
+
+def _read_checked(file: Path) -> dict[str, Any] | None:
+    content = read_versioned(file, FOLDER_VERSION)
+    return content if content and content.pop("checksum", None) == digest(content) else None
