@@ -3,8 +3,8 @@
     python benchmarks/contamination.py [--data-dir DIR]        under a minute
 
 Each corpus is a sample repeated to 10 and to 100 MB. The speed is the difference in size over the
-difference in processor time, so reading and decoding count and building the index does not. The last
-case, in which every word is a match, shows the worst that can happen.
+difference in processor time, so reading and decoding count and building the index does not. The
+last case, in which every word is a match, shows the worst that can happen.
 """
 
 import argparse

@@ -11,13 +11,16 @@ import hypothesis
 import jax
 import pytest
 import yaml
+from quick_compiler import use_quick_compiler
 from tiny import Tiny
 
 import gpt
 from experiments.cli.main import main
 from gpt import loading
+from gpt.devices.virtual_devices import reserve_threads
 
 jax.config.update("jax_num_cpu_devices", 8)
+reserve_threads()
 gc.set_threshold(50_000)  # tracing makes many objects, and collecting them slows the tests
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
@@ -40,12 +43,13 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def quick_compiler(request):
-    """Tiny models spend their time compiling. Tests of golden values and the docs do optimise."""
-    optimised = any(word in request.module.__name__ for word in ("golden", "docs"))
-    jax.config.update("jax_disable_most_optimizations", not optimised)
+def compiler(request):
+    """Files marked `real_models` get the compiler that users have, and all others a quicker one."""
+    is_quick = not request.node.get_closest_marker("real_models")
+    jax.config.update("jax_disable_most_optimizations", is_quick)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(not optimised))  # for subprocesses
+        if is_quick:
+            use_quick_compiler(patch)
         yield
 
 

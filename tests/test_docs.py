@@ -18,6 +18,8 @@ from tiny import Tiny
 import experiments
 from experiments.cli.main import app
 
+pytestmark = pytest.mark.real_models
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 ROWS = [(f"Note number {number} is here.", ["ham", "spam"][number % 2]) for number in range(12)]

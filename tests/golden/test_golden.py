@@ -16,7 +16,7 @@ import data
 import experiments
 from data.prompting.sampling import draw_items
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.real_models]
 
 CLASSIFICATION = [
     *(f"{task}_4shot_seed0" for task in ("agnews", "cb", "dbpedia", "rte", "trec")),

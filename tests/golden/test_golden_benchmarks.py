@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from benchmark_tools import write_lines
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.real_models]
 
 ALL = bool(os.environ.get("TARE_GOLDEN_ALL"))
 

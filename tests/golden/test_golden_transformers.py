@@ -14,6 +14,8 @@ from scipy.special import log_softmax
 import experiments
 import gpt
 
+pytestmark = pytest.mark.real_models
+
 GOLDEN = json.loads((Path(__file__).parent / "transformers.json").read_text())
 
 
