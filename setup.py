@@ -14,6 +14,7 @@ setup(
         "data": ["tasks/*.yaml", "tasks/demo*/*.jsonl"],
         "data.files": ["pins.txt"],
         "experiments": ["__init__.pyi"],
+        "experiments.commands": ["keywords.pyi"],
         "experiments.reporting": ["page.html"],
         "experiments.studies": ["*.csv"],
     },

@@ -1,29 +1,29 @@
 """Makes data sets of lists of text, by the same rules as for a user's files."""
 
 import dataclasses
-import json
 import os
-import tempfile
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from data.errors import DataError
 from data.loaders.loading import load_for_prediction
-from data.loaders.user_data import Labels, UserDataFlags, label_entries, user_data_from_flags
+from data.loaders.user_data import Labels, label_entries, user_data_from_flags
 from data.schema.dataset import Dataset, Example, check_encodable, digest_of
 from data.schema.task import Task
+from data.tables.table import build_table
 from data.values import is_blank, is_number, listing, tidy
 
 Label = str | int | float | bool
+
+_SOURCE = "the labelled texts"
 
 
 def labelled_dataset(
     texts: Iterable[str],
     labels: Iterable[Any],
-    flags: UserDataFlags,
+    flags: Mapping[str, Any],
     task: str | os.PathLike[str] | None = None,
     format: str | None = None,
 ) -> tuple[Dataset, list[Label]]:
@@ -31,29 +31,28 @@ def labelled_dataset(
     strings, values = _strings(texts), _labels(labels)
     if len(strings) != len(values):
         raise DataError(f"There are {len(strings)} texts but {len(values)} labels. Give one each.")
+    if not values:
+        raise DataError("There are no labelled texts. Give some of each class.")
     if not flags.get("labels") and task is None and len(set(map(str, values))) < 2:
         raise DataError("The labels show fewer than two classes. Give texts of each class.")
-    if values and all(is_number(str(value)) for value in values):
-        flags = flags | {"labels": _words_for_numbers(values, flags.get("labels"), task)}
-    with tempfile.TemporaryDirectory(prefix="tare-") as folder:
-        path = Path(folder, "texts.jsonl")
-        rows = ({"text": text, "label": str(v)} for text, v in zip(strings, values, strict=True))
-        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        flags = flags | {"train": path, "text_column": "text", "label_column": "label"}
-        try:
-            dataset, _, spellings, _ = load_for_prediction(
-                task, format, None, user_data_from_flags(flags)
-            )
-        except DataError as error:
-            raise DataError(str(error).replace(str(path), "The labelled texts")) from None
+    words = flags.get("labels")
+    if all(is_number(str(value)) for value in values):
+        words = _words_for_numbers(values, words, task)
+    rows = enumerate(zip(strings, map(str, values), strict=True), start=1)
+    user_data = dataclasses.replace(
+        user_data_from_flags({**flags, "labels": words}),
+        train=_SOURCE,
+        in_memory=build_table(_SOURCE, ["text", "label"], rows, "row"),
+        text_column=("text",),
+        label_column="label",
+    )
+    dataset, _, spellings, _ = load_for_prediction(task, format, None, user_data)
     given: dict[int | str, Label] = {}
     for example in dataset.train:
-        if (first := given.setdefault(example.answer, values[example.line - 1])) != values[
-            example.line - 1
-        ]:
+        value = values[example.line - 1]
+        if (first := given.setdefault(example.answer, value)) != value:
             raise DataError(
-                f"The labels {first!r} and {values[example.line - 1]!r} name the same class. Spell "
-                "them alike."
+                f"The labels {first!r} and {value!r} name the same class. Spell them alike."
             )
     classes = [
         given[number] if number in given else _typed_like(values[0], text)

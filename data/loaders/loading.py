@@ -21,10 +21,7 @@ _log = logging.getLogger("tare")
 
 
 def load_datasets(
-    names: Iterable[str | os.PathLike[str]],
-    data_dir: DataDir = None,
-    *,
-    own: UserData | None = None,
+    names: Iterable[str | os.PathLike[str]], data_dir: DataDir = None
 ) -> list[Dataset]:
     """Loads tasks with their training and test examples.
 
@@ -33,8 +30,6 @@ def load_datasets(
             category (`mmlu/stem`), or the path of a task file of tare, GLM-130B or BIG-bench.
         data_dir: the folder that holds the data files. The default is `TARE_DATA_DIR`; without
             that, the built-in tasks' files are downloaded to the cache.
-        own: the user's files and prompt flags, from `user_data_from_flags`. They override those
-            of the named tasks. If `names` is empty, a task is inferred from them.
 
     Returns:
         A data set for each task or member of a group, with the attributes `task`, `train` and
@@ -49,7 +44,13 @@ def load_datasets(
         >>> len(demo.train), len(demo.test), demo.task.classes
         (72, 120, ('Politics', 'Sports', 'Business', 'Science'))
     """
-    user_data = own or UserData()
+    return load_with_flags(names, data_dir, UserData())
+
+
+def load_with_flags(
+    names: Iterable[str | os.PathLike[str]], data_dir: DataDir, user_data: UserData
+) -> list[Dataset]:
+    """The user's files and flags override the named tasks'. Without names, a task is inferred."""
     groups = [_tasks_with_flags(name, user_data) for name in names] or [[inferred_task(user_data)]]
     datasets: dict[str, Dataset] = {}
     for tasks in groups:

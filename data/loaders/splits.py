@@ -51,7 +51,9 @@ def load_unlabelled(
     name = user_data.test or user_data.train
     assert name is not None
     train = Split(examples=shots or [])
-    files = locate_split(task, task.train, data_dir) if task.train else []
+    files = [name] if user_data.in_memory else []
+    if task.train and not files:
+        files = locate_split(task, task.train, data_dir)
     if files:
         train = read_examples(task, _row_source(task, files, user_data))
         _report_classes(task, train, user_data)

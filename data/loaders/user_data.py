@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any
 
 from data.errors import DataError, warn_unused
 from data.files.buckets import as_path
@@ -18,26 +18,9 @@ from data.values import folded, tidy
 Labels = str | Sequence[str | int] | Mapping[Any, str | Sequence[str]]
 
 
-class UserDataFlags(TypedDict, total=False):
-    """The keywords that `run`, `study` and `predict` share; `docs/your-data.md` describes them."""
-
-    train: str | os.PathLike[str] | None
-    test: str | os.PathLike[str] | None
-    text_column: str | Sequence[str] | None
-    label_column: str | None
-    train_columns: str | Sequence[str] | None
-    test_columns: str | Sequence[str] | None
-    file_type: str | None
-    labels: Labels | None
-    instruction: str | None
-    template: str | None
-    encoding: str | None
-    balanced: bool
-
-
 @dataclass(frozen=True, kw_only=True)
 class UserData:
-    """`UserDataFlags` after checking, with absolute paths. It also caches the tables it reads."""
+    """The flags after checking, with absolute paths. It also caches the tables it reads."""
 
     train: str | None = None
     test: str | None = None
@@ -51,6 +34,8 @@ class UserData:
     template: str | None = None
     encoding: str | None = None
     balanced: bool = False
+    in_memory: DataTable | None = field(default=None, compare=False)
+    """The rows of `train`, if they come from no file."""
     _tables: dict[str, DataTable] = field(default_factory=dict, init=False, compare=False)
     _sources_read: set[str] = field(default_factory=set, init=False, compare=False)
 
@@ -65,12 +50,15 @@ class UserData:
     @property
     def flags(self) -> list[str]:
         """The names of the flags that were given."""
-        fields = (f for f in dataclasses.fields(self) if f.init)
+        fields = (f for f in dataclasses.fields(self) if f.compare)
         given = (f.name for f in fields if getattr(self, f.name) != f.default)
         return ["--" + name.replace("_", "-") for name in given]
 
     def table(self, source: str, wanted: Sequence[str], fallback: str | None = None) -> DataTable:
         """Reads a table, or returns it from the cache. `fallback` is the default file type."""
+        if self.in_memory and source == self.train:
+            self._sources_read.add(source)
+            return self.in_memory
         if source not in self._tables:
             flag = {self.test: "--test-columns", self.train: "--train-columns"}.get(source)
             file_type = (flag and self.file_type) or fallback
@@ -82,7 +70,7 @@ class UserData:
 
     def is_declared_table(self, source: str) -> bool:
         """Whether flags say that the file is a table, whatever its name or the task's reader."""
-        has_type = self.file_type is not None and source in self.files
+        has_type = bool(self.file_type or self.in_memory) and source in self.files
         return has_type or bool(self._column_names(source))
 
     def columns_for(self, table: DataTable, names: Sequence[str]) -> Sequence[str]:
@@ -113,9 +101,8 @@ class UserData:
         return of_train or (self.test_columns if source == self.test else ())
 
 
-def user_data_from_flags(flags: UserDataFlags) -> UserData:
-    if unknown := flags.keys() - UserDataFlags.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+def user_data_from_flags(flags: Mapping[str, Any]) -> UserData:
+    """Reads the keys of `flags` that are fields of `UserData`, and ignores the others."""
     try:
         b"text".decode(encoding := flags.get("encoding") or "utf-8", "ignore")
     except LookupError:

@@ -8,15 +8,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from experiments.cli.errors import RESUMES, message_and_status
+from experiments.spec.other_commands import Cluster
 
 
 @contextlib.contextmanager
 def joined(flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Connects to the other hosts if the flags ask for that, and yields the remaining flags."""
-    rest = dict(flags)
-    coordinator, count, rank = (rest.pop(name, None) for name in ("coordinator", "hosts", "rank"))
-    detect = rest.pop("detect", False)
-    if not detect and coordinator is None and count is None and rank is None:
+    names = Cluster.model_fields
+    rest = {name: value for name, value in flags.items() if name not in names}
+    cluster = Cluster.of("tare", **{name: flags.get(name) for name in names})
+    if not cluster.model_fields_set:
         try:
             yield rest
         except KeyboardInterrupt:
@@ -28,7 +29,7 @@ def joined(flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
     from gpt.devices import hosts
 
-    hosts.join(coordinator, count, rank, detect)
+    hosts.join(cluster.coordinator, cluster.hosts, cluster.rank, cluster.detect_cluster)
     try:
         yield rest
     except KeyboardInterrupt:

@@ -1,100 +1,51 @@
 """`tare adapt`: reads the text, has `gpt` train on it, and draws the losses."""
 
+import dataclasses
 import io
-import os
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from data.contamination import corpus
-from experiments.commands.argument_types import type_checked
 from experiments.reporting.table import Number, Table, Value
-from experiments.spec.grid import Names, PathLike, listed
+from experiments.spec.other_commands import Adapting
+from experiments.spec.signatures import taking_options_of
 from gpt import paths
 from gpt.devices import hosts
-from gpt.devices.meshes import MeshLike
 from gpt.loading import find_checkpoint
-from gpt.text.layouts import LayoutLike, as_layouts
+from gpt.text.layouts import as_layouts
 from gpt.training.recipe import Pacing, Recipe
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from experiments.commands import keywords as types
 
-@type_checked
-def adapt(
-    *,
-    model: PathLike,
-    attention: LayoutLike | Sequence[LayoutLike],
-    text: Names,
-    out: PathLike,
-    steps: int = 1000,
-    batch: int = 8,
-    length: int = 256,
-    learning_rate: float = 1e-4,
-    warmup: int | None = None,
-    weight_decay: float = 0.1,
-    clip: float = 1.0,
-    held_out: int = 128,
-    seed: int = 0,
-    dtype: str = "float32",
-    accumulate: int = 1,
-    rematerialise: bool = False,
-    save_every: int = 50,
-    gate: bool = True,
-    mesh: MeshLike = None,
-) -> Path:
+
+@taking_options_of("adapt")
+def adapt(**keywords: Unpack["types.Adapt"]) -> Path:
     """Fine-tunes a model for another attention mask. The same call resumes a stopped run.
 
     Args:
-        model: a Hugging Face id or a folder.
-        attention: the layout or mask function to train for; several take turns.
-        text: training text, as files or `tfds:NAME:SPLIT`.
-        out: the new model's folder.
-        steps: the number of optimiser steps.
-        batch, length: the rows in each step, and the tokens in each row.
-        learning_rate: the peak, from which it decays to a tenth.
-        warmup: the steps until the peak; by default a tenth of `steps`.
-        weight_decay, clip: AdamW's weight decay, and the largest gradient norm.
-        held_out: the number of rows that are kept apart to measure the loss.
-        seed: decides the order of the rows, and which of their tokens are predicted.
-        dtype: "float32" or "bfloat16".
-        accumulate: computes each step in this many parts, to save memory.
-        rematerialise: recomputes layers in the backward pass, to save memory.
-        save_every: the steps between saved training states.
-        gate: whether a causal model gets a learned gate on later tokens, which starts closed.
-        mesh: the device mesh, such as "data=2,model=4".
+        **keywords: the flags of `tare adapt`.
 
     Returns:
         The folder `out`, which loads as a model and has the losses in `loss.csv` and `loss.png`.
     """
-    names: list[PathLike] = listed(text, "--text")
-    sources = {os.fspath(name): corpus.documents([name]) for name in names}
-
-    recipe = Recipe(
-        attention=tuple(as_layouts(listed(attention, "--attention"))),
-        steps=steps,
-        batch=batch,
-        length=length,
-        learning_rate=learning_rate,
-        warmup=steps // 10 if warmup is None else warmup,
-        weight_decay=weight_decay,
-        clip=clip,
-        held_out=held_out,
-        seed=seed,
-        dtype=dtype,
-        gate=gate,
-    )
-    pacing = Pacing(
-        accumulate=accumulate, rematerialise=rematerialise, save_every=save_every, mesh=mesh
-    )
+    options = Adapting.of("adapt", **keywords)
+    sources = {name: corpus.documents([name]) for name in options.text}
+    values = dict(options) | {
+        "attention": tuple(as_layouts(options.attention)),
+        "warmup": options.steps // 10 if options.warmup is None else options.warmup,
+    }
+    recipe = Recipe(**{field.name: values[field.name] for field in dataclasses.fields(Recipe)})
+    pacing = Pacing(**{field.name: values[field.name] for field in dataclasses.fields(Pacing)})
 
     from gpt.training import loop  # loads JAX, so only once the flags have passed their checks
 
-    folder = paths.as_path(out)
-    record = loop.adapt(find_checkpoint(model), sources, recipe, pacing, folder)
+    folder = paths.as_path(options.out)
+    record = loop.adapt(find_checkpoint(options.model), sources, recipe, pacing, folder)
     if hosts.is_first():
         picture = io.BytesIO()
         _draw(record).savefig(picture, format="png", dpi=130)

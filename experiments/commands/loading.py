@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from data.files.buckets import as_path
-from experiments.commands.argument_types import type_checked
+from experiments.errors import RunError
 from experiments.reporting.sections import terminal_text
 from experiments.results.cell_result import CellResult
 from experiments.results.run import FinishedRun
@@ -53,7 +53,6 @@ class Results(FinishedRun):
         return pandas.DataFrame([row for cell in self.cells_and_ensembles for row in rows_of(cell)])
 
 
-@type_checked
 def load(*folders: str | os.PathLike[str]) -> Results:
     """Reads finished runs, without loading any model.
 
@@ -64,5 +63,7 @@ def load(*folders: str | os.PathLike[str]) -> Results:
     Returns:
         The cells of all the folders.
     """
+    if wrong := [each for each in folders if not isinstance(each, str | os.PathLike)]:
+        raise RunError(f"A run folder is a string or a path, not {wrong[0]!r:.60}.")
     run = read_runs(map(as_path, folders))
     return Results(run.cells, run.studies)

@@ -1,30 +1,25 @@
 """`tare plan`: whether a model fits some hardware, and on which mesh."""
 
-from experiments.commands.argument_types import type_checked
+from typing import TYPE_CHECKING, Unpack
+
 from experiments.errors import RunError
 from experiments.reporting.table import Number, Table, Value
+from experiments.spec.other_commands import Planning
+from experiments.spec.signatures import taking_options_of
 from gpt import planning
 from gpt.devices import memory, meshes
 from gpt.loading import check_dtype
 
+if TYPE_CHECKING:
+    from experiments.commands import keywords as types
 
-@type_checked
-def plan(
-    *,
-    model: str,
-    topology: str,
-    dtype: str = "bfloat16",
-    tokens: int | None = None,
-    mesh: str | None = None,
-) -> str:
+
+@taking_options_of("plan")
+def plan(**keywords: Unpack["types.Plan"]) -> str:
     """Estimates whether a model fits some hardware, and on which mesh. It needs neither.
 
     Args:
-        model: a name such as "glm-130b-int4", a Hugging Face id or a folder.
-        topology: the hardware, such as "v5e-64", "8xh100" or "4x48GB".
-        dtype: "bfloat16" or "float32".
-        tokens: the length of the longest prompt; by default up to 2048.
-        mesh: one mesh to show, in place of all.
+        **keywords: the flags of `tare plan`.
 
     Returns:
         A table, as text, of the memory that each chip needs under each mesh.
@@ -32,12 +27,14 @@ def plan(
     >>> "Suggested: --mesh" in plan(model="glm-130b", topology="8xh100")
     True
     """
+    options = Planning.of("plan", **keywords)
+    model, topology, dtype, mesh = options.model, options.topology, options.dtype, options.mesh
     check_dtype(dtype)
     chips, installed = planning.topology(topology)
     share = planning.allocated_share(topology)
     capacity = share * installed
     config = planning.model_config(model)
-    tokens = min(config.window, memory.USUAL_TOKENS) if tokens is None else tokens
+    tokens = min(config.window, memory.USUAL_TOKENS) if options.tokens is None else options.tokens
     if not 1 <= tokens <= config.window:
         raise RunError(f"--tokens must lie between 1 and the model's window, {config.window}.")
 

@@ -18,8 +18,8 @@ from experiments.results.series import grouped
 from experiments.results.stored_keys import is_set
 from experiments.spec.cell import DIRECT, Cell
 from experiments.spec.grid import PathLike
+from experiments.spec.options import Spec
 from experiments.spec.selection import NEAREST_STATES
-from experiments.spec.settings import Settings
 from gpt.text.contexts import Arranged, arrange, shared_length
 from gpt.text.prompts import Prompt, Text
 
@@ -35,7 +35,7 @@ class _TokenCounts(NamedTuple):
 def preview(
     models: Sequence[PathLike],
     cells: Sequence[Cell],
-    settings: Settings,
+    settings: Spec,
     methods: Sequence[Method] = (),
 ) -> str:
     """Shows one prompt of each task. The first seed's token counts stand for the other seeds'."""
@@ -46,7 +46,7 @@ def preview(
     by_setting = grouped(
         cells,
         lambda c: (
-            *(c.dataset, c.format, c.attention, c.selector, c.scoring),
+            *(c.dataset, c.format, c.attention, c.selector, c.scoring, *c.axes.values()),
             *(len(c.demo_indices), len(c.test_indices)),
         ),
     )

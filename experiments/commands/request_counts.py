@@ -11,7 +11,7 @@ from experiments.evaluate.methods.method import Method
 from experiments.reporting.table import Table, Value
 from experiments.results.series import grouped
 from experiments.spec.cell import Cell
-from experiments.spec.settings import Settings
+from experiments.spec.options import Spec
 
 _NOTES = (
     "These bounds cover every seed and the probes, but not what a method of your own asks for. A "
@@ -26,7 +26,7 @@ _DOCUMENTS_NOTE = (
 
 
 def request_counts(
-    backend: Backend, cells: Sequence[Cell], methods: Sequence[Method], settings: Settings
+    backend: Backend, cells: Sequence[Cell], methods: Sequence[Method], settings: Spec
 ) -> Table:
     """Plans each cell as a run does, so the bounds hold whatever the server can do."""
     rows: list[list[Value]] = []

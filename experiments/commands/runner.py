@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
@@ -17,10 +18,11 @@ from experiments.evaluate.scoring.scorer import Scorer
 from experiments.evaluate.scoring.state_similarity import StateSimilarity
 from experiments.evaluate.scoring.store import ScoreStore
 from experiments.results.cell_result import CellResult
+from experiments.results.scans import Scan
 from experiments.results.titles import describe
 from experiments.spec.cell import Cell
 from experiments.spec.grid import PathLike
-from experiments.spec.settings import Settings
+from experiments.spec.options import Spec
 from experiments.store.folder import RunFolder
 from experiments.store.keys import name_of
 from experiments.store.resuming import remaining_work
@@ -33,11 +35,11 @@ _SHOWN_METHODS = 3
 _log = logging.getLogger("tare")
 
 
-def check_models(models: Sequence[PathLike], cells: Sequence[Cell], settings: Settings) -> None:
+def check_models(models: Sequence[PathLike], cells: Sequence[Cell], settings: Spec) -> None:
     hosts.check_same("number of cells", [len(models), len(cells)])
     if settings.chat:
         check_chat(cells, settings.chat)
-    if settings.endpoint:
+    if _endpoint_of(settings):
         return
     layouts = dict.fromkeys(cell.attention for cell in cells)
     backends.check_models(models, layouts, settings.dtype, settings.mesh)
@@ -46,13 +48,24 @@ def check_models(models: Sequence[PathLike], cells: Sequence[Cell], settings: Se
             backends.open_backend(model, chat=True)
 
 
-def open_model(model: PathLike, settings: Settings) -> backends.Backend:
+def scan_of(settings: Spec) -> Scan | None:
+    path = settings.contamination
+    return None if path is None else Scan.read(Path(path).expanduser())
+
+
+def _endpoint_of(settings: Spec) -> backends.Endpoint | None:
+    if settings.endpoint is None:
+        return None
+    return backends.Endpoint(settings.endpoint, settings.tokenizer, settings.concurrency)
+
+
+def open_model(model: PathLike, settings: Spec) -> backends.Backend:
     _log.info("Model: %s", os.fspath(model))
     backend = backends.open_backend(
         model,
         dtype=settings.dtype,
         mesh=settings.mesh,
-        endpoint=settings.endpoint,
+        endpoint=_endpoint_of(settings),
         chat=settings.chat is not None,
     )
     template = backend.model.chat_template
@@ -64,12 +77,13 @@ def open_model(model: PathLike, settings: Settings) -> backends.Backend:
 def run_cells(
     models: Sequence[PathLike],
     cells: CellsWithMethods,
-    settings: Settings,
+    settings: Spec,
     folder: RunFolder,
     on_cell: OnCell | None = None,
 ) -> list[CellResult]:
     results: dict[str, CellResult] = {}
     warned = {_kind_of(c.dataset.task.name, note) for c, _ in cells for note in c.dataset.notes}
+    scan = scan_of(settings)
     console, total = Console(stderr=True), len(models) * len(cells)
     columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
     is_live = console.is_terminal or console.is_jupyter
@@ -77,8 +91,8 @@ def run_cells(
         bar = progress.add_task("Cells", total=total)
         for model in models:
             for result, seconds in _evaluate(model, cells, settings, folder):
-                if settings.contamination:
-                    result = settings.contamination.marked(result)
+                if scan:
+                    result = scan.marked(result)
                 results[name_of(result.info)] = result = folder.put(result)
                 progress.advance(bar)
                 _log.info("[%d/%d] %s", len(results), total, _summary(result, seconds))
@@ -92,7 +106,7 @@ def run_cells(
 
 
 def _evaluate(
-    model: PathLike, cells: CellsWithMethods, settings: Settings, folder: RunFolder
+    model: PathLike, cells: CellsWithMethods, settings: Spec, folder: RunFolder
 ) -> Iterator[tuple[CellResult, float]]:
     """The model lives only as long as this iterator, so two are never in memory together."""
     backend = open_model(model, settings)

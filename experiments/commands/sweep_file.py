@@ -1,51 +1,23 @@
 """`--config`: a YAML file whose keys are flags. Every run folder gets the one that repeats it."""
 
 import difflib
-import functools
-import inspect
-import itertools
 import math
-import numbers
-import os
-import typing
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import yaml
-from pydantic import TypeAdapter, ValidationError
 
 from data.files.buckets import as_path
 from data.files.sources import local_path
 from data.files.yaml_files import read_yaml
-from experiments.commands.flag_text import ESCAPED, PARSERS
 from experiments.errors import RunError
-from experiments.files import FORMAT_VERSION, replace_and_keep
-from experiments.spec.grid import MOST_CELLS
+from experiments.files import replace_and_keep
+from experiments.spec.declaring import Form, Option
+from experiments.spec.options import Spec
+from experiments.spec.parsers import LABELS, PROMPT_TEXT, plain
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
-_NAME = "sweep.yaml"
-_NOT_KEYS = ("config", "on_cell", "name")
-_SPELLINGS = {"probe": "probes", "method": "methods", "seed": "seeds"}
-_TYPES = dict.fromkeys((bool, bool | None), (bool, "true or false")) | {
-    int | None: (int, "a whole number")
-}
-_OF_NUMBERS = ("shots", "seeds", "prior")
-_PLAIN_LISTS = (
-    "model",
-    "task",
-    "methods",
-    "format",
-    "attention",
-    "select",
-    "scoring",
-    "ensemble",
-    "shots",
-    "seeds",
-)
-_NESTED = ("labels", "verbalizer", "probe_set")
+_NAME, _VERSION = "sweep.yaml", 1
 
 
 class _Dumper(yaml.SafeDumper):
@@ -59,39 +31,32 @@ class _Dumper(yaml.SafeDumper):
         return super().represent_sequence(tag, sequence, flow_style=True)
 
 
-def reading_config(function: Callable[P, T]) -> Callable[P, T]:
-    """Makes `function` take from the file `config` each keyword that it was not given."""
-
-    @functools.wraps(function)
-    def with_config(*arguments: P.args, **keywords: P.kwargs) -> T:
-        # An iterator can be read only once, and both the run and its sweep file need the values.
-        given: dict[str, Any] = {
-            name: list(itertools.islice(value, MOST_CELLS + 1))
-            if isinstance(value, Iterator)
-            else value
-            for name, value in keywords.items()
-        }
-        if isinstance(config := given.get("config"), str | os.PathLike):
-            stored = _read(as_path(config), _annotations(function))
-            given = given | stored | {name: v for name, v in given.items() if v is not None}
-        return function(*arguments, **given)
-
-    return with_config
+def with_config(command: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the keywords that were given, and for the others any values in the file `config`."""
+    # An iterator can be read only once, and both the run and its sweep file need the values.
+    given = {keyword: plain(value) for keyword, value in keywords.items() if value is not None}
+    if "config" not in given:
+        return given
+    path = as_path(Spec.declared()["config"].parse(given.pop("config")))
+    if not local_path(path).is_file():
+        raise RunError(f"--config {path}: there is no such file. Check the path.")
+    content = read_yaml(local_path(path))
+    try:
+        return _keywords_in(content, _keys(command)) | given
+    except RunError as error:
+        raise RunError(f"{path}: {error}") from None
 
 
-def sweep_text(function: Callable[..., object], arguments: Mapping[str, Any]) -> str:
-    """Writes the arguments of a call of `run` or `study` that are not at their defaults."""
-    defaults = {name: each.default for name, each in inspect.signature(function).parameters.items()}
-    defaults |= {"balanced": False, "model": None, "out": None}  # a reader expects the last two
-    given = {**arguments, **arguments["user_data"]}
-    content: dict[str, Any] = {"format_version": FORMAT_VERSION}
+def sweep_text(keywords: Mapping[str, Any], study: str | None = None) -> str:
+    """Writes the keywords of a call of `run`, or of a study, that are not at their defaults."""
+    content: dict[str, Any] = {"format_version": _VERSION}
     left_out: list[str] = []
-    for name in (name for name in given if name not in (*_NOT_KEYS, "user_data")):
-        plain = None if given[name] is None else _plain(given[name], left_out)
-        if plain not in (None, [], defaults.get(name)):
-            content[name] = _as_in_file(name, plain)
-    command = f"study {arguments['name']}" if "name" in arguments else "run"
-    lines = [f"# To repeat this run: tare {command} --config {_NAME}"]
+    for keyword, option in _keys("study" if study else "run").items():
+        if keyword == "model" or keywords.get(keyword, option.default) != option.default:
+            value = plain(option.parse(keywords.get(keyword, option.default)))
+            if (value := _for_yaml(value, left_out)) not in (None, []):
+                content[keyword] = _as_in_file(option, value)
+    lines = [f"# To repeat this run: tare {f'study {study}' if study else 'run'} --config {_NAME}"]
     lines += ["# Paths are relative to the folder in which the command ran."]
     lines += [f"# It also had {name}, which only Python can give." for name in left_out]
     keys = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
@@ -103,87 +68,60 @@ def keep_sweep(folder: Path, text: str) -> None:
     replace_and_keep(folder / _NAME, text.encode())
 
 
-def _annotations(function: Callable[..., object]) -> dict[str, Any]:
-    *named, user_data = inspect.signature(function).parameters.values()
-    own = {each.name: each.annotation for each in named if each.name not in _NOT_KEYS}
-    return own | dict(typing.get_args(user_data.annotation)[0].__annotations__)
+def _keys(command: str) -> dict[str, Option]:
+    options = Spec.taken_by(command).items()
+    return {key: option for key, option in options if key != "config" and not option.is_python_only}
 
 
-def _read(path: Path, annotations: Mapping[str, Any]) -> dict[str, Any]:
-    if not local_path(path).is_file():
-        raise RunError(f"--config {path}: there is no such file. Check the path.")
-    content = read_yaml(local_path(path))
+def _keywords_in(content: Any, options: Mapping[str, Option]) -> dict[str, Any]:
     if not isinstance(content, dict):
-        raise RunError(f"{path} must hold flags as keys, with lines such as `shots: [0, 4]`.")
-    if (version := content.pop("format_version", str(FORMAT_VERSION))) != str(FORMAT_VERSION):
-        raise RunError(f"{path} has format version {version}, which is unknown. Upgrade tare.")
+        raise RunError("it must hold flags as keys, with lines such as `shots: [0, 4]`.")
+    if (version := content.pop("format_version", str(_VERSION))) != str(_VERSION):
+        raise RunError(f"its format version, {version}, is unknown. Upgrade tare.")
+    spellings = {s: o for o in options.values() for s in (o.keyword, o.key, o.flag_name) if s}
     keywords: dict[str, Any] = {}
     for key, value in content.items():
         name = key.lower().lstrip("-").replace("-", "_")
-        if (name := _SPELLINGS.get(name, name)) not in annotations:
-            close = difflib.get_close_matches(name, annotations, n=1)
+        if (option := spellings.get(name)) is None:
+            close = difflib.get_close_matches(name, options, n=1)
             remedy = f"Did you mean {close[0]}?" if close else "--help lists the flags."
-            raise RunError(f"{path}: {key!r} is not a key of a sweep file. {remedy}")
-        if name in keywords:
-            raise RunError(f"{path} gives {name} twice. Put its values in one list.")
-        try:
-            keywords[name] = _parsed(name, value, annotations[name])
-        except RunError as error:
-            raise RunError(f"{path}: {error}") from None
+            raise RunError(f"{key!r} is not a key of a sweep file. {remedy}")
+        if option.keyword in keywords:
+            raise RunError(f"it gives {option.keyword} twice. Put its values in one list.")
+        if isinstance(value, dict) and option.parser is not LABELS:
+            raise RunError(
+                f"{key} takes a value or a flat list, not {value!r:.60}. Put text that holds "
+                "braces or a colon in quotes."
+            )
+        # A text is read as the flag's would be. A list's entries are not split at commas.
+        value = option.read([value]) if isinstance(value, str) else value
+        keywords[option.keyword] = plain(option.parse(value))
     return keywords
 
 
-def _parsed(name: str, value: Any, annotation: Any) -> Any:
-    """A text is read as the flag's would be. A list's entries are not split at commas."""
-    if annotation in _TYPES:
-        kind, in_words = _TYPES[annotation]
-        try:
-            return TypeAdapter(kind).validate_python(value)
-        except ValidationError:
-            raise RunError(f"{name} takes {in_words}, not {value!r:.60}.") from None
-    if isinstance(value, str):
-        if not value and name not in ("instruction", "probes"):
-            raise RunError(f"{name} has no value. Give one, or delete the line.")
-        is_repeatable = name in ("labels", "text_column")
-        return (
-            PARSERS[name]([value] if is_repeatable else value, name) if name in PARSERS else value
-        )
-    if name not in _NESTED and not (
-        isinstance(value, list) and all(isinstance(v, str) for v in value)
-    ):
-        raise RunError(
-            f"{name} takes a value or a flat list, not {value!r:.60}. Put text that holds braces "
-            "or a colon in quotes."
-        )
-    return PARSERS[name](",".join(value), name) if name in _OF_NUMBERS else value
-
-
-def _as_in_file(name: str, value: Any) -> Any:
-    """Returns what `_parsed` reads back as `value`."""
-    if name in ESCAPED:
+def _as_in_file(option: Option, value: Any) -> Any:
+    """Returns what `_keywords_in` reads back as `value`."""
+    if option.parser is PROMPT_TEXT:
         return value.replace("\\", "\\\\")
-    if name in _PLAIN_LISTS and isinstance(value, list) and len(value) == 1:
-        value = value[0]
-    if name == "mesh" and isinstance(value, dict):
+    if option.name == "mesh" and isinstance(value, dict):
         return ",".join(f"{axis}={size}" for axis, size in value.items())
-    is_parsed = name in PARSERS and name != "labels" and isinstance(value, str)
-    return [value] if is_parsed and ("," in value or value != value.strip()) else value
+    if option.form is Form.LIST and len(value) == 1:
+        (value,) = value
+    is_split = option.form in (Form.LIST, Form.PARTS) and option.parser is not LABELS
+    would_change = isinstance(value, str) and ("," in value or value != value.strip())
+    return [value] if is_split and would_change else value
 
 
-def _plain(value: Any, left_out: list[str]) -> Any:
+def _for_yaml(value: Any, left_out: list[str]) -> Any:
     """Returns what YAML can hold of a value, and adds the name of anything else to `left_out`."""
-    if isinstance(value, str | os.PathLike):
-        return str(os.fspath(value))
-    if isinstance(value, bool):
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, int | float):
         return value
-    if isinstance(value, numbers.Real):
-        return int(value) if isinstance(value, numbers.Integral) else float(value)
-    if isinstance(value, Mapping):
-        return {str(key): _plain(each, left_out) for key, each in value.items()}
-    if hasattr(value, "tolist"):
-        return _plain(value.tolist(), left_out)
-    if isinstance(value, Collection):
-        entries = (_plain(each, left_out) for each in itertools.islice(value, MOST_CELLS))
+    if isinstance(value, dict):
+        return {str(key): _for_yaml(each, left_out) for key, each in value.items()}
+    if isinstance(value, list):
+        entries = (_for_yaml(each, left_out) for each in value)
         return [entry for entry in entries if entry is not None]
     left_out.append(ascii(getattr(value, "name", getattr(value, "__name__", type(value).__name__))))
     return None

@@ -13,17 +13,19 @@ from experiments.backends import Backend
 from experiments.errors import RunError
 from experiments.spec.cell import DIRECT, Cell
 from experiments.spec.names import probe_set_name
+from experiments.spec.options import Spec
+from experiments.spec.parsers import plain
+from experiments.spec.roles import RECORDED, SETTINGS
 from experiments.spec.selection import NEAREST_STATES, nearest_shots
-from experiments.spec.settings import Settings
 from gpt.text.documents import Windows
 
 
 class Job:
     """A cell with the model that evaluates it, and with every default filled in."""
 
-    def __init__(self, cell: Cell, settings: Settings, backend: Backend) -> None:
+    def __init__(self, cell: Cell, settings: Spec, backend: Backend) -> None:
         if cell.probes:
-            settings = dataclasses.replace(settings, probes=cell.probes)
+            settings = settings.model_copy(update={"probes": cell.probes})
         self.cell, self.settings, self.backend = cell, settings, backend
         self.dataset, self.task, self.model = cell.dataset, cell.dataset.task, backend.model
         defaults = self.task.defaults
@@ -31,14 +33,15 @@ class Job:
         self.layout = backend.choose_layout(cell.attention or preferred)
         self.overflow = settings.overflow or defaults.overflow
         if not (settings.chat or settings.no_chat) and self._suits_prefill():
-            self.settings = dataclasses.replace(settings, chat="chat-prefill")
+            self.settings = settings.model_copy(update={"chat": "chat-prefill"})
         self.chat_template = self.model.chat_template if self.settings.chat else None
         self.chat_digest = self.chat_template.digest if self.chat_template else None
 
     def options(self) -> dict[str, Any]:
         """The value of every axis and setting, as the cell's entry records it."""
         cell, settings, windows = self.cell, self.settings, self.windows
-        return {
+        given = {key: getattr(settings, RECORDED[key].name) for key in SETTINGS} | dict(cell.axes)
+        resolved = {
             "model": self.model.name,
             "task": self.task.name,
             "format": cell.format,
@@ -52,14 +55,14 @@ class Job:
             "limit": cell.limit or "all",
             "dtype": self.model.dtype,
             "overflow": self.overflow,
-            "probes": list(settings.probe_texts),
-            "prior": None if self.prior is None else list(self.prior),
-            "labelled": settings.labelled,
+            "probes": settings.probe_texts,
+            "prior": self.prior,
             "window": windows.size if windows else None,
             "stride": windows.stride if windows else None,
-            "chat": settings.chat,
             "endpoint": self.model.endpoint or None,
         }
+        values = given | resolved
+        return {key: plain(values[key]) for key in RECORDED}
 
     @functools.cached_property
     def windows(self) -> Windows | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from experiments.evaluate.job import Job
 from experiments.spec.cell import Cell
-from experiments.spec.settings import Settings
+from experiments.spec.options import Spec
 
 
 def spare_rows(cell: Cell) -> list[int]:
@@ -22,7 +22,7 @@ def spare_rows(cell: Cell) -> list[int]:
     return [row for row in order if row not in taken and train[row].question not in evaluated]
 
 
-def labelled_rows(cell: Cell, settings: Settings) -> list[int]:
+def labelled_rows(cell: Cell, settings: Spec) -> list[int]:
     """The spare rows to fit on, as many as --labelled allows.
 
     Each text comes once, and none is a shot's, since a repeat would make out-of-fold results look
@@ -40,7 +40,7 @@ def labelled_rows(cell: Cell, settings: Settings) -> list[int]:
     return list(itertools.islice(distinct(), settings.most_labelled_rows))
 
 
-def held_out_rows(cell: Cell, settings: Settings) -> list[int]:
+def held_out_rows(cell: Cell, settings: Spec) -> list[int]:
     """The spare rows to measure errors on. Repeats count, as they do among the rows to label."""
     return spare_rows(cell)[: settings.most_labelled_rows]
 
@@ -56,4 +56,4 @@ def job_on_training_rows(job: Job, rows: list[int]) -> Job:
         barred_shots=job.cell.unreadable_rows,
         is_graded=False,
     )
-    return Job(cell, dataclasses.replace(job.settings, overflow="truncate"), job.backend)
+    return Job(cell, job.settings.model_copy(update={"overflow": "truncate"}), job.backend)

@@ -3,9 +3,9 @@
 import dataclasses
 import logging
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -14,44 +14,25 @@ from sklearn.exceptions import NotFittedError
 import calib
 from data.files.buckets import as_path
 from data.loaders.in_memory import labelled_dataset, unlabelled_dataset
-from data.loaders.user_data import Labels, UserDataFlags
-from experiments.backends import Backend, MeshLike
-from experiments.commands import runner
-from experiments.commands.skew import warn_of_skew
+from experiments.backends import Backend
 from experiments.errors import RunError
-from experiments.evaluate.job import Job
 from experiments.evaluate.labelled_rows import labelled_rows
-from experiments.evaluate.methods.builtin import MethodLike
-from experiments.evaluate.methods.method import Method
-from experiments.evaluate.scoring.scorer import Scorer
-from experiments.evaluate.scoring.store import ScoreStore
-from experiments.predicting.classifying import (
-    Classified,
-    check_can_be_kept,
-    classify,
-    one_method,
-)
-from experiments.predicting.confidence import accept, check_max_error, with_temperature
+from experiments.predicting.classifying import Classified
+from experiments.predicting.confidence import accept
 from experiments.predicting.outputs import check_target
-from experiments.predicting.saved_calibration import SavedCalibration
-from experiments.spec.cell import Cell, draw_cell
-from experiments.spec.grid import PathLike, log_data_notes, whole_numbers
-from experiments.spec.settings import (
-    DEFAULT_MODEL,
-    USUAL_LABELLED_ROWS,
-    Labelled,
-    Prior,
-    Settings,
-    chat_from_flags,
-    endpoint_from_flags,
-    settings_from_flags,
-)
-from gpt.text.layouts import LayoutLike, as_layout
+from experiments.predicting.predictor import Predictor
+from experiments.predicting.saved_calibration import SavedCalibration, other_options
+from experiments.spec.grid import PathLike
+from experiments.spec.options import USUAL_LABELLED_ROWS, ModelOptions, Spec
+from experiments.spec.signatures import taking_options_of
 
+if TYPE_CHECKING:
+    from experiments.commands import keywords as types
+
+_DEFAULTS = {keyword: option.default for keyword, option in Spec.taken_by("Classifier").items()}
 _log = logging.getLogger("tare")
 
 
-@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class Classifier(ClassifierMixin, BaseEstimator):
     """A few-shot text classifier with calibrated probabilities and scikit-learn's interface.
 
@@ -67,30 +48,16 @@ class Classifier(ClassifierMixin, BaseEstimator):
     Classifier(method='hidden', shots=8)
     """
 
-    model: PathLike = DEFAULT_MODEL
-    shots: int | None = None
-    method: MethodLike | None = None
-    seed: int = 0
-    labels: Labels | None = None
-    instruction: str | None = None
-    template: str | None = None
-    balanced: bool = False
-    task: PathLike | None = None
-    format: str | None = None
-    attention: LayoutLike | None = None
-    dtype: str = "float32"
-    overflow: str | None = None
-    probes: str | Sequence[str] | None = None
-    prior: Prior | None = None
-    labelled: Labelled | None = None
-    max_error: float | None = None
-    mesh: MeshLike = None
-    chat: bool | None = None
-    chat_prefill: bool = False
-    no_chat: bool = False
-    endpoint: str | None = None
-    tokenizer: PathLike | None = None
-    concurrency: int | None = None
+    @taking_options_of("Classifier")
+    def __init__(self, **keywords: Unpack["types.Classifier"]) -> None:
+        """Keeps the arguments unchanged, as scikit-learn requires. `fit` checks them.
+
+        Args:
+            **keywords: the flags of `tare predict` that do not concern files.
+        """
+        if unknown := keywords.keys() - _DEFAULTS.keys():
+            raise TypeError(f"Classifier() got an unexpected keyword argument {unknown.pop()!r}")
+        vars(self).update(_DEFAULTS | dict(keywords))
 
     def fit(self, X: Iterable[str], y: Iterable[Any]) -> Self:
         """Draws the shots from labelled texts, and fits the method on the others.
@@ -104,33 +71,23 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """
         # The weights may have been replaced under the same name.
         self._opened: tuple[object, Backend] | None = None
-        check_max_error(self.max_error)
-        flags = UserDataFlags(
-            labels=self.labels,
-            instruction=self.instruction,
-            template=self.template,
-            balanced=self.balanced,
+        spec = self._spec()
+        (task,), (format,) = spec.task or [None], spec.format or [None]
+        dataset, classes = labelled_dataset(X, y, dict(spec), task, format)
+        predictor = Predictor.to_fit(spec, dataset, kept_for="Classifier")
+        # The labelled rows serve as the items too, so that each text is scored once. As in
+        # `predict`, a long one is truncated, whatever holds for the texts to label.
+        cell = predictor.cell
+        rows = labelled_rows(cell, spec) or cell.test_indices[:USUAL_LABELLED_ROWS]
+        fitting = dataclasses.replace(
+            predictor,
+            cell=dataclasses.replace(cell, test_indices=tuple(rows)),
+            spec=spec.model_copy(update={"overflow": "truncate"}),
         )
-        dataset, classes = labelled_dataset(X, y, flags, self.task, self.format)
-        settings = self._settings()
-        settings.check_against(dataset)
-        log_data_notes([dataset])
-        shots = max(dataset.task.defaults.shots) if self.shots is None else self.shots
-        (shots,), (seed,) = whole_numbers(shots, "shots"), whole_numbers(self.seed, "seed")
-        layout = None if self.attention is None else as_layout(self.attention)
-        cell = draw_cell(dataset, shots=shots, seed=seed, limit=None, attention=layout)
-        cell = dataclasses.replace(cell, is_graded=False)
-        # The labelled rows serve as the items too, so that each text is scored once.
-        rows = labelled_rows(cell, settings) or cell.test_indices[:USUAL_LABELLED_ROWS]
-        cell = dataclasses.replace(cell, test_indices=tuple(rows))
-        method = one_method(self.method)
-        check_can_be_kept(method, "Classifier")
-        warn_of_skew([cell], [method], settings)
-        job = Job(cell, settings, self._open(cell, settings))
-        # As in `predict`, a long labelled text is truncated, whatever holds for the texts to label.
-        fitting = Job(cell, dataclasses.replace(settings, overflow="truncate"), job.backend)
-        result = _classify(fitting, method, needs_held_out=self.max_error is not None)
-        saved = SavedCalibration.of(job, list(map(str, classes)), result)
+        result = self._label(fitting)
+        for note in result.notes:
+            _log.warning("%s", note)
+        saved = predictor.calibration(self._backend(predictor), list(map(str, classes)), result)
         return self._fitted(saved.model_copy(update={"values": tuple(classes)}))
 
     def predict(self, X: Iterable[str]) -> np.ndarray:
@@ -166,11 +123,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
         Returns:
             Booleans [texts]. `docs/your-data.md` states the guarantee.
         """
-        if self.max_error is None:
+        if (max_error := self._spec().max_error) is None:
             raise RunError("accepted needs a limit. Give the classifier max_error, such as 0.1.")
-        check_max_error(self.max_error)
-        confidence = np.exp(self._logprobs(X, bounds_error=True)).max(-1)
-        return accept(confidence, self._saved.held_out, self.max_error)[0]
+        confidence = np.exp(self._logprobs(X, max_error)).max(-1)
+        return accept(confidence, self._saved.held_out, max_error)[0]
 
     def save(self, path: PathLike) -> None:
         """Writes the prompt and the fit, for `Classifier.load` or `tare predict --calibration`.
@@ -195,25 +151,25 @@ class Classifier(ClassifierMixin, BaseEstimator):
             A fitted classifier.
         """
         saved = SavedCalibration.read(as_path(path))
-        stored: dict[str, Any] = {
-            "model": saved.model,
+        prompt = saved.as_task(Path()).formats["default"]
+        to_fit_again: dict[str, Any] = {
             "shots": len(saved.shots),
             "method": saved.method,
-            "dtype": saved.choose_dtype(options.get("endpoint")) or "float32",
-            "overflow": saved.overflow,
-            "probes": saved.probes,
-            "chat": saved.chat == "chat",
-            "chat_prefill": saved.chat == "chat-prefill",
+            "labels": dict(zip(saved.class_values, prompt.labels or (), strict=True)),
+            "instruction": prompt.instruction,
+            "template": prompt.template,
         }
-        prompt = saved.as_task(Path()).formats["default"]
-        stored["labels"] = dict(zip(saved.class_values, prompt.labels or (), strict=True))
-        stored["instruction"], stored["template"] = prompt.instruction, prompt.template
-        options["attention"] = saved.choose_attention(options.get("attention"))
-        return cls(**stored | options)._fitted(saved)
+        return cls(**to_fit_again | saved.keywords(options))._fitted(saved)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled classifier opens its model again."""
         return {key: value for key, value in super().__getstate__().items() if key != "_opened"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Whatever tare has gained since the classifier was pickled is at its default."""
+        super().__setstate__(_DEFAULTS | state)
+        if "_saved" in state:
+            self._saved = SavedCalibration.model_construct(**vars(state["_saved"]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -229,40 +185,32 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if not hasattr(self, "classes_"):
             raise NotFittedError("This Classifier has no labelled texts yet. Call fit first.")
 
-    def _logprobs(self, texts: Iterable[str], bounds_error: bool = False) -> np.ndarray:
+    def _spec(self) -> Spec:
+        return Spec.of("Classifier", **self.get_params(deep=False))
+
+    def _logprobs(self, texts: Iterable[str], max_error: float | None = None) -> np.ndarray:
         self._check_fitted()
-        saved, settings = self._saved, dataclasses.replace(self._settings(), prior=None)
-        dataset = unlabelled_dataset(saved.as_task(Path()), texts, saved.examples)
+        # The weights hold only for the options that they were fitted with.
+        fitted = dict.fromkeys(other_options()) | self._saved.options
+        keywords = self.get_params(deep=False) | fitted | {"max_error": max_error}
+        dataset = unlabelled_dataset(self._saved.as_task(Path()), texts, self._saved.examples)
         if not dataset.test:
             return np.zeros((0, len(self.classes_)))
-        cell = saved.cell_for(dataset, as_layout(self.attention or saved.attention))
-        job = Job(cell, settings, self._open(cell, settings))
-        saved.check(job, "This classifier", bounds_error)
-        result = _classify(job, saved.as_method(), warns_of_rows=True)
-        return with_temperature(result.logprobs, saved.held_out)
+        spec = Spec.of("Classifier", **keywords)
+        result = self._label(Predictor.to_apply(spec, dataset, self._saved))
+        for note in result.row_notes:
+            _log.warning("%s", note)
+        return result.logprobs
 
-    def _settings(self) -> Settings:
-        turns = chat_from_flags(self.chat, self.chat_prefill, self.no_chat)
-        server = endpoint_from_flags(self.endpoint, self.tokenizer, self.concurrency)
-        scoring = (self.dtype, self.overflow, self.probes, self.prior, self.mesh)
-        return settings_from_flags(*scoring, turns, server, self.labelled)
+    def _label(self, predictor: Predictor) -> Classified:
+        with tempfile.TemporaryDirectory(prefix="tare-") as scores:
+            return predictor.label(self._backend(predictor), Path(scores))
 
-    def _open(self, cell: Cell, settings: Settings) -> Backend:
+    def _backend(self, predictor: Predictor) -> Backend:
         """The model stays in memory until the next `fit`, or a change in how it is opened."""
-        key = (self.model, settings.dtype, settings.mesh, settings.endpoint, settings.chat)
+        key = [getattr(predictor.spec, name) for name in (*ModelOptions.model_fields, "chat")]
         opened: tuple[object, Backend] | None = vars(self).get("_opened")
         if opened is None or opened[0] != key:
-            runner.check_models([self.model], [cell], settings)
-            self._opened = opened = key, runner.open_model(self.model, settings)
+            predictor.check_model()
+            self._opened = opened = key, predictor.open_model()
         return opened[1]
-
-
-def _classify(
-    job: Job, method: Method, needs_held_out: bool = False, warns_of_rows: bool = False
-) -> Classified:
-    with tempfile.TemporaryDirectory(prefix="tare-") as folder:
-        scorer = Scorer(job.backend, ScoreStore(Path(folder), job.model.digest))
-        result = classify(job, method, scorer, needs_held_out)
-    for note in result.row_notes if warns_of_rows else result.notes:
-        _log.warning("%s", note)
-    return result

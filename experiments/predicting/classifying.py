@@ -1,4 +1,4 @@
-"""Fits a method, and calibrates its confidence. `predict` and `Classifier` share it."""
+"""Fits a method, and calibrates its confidence."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +15,6 @@ from experiments.evaluate.evaluators import classification
 from experiments.evaluate.evaluators.classification import ClassPlan
 from experiments.evaluate.job import Job
 from experiments.evaluate.labelled_rows import held_out_rows, job_on_training_rows, labelled_rows
-from experiments.evaluate.methods.builtin import RECOMMENDED, MethodLike, resolve
 from experiments.evaluate.methods.calibrating import Calibrated
 from experiments.evaluate.methods.method import Method
 from experiments.evaluate.methods.recommending import Choice
@@ -41,23 +40,6 @@ class Classified(NamedTuple):
     notes: list[str]
 
 
-def one_method(given: MethodLike | None) -> Method:
-    *others, method = resolve([given or RECOMMENDED])
-    if len(others) > 1 or method.traits.reads_answers:
-        raise RunError(
-            "--method takes one method that needs no labels of these rows, such as batch."
-        )
-    return method
-
-
-def check_can_be_kept(method: Method, needed_by: str) -> None:
-    if not method.traits.can_be_saved:
-        raise RunError(
-            f"{needed_by} applies a fit to other rows, and {method.name} does not give one. Choose "
-            "a --method such as hidden, cluster, batch or contextual."
-        )
-
-
 def classify(job: Job, method: Method, scorer: Scorer, needs_held_out: bool = False) -> Classified:
     """Fits the method, labels the items, and fits a temperature if there are labelled rows."""
     prompts = ClassPrompts(job)
@@ -69,7 +51,9 @@ def classify(job: Job, method: Method, scorer: Scorer, needs_held_out: bool = Fa
         case HiddenFit(readout=fit) | ClusterFit(readout=fit) | (Readout() as fit):
             pass
     name, rows = choice.method.name, held_out_rows(job.cell, job.settings)
-    is_wanted = choice.method.traits.can_be_saved and (needs_held_out or name != "none")
+    # Class weights hold for one list of shots, so they do not carry over to rows with other shots.
+    carries_over = choice.method.traits.can_be_saved and not job.cell.has_own_shots
+    is_wanted = carries_over and (needs_held_out or name != "none")
     if isinstance(whole, HiddenFit) or (is_wanted and len(rows) >= _FEWEST_FOR_TEMPERATURE):
         labelled = ClassPrompts(job_on_training_rows(job, rows))
         scores = _calibrate(labelled, as_method(name, fit, warn=False), scorer)[2].logprobs

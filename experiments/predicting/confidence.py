@@ -10,7 +10,6 @@ import calib
 from calib.confidence import ASSURANCE, acceptance_threshold, fewest_rows
 from data.schema.task_parts import Strict
 from data.values import counted
-from experiments.errors import RunError
 
 _log = logging.getLogger("tare")
 
@@ -47,11 +46,6 @@ class HeldOut(Strict):
 
 def with_temperature(logprobs: np.ndarray, held_out: HeldOut | None) -> np.ndarray:
     return logprobs if held_out is None else calib.normalise(logprobs / held_out.temperature)
-
-
-def check_max_error(max_error: float | None) -> None:
-    if max_error is not None and not 0 < max_error < 1:
-        raise RunError(f"--max-error takes a share between 0 and 1, such as 0.1, not {max_error}.")
 
 
 def accept(

@@ -3,18 +3,26 @@
 import base64
 import dataclasses
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Base64Bytes, FiniteFloat, NonNegativeInt, ValidationError, model_validator
+from pydantic import (
+    Base64Bytes,
+    Field,
+    FiniteFloat,
+    NonNegativeInt,
+    ValidationError,
+    model_validator,
+)
 
 import calib
 from calib.arrays import as_scores
+from calib.content_free import PROBES
 from calib.readout import Readout
 from calib.weights import ClassWeights
-from data.schema.dataset import Dataset, Example
+from data.schema.dataset import Example
 from data.schema.task import Task, first_error
 from data.schema.task_parts import Strict
 from experiments.errors import RunError
@@ -26,8 +34,8 @@ from experiments.predicting import fitted
 from experiments.predicting.classifying import Classified
 from experiments.predicting.confidence import HeldOut
 from experiments.predicting.outputs import replace_and_keep
-from experiments.spec.cell import Cell, draw_cell
-from experiments.spec.settings import Chat
+from experiments.spec.options import Chat, Spec
+from experiments.spec.roles import DEFAULTS, RECORDED
 from experiments.store.migration import CORRECTIONS, MAX_ERROR, outdated
 from gpt.text import layouts
 
@@ -35,6 +43,8 @@ _PROMPT_KEYS = {
     *("name", "classes", "formats", "answer", "verbatim", "strip", "replace"),
     *("probe_replaces", "length_normalised"),
 }
+_SPENT_ON_THE_FIT = {"task", "format", "shots", "seed", "select", "prior", "labelled"}
+"""These options act only through the saved prompt, shots and weights."""
 
 
 class _SavedShot(Strict):
@@ -72,6 +82,8 @@ class SavedCalibration(Strict):
     endpoint: str | None = None
     overflow: str
     probes: tuple[str, ...]
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Any other axis or setting that is not at its default, such as `scoring`."""
     method: str
     task: dict[str, Any]
     spellings: tuple[str, ...]
@@ -88,6 +100,8 @@ class SavedCalibration(Strict):
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
+        if unknown := self.options.keys() - other_options().keys():
+            raise ValueError(f"it has the unknown option {unknown.pop()}")
         task = self.as_task(Path())
         classes = len(task.classes or ())
         by_class = (self.spellings, self.class_values, *self.log_weights.values())
@@ -116,18 +130,12 @@ class SavedCalibration(Strict):
             ) from None
 
     def write(self, path: Path) -> None:
-        replace_and_keep(path, versioned(self.model_dump(mode="json"), indent=1).encode())
+        content = self.model_dump(mode="json", exclude=None if self.options else {"options"})
+        replace_and_keep(path, versioned(content, indent=1).encode())
 
     @property
     def class_values(self) -> Sequence[Any]:
         return self.values or self.spellings
-
-    def cell_for(self, dataset: Dataset, layout: layouts.Layout) -> Cell:
-        """The cell that labels the test rows of a data set whose training rows are `examples`."""
-        cell = draw_cell(dataset, shots=0, seed=0, limit=None, attention=layout)
-        return dataclasses.replace(
-            cell, demo_indices=tuple(range(len(self.shots))), is_graded=False
-        )
 
     def as_task(self, path: Path) -> Task:
         return Task.model_validate(self.task | {"path": path})
@@ -136,25 +144,35 @@ class SavedCalibration(Strict):
     def examples(self) -> list[Example]:
         return [Example(shot.fields, shot.answer) for shot in self.shots]
 
-    def choose_attention(self, given: layouts.LayoutLike | None) -> layouts.LayoutLike:
-        """A user's function must be given again, because a stored file may not run code."""
-        layout = layouts.built_in(self.attention)
-        if layout and given is not None:
+    def keywords(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Completes the user's keywords with those that write prompts as they were fitted.
+
+        A stored file may neither run code nor decide where texts go, so a mask function and a
+        server must be given again.
+        """
+        given = {keyword: value for keyword, value in given.items() if value is not None}
+        is_built_in = layouts.built_in(self.attention) is not None
+        if is_built_in and "attention" in given:
             raise RunError("--calibration holds the prompt and its weights. Leave out --attention.")
-        if (chosen := layout or given) is None:
+        if not is_built_in and "attention" not in given:
             raise RunError(
                 f"--calibration was fitted with the mask function {self.attention}. Give that "
                 "function as --attention."
             )
-        return chosen
-
-    def choose_dtype(self, endpoint: str | None) -> str | None:
-        """A server must be named again, because a stored file may not decide where texts go."""
-        if self.endpoint and endpoint is None:
+        if self.endpoint and "endpoint" not in given:
             raise RunError(
                 f"--calibration was fitted through the server at {self.endpoint}. Give --endpoint."
             )
-        return None if endpoint else self.dtype
+        stored = {
+            "model": self.model,
+            "dtype": "float32" if "endpoint" in given else self.dtype,
+            "attention": self.attention,
+            "overflow": self.overflow,
+            "probes": None if self.probes == PROBES else self.probes,
+            "chat": self.chat == "chat",
+            "chat_prefill": self.chat == "chat-prefill",
+        }
+        return stored | self.options | given
 
     def check(self, job: Job, path: Path | str, bounds_error: bool = False) -> None:
         """Refuses another model or mask, and a fit that a fault of an earlier release has hit."""
@@ -189,6 +207,10 @@ class SavedCalibration(Strict):
         if isinstance(weights, Readout):
             readout, weights = {n: _SavedArray.of(a) for n, a in vars(weights).items()}, {}
         name, shots = job.model.name, (job.dataset.train[row] for row in job.cell.demo_indices)
+        values = job.options()
+        others = {
+            name: values[k] for name, k in other_options().items() if values[k] != DEFAULTS[k]
+        }
         return cls(
             model=os.path.abspath(name) if os.path.isdir(name) else name,
             model_digest=job.model.digest,
@@ -201,6 +223,7 @@ class SavedCalibration(Strict):
             endpoint=job.model.endpoint,
             overflow=job.overflow,
             probes=job.settings.probe_texts,
+            options=others,
             method=result.choice.method.name,
             corrections=len(CORRECTIONS),
             task=job.task.model_dump(mode="json", include=_PROMPT_KEYS),
@@ -210,6 +233,13 @@ class SavedCalibration(Strict):
             readout=readout,
             held_out=result.later_held_out,
         )
+
+
+def other_options() -> dict[str, str]:
+    """The axes and settings that a calibration has no field for: each keyword, with its key."""
+    options = Spec.taken_by("predict").items()
+    keys = RECORDED.keys() - _SPENT_ON_THE_FIT - SavedCalibration.model_fields.keys()
+    return {keyword: option.key for keyword, option in options if option.key in keys}
 
 
 def _mask_digest(job: Job, shot_counts: Iterable[int]) -> str | None:

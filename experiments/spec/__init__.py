@@ -1,1 +1,1 @@
-"""What to evaluate: the cells that a command asks for."""
+"""What an experiment is: its options, each declared once, and the cells that they expand into."""

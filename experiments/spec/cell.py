@@ -1,14 +1,23 @@
 """A cell is the unit of work: one task, prompt format, attention layout and list of shots."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from data.prompting.sampling import draw_items, draw_shots, spare_shots
 from data.schema.dataset import Dataset
+from experiments.spec.roles import AXES, DEFAULTS
 from experiments.spec.selection import RANDOM, Selector
 from gpt.text.layouts import Layout
 
-DIRECT, CHANNEL = SCORINGS = ("direct", "channel")
+DIRECT, CHANNEL = "direct", "channel"
+_RESOLVED_AXES = {
+    *("model", "task", "format", "attention", "shots", "seed"),
+    *("select", "scoring", "verbalizer", "probe_set"),
+}
+OTHER_AXES = tuple(key for key in AXES if key not in _RESOLVED_AXES)
+"""The axes whose values a cell holds just as they were given, in `Cell.axes`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +42,10 @@ class Cell:
     """Names the label words, if a flag gave them."""
     probes: tuple[str, ...] | None = None
     """The cell's own content-free inputs, where a run compares several sets."""
+    axes: Mapping[str, Any] = field(
+        default_factory=lambda: {key: DEFAULTS[key] for key in OTHER_AXES}, hash=False
+    )
+    """The cell's value of each axis that has no field here."""
     variant: str = ""
     """Names a study's own choice of shots or items, such as one order of the seed's shots."""
     inspected_items: int = 0

@@ -1,137 +1,145 @@
-"""From a user's lists of tasks, shots and seeds to cells. It loads no model."""
+"""Expands a spec into cells, with the tasks' defaults filled in. It loads no model."""
 
 import dataclasses
 import itertools
 import logging
-import numbers
 import os
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from data.errors import warn_unused
-from data.loaders.user_data import UserData
+from data.loaders.loading import load_with_flags
+from data.loaders.user_data import UserData, label_entries, user_data_from_flags
 from data.prompting.sampling import most_shots
 from data.schema.dataset import Dataset
 from data.values import counted
 from experiments.errors import RunError
-from experiments.spec.cell import Cell, draw_cell
-from experiments.spec.settings import USUAL_LABELLED_ROWS
-from experiments.spec.ways import Way, Ways
-from gpt.text.layouts import Layout, LayoutLike, as_layouts
+from experiments.spec.cell import CHANNEL, OTHER_AXES, Cell, draw_cell
+from experiments.spec.names import verbalizer_name
+from experiments.spec.options import USUAL_LABELLED_ROWS, Spec
+from experiments.spec.roles import RECORDED
+from experiments.spec.selection import BALANCED, RANDOM, Selector, as_selectors, drawing
+from gpt.text.layouts import Layout, as_layouts
 
 PathLike = str | os.PathLike[str]
-Names = PathLike | Sequence[PathLike]
-Counts = int | Iterable[int]
-Layouts = LayoutLike | Sequence[LayoutLike]
-Limit = int | Literal["all"]
 
 MOST_CELLS = 100_000
 MOST_ITEMS = 100_000_000
 """The most prompts in all the cells together."""
 _SPARE_ROWS_PER_SHOT = 4
-_MOST_COUNT = 2**32 - 1  # the largest seed of NumPy's legacy generator
 _log = logging.getLogger("tare")
-T = TypeVar("T")
 
 
-def listed(value: T | Iterable[T], flag: str) -> list[T]:
-    """Makes a list without repeats of one value or several."""
-    several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
-    given: Any = value if several else [value]
-    values = list(itertools.islice(given, MOST_CELLS + 1))
-    check_size(len(values))
-    if not all(isinstance(each, Hashable) for each in values):
-        raise RunError(f"{flag} takes one value or a flat list of them, not {value!r:.60}.")
-    values = list(dict.fromkeys(values))
-    if not values:
-        raise RunError(f"{flag} is empty; give at least one value.")
-    return values
+def cells_of(spec: Spec, rows_to_learn_from: int | None = None) -> list[Cell]:
+    """Returns a cell for each combination of the axes' values, other than the models.
+
+    One file is divided if that leaves `rows_to_learn_from` rows besides the shots and the items.
+    """
+    layouts, selectors = _layouts(spec), as_selectors(spec.select or ())
+    loaded = _load(spec)
+    datasets = [dataset for dataset, _ in loaded]
+    log_data_notes({dataset.task.name: dataset for dataset in datasets}.values())
+    cells: list[Cell] = []
+    items = 0
+    for dataset, verbalizer in loaded:
+        task, rows = dataset.task, len(dataset.test)
+        formats = spec.format or (task.defaults.format,)
+        formats = tuple(task.formats) if formats == ("all",) else formats
+        shot_counts = _possible_shot_counts(spec.shots or task.defaults.shots, dataset, datasets)
+        seeds = tuple(dict.fromkeys(spec.seeds or task.defaults.seeds))
+        seeds = seeds if task.takes_shots else seeds[:1]
+        ways = _ways(spec, dataset, selectors)
+        has_own_shots = any(way["selector"].similarity for way in ways)
+        shots = max(shot_counts, default=0)
+        limit = _limit(spec, dataset, shots, len(seeds), 1 if has_own_shots else rows_to_learn_from)
+        count = len(ways) * len(formats) * len(layouts) * len(shot_counts) * len(seeds)
+        items += count * min(limit or rows, rows)
+        check_size(len(cells) + count, items)
+        combinations = itertools.product(ways, formats, layouts, shot_counts, seeds)
+        for way, name, layout, shots, seed in combinations:
+            drawn = draw_cell(
+                way["dataset"], format=name, attention=layout, shots=shots, seed=seed, limit=limit
+            )
+            cells.append(dataclasses.replace(drawn, verbalizer=verbalizer, **way))
+    if any(spec.shots or ()) or len(spec.seeds or ()) > 1:
+        plain = (d.task.group or d.task.name for d in datasets if not d.task.takes_shots)
+        for name in dict.fromkeys(plain):
+            _log.warning("%s takes no shots, so it runs once, without any.", name)
+    return cells
 
 
-def whole_numbers(value: Counts, flag: str) -> list[int]:
-    values: list[int] = listed(value, flag)
-    for count in values:
-        if not isinstance(count, numbers.Integral) or not 0 <= count <= _MOST_COUNT:
-            raise RunError(f"{flag} takes whole numbers from 0 to {_MOST_COUNT}, not {count!r}.")
-    return [int(count) for count in values]
+def cell_to_label(spec: Spec, dataset: Dataset) -> Cell:
+    """The one cell of a predictor. It covers every test row, and grades none."""
+    (way,), (layout,) = _ways(spec, dataset, as_selectors(spec.select or ())), _layouts(spec)
+    shots, seed = max(spec.shots or dataset.task.defaults.shots), max(spec.seeds or (0,))
+    drawn = draw_cell(way["dataset"], shots=shots, seed=seed, limit=None, attention=layout)
+    return dataclasses.replace(drawn, is_graded=False, **way)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Grid:
-    """The axes of a run, as the user gave them. None stands for each task's default."""
+def user_data_of(spec: Spec) -> UserData:
+    return user_data_from_flags(dict(spec))
 
-    task: Names | None
-    shots: Counts | None = None
-    seeds: Counts | None = None
-    limit: Limit | None = None
-    format: str | Sequence[str] | None = None
-    attention: Layouts | None = None
-    data_dir: PathLike | None = None
-    user_data: UserData = field(default_factory=UserData)
-    ways: Ways = field(default_factory=Ways)
-    rows_to_learn_from: int | None = None
-    """One file is divided if that leaves so many rows besides the shots and the items."""
 
-    def cells(self) -> list[Cell]:
-        is_count = isinstance(self.limit, numbers.Integral) and int(self.limit) > 0
-        if not is_count and self.limit not in (None, "all"):
-            raise RunError(f"--limit takes a positive whole number or all, not {self.limit!r}.")
-        layouts: Sequence[Layout | None] = [None]
-        if self.attention is not None:
-            layouts = as_layouts(listed(self.attention, "--attention"))
-        given_shots = None if self.shots is None else whole_numbers(self.shots, "--shots")
-        given_seeds = None if self.seeds is None else whole_numbers(self.seeds, "--seeds")
-        names: list[PathLike] = [] if self.task is None else listed(self.task, "--task")
-        cells: list[Cell] = []
-        verbalized, items = self.ways.load(names, self.data_dir, self.user_data), 0
-        datasets = [dataset for dataset, _ in verbalized]
-        log_data_notes({dataset.task.name: dataset for dataset in datasets}.values())
-        for loaded, verbalizer in verbalized:
-            defaults, rows = loaded.task.defaults, len(loaded.test)
-            wanted_limit = self.limit or defaults.limit
-            limit = None if wanted_limit == "all" else int(wanted_limit)
-            formats: list[str] = listed(self.format or defaults.format, "--format")
-            formats = list(loaded.task.formats) if formats == ["all"] else formats
-            shot_counts = given_shots or whole_numbers(defaults.shots, "shots")
-            shot_counts = _possible_shot_counts(shot_counts, loaded, datasets)
-            seeds = given_seeds or whole_numbers(defaults.seeds, "seeds")
-            seeds = seeds if loaded.task.takes_shots else seeds[:1]
-            ways = self.ways.for_dataset(loaded, self.user_data.balanced)
-            if not (self.limit or limit) and (limit := self._divided(loaded, ways, shot_counts)):
-                _log.info(
-                    "%s: evaluating %s of %s, and learning from the others. --limit sets this.",
-                    *(loaded.task.name, f"{limit:,}", counted(rows, "row")),
+def _layouts(spec: Spec) -> Sequence[Layout | None]:
+    return as_layouts(spec.attention) if spec.attention else [None]
+
+
+def _load(spec: Spec) -> list[tuple[Dataset, str | None]]:
+    """Loads each task under each verbalizer, which is named if a flag gave it."""
+    user_data = user_data_of(spec)
+    compared = [() if each == "default" else label_entries(each) for each in spec.verbalizer or ()]
+    loaded: dict[tuple[str, str | None], Dataset] = {}
+    classes: dict[str, object] = {}
+    for labels in compared or [user_data.labels]:
+        flags = dataclasses.replace(user_data, labels=labels)
+        for dataset in load_with_flags(spec.task or (), spec.data_dir, flags):
+            task = dataset.task
+            if classes.setdefault(task.name, task.classes) != task.classes:
+                raise RunError(
+                    f"Each --verbalizer must list the classes of {task.name} in one order, "
+                    f"which is {classes[task.name]}."
                 )
-            elif len(seeds) > 1 and limit:
-                _warn_of_few_spare_rows(loaded, limit, max(shot_counts, default=0))
-            count = len(ways) * len(formats) * len(layouts) * len(shot_counts) * len(seeds)
-            items += count * min(limit or rows, rows)
-            check_size(len(cells) + count, items)
-            combinations = itertools.product(ways, formats, layouts, shot_counts, seeds)
-            for way, name, layout, shots, seed in combinations:
-                drawn = draw_cell(
-                    way.dataset, format=name, attention=layout, shots=shots, seed=seed, limit=limit
-                )
-                cells.append(dataclasses.replace(drawn, verbalizer=verbalizer, **way._asdict()))
-        if any(given_shots or ()) or len(given_seeds or ()) > 1:
-            plain = (d.task.group or d.task.name for d in datasets if not d.task.takes_shots)
-            for name in dict.fromkeys(plain):
-                _log.warning("%s takes no shots, so it runs once, without any.", name)
-        if self.user_data.balanced and not any(cell.demo_indices for cell in cells):
-            warn_unused("--balanced", "there are no shots")
-        if is_count and all(map(_is_one_document, datasets)):
-            warn_unused("--limit", "it counts documents, and the file is a single one")
-        return cells
+            words = verbalizer_name(task.formats["default"].labels or ())
+            loaded[task.name, words if labels else None] = dataset
+    return [(dataset, verbalizer) for (_, verbalizer), dataset in loaded.items()]
 
-    def _divided(self, dataset: Dataset, ways: Sequence[Way], shots: Sequence[int]) -> int | None:
-        """How many rows of one file to evaluate, if the run should learn from the others."""
-        wanted = 1 if any(way.selector.similarity for way in ways) else self.rows_to_learn_from
-        if wanted is None or not dataset.has_one_file:
-            return None
-        rows, shown = len(dataset.test), max(shots, default=0)
-        kept_back = min(rows - rows // 2, USUAL_LABELLED_ROWS + shown)
-        return rows - kept_back if kept_back >= shown + wanted else None
+
+def _ways(spec: Spec, dataset: Dataset, selectors: Sequence[Selector]) -> list[dict[str, Any]]:
+    """The ways of prompting a data set, each as the fields of a `Cell` that it decides."""
+    if CHANNEL in spec.scoring and not dataset.task.classes:
+        raise RunError(f"{dataset.task.name} has no classes, which --scoring channel needs.")
+    if spec.balanced and {RANDOM, BALANCED} <= set(selectors):
+        raise RunError("--balanced holds for every --select. Leave it out to compare the two.")
+    draws = [(dataset, RANDOM)]
+    if selectors and dataset.task.takes_shots:
+        draws = [
+            (dataset if spec.balanced else drawing(dataset, s), s if s.similarity else RANDOM)
+            for s in selectors
+        ]
+    others = (getattr(spec, RECORDED[key].name) or [None] for key in OTHER_AXES)
+    axes = [dict(zip(OTHER_AXES, values, strict=True)) for values in itertools.product(*others)]
+    ways = itertools.product(dict.fromkeys(draws), spec.scoring, spec.probe_set or [None], axes)
+    return [
+        {"dataset": rows, "selector": selector, "scoring": scoring, "probes": probes, "axes": rest}
+        for (rows, selector), scoring, probes, rest in ways
+    ]
+
+
+def _limit(spec: Spec, dataset: Dataset, shots: int, seeds: int, wanted: int | None) -> int | None:
+    """How many rows to evaluate. One file is divided if the run can learn from `wanted` others."""
+    limit, rows = spec.limit or dataset.task.defaults.limit, len(dataset.test)
+    if limit != "all":
+        if seeds > 1:
+            _warn_of_few_spare_rows(dataset, limit, shots)
+        return limit
+    kept_back = min(rows - rows // 2, USUAL_LABELLED_ROWS + shots)
+    is_dividable = dataset.has_one_file and not spec.limit and rows > kept_back
+    if wanted is None or not is_dividable or kept_back < shots + wanted:
+        return None
+    _log.info(
+        "%s: evaluating %s of %s, and learning from the others. --limit sets this.",
+        *(dataset.task.name, f"{rows - kept_back:,}", counted(rows, "row")),
+    )
+    return rows - kept_back
 
 
 def _warn_of_few_spare_rows(dataset: Dataset, limit: int, shots: int) -> None:
@@ -146,17 +154,11 @@ def _warn_of_few_spare_rows(dataset: Dataset, limit: int, shots: int) -> None:
         )
 
 
-def _is_one_document(dataset: Dataset) -> bool:
-    """WikiText is a single document too, but there the limit counts its articles."""
-    task = dataset.task
-    return bool(task.documents) and len(dataset.test) == 1 and task.reader != "wikitext"
-
-
 def _possible_shot_counts(
-    counts: list[int], dataset: Dataset, every: Sequence[Dataset]
+    wanted: Sequence[int], dataset: Dataset, every: Sequence[Dataset]
 ) -> list[int]:
     """A group's task skips the counts that it has too few rows for. A lone task fails later."""
-    task = dataset.task
+    task, counts = dataset.task, list(dict.fromkeys(wanted))
     if not task.takes_shots:
         return [0]
     most = most_shots(dataset)

@@ -2,20 +2,17 @@
 
 from typing import Any
 
-AXES = (
-    *("model", "task", "format", "attention", "shots", "seed"),
-    *("select", "scoring", "verbalizer", "probe_set"),
-)
+from experiments.spec.declaring import Role
+from experiments.spec.options import Spec
+
+RECORDED = {each.key: each for each in Spec.declared().values() if each.role is not Role.RUNTIME}
+"""The option behind each key."""
+AXES = tuple(key for key, option in RECORDED.items() if option.role is Role.AXIS)
 """A run has a cell for each combination of these. Tables group and compare cells by them."""
-SETTINGS = (
-    *("limit", "dtype", "overflow", "probes", "prior", "labelled"),
-    *("window", "stride", "chat", "endpoint"),
-)
+SETTINGS = tuple(key for key, option in RECORDED.items() if option.role is Role.SETTING)
 """These change a cell's numbers too, but a run has one value of each."""
-DEFAULTS: dict[str, Any] = dict.fromkeys(AXES + SETTINGS) | {
-    "format": "default",
-    "select": "random",
-    "scoring": "direct",
-    "dtype": "float32",
+DEFAULTS: dict[str, Any] = {
+    key: option.default if option.absent is ... else option.absent
+    for key, option in RECORDED.items()
 }
 """What a key's absence from a cell's entry stands for."""

@@ -1,6 +1,5 @@
 """Works out what is left to do of each cell: the results whose keys the folder lacks."""
 
-import dataclasses
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -87,7 +86,9 @@ def remaining_work(
         if earlier := _earlier_result(folder, header):
             if asked := earlier.info.get("ensemble"):  # like a method, it stays once it has run
                 header["ensemble"] = sorted({*asked, *job.settings.ensemble}, reverse=True)
-                job.settings = dataclasses.replace(job.settings, ensemble=tuple(header["ensemble"]))
+                job.settings = job.settings.model_copy(
+                    update={"ensemble": tuple(header["ensemble"])}
+                )
             earlier = _with_new_header(earlier, header)
             methods = _methods_to_run(job, methods, earlier)
         yield Work(job, header, methods, earlier)

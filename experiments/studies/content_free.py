@@ -16,7 +16,6 @@ from experiments.results.series import (
     headline_series,
     without_variants,
 )
-from experiments.spec.grid import Grid
 from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
 
 _GIBBERISH = ("qzvkwrtplo", "blorf wug snee-tarn vox")
@@ -63,7 +62,7 @@ def section(series: Sequence[Series], facts: Facts) -> Section:
 
 
 STUDY = Study(
-    grid=Grid(task=("sst2", "agnews"), shots=(0, 1)),
+    defaults={"task": ("sst2", "agnews"), "shots": (0, 1)},
     methods=("contextual",),
     plan=plan,
     section=section,

@@ -17,7 +17,6 @@ from experiments.results.series import (
     methods_in_all,
     without_variants,
 )
-from experiments.spec.grid import Grid
 from experiments.studies.common import (
     BOX_CAPTION,
     RANGE_COLUMNS,
@@ -107,13 +106,13 @@ def section(series: Sequence[Series], facts: Facts) -> Section:
 
 
 STUDY = Study(
-    grid=Grid(
-        task=("sst2", "lama/P19", "lama/P20", "lama/P159"),
-        format="all",
-        shots=(0, 4),
-        seeds=range(3),
-        limit=100,
-    ),
+    defaults={
+        "task": ("sst2", "lama/P19", "lama/P20", "lama/P159"),
+        "format": "all",
+        "shots": (0, 4),
+        "seeds": range(3),
+        "limit": 100,
+    },
     plan=plan,
     section=section,
 )

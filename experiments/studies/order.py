@@ -21,7 +21,7 @@ from experiments.results.series import (
     methods_in_all,
 )
 from experiments.spec.cell import Cell
-from experiments.spec.grid import Grid, check_size
+from experiments.spec.grid import check_size
 from experiments.studies.common import (
     BOX_CAPTION,
     RANGE_COLUMNS,
@@ -120,4 +120,4 @@ def section(series: Sequence[Series], facts: Facts) -> Section:
     return result
 
 
-STUDY = Study(grid=Grid(task="sst2", shots=4, limit=100), plan=plan, section=section)
+STUDY = Study(defaults={"task": "sst2", "shots": 4, "limit": 100}, plan=plan, section=section)

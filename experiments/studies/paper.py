@@ -18,7 +18,6 @@ from experiments.results.series import (
     methods_in_any,
     without_variants,
 )
-from experiments.spec.grid import Grid
 from experiments.studies.study import Facts, Study
 
 TASKS = (
@@ -111,7 +110,7 @@ def section(series: Sequence[Series], facts: Facts) -> Section:
 
 
 STUDY = Study(
-    grid=Grid(task=TASKS, shots=(0, 1, 4, 8)),
+    defaults={"task": TASKS, "shots": (0, 1, 4, 8)},
     methods=("contextual", "contextual-released"),
     section=section,
 )

@@ -8,8 +8,8 @@ from experiments.evaluate.methods.method import Method
 from experiments.reporting.section import Section
 from experiments.results.series import Series
 from experiments.spec.cell import Cell
-from experiments.spec.grid import Grid, Names, PathLike
-from experiments.spec.settings import Settings
+from experiments.spec.grid import PathLike
+from experiments.spec.options import Spec
 
 Facts = dict[str, Any]
 
@@ -19,10 +19,10 @@ class StudyRequest:
     """The cells of the user's grid, and the options that only some studies read."""
 
     cells: list[Cell]
-    models: list[PathLike]
-    settings: Settings
+    models: Sequence[PathLike]
+    settings: Spec
     orders: int | None
-    corpus: Names | None
+    corpus: Sequence[PathLike] | None
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class StudyPlan:
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
-    """`grid` and `methods` are defaults. `section` gets all series, and must select its own."""
+    """`defaults` are keywords of `run`. `section` gets all series, and must select its own."""
 
-    grid: Grid
+    defaults: dict[str, Any]
     methods: tuple[str, ...] = ("contextual", "batch")
     plan: Callable[[StudyRequest], StudyPlan] = lambda request: StudyPlan(request.cells)
     section: Callable[[Sequence[Series], Facts], Section]

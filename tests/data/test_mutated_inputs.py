@@ -13,7 +13,7 @@ from table_files import delimited, encoded, save
 
 import data
 import gpt
-from data.loaders.loading import load_for_prediction
+from data.loaders.loading import load_for_prediction, load_with_flags
 from data.loaders.user_data import user_data_from_flags
 from data.prompting.prompts import Prompter
 from data.schema import templates
@@ -79,7 +79,7 @@ def test_tables(tmp_path, name, content):
 
     def run(content):
         write_a_prompt(
-            *data.load_datasets([], own=user_data_from_flags({"train": save(path, content)}))
+            *load_with_flags([], None, user_data_from_flags({"train": save(path, content)}))
         )
 
     def predict(content):
@@ -95,7 +95,7 @@ def test_templates(tmp_path):
 
     def use(content):
         flags = {"train": path, "template": content.decode(errors="surrogateescape")}
-        write_a_prompt(*data.load_datasets([], own=user_data_from_flags(flags)))
+        write_a_prompt(*load_with_flags([], None, user_data_from_flags(flags)))
 
     for template in (b"{{{id}}} so {text}? {label}!", b"Text: {input}\n{answer} {id}"):
         outcomes(use, mutations(template, 300), data.DataError)

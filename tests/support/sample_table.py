@@ -1,6 +1,6 @@
 """A small table with awkward cells, and how tests load a table."""
 
-import data
+from data.loaders.loading import load_with_flags
 from data.loaders.user_data import user_data_from_flags
 
 HEADER = ["id", "text", "label"]
@@ -15,7 +15,7 @@ ROWS = [HEADER, *([str(number), *pair] for number, pair in enumerate(EXAMPLES))]
 
 
 def load(path, **flags):
-    (dataset,) = data.load_datasets([], own=user_data_from_flags({"train": path, **flags}))
+    (dataset,) = load_with_flags([], None, user_data_from_flags({"train": path, **flags}))
     return dataset
 
 

@@ -24,7 +24,7 @@ from experiments.evaluate.prompts.spool import PreparedPrompt
 from experiments.evaluate.scoring.class_scores import ClassScores, score_classes
 from experiments.evaluate.scoring.scorer import Scorer
 from experiments.spec.cell import Cell
-from experiments.spec.settings import Settings
+from experiments.spec.options import Spec
 
 ROWS_TO_PREFER_HIDDEN = 8
 _FEWEST_ITEMS_FOR_BATCH = 10
@@ -39,7 +39,7 @@ class Choice(NamedTuple):
         return f"{self.method.name} with --prior train" if self.prior else self.method.name
 
 
-def preferred(cell: Cell, settings: Settings, has_states: bool) -> list[Choice]:
+def preferred(cell: Cell, settings: Spec, has_states: bool) -> list[Choice]:
     """The methods that can apply, starting with the one that usually does best on such data."""
     dataset, items = cell.dataset, len(cell.test_indices)
     classes = [dataset.train[row].answer for row in labelled_rows(cell, settings)]

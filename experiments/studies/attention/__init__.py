@@ -14,7 +14,6 @@ from experiments.results.series import (
     without_variants,
 )
 from experiments.spec.cell import Cell
-from experiments.spec.grid import Grid
 from experiments.studies import order
 from experiments.studies.attention import figures, tables
 from experiments.studies.bias import patterns
@@ -63,7 +62,7 @@ def section(series: Sequence[Series], facts: Facts) -> Section:
 
 
 STUDY = Study(
-    grid=Grid(task=("sst2", "trec"), shots=4, seeds=range(3), limit=100),
+    defaults={"task": ("sst2", "trec"), "shots": 4, "seeds": range(3), "limit": 100},
     methods=("contextual", "batch"),
     plan=plan,
     section=section,

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from experiments.reporting.section import Section
 from experiments.results.series import Series, without_variants
-from experiments.spec.grid import Grid
 from experiments.studies.bias import common_tokens, patterns, repeats, threshold
 from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
 
@@ -25,12 +24,12 @@ def section(series: Sequence[Series], facts: Facts) -> Section:
 
 
 STUDY = Study(
-    grid=Grid(
-        task=("sst2", "dbpedia", "lama/P19", "lama/P20", "lama/P159"),
-        shots=(0, 4),
-        seeds=range(3),
-        limit=200,
-    ),
+    defaults={
+        "task": ("sst2", "dbpedia", "lama/P19", "lama/P20", "lama/P159"),
+        "shots": (0, 4),
+        "seeds": range(3),
+        "limit": 200,
+    },
     plan=plan,
     section=section,
 )

@@ -21,7 +21,7 @@ from experiments.results.series import (
     Series,
 )
 from experiments.spec.cell import Cell
-from experiments.spec.grid import PathLike, listed
+from experiments.spec.grid import PathLike
 from experiments.studies.common import method_table
 from experiments.studies.study import Facts, StudyRequest
 
@@ -31,7 +31,7 @@ _WHOLE_WORD_FORMAT = "whole-words"
 
 def frequencies(request: StudyRequest) -> Facts:
     """Counts each answer in the corpus, for each task and format."""
-    paths: list[PathLike] = [] if request.corpus is None else listed(request.corpus, "--corpus")
+    paths: list[PathLike] = list(request.corpus or ())
     corpus = _as_words(read_text(Path(path).expanduser()) for path in paths)
     if paths and not corpus.strip():
         raise RunError(f"--corpus {paths[0]} has no words. Give a text file.")

@@ -13,7 +13,6 @@ from experiments.results.series import (
     methods_in_all,
     without_variants,
 )
-from experiments.spec.grid import Grid
 from experiments.studies.oracle import weights
 from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
 
@@ -61,4 +60,4 @@ def section(series: Sequence[Series], facts: Facts) -> Section:
     return found
 
 
-STUDY = Study(grid=Grid(task="agnews", shots=(0, 1, 4, 8, 16)), plan=plan, section=section)
+STUDY = Study(defaults={"task": "agnews", "shots": (0, 1, 4, 8, 16)}, plan=plan, section=section)

@@ -13,7 +13,7 @@ import pytest
 import zstandard
 from table_files import save
 
-import data
+from data.loaders.loading import load_with_flags
 from data.loaders.user_data import user_data_from_flags
 
 CAPPED = """
@@ -95,5 +95,5 @@ def test_the_limits_themselves_are_allowed(tmp_path):
     nested = "[" * 99 + "]" * 99
     rows = f'{{"text": "{"x" * 1_000_000}", "label": "a", "more": {nested}}}\n'
     path = save(tmp_path / "a.jsonl", rows + '{"text": "y", "label": "b"}')
-    (dataset,) = data.load_datasets([], own=user_data_from_flags({"train": path}))
+    (dataset,) = load_with_flags([], None, user_data_from_flags({"train": path}))
     assert [len(example.fields["text"]) for example in dataset.test] == [1_000_000, 1]

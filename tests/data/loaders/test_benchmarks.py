@@ -21,7 +21,8 @@ from data.loaders.catalog import find_tasks
 from data.prompting.answers import before_ending
 from data.prompting.prompts import Prompter
 from data.schema import templates
-from experiments.spec.grid import Grid
+from experiments.spec.grid import cells_of
+from experiments.spec.options import Spec
 
 pytestmark = pytest.mark.slow
 
@@ -156,11 +157,13 @@ def test_chinese_prompts_probes_and_their_spread(run_wide, shared, tmp_path):
 
 
 def test_a_group_goes_on_without_a_member_too_small_for_the_shots(shared, caplog):
-    cells = Grid(task="clue", shots=[0, 2], format="default", data_dir=shared / "data").cells()
+    cells = cells_of(
+        Spec.of("run", task="clue", shots=[0, 2], format="default", data_dir=shared / "data")
+    )
     assert [sum(len(cell.demo_indices) == shots for cell in cells) for shots in (0, 2)] == [11, 9]
     assert "clue/iflytek has rows for at most 0 shots" in caplog.text
     with pytest.raises(data.DataError, match="Lower --shots"):
-        Grid(task="clue/iflytek", shots=2, data_dir=shared / "data").cells()
+        cells_of(Spec.of("run", task="clue/iflytek", shots=2, data_dir=shared / "data"))
 
 
 def test_length_normalisation(run, make_task, tmp_path):

@@ -9,6 +9,7 @@ from table_files import save
 
 import data
 import experiments
+from data.loaders.loading import load_with_flags
 from data.loaders.user_data import user_data_from_flags
 from data.prompting.prompts import Prompter
 from data.prompting.sampling import draw_shots
@@ -27,7 +28,7 @@ def table(tmp_path):
 
 
 def load(*tasks, **flags):
-    (dataset,) = data.load_datasets(tasks, own=user_data_from_flags(flags))
+    (dataset,) = load_with_flags(tasks, None, user_data_from_flags(flags))
     return dataset
 
 

@@ -13,8 +13,8 @@ import gpt
 from experiments.backends import open_backend
 from experiments.evaluate.job import Job
 from experiments.evaluate.prompts.label_words import LabelWords
-from experiments.spec.grid import Grid
-from experiments.spec.settings import Settings
+from experiments.spec.grid import cells_of
+from experiments.spec.options import Spec
 
 NESTED = ["good", "good enough", "bad"]
 ONE_CELL = {"shots": 0, "seeds": 0, "methods": "none"}
@@ -60,8 +60,8 @@ def test_only_the_items_whose_options_nest_get_ends(run, make_task, expected, tm
 
 
 def last_tokens(task, model, chat=None):
-    (cell,) = Grid(task=task, shots=0, seeds=0).cells()
-    job = Job(cell, Settings(chat=chat), open_backend(model, chat=bool(chat)))
+    (cell,) = cells_of(Spec.of("run", task=task, shots=0, seeds=0))
+    job = Job(cell, Spec().model_copy(update={"chat": chat}), open_backend(model, chat=bool(chat)))
     return {tokens[-1] for tokens in LabelWords(job).tokens}
 
 

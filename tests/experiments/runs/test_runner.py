@@ -14,7 +14,8 @@ import gpt
 from data.prompting.answers import extract
 from data.schema.task_parts import Generation
 from experiments.evaluate.evaluators import EVALUATORS
-from experiments.spec.grid import Grid
+from experiments.spec.grid import cells_of
+from experiments.spec.options import Spec
 from experiments.store.folder import RunFolder
 
 GENERATIVE = {"classes": None, "generation": {"max_tokens": 3, "released_top_tokens": 5}}
@@ -243,12 +244,12 @@ def test_an_item_is_never_its_own_shot(run, make_task):
 @pytest.mark.parametrize("shots_from", ["random", "balanced", "first"])
 def test_with_one_file_every_seed_has_the_same_items(make_task, shots_from, caplog):
     task = make_task(train=None, test_rows=60, shots_from=shots_from)
-    cells = Grid(task=task, shots=16, seeds=range(6), limit=20).cells()
+    cells = cells_of(Spec.of("run", task=task, shots=16, seeds=range(6), limit=20))
     assert {cell.test_indices for cell in cells} == {cells[0].test_indices}
     for cell in cells:
         assert len({*cell.test_indices, *cell.demo_indices}) == 36
     assert ("leaves only 40 rows for the shots" in caplog.text) == (shots_from != "first")
-    (short,) = Grid(task=task, shots=16, seeds=0, limit=50).cells()
+    (short,) = cells_of(Spec.of("run", task=task, shots=16, seeds=0, limit=50))
     assert sorted([*short.test_indices, *short.demo_indices]) == list(range(60))
 
 
