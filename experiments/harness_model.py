@@ -12,7 +12,7 @@ from experiments.backends import Backend, Decoding
 from experiments.errors import RunError
 from experiments.evaluate.prompts.glm_fitting import as_text
 from experiments.evaluate.scoring.scorer import PROMPTS_AT_ONCE
-from experiments.results.series import grouped
+from experiments.results.grouping import grouped
 from gpt.text.chat import ChatPrompt, ChatTemplate, Exchange
 from gpt.text.contexts import Context
 from gpt.text.documents import batches, stream_tokens

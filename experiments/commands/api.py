@@ -8,17 +8,15 @@ from typing import TYPE_CHECKING, Unpack
 from data.files.buckets import as_path
 from experiments import studies
 from experiments.commands.execution import execute, rows_to_learn_from
-from experiments.commands.loading import Results, load
+from experiments.commands.loading import Results, load, write_report
+from experiments.commands.scanning import ScanResult, scan
 from experiments.commands.sweep_file import sweep_text, with_config
 from experiments.commands.warn_once import warning_once
 from experiments.errors import RunError
 from experiments.evaluate.methods.builtin import RECOMMENDED, resolve
-from experiments.reporting.accuracy import harm_warnings
+from experiments.reporting.advice import harm_warnings
 from experiments.reporting.comparisons import comparison_tables
 from experiments.reporting.options import ReportOptions, as_figure_size
-from experiments.reporting.sections import terminal_text
-from experiments.reporting.writing import write_report
-from experiments.results.scans import Scan, scan
 from experiments.spec.cell import CHANNEL, Cell
 from experiments.spec.grid import PathLike, cells_of
 from experiments.spec.options import Spec
@@ -56,7 +54,7 @@ def run(**keywords: Unpack["types.Run"]) -> Results:
     methods = resolve(spec.methods or usual)
     cells = cells_of(spec, rows_to_learn_from(methods, spec))
     results = execute(spec, cells, methods, sweep_text(given))
-    for warning in harm_warnings(results.series):
+    for warning in harm_warnings(results.scores):
         _log.warning("%s", warning)
     return results
 
@@ -93,7 +91,7 @@ def study(name: str, **keywords: Unpack["types.Study"]) -> Results:
 
 
 @taking_options_of("contamination")
-def contamination(**keywords: Unpack["types.Contamination"]) -> Scan:
+def contamination(**keywords: Unpack["types.Contamination"]) -> ScanResult:
     """Finds the test items that share 13 consecutive words with a corpus.
 
     `run(contamination=...)` reads the file that it writes.
@@ -130,8 +128,8 @@ def report_as_text(runs: Sequence[PathLike], given: Reporting) -> str:
     options, results = _report_options(runs, given), load(*runs)
     page = write_report(results, _report_folder(runs, given), options)
     shown = options.shown(results)
-    compared = [table.text() for table in comparison_tables(shown.series, options.compare)]
-    return "\n\n".join([terminal_text(shown), *compared, f"Report: {page}"])
+    compared = [table.text() for table in comparison_tables(shown.scores, options.compare)]
+    return "\n\n".join([str(shown), *compared, f"Report: {page}"])
 
 
 def _report_options(runs: Sequence[PathLike], given: Reporting) -> ReportOptions:

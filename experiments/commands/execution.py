@@ -9,13 +9,13 @@ from data.files.buckets import as_path
 from data.values import counted
 from experiments.commands import pods, runner
 from experiments.commands.checks import check_cells, warn_of_options
-from experiments.commands.loading import Results
+from experiments.commands.loading import Results, update_report
 from experiments.commands.preview import preview
 from experiments.commands.sweep_file import keep_sweep
 from experiments.evaluate.methods.builtin import RECOMMENDED
 from experiments.evaluate.methods.method import Method
 from experiments.evaluate.methods.recommending import ROWS_TO_PREFER_HIDDEN, preferred
-from experiments.reporting.writing import check_report_folder, update_report
+from experiments.reporting.writing import check_report_folder
 from experiments.results.consumes import LABELS
 from experiments.spec.cell import CHANNEL, Cell
 from experiments.spec.grid import check_size
@@ -58,7 +58,7 @@ def execute(
         results = Results(finished, studies or {})
         stored = folder.results()
         for over in spec.ensemble:
-            if all(ensemble.over != over for ensemble in stored.ensembles):
+            if over not in set(stored.ensembles.over):
                 warn_unused(f"--ensemble {over}", f"no task with classes has {over} that differ")
         if stale := sum("stale" in cell.info for cell in stored.cells):
             _log.warning(

@@ -1,17 +1,23 @@
-"""`experiments.load`, and the results that it and `run` return."""
+"""`experiments.load`, the results that it and `run` return, and their report."""
 
+import dataclasses
 import os
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from data.files.buckets import as_path
+from experiments import studies
 from experiments.errors import RunError
+from experiments.files import digest
+from experiments.reporting.options import ReportOptions
+from experiments.reporting.section import Section
 from experiments.reporting.sections import terminal_text
-from experiments.results.cell_result import CellResult
+from experiments.reporting.writing import current_page, write_page
+from experiments.results.frames import cell_frame, item_frame
 from experiments.results.run import FinishedRun
-from experiments.results.tidy import Row, cell_rows, item_rows
 from experiments.store.merging import read_runs
+from experiments.store.provenance import software
 
 if TYPE_CHECKING:
     import pandas
@@ -29,15 +35,16 @@ class Results(FinishedRun):
     """What a dry run shows, in place of cells."""
 
     def __repr__(self) -> str:
-        return self.preview or terminal_text(self)
+        return self.preview or terminal_text(self, _study_sections(self))
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """Tabulates the results, with every metric as a column. Accuracies are fractions.
+        """Tabulates the results, with a column for every axis, setting and metric.
 
         Returns:
-            A row for each cell and method. An ensemble counts as a cell, and its `variant` says so.
+            A row for each cell and method. Accuracies are fractions. An ensemble counts as a
+            cell, and its `variant` says so.
         """
-        return self._frame(cell_rows)
+        return cell_frame(self.cells_and_ensembles)
 
     def items_to_pandas(self) -> "pandas.DataFrame":
         """Tabulates the predictions.
@@ -45,12 +52,7 @@ class Results(FinishedRun):
         Returns:
             A row for each cell, method and item. The mean of `correct` is the accuracy.
         """
-        return self._frame(item_rows)
-
-    def _frame(self, rows_of: Callable[[CellResult], Iterator[Row]]) -> "pandas.DataFrame":
-        import pandas  # slow to load
-
-        return pandas.DataFrame([row for cell in self.cells_and_ensembles for row in rows_of(cell)])
+        return item_frame(self.cells_and_ensembles)
 
 
 def load(*folders: str | os.PathLike[str]) -> Results:
@@ -67,3 +69,23 @@ def load(*folders: str | os.PathLike[str]) -> Results:
         raise RunError(f"A run folder is a string or a path, not {wrong[0]!r:.60}.")
     run = read_runs(map(as_path, folders))
     return Results(run.cells, run.studies)
+
+
+def write_report(results: FinishedRun, folder: Path, options: ReportOptions) -> Path:
+    return write_page(results, folder, options, _study_sections, _inputs(results, options))
+
+
+def update_report(results: FinishedRun, folder: Path) -> Path:
+    """Writes the report, unless the folder has an undamaged report of the same results."""
+    options = ReportOptions()
+    return current_page(folder, _inputs(results, options)) or write_report(results, folder, options)
+
+
+def _inputs(results: FinishedRun, options: ReportOptions) -> str:
+    infos = [cell.info for cell in results.cells]
+    return digest(infos, results.studies, dataclasses.asdict(options), software())
+
+
+def _study_sections(results: FinishedRun) -> list[Section]:
+    found = [studies.find(n).section(results.series, facts) for n, facts in results.studies.items()]
+    return [section for section in found if section.tables]

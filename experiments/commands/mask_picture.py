@@ -8,7 +8,7 @@ import numpy as np
 
 from data.values import counted
 from experiments.reporting.table import spelt_out
-from experiments.results.series import grouped
+from experiments.results.grouping import grouped
 from gpt.text.contexts import Arranged, Context, arrange
 from gpt.text.roles import BEFORE_SHOTS, TokenRoles, role_table
 

@@ -14,7 +14,7 @@ from experiments.evaluate.prompts.items import ItemPrompts
 from experiments.evaluate.prompts.label_words import LabelWords
 from experiments.reporting.table import Table, Value, spelt_out
 from experiments.results.cell_result import shortened, shots_text
-from experiments.results.series import grouped
+from experiments.results.grouping import grouped
 from experiments.results.stored_keys import is_set
 from experiments.spec.cell import DIRECT, Cell
 from experiments.spec.grid import PathLike

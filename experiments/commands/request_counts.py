@@ -9,7 +9,7 @@ from experiments.evaluate.evaluators.generation import GenerationPlan
 from experiments.evaluate.job import Job
 from experiments.evaluate.methods.method import Method
 from experiments.reporting.table import Table, Value
-from experiments.results.series import grouped
+from experiments.results.grouping import grouped
 from experiments.spec.cell import Cell
 from experiments.spec.options import Spec
 

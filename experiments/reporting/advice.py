@@ -1,22 +1,20 @@
 """The sentences that open a report: which method to use, how sure that is, and what to watch."""
 
+import math
 from collections.abc import Iterator, Sequence
-from statistics import fmean
+
+import numpy as np
 
 from calib.choice import choose
+from calib.intervals import Interval
 from data.values import counted, listing
-from experiments.reporting.accuracy import (
-    HURTS,
-    clear_harms,
-    clear_lead,
-    interval_text,
-    metric_name,
-    title,
-    verdict,
-)
-from experiments.results.cell_result import qualifiers, shots_text
+from experiments.reporting.columns import HURTS, verdict
+from experiments.reporting.notes import chosen
 from experiments.results.consumes import LABELS, is_oracle
-from experiments.results.series import Series, grouped, has_one_prompt, methods_in_any
+from experiments.results.grouping import Frame, Row, grouped, rows, split
+from experiments.results.pairing import baseline, classes, credits, difference, gain
+from experiments.results.subsets import headline, scored, without_variants
+from experiments.results.titles import describe, qualifiers, shots_text, title
 
 _RECOMMENDED = "recommended"
 _MOST_TASKS = 4
@@ -25,132 +23,165 @@ _HIGH_ECE = 0.15
 _LOW_LABEL_MASS = 0.01
 
 
-def advice(series: Sequence[Series]) -> list[str]:
+def advice(scores: Frame) -> list[str]:
     """Returns a paragraph on all the tasks, and one on each task if there are only a few."""
-    current = [one for one in series if not one.info["stale"]] or series
-    by_task = list(grouped(current, lambda one: (one.task, one.info["model"])).values())
+    shown = scored(headline(without_variants(scores)))
+    current = shown if all(shown.stale) else shown[~shown.stale.map(bool)]
+    by_task = split(current, "task", "model_label")
     paragraphs = [" ".join(_overall(current))] if len(by_task) > 1 else []
     if len(by_task) <= _MOST_TASKS:
         paragraphs += [" ".join(_on_task(same)) for same in by_task]
-    if any(len(_usable(one)) > 1 for one in current):
+    if len(_usable(current)) > current.condition.nunique():
         paragraphs.append(
             "The winner is chosen on these items, so expect it to do a little worse on new ones."
         )
     return list(filter(None, paragraphs))
 
 
-def _usable(series: Series) -> dict[str, str]:
-    return {m: uses for m, uses in methods_in_any([series]).items() if not is_oracle(m, uses)}
+def harm_warnings(scores: Frame) -> list[str]:
+    return [
+        f"Calibration hurts: {row.method} loses {-100 * loss.mean:.1f} points of {_metric(row)} "
+        f"on {describe(row, seed=False)} ({_interval_text(loss)})."
+        for row, loss in _clear_harms(headline(scores))
+    ]
 
 
-def _overall(series: Sequence[Series]) -> Iterator[str]:
+def _is_clearly_ahead(row: Row, other: Row, comparisons: int) -> bool:
+    """Whether a lead stands out from chance even among so many comparisons.
+
+    Each of them is allowed its share of a 5% risk (Bonferroni).
+    """
+    lead = difference(other, row, row.is_skewed, 1 - 0.05 / comparisons)
+    return lead is not None and lead.low > 0
+
+
+def _clear_harms(scores: Frame) -> list[tuple[Row, Interval]]:
+    """The methods that surely do worse than no calibration, each with its gain."""
+    gains = _gains(rows(scores))
+    return [
+        (row, found)
+        for row, found in gains
+        if found.high < 0 and _is_clearly_ahead(baseline(row), row, len(gains))
+    ]
+
+
+def _gains(methods: Sequence[Row]) -> list[tuple[Row, Interval]]:
+    return [(row, found) for row in methods if (found := gain(row, row.is_skewed))]
+
+
+def _usable(scores: Frame) -> list[Row]:
+    return [row for row in rows(scores) if not is_oracle(row.method, row.uses)]
+
+
+def _overall(scores: Frame) -> Iterator[str]:
     """A method counts as having no gain where it does not apply."""
-    methods = {method: None for one in series for method in _usable(one) if method != "none"}
-    gains = {method: [one.gain(method, one.is_skewed) for one in series] for method in methods}
-    means = {m: fmean(gain.mean if gain else 0 for gain in found) for m, found in gains.items()}
+    count = scores.condition.nunique()
+    gains = grouped(_gains(_usable(scores)), lambda pair: pair[0].method)
+    means = {m: math.fsum(g.mean for _, g in each) / count for m, each in gains.items()}
     if not means:
         return
-    best, settings = max(means, key=means.__getitem__), counted(len(series), "setting")
+    best, settings = max(means, key=means.__getitem__), counted(count, "setting")
     if means[best] <= 0:
         yield f"Over the {settings} here, no method beats the uncalibrated model on average."
         return
-    verdicts = [verdict(gain) for gain in gains[best]]
+    verdicts = [verdict(found) for _, found in gains[best]]
     yield f"Over the {settings} here, {best} gains most: {100 * means[best]:.1f} points on average."
-    if any(one.is_skewed for one in series):
+    if scores.is_skewed.any():
         yield "Where the classes are far from equally common, that is in balanced accuracy."
     yield (
         f"Its 95% interval lies above zero in {verdicts.count('helps')} of them, and below zero in "
         f"{verdicts.count(HURTS)}."
     )
-    worst, gain = min(zip(series, gains[best], strict=True), key=lambda p: p[1].mean if p[1] else 0)
-    if gain and gain.mean < 0:
-        where = f"{title(worst)}, {shots_text(worst.info['shots'])}"
-        yield f"Its largest loss is {-100 * gain.mean:.1f} points, for {where}."
+    worst, least = min(gains[best], key=lambda pair: pair[1].mean)
+    if least.mean < 0:
+        where = f"{title(worst)}, {shots_text(worst.shots)}"
+        yield f"Its largest loss is {-100 * least.mean:.1f} points, for {where}."
 
 
-def _on_task(series: Sequence[Series]) -> Iterator[str]:
-    candidates = [(one, method) for one in series for method in _usable(one)]
-    best, _ = max(candidates, key=lambda pair: _score(*pair))
-    method = _choice(best)
-    others = sorted(_usable(best).keys() - {method}, key=lambda m: (-_score(best, m), m))
-    setting = ", ".join([shots_text(best.info["shots"]), *qualifiers(best.info)])
-    if "probe_set" in best.info:
-        setting += f", probes {best.info['probe_set']}"
-    opening, metric = f"For {best.task} on {best.info['model']}", metric_name(best)
+def _on_task(scores: Frame) -> Iterator[str]:
+    candidates = _usable(scores)
+    top = max(candidates, key=_score).condition
+    methods = [row for row in candidates if row.condition == top]
+    best = _choice(methods)
+    others = sorted((r for r in methods if r is not best), key=lambda r: (-_score(r), r.method))
+    setting = ", ".join([shots_text(best.shots), *qualifiers(best)])
+    if best.probe_set:
+        setting += f", probes {best.probe_set}"
+    opening, shown = f"For {best.task} on {best.model_label}", f"{_score(best):.1%}"
     if len(candidates) == 1:
-        yield f"{opening}, the {metric} is {_shown(best, method)} ({setting}, uncalibrated)."
+        yield f"{opening}, the {_metric(best)} is {shown} ({setting}, uncalibrated)."
     else:
-        shown = _shown(best, method)
         gets = f"has a balanced accuracy of {shown}" if best.is_skewed else f"gets {shown} right"
-        yield f"{opening}, use {_name(best, method)} ({setting}), which {gets}."
+        yield f"{opening}, use {_name(best)} ({setting}), which {gets}."
     if best.is_skewed:
-        plain = best.values(method).mean()
-        yield f"The classes are skewed, so its plain accuracy of {plain:.1%} says less."
+        yield f"The classes are skewed, so its plain accuracy of {best.accuracy:.1%} says less."
     # The winner and the runner-up were picked from all the candidates, and so were their leads.
-    if gain := best.gain(method, best.is_skewed):
-        tried = sum(name != "none" for _, name in candidates)
-        yield f"It gains {100 * gain.mean:.1f} points over no calibration ({interval_text(gain)})."
-        is_real = gain.low > 0 and clear_lead(best, method, "none", tried, best.is_skewed)
+    if lead := gain(best, best.is_skewed):
+        tried = sum(row.method != "none" for row in candidates)
+        yield f"It gains {100 * lead.mean:.1f} points over no calibration ({_interval_text(lead)})."
+        is_real = lead.low > 0 and _is_clearly_ahead(best, baseline(best), tried)
         allowing = f"Allowing for the {tried} comparisons here, the" if tried > 1 else "The"
         yield f"{allowing} gain {'is real' if is_real else 'could be chance'}."
-    rivals = [m for m in others if m != "none" and not _is_same_choice(best, m, method)]
+    rivals = [row for row in others if row.method != "none" and not _are_one_choice(row, best)]
     if rivals:
-        is_clear = clear_lead(best, method, rivals[0], len(candidates) - 1, best.is_skewed)
+        is_clear = _is_clearly_ahead(best, rivals[0], len(candidates) - 1)
         relation = "is clearly behind" if is_clear else "may be as good"
-        yield f"The next method, {rivals[0]}, gets {_shown(best, rivals[0])} and {relation}."
-    free = [other for other in others if _usable(best)[other] != LABELS]
-    if _usable(best)[method] == LABELS and free:
-        yield f"Without labelled rows, the best is {free[0]}, at {_shown(best, free[0])}."
-    yield from _cautions(series, best, method)
+        yield f"The next method, {rivals[0].method}, gets {_score(rivals[0]):.1%} and {relation}."
+    if best.uses == LABELS and (free := [row for row in others if row.uses != LABELS]):
+        yield f"Without labelled rows, the best is {free[0].method}, at {_score(free[0]):.1%}."
+    if harmful := list(dict.fromkeys(row.method for row, _ in _clear_harms(scores))):
+        yield f"In at least one setting, these methods clearly hurt: {listing(harmful)}."
+    yield from _cautions(best)
 
 
-def _choice(series: Series) -> str:
+def _choice(methods: Sequence[Row]) -> Row:
     """The rule of `tare predict`, with the test items as the held-out rows.
 
     What `predict` would use comes first, if it was measured, and otherwise the best method does.
     """
-    order = sorted(_usable(series), key=lambda m: (m != _RECOMMENDED, -_score(series, m)))
-    if order[0] != _RECOMMENDED or series.is_group:
+    order = sorted(methods, key=lambda row: (row.method != _RECOMMENDED, -_score(row)))
+    if order[0].method != _RECOMMENDED or order[0].is_group:
         return order[0]
-    correct, classes = series.by_item(
-        [m for m in order if series.seeds(m) == series.seeds(order[0])]
-    )
-    return choose(correct, classes if series.is_skewed else None)
+    (member,), seeds = order[0].members, order[0].seeds
+    comparable = {row.method: row for row in order if row.seeds == seeds}
+    correct = {method: np.nanmean(credits(member, seeds, method), 0) for method in comparable}
+    return comparable[choose(correct, classes(member, seeds) if order[0].is_skewed else None)]
 
 
-def _name(series: Series, method: str) -> str:
-    if method == _RECOMMENDED:
-        return f"the default of tare predict, here {' or '.join(series.chosen(method))}"
-    return "no calibration" if method == "none" else method
+def _name(row: Row) -> str:
+    if row.method == _RECOMMENDED:
+        return f"the default of tare predict, here {' or '.join(chosen(row.cells, row.method))}"
+    return "no calibration" if row.method == "none" else str(row.method)
 
 
-def _is_same_choice(series: Series, *methods: str) -> bool:
-    return len({name for m in methods for name in series.chosen(m) or [m]}) == 1
+def _are_one_choice(*methods: Row) -> bool:
+    return len({name for r in methods for name in chosen(r.cells, r.method) or [r.method]}) == 1
 
 
-def _cautions(series: Sequence[Series], best: Series, method: str) -> Iterator[str]:
-    if harmful := list(dict.fromkeys(name for _, name, _ in clear_harms(series))):
-        yield f"In at least one setting, these methods clearly hurt: {listing(harmful)}."
+def _cautions(best: Row) -> Iterator[str]:
     if best.labels and not best.is_group:
-        constant = 1 / len(set(best.cells[0].answers)) if best.is_skewed else best.mean("majority")
-        if _score(best, method) <= constant:
+        constant = 1 / len(set(best.cells[0].answers)) if best.is_skewed else best.majority
+        if _score(best) <= constant:
             yield f"Always predicting the commonest class would do as well, at {constant:.1%}."
-        if (error := best.values(method, "ece").mean()) > _HIGH_ECE:
-            yield f"Do not trust its confidences: their ECE is {error:.2f}."
-        if "label_mass" in best.info and best.mean("label_mass") < _LOW_LABEL_MASS:
+        if best.ece > _HIGH_ECE:
+            yield f"Do not trust its confidences: their ECE is {best.ece:.2f}."
+        if best.label_mass < _LOW_LABEL_MASS:
             yield "The model puts under 1% of its probability on the label words, so try others."
-    elif _score(best, method) <= best.chance:
+    elif _score(best) <= best.chance:
         yield f"That is no better than chance, which is {best.chance:.1%}."
     if best.size < _FEW_ITEMS:
         yield f"With only {counted(best.size, 'item')}, small differences mean little."
-    if best.info["demo_indices"] and has_one_prompt(best):
+    if best.cells[0].info["demo_indices"] and best.has_one_prompt:
         yield "Only one set of shots was tried, and another may give a different result."
 
 
-def _score(series: Series, method: str) -> float:
-    metric = "balanced_accuracy" if series.is_skewed else "accuracy"
-    return float(series.values(method, metric).mean())
+def _score(row: Row) -> float:
+    return float(row.balanced_accuracy if row.is_skewed else row.accuracy)
 
 
-def _shown(series: Series, method: str) -> str:
-    return f"{_score(series, method):.1%}"
+def _metric(row: Row) -> str:
+    return "balanced accuracy" if row.is_skewed else "accuracy"
+
+
+def _interval_text(found: Interval) -> str:
+    return f"95% interval {100 * found.low:+z.1f} to {100 * found.high:+z.1f}"

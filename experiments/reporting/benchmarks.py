@@ -7,19 +7,24 @@ import numpy as np
 
 from calib.intervals import ratio_interval
 from data.values import listing
-from experiments.reporting.accuracy import INTERVAL_COLUMNS, are_after_crawl, method_notes
+from experiments.reporting.columns import INTERVAL_COLUMNS, number
+from experiments.reporting.notes import are_after_crawl, method_notes
 from experiments.reporting.table import Number, Table, Value, percent
-from experiments.results.aggregates import PromptSet, prompt_sets
-from experiments.results.cell_result import (
-    WAYS,
-    CellResult,
-    document_logprob,
-    qualifiers,
-    shortened,
-    way_name,
+from experiments.results.aggregates import over_prompts, prompt_sets
+from experiments.results.cell_result import CellResult, document_logprob
+from experiments.results.entry import ItemRecord, PartScores
+from experiments.results.grouping import Frame, Row, first, grouped, joined, rows, split
+from experiments.results.pairing import interval
+from experiments.results.scores import categories
+from experiments.results.subsets import (
+    cells_of,
+    conditions,
+    headline,
+    members_of,
+    methods_in_all,
+    scored,
 )
-from experiments.results.entry import CellInfo, ItemRecord, PartScores
-from experiments.results.series import Series, grouped, headline_series, methods_in_all, stale_last
+from experiments.results.titles import Named, model_and_options, model_label, qualifiers, settings
 
 _AVERAGE_NOTES = {
     "members": "A group's score is the mean over its tasks.",
@@ -33,111 +38,101 @@ _AVERAGE_NOTES = {
 _EXTRA_METRICS = {"f1": ("F1", 100, ".1f"), "perplexity": ("perplexity", 1, ".5g")}
 
 
-def by_benchmark(series: Iterable[Series]) -> list[list[Series]]:
-    """Groups series by benchmark and model. A task with an F1 or a perplexity counts as one."""
-
-    def key(one: Series) -> tuple[str, ...]:
-        info = one.info
-        task = info["group"] or one.task
-        ways = (way_name(info, way) for way in WAYS)
-        return task, info["model"], info["attention"], info["dtype"], info["variant"], *ways
-
-    chosen = (one for one in series if one.info["benchmark"] or _extra_metrics([one]))
-    return list(grouped(chosen, key).values())
+def by_benchmark(scores: Frame) -> list[Frame]:
+    """Groups the scores by benchmark and model. A task with an F1 or a perplexity counts as one."""
+    has_extras = (scores.method == "none") & scores[list(_EXTRA_METRICS)].notna().any(axis=1)
+    chosen = scores[scores.benchmark | scores.condition.isin(scores.condition[has_extras])]
+    names = [_title(row | {"stale": ()}, "") for row in rows(chosen)]
+    return split(chosen.assign(heading=names), "heading", "verbalizer")
 
 
-def tables(series: Sequence[Series]) -> tuple[list[Table], list[Table]]:
+def tables(scores: Frame) -> tuple[list[Table], list[Table]]:
     """Returns one benchmark's main tables, and the detailed ones that only the report shows."""
-    groups = [one for one in series if one.is_group]
-    overview = [part for one in groups for part in (one, *(one.categories() or one.split()))]
-    overview += [one for one in headline_series(series) if not one.is_group]
-    main, details = [_score_table(overview, "scores")], []
-    if any(one.categories() for one in groups):
-        details.append(_score_table([one for one in series if not one.is_group], "members"))
-    if sets := prompt_sets(series):
-        if len({one.info["format"] for one in series}) > 2:
+    overview, has_categories = [], False
+    for group in split(scores[scores.is_group], "condition"):
+        parts = categories(first(group))
+        has_categories |= not parts.empty
+        overview += [group, members_of(scores, group.condition) if parts.empty else parts]
+    alone = headline(scores)
+    main = [_score_table(joined([*overview, alone[~alone.is_group]]), "scores")]
+    details = [_score_table(scores[~scores.is_group], "members")] if has_categories else []
+    if sets := prompt_sets(scores):
+        if scores.format.nunique() > 2:
             main, details = [], main + details
-        main.append(_prompt_table(sorted(sets, key=lambda s: -len(s.series[0].members))))
+        main.append(_prompt_table(sorted(sets, key=lambda each: -len(first(each[1]).members))))
     return main, details
 
 
-def _title(info: CellInfo, subject: str) -> str:
-    parts = [f"{info['group'] or info['task']} on {info['model']}", *qualifiers(info, "format")]
-    if "probe_set" in info:
-        parts.append(f"probes {shortened(info['probe_set'])}")
-    if info["dtype"] != "float32" and "endpoint" not in info:
-        parts.append(info["dtype"])
-    return f"{', '.join(parts)}: {subject}"
+def _title(named: Named, subject: str) -> str:
+    """It leaves out what may differ between the rows of one table."""
+    rest = model_and_options(named, "format", "overflow", "told_apart_by")
+    return f"{named['group'] or named['task']} on {rest}: {subject}"
 
 
-def _extra_metrics(series: Sequence[Series]) -> list[str]:
-    return [metric for metric in _EXTRA_METRICS if any(one.has("none", metric) for one in series)]
+def _score_table(scores: Frame, subject: str) -> Table:
+    top, has_formats = first(scores), (scores.format != "default").any()
+    is_normalised = top.average == "normalised"
+    extras = [metric for metric in _EXTRA_METRICS if _has_metric(scores, metric)]
 
-
-def _score_table(series: Sequence[Series], subject: str) -> Table:
-    info, extras = series[0].cells[0].info, _extra_metrics(series)
-    is_normalised = info["average"] == "normalised"
-    has_formats = any(one.info["format"] != "default" for one in series)
-
-    def row(one: Series, method: str) -> dict[str, Value]:
-        values: dict[str, Value] = {"task": one.task}
+    def line(row: Row) -> dict[str, Value]:
+        values: dict[str, Value] = {"task": row.task}
         if has_formats:
-            values["format"] = one.info["format"]
-        values |= {"shots": one.info["shots"], "method": method}
-        score, *ends = map(percent, one.score(method, is_normalised))
-        interval, chance = dict(zip(INTERVAL_COLUMNS, ends, strict=True)), percent(one.chance)
+            values["format"] = row.format
+        values |= {"shots": row.shots, "method": row.method}
+        score, *ends = map(percent, interval(row, is_normalised))
+        bounds, chance = dict(zip(INTERVAL_COLUMNS, ends, strict=True)), percent(row.chance)
         if is_normalised:
-            names = {cell.info["metric"] for cell in one.cells}
+            names = {cell.info["metric"] for cell in row.cells}
             values["metric"] = names.pop() if len(names) == 1 else "each task's own"
-            values["raw"] = percent(one.values(method).mean())
-            values |= {"chance": chance, "normalised": score, **interval}
+            values |= {"raw": percent(row.accuracy), "chance": chance}
+            values |= {"normalised": score, **bounds}
         else:
-            values |= {"accuracy": score, **interval, "chance": chance}
+            values |= {"accuracy": score, **bounds, "chance": chance}
         for metric in extras:
             column, scale, spec = _EXTRA_METRICS[metric]
-            has = one.has(method, metric)
-            values[column] = (
-                Number(scale * one.values(method, metric).mean(), spec) if has else None
-            )
-        return values | {"items": one.size, "": _marks(one.cells, bool(one.partial_because))}
+            values[column] = number(scale * row[metric], spec)
+        return values | {"items": row.size, "": _marks(row.cells, bool(row.partial_because))}
 
-    rows = [row(one, method) for one in series for method in methods_in_all([one])]
     notes = [
         "Scores are in %, and chance is the score of a random guess. The interval covers the "
         "choice of items and, with several seeds, of shots."
     ]
-    if is_normalised or series[0].is_group:
-        notes.append(_AVERAGE_NOTES[info["average"]])
-    return Table.of(_title(info, subject), rows, notes + _caveats(series))
+    if is_normalised or top.is_group:
+        notes.append(_AVERAGE_NOTES[top.average])
+    lines = list(map(line, rows(scored(scores))))
+    return Table.of(_title(top, subject), lines, notes + _caveats(scores))
 
 
-def _prompt_table(sets: Sequence[PromptSet]) -> Table:
-    has_f1 = any(prompts.series[0].has("none", "f1") for prompts in sets)
-    rows: list[dict[str, Value]] = []
-    for prompts in sets:
-        series, first = prompts.series, prompts.series[0]
-        size = sum({one.task: one.size for one in series}.values())
-        cells = [cell for one in series for cell in one.cells]
-        marks = _marks(cells, any(one.partial_because for one in series))
-        for method in methods_in_all(series):
-            row: dict[str, Value] = {"task": prompts.task, "shots": first.info["shots"]}
-            row |= {"method": method, "prompts": len(series)}
-            row |= {name: percent(value) for name, value in prompts.summary(method).items()}
+def _prompt_table(sets: Sequence[tuple[str, Frame]]) -> Table:
+    every = joined([prompts for _, prompts in sets])
+    has_f1 = _has_metric(every, "f1")
+    lines: list[dict[str, Value]] = []
+    for task, prompts in sets:
+        top, size = first(prompts), sum(prompts.groupby("task")["size"].last())
+        marks = _marks(cells_of(prompts), any(prompts.partial_because))
+        for method in methods_in_all(prompts):
+            each = prompts[prompts.method == method]
+            line: dict[str, Value] = {"task": task, "shots": top.shots, "method": method}
+            line["prompts"] = len(each)
+            summary = over_prompts(each.accuracy.tolist(), each["size"].tolist())
+            line |= {name: percent(value) for name, value in summary.items()}
             if has_f1:
-                f1 = [one.values(method, "f1").mean() for one in series if one.has(method, "f1")]
-                row["mean F1"] = percent(float(np.mean(f1))) if f1 else None
-            rows.append(row | {"chance": percent(first.chance), "items": size, "": marks})
+                line["mean F1"] = number(100 * each.f1.mean())
+            lines.append(line | {"chance": percent(top.chance), "items": size, "": marks})
     note = (
         "Accuracy is in %, summarised over the task's prompts. The maximum is optimistic, because "
         "it is chosen on the evaluated items. The HTML report has each prompt's score and interval."
     )
-    notes = [note, *_caveats([one for prompts in sets for one in prompts.series])]
-    return Table.of(_title(sets[0].series[0].cells[0].info, "over prompts"), rows, notes)
+    return Table.of(_title(first(every), "over prompts"), lines, [note, *_caveats(every)])
+
+
+def _has_metric(scores: Frame, metric: str) -> bool:
+    return bool(scores[metric][scores.method == "none"].notna().any())
 
 
 def _marks(cells: Sequence[CellResult], partial: bool) -> str:
     marks = {
-        "STALE": any("stale" in cell.info for cell in cells),
+        "STALE": any(cell.info.get("stale") for cell in cells),
         "partial": partial,
         "not zero-shot": any(cell.info["not_zero_shot"] for cell in cells),
         "newer than the crawl": are_after_crawl(cells),
@@ -145,11 +140,10 @@ def _marks(cells: Sequence[CellResult], partial: bool) -> str:
     return ", ".join(mark for mark, holds in marks.items() if holds)
 
 
-def _caveats(series: Sequence[Series]) -> list[str]:
-    widest = max(series, key=lambda one: len(one.members))
+def _caveats(scores: Frame) -> list[str]:
+    widest = max(conditions(scores), key=lambda one: len(one.members))
     notes = _partial_notes(widest.task, widest.partial_because)
-    cells = {cell for one in series for cell in one.cells}
-    records = [(cell, record) for cell in cells for record in cell.records]
+    records = [(cell, record) for cell in cells_of(scores) for record in cell.records]
     dropped = sum(record["shots_kept"] < cell.info["shots"] for cell, record in records)
     cut = sum("characters_cut" in record or "tokens_cut" in record for _, record in records)
     if dropped or cut:
@@ -157,7 +151,7 @@ def _caveats(series: Sequence[Series]) -> list[str]:
             f"Of {len(records):,} prompts, {dropped:,} lost shots and {cut:,} had their input cut "
             "to fit the context window."
         )
-    return notes + method_notes(series)
+    return notes + method_notes(scores)
 
 
 def _partial_notes(task: str, reasons: Sequence[str]) -> list[str]:
@@ -166,14 +160,15 @@ def _partial_notes(task: str, reasons: Sequence[str]) -> list[str]:
 
 
 def document_tables(cells: Iterable[CellResult]) -> list[Table]:
-    return [_document_table(cell) for cell in stale_last(cells) if cell.info["kind"] == "documents"]
+    current_first = sorted(cells, key=lambda cell: bool(cell.info.get("stale")))
+    return [_document_table(cell) for cell in current_first if cell.info["kind"] == "documents"]
 
 
 def _document_table(cell: CellResult) -> Table:
-    info, scored = cell.info, [record for record in cell.records if record["tokens"]]
+    info, nonempty = cell.info, [record for record in cell.records if record["tokens"]]
     marks = _marks([cell], info["partial"])
 
-    def row(name: str, records: Sequence[ItemRecord], totals: dict[str, float]) -> list[Value]:
+    def line(name: str, records: Sequence[ItemRecord], totals: dict[str, float]) -> list[Value]:
         bits = [-document_logprob(record) / math.log(2) for record in records]
         sizes = [record["bytes"] for record in records]
         ends: list[Value] = [None, None]
@@ -185,7 +180,7 @@ def _document_table(cell: CellResult) -> Table:
         )
         return [name, score, *ends, perplexity, len(records), sum(sizes), marks]
 
-    rows = [row("all", scored, info["metrics"]["none"])]
+    lines = [line("all", nonempty, info["metrics"]["none"])]
     notes = [
         "Bits per byte is total bits over total bytes, and perplexity is per word. Documents were "
         f"read in windows of {info['window']} tokens with a stride of {info['stride']}. The "
@@ -195,34 +190,34 @@ def _document_table(cell: CellResult) -> Table:
         weighted = Number(info["metrics"]["none"]["weighted_bits_per_byte"], ".4f")
         present, wanted = info["weighted_subsets"]
         is_partial = info["partial"] or present < wanted
-        rows.append(["weighted", weighted, *[None] * 5, _marks([cell], is_partial)])
+        lines.append(["weighted", weighted, *[None] * 5, _marks([cell], is_partial)])
         notes.append(f"The weighted mean includes {present} of the task's {wanted} subsets.")
-    by_subset = grouped(scored, lambda record: record["subset"])
-    rows += [row(name, by_subset[name], totals) for name, totals in info["subsets"].items()]
+    by_subset = grouped(nonempty, lambda record: record["subset"])
+    lines += [line(name, by_subset[name], totals) for name, totals in info["subsets"].items()]
     notes += _partial_notes(info["task"], info["partial_because"])
     columns = ["subset", "bits per byte", *INTERVAL_COLUMNS, "perplexity", "documents", "bytes", ""]
-    return Table(_title(info | {"group": None}, "bits per byte"), columns, rows, notes)
+    return Table(_title(info | {"group": None}, "bits per byte"), columns, lines, notes)
 
 
 def contamination_tables(cells: Iterable[CellResult]) -> list[Table]:
     """Scores clean and contaminated items separately, pooled over a group's tasks and seeds."""
 
     def key(cell: CellResult) -> tuple[str, str, int]:
-        info = cell.info
-        task = ", ".join([info["group"] or info["task"], *qualifiers(info)])
-        return task, info["model"], info["shots"]
+        info, others = cell.info, settings(cell.info, "overflow", "prior")
+        task = ", ".join([info["group"] or info["task"], *qualifiers(info), *others])
+        return task, model_label(info), info["shots"]
 
     scanned = [c for c in cells if "contamination" in c.info and c.info["contamination"]["corpus"]]
-    rows: list[list[Value]] = []
+    lines: list[list[Value]] = []
     for name, same in grouped(scanned, key).items():
         infos = [cell.info for cell in same]
         seeds, scans = len({info["seed"] for info in infos}), [i["contamination"] for i in infos]
         for method in (m for m in infos[0]["metrics"] if all(m in i["metrics"] for i in infos)):
-            row: list[Value] = [*name, method]
+            line: list[Value] = [*name, method]
             for state in ("clean", "contaminated"):
                 parts = [scan[state] for scan in scans]
-                row += [round(sum(part["size"] for part in parts) / seeds), _pooled(parts, method)]
-            rows.append([*row, round(sum(scan["too_short"]["size"] for scan in scans) / seeds)])
+                line += [round(sum(part["size"] for part in parts) / seeds), _pooled(parts, method)]
+            lines.append([*line, round(sum(scan["too_short"]["size"] for scan in scans) / seeds)])
     columns = ["task", "model", "shots", "method", "clean", "clean score"]
     columns += ["contaminated", "contaminated score", "too short to tell"]
     corpus = dict.fromkeys(name for c in scanned for name in c.info["contamination"]["corpus"])
@@ -230,15 +225,15 @@ def contamination_tables(cells: Iterable[CellResult]) -> list[Table]:
         f"Contaminated items were found in {listing(list(corpus))}, and clean ones were not. A "
         "score is the accuracy in %, or bits per byte for documents; the other columns count items."
     )
-    return [Table("Clean and contaminated items", columns, rows, [note])] if rows else []
+    return [Table("Clean and contaminated items", columns, lines, [note])] if lines else []
 
 
 def _pooled(parts: Sequence[PartScores], method: str) -> Value:
-    scored = [part for part in parts if part["metrics"]]
-    if not scored:
+    nonempty = [part for part in parts if part["metrics"]]
+    if not nonempty:
         return None
-    if "bytes" in scored[0]:
-        bits = [part["metrics"][method]["bits_per_byte"] for part in scored]
-        return Number(float(np.average(bits, weights=[part["bytes"] for part in scored])), ".4f")
-    accuracies = [part["metrics"][method]["accuracy"] for part in scored]
-    return percent(float(np.average(accuracies, weights=[part["size"] for part in scored])))
+    if "bytes" in nonempty[0]:
+        bits = [part["metrics"][method]["bits_per_byte"] for part in nonempty]
+        return Number(float(np.average(bits, weights=[part["bytes"] for part in nonempty])), ".4f")
+    accuracies = [part["metrics"][method]["accuracy"] for part in nonempty]
+    return percent(float(np.average(accuracies, weights=[part["size"] for part in nonempty])))

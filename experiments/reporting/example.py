@@ -7,19 +7,20 @@ import numpy as np
 
 import calib
 from experiments.reporting.table import Table, Value, percent, spelt_out
-from experiments.results.cell_result import CellResult, describe
-from experiments.results.series import Series, stale_last
+from experiments.results.cell_result import CellResult
+from experiments.results.grouping import Frame
+from experiments.results.subsets import conditions
+from experiments.results.titles import describe
 
 _RULE = "-" * 60
 
 
-def example_text(series: Sequence[Series]) -> str:
+def example_text(scores: Frame) -> str:
     """If a task asks for it, explains its first cell at the fewest shots above zero."""
-    asking = [one for one in series if one.info.get("explain") and one.labels and not one.is_group]
-    by_shots = sorted(asking, key=lambda one: (not one.info["shots"], one.info["shots"]))
-    if not by_shots:
+    tasks = (one for one in conditions(scores) if one.labels and not one.is_group)
+    if not (asking := [one for one in tasks if one.cells[0].info.get("explain")]):
         return ""
-    cell = stale_last(by_shots)[0].cells[0]
+    cell = min(asking, key=lambda one: (bool(one.stale), not one.shots, one.shots)).cells[0]
     prompt = spelt_out(cell.info["first_prompt"], keep="\n\t")
     heading = f"The first prompt of {describe(cell.info)}"
     return "\n".join([heading, _RULE, prompt, _RULE, "", _shares_table(cell).text()])

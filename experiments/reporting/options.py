@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from experiments.errors import RunError
 from experiments.results.cell_result import CellResult
 from experiments.results.run import FinishedRun
+
+Run = TypeVar("Run", bound=FinishedRun)
 
 FIGURE_FORMATS = ("png", "pdf", "svg")
 _LEAST_INCHES, _MOST_INCHES = (2.5, 1.2), 30
@@ -25,7 +28,8 @@ class ReportOptions:
         if unknown := set(self.figure_formats) - set(FIGURE_FORMATS):
             raise RunError(f"--figure-format takes png, pdf and svg, not {unknown.pop()!r}.")
 
-    def shown(self, results: FinishedRun) -> FinishedRun:
+    def shown(self, results: Run) -> Run:
+        """Returns the results with only the chosen methods."""
         if self.methods is None:
             return results
         known = dict.fromkeys(name for cell in results.cells for name in cell.info["consumes"])
@@ -33,7 +37,7 @@ class ReportOptions:
             raise RunError(
                 f"--methods: the runs have no {missing[0]}. They have {', '.join(known)}."
             )
-        return FinishedRun(list(map(self._with_methods, results.cells)), results.studies)
+        return replace(results, cells=list(map(self._with_methods, results.cells)))
 
     def _with_methods(self, cell: CellResult) -> CellResult:
         info, kept = cell.info.copy(), ["none", *(self.methods or ())]

@@ -1,26 +1,23 @@
 """Writes a report: one self-contained page, and each table and figure as files."""
 
 import base64
-import dataclasses
 import io
 import re
 import warnings
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from experiments.errors import RunError
-from experiments.files import digest, read_versioned, write_atomically, write_versioned
-from experiments.reporting.accuracy import HARMS
+from experiments.files import read_versioned, write_atomically, write_versioned
 from experiments.reporting.advice import advice
-from experiments.reporting.options import ReportOptions
+from experiments.reporting.columns import HARMS
+from experiments.reporting.options import ReportOptions, Run
 from experiments.reporting.plots import Plot
+from experiments.reporting.section import Section
 from experiments.reporting.sections import cell_table, report_sections
 from experiments.reporting.table import Table, is_best
-from experiments.results.run import FinishedRun
-from experiments.results.series import headline_series, without_variants
-from experiments.store.provenance import software
 
 _PAGE = "index.html"
 _MANIFEST = ".files.json"
@@ -48,29 +45,39 @@ def check_report_folder(folder: Path) -> None:
         raise RunError(f"{folder} holds something that is not a report. Choose another --out.")
 
 
-def update_report(results: FinishedRun, folder: Path) -> Path:
-    """Writes the report, unless the folder has an undamaged report of the same results."""
+def current_page(folder: Path, inputs: str) -> Path | None:
+    """Returns the page, if the folder has an undamaged report that was made from these inputs."""
     manifest = _read_manifest(folder)
-    is_current = manifest.get("of") == _inputs_digest(results, ReportOptions())
-    if is_current and manifest.get("checksums") == _checksums(folder, manifest["files"]):
-        return folder / _PAGE
-    return write_report(results, folder, ReportOptions())
+    if manifest.get("of") != inputs:
+        return None
+    return (
+        folder / _PAGE if manifest["checksums"] == _checksums(folder, manifest["files"]) else None
+    )
 
 
-def write_report(results: FinishedRun, folder: Path, options: ReportOptions) -> Path:
-    """Writes the report and returns its page. Only files of an earlier report are replaced."""
+def write_page(
+    results: Run,
+    folder: Path,
+    options: ReportOptions,
+    study_sections: Callable[[Run], list[Section]],
+    inputs: str,
+) -> Path:
+    """Writes the report and returns its page. Only files of an earlier report are replaced.
+
+    `inputs` is a digest of all that the report depends on, for `current_page`.
+    """
     import jinja2  # imported late, because a run whose report is up to date never needs it
 
     shown = options.shown(results)
-    sections = report_sections(shown, options.compare)
+    sections = study_sections(shown) + report_sections(shown, options.compare)
     check_report_folder(folder)
     files = _Files(options)
-    files.add_table(cell_table(results))
+    files.add_table(cell_table(results.cells_and_ensembles))
     template = (Path(__file__).parent / "page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     files.contents[_PAGE] = environment.from_string(template).render(
         sections=sections,
-        answer=advice(headline_series(without_variants(shown.series))),
+        answer=advice(shown.scores),
         harms=HARMS,
         is_best=is_best,
         formats=options.figure_formats,
@@ -89,7 +96,7 @@ def write_report(results: FinishedRun, folder: Path, options: ReportOptions) -> 
     for name, content in files.contents.items():
         write_atomically(folder / name, content)
     manifest = {"files": list(files.contents), "checksums": _checksums(folder, files.contents)}
-    write_versioned(folder / _MANIFEST, manifest | {"of": _inputs_digest(results, options)})
+    write_versioned(folder / _MANIFEST, manifest | {"of": inputs})
     return folder / _PAGE
 
 
@@ -100,11 +107,6 @@ def _checksums(folder: Path, names: Iterable[str]) -> list[int | None]:
 
 def _read_manifest(folder: Path) -> dict[str, Any]:
     return (read_versioned(folder / _MANIFEST) or {}) if (folder / _MANIFEST).exists() else {}
-
-
-def _inputs_digest(results: FinishedRun, options: ReportOptions) -> str:
-    infos = [cell.info for cell in results.cells]
-    return digest(infos, results.studies, dataclasses.asdict(options), software())
 
 
 class _Files:

@@ -1,81 +1,97 @@
 """Scores that span several cells: of a group, of its categories, and over a task's prompts."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from experiments.results.cell_result import IDENTITY, MODEL_USE, CellResult
-from experiments.results.series import Series, alike_but_for, methods_in_all, series_of
+from experiments.results.cell_result import CellResult
+from experiments.results.grouping import Frame, Row, first, rows, split
+from experiments.results.scores import categories, score_frame
+from experiments.results.subsets import alike_but_for, conditions, members_of, methods_in_all
+from experiments.spec.roles import AXES
 
 ALL_PROMPTS = "all prompts"
+_AVERAGED_METRICS = ("accuracy", "f1", "normalised_score")
 
 
-class PromptSet(NamedTuple):
-    """One task under several prompts: its formats, or the files that a GLM-130B pattern matches."""
+def prompt_sets(scores: Frame) -> list[tuple[str, Frame]]:
+    """Returns the name and scores of each benchmark task that ran under several prompts.
 
-    task: str
-    series: list[Series]
-
-    def summary(self, method: str, seed: int | None = None) -> dict[str, float]:
-        """Summarises the prompts' accuracies at one seed, or else their means over all seeds."""
-        if seed is None:
-            scores = [one.values(method).mean() for one in self.series]
-        else:
-            scores = [one.values(method)[one.seeds(method).index(seed)] for one in self.series]
-        mean = np.average(scores, weights=[one.size for one in self.series])
-        return {"max": float(max(scores)), "median": float(np.median(scores)), "mean": float(mean)}
-
-
-def prompt_sets(series: Iterable[Series]) -> list[PromptSet]:
-    benchmarks = [one for one in series if one.info["benchmark"]]
-    formats = alike_but_for(benchmarks, "format")
-    sets = [PromptSet(same[0].task, same) for same in formats if len(same) > 1]
-    for one in benchmarks:
-        if one.is_group and one.info["average"] == "files":
-            sets += [PromptSet(category.task, category.split()) for category in one.categories()]
+    The prompts are its formats, or else the files that one of GLM-130B's patterns matches.
+    """
+    benchmarks = scores[scores.benchmark]
+    formats = [same for same in alike_but_for(benchmarks, "format") if same.condition.nunique() > 1]
+    sets = [(first(same).task, same) for same in formats]
+    for group in conditions(benchmarks[benchmarks.is_group & (benchmarks.average == "files")]):
+        files = members_of(benchmarks, [group.condition])
+        for pattern in conditions(categories(group)):
+            sets.append((pattern.task, files[files.category == pattern.category]))
     return sets
 
 
-def aggregates(cells: Iterable[CellResult]) -> list[dict[str, Any]]:
+def over_prompts(accuracies: Sequence[float], sizes: Sequence[int]) -> dict[str, float]:
+    mean = np.average(accuracies, weights=sizes)
+    return {"max": max(accuracies), "median": float(np.median(accuracies)), "mean": float(mean)}
+
+
+def aggregates(cells: Sequence[CellResult]) -> list[dict[str, Any]]:
     """Returns the `aggregates` of `results.json`, where each seed has its own entry."""
-    series = series_of(cells)
-    groups = [one for one in series if one.is_group]
-    categories = [part for one in groups for part in one.categories() if part.is_group]
-    entries = [entry for one in groups + categories for entry in _means(one)]
-    return entries + [entry for prompts in prompt_sets(series) for entry in _summaries(prompts)]
+    if not any(cell.info["group"] or cell.info["benchmark"] for cell in cells):
+        return []
+    scores = score_frame(cells)
+    groups = scores[scores.is_group]
+    frames = [groups, *map(categories, conditions(groups))]
+    averages = [same for each in frames for same in split(each[each.is_group], "condition")]
+    return [
+        *(entry for same in averages for entry in _means(same)),
+        *(entry for name, prompts in prompt_sets(scores) for entry in _summaries(name, prompts)),
+    ]
 
 
-def _means(series: Series) -> Iterator[dict[str, Any]]:
-    for seed in series.seeds():
-        metrics = {}
-        for method in series.members[0][seed].info["metrics"]:
-            if seed in series.seeds(method):
-                index = series.seeds(method).index(seed)
-                names = (n for n in ("accuracy", "f1", "normalised_score") if series.has(method, n))
-                metrics[method] = {n: float(series.values(method, n)[index]) for n in names}
-        yield _entry([series], seed) | {"metrics": metrics}
+def _means(scores: Frame) -> Iterator[dict[str, Any]]:
+    methods = rows(scores)
+    for seed in methods[0].baseline_seeds:
+        metrics = {
+            row.method: {
+                metric: _at(row, seed, metric)
+                for metric in _AVERAGED_METRICS
+                if not math.isnan(row[metric])
+            }
+            for row in methods
+            if seed in row.seeds
+        }
+        yield _entry(methods[:1], seed) | {"metrics": metrics}
 
 
-def _summaries(prompts: PromptSet) -> Iterator[dict[str, Any]]:
-    series = prompts.series
-    for seed in series[0].seeds():
-        methods = [m for m in methods_in_all(series) if all(seed in one.seeds(m) for one in series)]
-        if metrics := {method: prompts.summary(method, seed) for method in methods}:
-            entry = _entry(series, seed) | {"format": ALL_PROMPTS, "prompts": len(series)}
-            if entry["average"] == "files":
-                entry["task"] = prompts.task
-            yield entry | {"metrics": metrics}
+def _summaries(name: str, scores: Frame) -> Iterator[dict[str, Any]]:
+    prompts = conditions(scores)
+    by_method = {method: rows(scores[scores.method == method]) for method in methods_in_all(scores)}
+    about = {"format": ALL_PROMPTS, "prompts": len(prompts)}
+    if prompts[0].average == "files":
+        about["task"] = name
+    for seed in prompts[0].baseline_seeds:
+        metrics = {
+            method: over_prompts([_at(row, seed) for row in each], [row.size for row in each])
+            for method, each in by_method.items()
+            if all(seed in row.seeds for row in each)
+        }
+        if metrics:
+            yield _entry(prompts, seed) | about | {"metrics": metrics}
 
 
-def _entry(series: Sequence[Series], seed: int) -> dict[str, Any]:
-    infos = {m[seed].info["task"]: m[seed].info for one in series for m in one.members}
-    first = series[0].cells[0].info
-    keys = [key for key in (*IDENTITY, *MODEL_USE, "average") if key in first]
-    return {key: first.get(key) for key in keys} | {
-        "task": series[0].name,
-        "seed": seed,
-        "members": list(infos),
-        "partial": any(one.partial_because for one in series),
-        "size": sum(info["size"] for info in infos.values()),
+def _at(row: Row, seed: int, metric: str = "accuracy") -> float:
+    return float(row.by_seed[metric][row.seeds.index(seed)])
+
+
+def _entry(parts: Sequence[Row], seed: int) -> dict[str, Any]:
+    infos = [member[seed].info for part in parts for member in part.members]
+    sizes = {info["task"]: info["size"] for info in infos}
+    keys = (*AXES, "variant", "chat", "endpoint", "average")
+    return {key: infos[0][key] for key in keys if infos[0].get(key) is not None} | {
+        "task": parts[0].name,
+        "members": list(sizes),
+        "partial": any(part.partial_because for part in parts),
+        "size": sum(sizes.values()),
     }

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,59 +10,58 @@ from calib.arrays import log_mean
 from calib.intervals import Interval, gain_interval
 from experiments.results.cell_result import CellResult
 from experiments.results.entry import ItemRecord
-from experiments.results.series import Series, alike_but_for, grouped, has_one_prompt
+from experiments.results.grouping import Frame, Row, first, frame_of, grouped
+from experiments.results.subsets import alike_but_for, cells_of, conditions, without_variants
 
 SEEDS, FORMATS = ENSEMBLES = ("seeds", "formats")
 _OF_ONE_PROMPT = ("calibrations", "probe_logprobs", "label_mass", "records", "position")
 
 
-@dataclass(frozen=True, eq=False)
-class Ensemble:
-    """One task's ensemble over seeds, or its ensembles over formats, one for each seed."""
+def ensemble_frame(scores: Frame) -> Frame:
+    """Returns the ensembles that the cells' runs asked for, wherever the prompts differ.
 
-    over: str
-    series: Series
-    """The first of the series that it averages, which names it."""
-    members: list[list[CellResult]]
-    """For each of `cells`, the cells that it averages."""
-
-    @functools.cached_property
-    def cells(self) -> list[CellResult]:
-        return [_averaged(members, self.over) for members in self.members]
-
-    @property
-    def methods(self) -> list[str]:
-        found = [cell.info["metrics"] for cell in self.cells]
-        return [method for method in found[0] if all(method in metrics for metrics in found)]
-
-    def against_members(self, method: str) -> tuple[float, float, Interval]:
-        """Returns the members' mean accuracy, the ensemble's, and their paired difference."""
-        rows = _common_rows(self.cells)
-        before = np.array(
-            [[_on_rows(m, m.correct(method), rows) for m in members] for members in self.members]
-        ).astype(float)
-        after = np.array([_on_rows(c, c.correct(method), rows) for c in self.cells], float)
-        before = before[0] if self.over == SEEDS else before.mean(1)
-        gain = gain_interval([before], [np.broadcast_to(after, before.shape)])
-        return float(before.mean()), float(after.mean()), gain
-
-
-def ensembles_of(series: Sequence[Series]) -> list[Ensemble]:
-    """Returns those that the cells' runs asked for, wherever the prompts differ."""
+    An ensemble over seeds has one row, and one over formats has a row for each seed. The column
+    `cell` holds the result, `parts` the cells that it averages, and `over` their kind. The other
+    columns are those of the scores, for the first condition that it averages.
+    """
+    tasks = without_variants(scores[~scores.is_group])
+    asking = tasks.loc[[any("ensemble" in cell.info for cell in cells) for cells in tasks.cells]]
     found = []
-    usual = [one for one in series if not (one.is_group or one.info["variant"])]
-    for one in usual:
+    for condition, over, by_seed in (*_over_seeds(asking), *_over_formats(asking)):
+        if len(_common_rows([cell for parts in by_seed for cell in parts])):
+            for parts in by_seed:
+                cell = _averaged(parts, over)
+                found.append(condition | {"over": over, "parts": parts, "cell": cell})
+    return frame_of(found, [*scores.columns, "over", "parts", "cell"])
+
+
+def against_parts(ensemble: Frame, method: str) -> tuple[float, float, Interval]:
+    """Returns the mean accuracy of one ensemble's parts, its own, and their paired difference."""
+    rows = _common_rows(ensemble.cell.tolist())
+
+    def credits(cells: Sequence[CellResult]) -> np.ndarray:
+        return np.array([_on_rows(cell, cell.correct(method), rows) for cell in cells], float)
+
+    before, after = np.array(list(map(credits, ensemble.parts))), credits(ensemble.cell)
+    before = before[0] if ensemble.over.iloc[0] == SEEDS else before.mean(1)
+    gain = gain_interval([before], [np.broadcast_to(after, before.shape)])
+    return float(before.mean()), float(after.mean()), gain
+
+
+def _over_seeds(scores: Frame) -> Iterator[tuple[Row, str, list[list[CellResult]]]]:
+    for one in conditions(scores):
         cells = [cell for cell in one.cells if _can_join(cell, SEEDS)]
         if len({tuple(cell.info["demo_indices"]) for cell in cells}) > 1:
-            found.append(Ensemble(SEEDS, one, [cells]))
-    for formats in alike_but_for(usual, "format"):
-        cells = [cell for one in formats for cell in one.cells if _can_join(cell, FORMATS)]
+            yield one, SEEDS, [cells]
+
+
+def _over_formats(scores: Frame) -> Iterator[tuple[Row, str, list[list[CellResult]]]]:
+    for formats in alike_but_for(scores, "format"):
+        cells = [cell for cell in cells_of(formats) if _can_join(cell, FORMATS)]
         by_seed = list(grouped(cells, lambda cell: cell.info["seed"]).values())
-        complete = [each for each in by_seed if len(each) == max(2, *map(len, by_seed))]
-        if complete:
-            kept = complete[:1] if has_one_prompt(formats[0]) else complete
-            found.append(Ensemble(FORMATS, formats[0], kept))
-    return [one for one in found if len(_common_rows([m for ms in one.members for m in ms]))]
+        if complete := [each for each in by_seed if len(each) == max(2, *map(len, by_seed))]:
+            one = first(formats)
+            yield one, FORMATS, complete[:1] if one.has_one_prompt else complete
 
 
 def _can_join(cell: CellResult, over: str) -> bool:
@@ -73,16 +71,16 @@ def _can_join(cell: CellResult, over: str) -> bool:
 
 def _averaged(members: Sequence[CellResult], over: str) -> CellResult:
     """A cell like the first member's, for the items and methods that all the members have."""
-    first, rows = members[0], _common_rows(members)
+    lead, rows = members[0], _common_rows(members)
     kept = [[record["calibrated"] for record in member.stream()] for member in members]
     usable = [m.info["metrics"].keys() & each[0] for m, each in zip(members, kept, strict=True)]
-    methods = [name for name in first.info["metrics"] if all(name in names for names in usable)]
+    methods = [name for name in lead.info["metrics"] if all(name in names for names in usable)]
     logprobs = {}
     for name in methods:
         arrays = [np.array([item[name] for item in each]) for each in kept]
         by_member = [_on_rows(*pair, rows) for pair in zip(members, arrays, strict=True)]
         logprobs[name] = log_mean(np.array(by_member))
-    answers, labels = _on_rows(first, first.answers, rows), first.info["labels"] or []
+    answers, labels = _on_rows(lead, lead.answers, rows), lead.info["labels"] or []
 
     def records() -> Iterator[ItemRecord]:
         for item, row in enumerate(rows.tolist()):
@@ -92,10 +90,10 @@ def _averaged(members: Sequence[CellResult], over: str) -> CellResult:
                 logprobs=logprobs["none"][item].tolist(),
                 predictions={name: labels[each[item].argmax()] for name, each in logprobs.items()},
                 confidence={n: float(np.exp(each[item].max())) for n, each in logprobs.items()},
-                shots_kept=first.info["shots"],
+                shots_kept=lead.info["shots"],
             )
 
-    info = first.info.copy()
+    info = lead.info.copy()
     for key in _OF_ONE_PROMPT:
         info.pop(key, None)  # type: ignore[misc]
     info["variant"], info["size"] = f"ensemble of {len(members)} {over}", len(rows)

@@ -16,7 +16,10 @@ _OF_ITEM = (
     *("shots_kept", "demo_indices", "logprobs", "options", "tokens", "bytes", "words"),
     *("subset", "contaminated"),
 )
-_FACTS = ("chance", "majority", "label_mass", "mean_shots_kept", "partial", "group")
+_FACTS = (
+    *("chance", "majority", "label_mass", "mean_shots_kept", "partial"),
+    *("group", "limit", "labelled", "dtype", "revision", "score_seconds"),
+)
 
 
 def cell_frame(cells: Iterable[CellResult]) -> Frame:
@@ -27,11 +30,10 @@ def cell_frame(cells: Iterable[CellResult]) -> Frame:
 
 
 def cell_rows(cell: CellResult) -> Iterator[dict[str, Any]]:
+    """Yields one cell's rows of `cell_frame`."""
     info = cell.info
     names = _names(info)
-    facts = {key: info.get(key) for key in _FACTS}
-    facts |= {key: option(info, key) for key in SETTINGS if key not in names}
-    facts |= {"revision": info.get("revision"), "score_seconds": info["score_seconds"]}
+    facts = {key: option(info, key) for key in (*_FACTS, *SETTINGS) if key not in names}
     facts["stale"] = bool(info.get("stale"))
     for method, metrics in info["metrics"].items():
         about = {"items": info["size"], "method": method, "uses": info["consumes"][method]}

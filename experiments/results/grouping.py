@@ -30,6 +30,12 @@ def frame_of(records: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> Fr
     return pandas.DataFrame(records, columns=columns, dtype=object)
 
 
+def joined(frames: Sequence[Frame]) -> Frame:
+    import pandas
+
+    return pandas.concat(frames, ignore_index=True)
+
+
 def rows(frame: Frame) -> list[Row]:
     """Returns the rows. On a small, wide frame this is far quicker than `itertuples`."""
     columns = frame.columns.tolist()

@@ -1,11 +1,11 @@
-"""The finished cells of one or more runs."""
+"""The finished cells of one or more runs, and the frames that are derived from them."""
 
 import functools
 from dataclasses import dataclass, field
 from typing import Any
 
 from experiments.results.cell_result import CellResult
-from experiments.results.ensembles import Ensemble, ensembles_of
+from experiments.results.ensembles import ensemble_frame
 from experiments.results.grouping import Frame
 from experiments.results.scores import score_frame
 from experiments.results.series import Series, series_of
@@ -24,13 +24,12 @@ class FinishedRun:
 
     @functools.cached_property
     def series(self) -> list[Series]:
-        """The cells, gathered over seeds. Cached, because each series memoises its intervals."""
         return series_of(self.cells)
 
     @functools.cached_property
-    def ensembles(self) -> list[Ensemble]:
-        return ensembles_of(self.series)
+    def ensembles(self) -> Frame:
+        return ensemble_frame(self.scores)
 
     @property
     def cells_and_ensembles(self) -> list[CellResult]:
-        return [*self.cells, *(cell for ensemble in self.ensembles for cell in ensemble.cells)]
+        return [*self.cells, *self.ensembles.cell]

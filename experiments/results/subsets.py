@@ -1,17 +1,19 @@
 """Picks and groups the rows of the scores, in the ways that tables and figures share."""
 
 import collections
+from collections.abc import Iterable
 
 from experiments.results.cell_result import CellResult
 from experiments.results.grouping import Frame, Row, distinct, rows, split
 from experiments.results.scores import OPTIONS, VERSIONS, WAYS
 
-_CHANGE_WITH = {
+CHANGE_WITH = {
     "model": ("chat", "endpoint", "model_digest", "tokenizer_digest"),
     "attention": ("attention_digest",),
     "select": ("selector_digest",),
     "probe_set": ("probes",),
 }
+"""The settings and digests that cannot stay the same when an axis varies."""
 
 
 def alike_but_for(scores: Frame, *varying: str) -> list[Frame]:
@@ -21,7 +23,7 @@ def alike_but_for(scores: Frame, *varying: str) -> list[Frame]:
         data = ["rows_digest"]
     elif set(varying) & set(WAYS):
         data = ["rows_digest", "template_digest"]
-    free = {*varying, *(key for axis in varying for key in _CHANGE_WITH.get(axis, ()))}
+    free = {*varying, *(key for axis in varying for key in CHANGE_WITH.get(axis, ()))}
     return split(scores, *(k for k in (*OPTIONS, *VERSIONS, *data, "stale") if k not in free))
 
 
@@ -35,7 +37,12 @@ def by_shots(scores: Frame) -> list[Frame]:
 
 def headline(scores: Frame) -> Frame:
     """Keeps the groups, and the tasks that no group's mean includes."""
-    return scores[scores.part_of.isna()]
+    return scores[~scores.part_of.isin(scores.condition)]
+
+
+def members_of(scores: Frame, groups: Iterable[int]) -> Frame:
+    """Keeps the tasks that these conditions average."""
+    return scores[scores.part_of.isin(list(groups))]
 
 
 def without_variants(scores: Frame) -> Frame:

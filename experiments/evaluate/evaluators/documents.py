@@ -17,7 +17,7 @@ from experiments.evaluate.prompts.spool import Spool
 from experiments.evaluate.scoring.scorer import Scorer
 from experiments.results.cell_result import document_totals
 from experiments.results.entry import CellFacts, ItemRecord
-from experiments.results.series import grouped
+from experiments.results.grouping import grouped
 from gpt.text.documents import Windows, batches, stream_tokens
 from gpt.text.requests import Request
 
