@@ -73,7 +73,7 @@ def test_a_run_measures_and_advises_what_predict_does(files, tmp_path):
     confidence = [record["confidence"]["recommended"] for record in cell.records]
     expected = experiments.predict(**options).probabilities.max(1)
     assert confidence == pytest.approx(expected, abs=1e-3)
-    assert "use the default of tare predict, here hidden" in advice(results.series)[0]
+    assert "use the default of tare predict, here hidden" in advice(results.scores)[0]
     more = experiments.run(**options, seeds=0, out=tmp_path / "run", report=False, methods="pmi")
     assert "It chose hidden in 1 cell" in str(more)
 
@@ -89,7 +89,7 @@ def test_skewed_classes_are_judged_by_balanced_accuracy(files, tmp_path, caplog)
     results = experiments.run(**options, seeds=0, out=tmp_path / "run", report=False)
     metrics = results.cells[0].info["metrics"]
     assert (metrics["constant"]["accuracy"], metrics["eager"]["accuracy"]) == (0.9, 0.6)
-    assert "use eager" in advice(results.series)[0] and "eager loses" not in caplog.text
+    assert "use eager" in advice(results.scores)[0] and "eager loses" not in caplog.text
     gain = 100 * ((1 + 5 / 9) / 2 - metrics["none"]["balanced_accuracy"])
     assert re.search(rf"eager .* \+{gain:.1f} .* helps", str(results))
 
@@ -107,5 +107,5 @@ def test_a_gain_is_called_real_only_if_it_survives_the_number_of_comparisons(fil
     for counts, verdict in [([7], "is real"), (range(8), "could be chance")]:
         methods = list(map(right_on_more, counts))
         results = experiments.run(**options, methods=methods, out=tmp_path / verdict)
-        assert results.series[0].gain("plus-7").low > 0
-        assert f"gain {verdict}" in advice(results.series)[0]
+        assert re.search("plus-7 .* helps", str(results))
+        assert f"gain {verdict}" in advice(results.scores)[0]

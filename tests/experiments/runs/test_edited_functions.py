@@ -67,9 +67,8 @@ def test_other_seeds_are_neither_averaged_nor_ensembled(run_version, kind, seed,
     results = experiments.load(tmp_path / "run")
     earlier = [] if kind == "method" else [sorted({0, 1, 2} - {seed})]
     assert rows(results, kind) == [[seed], *earlier]
-    for ensemble in results.ensembles:
-        members = ensemble.members[0]
-        assert "mine" not in ensemble.methods
+    for ensemble, members in zip(results.ensembles.cell, results.ensembles.parts, strict=True):
+        assert "mine" not in ensemble.info["metrics"]
         assert kind == "method" or not any(is_current(cell, kind) for cell in members)
     run_version(1, seeds=range(4))
     results = experiments.load(tmp_path / "run")

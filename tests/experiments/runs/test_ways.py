@@ -229,15 +229,14 @@ def test_a_new_template_is_not_taken_for_the_effect_of_a_way(run, tmp_path, axis
     run(template="Q: {input}\nA: {answer}", **ONE_CELL)
     stored = experiments.load(tmp_path / "run")
     assert [cell.info.get("stale") for cell in stored.cells] == [["prompt"], None]
-    (table,) = comparison_tables(stored.series, [])
+    (table,) = comparison_tables(stored.scores, [])
     assert not table.rows and "their prompt" in table.notes[0]
 
 
 def test_two_functions_of_one_name_are_not_averaged_as_seeds(run, tmp_path):
     run(select=lambda items, rows: np.zeros((len(items), len(rows))), methods="none")
     run(select=lambda items, rows: -np.tri(len(items), len(rows)), **ONE_CELL)
-    series = experiments.load(tmp_path / "run").series
-    assert [one.info["stale"] for one in series] == [[], ["selector"]]
+    assert list(experiments.load(tmp_path / "run").scores.stale) == [(), ("selector",)]
 
 
 def test_with_a_limit_one_file_s_items_are_no_shots(run, make_task):
@@ -250,8 +249,8 @@ def test_an_ensemble_outlasts_later_commands(run, tmp_path):
     run(methods="batch")
     run(methods="none", out=tmp_path / "other")
     for folders in [("run",), ("run", "other"), ("other", "run")]:
-        (ensemble,) = experiments.load(*(tmp_path / name for name in folders)).ensembles
-        assert ensemble.methods == ["none", "batch"] and len(ensemble.members[0]) == 2
+        frame = experiments.load(*(tmp_path / name for name in folders)).to_pandas()
+        assert list(frame.method[frame.variant == "ensemble of 2 seeds"]) == ["none", "batch"]
 
 
 def test_a_benchmark_has_a_table_for_each_way(run, make_task):

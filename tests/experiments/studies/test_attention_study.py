@@ -47,8 +47,8 @@ def test_the_tables(run, tiny_folder):
     assert [majority, recency] == pytest.approx(expected, abs=0.06)
 
     # Each pair of layouts has one row. Its 2 orders and 4 patterns of labels are shown on request.
-    assert [len(table.rows) for table in comparison_tables(results.series, [])] == [1] * 10
-    assert len(comparison_tables(results.series, [("causal", "block")])[0].rows) == 1 + 2 + 4
+    assert [len(table.rows) for table in comparison_tables(results.scores, [])] == [1] * 10
+    assert len(comparison_tables(results.scores, [("causal", "block")])[0].rows) == 1 + 2 + 4
 
 
 def test_what_the_last_token_attends_to(run, make_task, tiny, tmp_path):
