@@ -22,7 +22,6 @@ from experiments.spec.grid import PathLike, cells_of
 from experiments.spec.options import Spec
 from experiments.spec.other_commands import Reporting, Scanning
 from experiments.spec.signatures import taking_options_of
-from experiments.studies.study import StudyRequest
 
 if TYPE_CHECKING:
     from experiments.commands import keywords as types
@@ -84,7 +83,7 @@ def study(name: str, **keywords: Unpack["types.Study"]) -> Results:
     methods = resolve(spec.methods or chosen.methods)
     cells = cells_of(spec, rows_to_learn_from(methods, spec))
     _check_tasks(name, cells)
-    plan = chosen.plan(StudyRequest(cells, spec.model, spec, spec.orders, spec.corpus))
+    plan = chosen.plan(spec, cells)
     _check_ways(name, plan.cells)
     methods = resolve([*methods, *plan.methods])
     return execute(spec, plan.cells, methods, sweep_text(given, name), {name: plan.facts})

@@ -87,5 +87,5 @@ def _inputs(results: FinishedRun, options: ReportOptions) -> str:
 
 
 def _study_sections(results: FinishedRun) -> list[Section]:
-    found = [studies.find(n).section(results.series, facts) for n, facts in results.studies.items()]
+    found = [studies.find(n).section(results.scores, facts) for n, facts in results.studies.items()]
     return [section for section in found if section.tables]

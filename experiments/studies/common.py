@@ -1,61 +1,81 @@
-"""The tables and figures that several studies share."""
+"""The groupings, tables and figures that several studies share."""
 
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from experiments.reporting.accuracy import SPREAD_COLUMNS, method_notes, spread_values
+from experiments.reporting.columns import SPREAD_COLUMNS, spread_values
+from experiments.reporting.notes import method_notes
 from experiments.reporting.plots import Axes, side_by_side
-from experiments.reporting.table import Table, Value, percent
-from experiments.results.series import Series, methods_in_all
+from experiments.reporting.table import Number, Table, Value, percent
+from experiments.results.frames import item_frame
+from experiments.results.grouping import Frame, Row, distinct, first, rows
+from experiments.results.subsets import methods_in_all
 
 RANGE_COLUMNS = (*SPREAD_COLUMNS, "best")
 BOX_CAPTION = "Boxes show the quartiles of accuracy over {}, and whiskers the extremes."
+
+
+def by_method(scores: Frame) -> dict[str, Frame]:
+    """Returns the rows of each method that has a result in all of the conditions."""
+    return {method: scores[scores.method == method] for method in methods_in_all(scores)}
+
+
+def items_of(row: Row) -> Frame:
+    """Returns one method's items at all its seeds. A missing prediction is the empty text."""
+    return item_frame(row.cells, [row.method]).fillna({"prediction": ""})
+
+
+def item_measures(variants: Frame, measure: Callable[[np.ndarray], np.ndarray]) -> list[np.ndarray]:
+    """Compares one method's predictions for each item under several variants of the same shots.
+
+    `measure` maps predictions [variants, items] to a number for each item. The result has an array
+    [seeds, items] for each task, with NaN where a seed did not evaluate an item.
+    """
+    seeds = sorted(set.intersection(*map(set, variants.seeds)))
+    parts = []
+    for of_task in zip(*(row.members for row in rows(variants)), strict=True):
+        cells = [member[seed] for member in of_task for seed in seeds]
+        items = item_frame(cells, [first(variants).method])
+        table = items.pivot(index=["seed", "index"], columns="variant", values="prediction")
+        predictions = table[distinct(variants, "variant")].fillna("").to_numpy().T
+        measured = table.assign(measure=measure(predictions)).measure
+        parts.append(measured.unstack("index").to_numpy(float))
+    return parts
 
 
 def range_values(accuracies: np.ndarray) -> list[Value]:
     return [*spread_values(accuracies), percent(accuracies.max())]
 
 
-def item_measures(
-    variants: Sequence[Series], method: str, measure: Callable[[np.ndarray], np.ndarray]
-) -> list[np.ndarray]:
-    """Compares each item's predictions under several variants of the same shots.
-
-    `measure` maps predictions [variants, items] to a number for each item. The result has an array
-    [seeds, items] for each task, with NaN where a seed did not evaluate an item.
-    """
-    seeds = sorted(set.intersection(*(set(one.seeds(method)) for one in variants)))
-    parts = []
-    for by_variant in zip(*(one.members for one in variants), strict=True):
-        rows = np.unique(np.concatenate([by_variant[0][seed].rows for seed in seeds]))
-        table = np.full((len(seeds), len(rows)), np.nan)
-        for values, seed in zip(table, seeds, strict=True):
-            cells = [member[seed] for member in by_variant]
-            predictions = np.array([[r["predictions"][method] for r in c.stream()] for c in cells])
-            values[np.searchsorted(rows, cells[0].rows)] = measure(predictions)
-        parts.append(table)
-    return parts
+def correlation(x: np.ndarray, y: np.ndarray, spec: str) -> Number | None:
+    """Pearson's r. It is blank for fewer than three points, since any two lie on a line."""
+    if x.size < 3 or not (np.ptp(x) and np.ptp(y)):
+        return None
+    return Number(np.corrcoef(x.ravel(), y.ravel())[0, 1], spec)
 
 
 def method_table(
-    title: str, series: Sequence[Series], measure: Callable[[str], dict[str, Value]], note: str
+    title: str, scores: Frame, measure: Callable[[Frame], dict[str, Value]], note: str
 ) -> Table:
-    """Builds a table with a row for each method, whose columns come from `measure(method)`."""
-    rows = [{"method": m, "uses": uses, **measure(m)} for m, uses in methods_in_all(series).items()]
-    return Table.of(title, rows, [note, *method_notes(series)])
+    """Builds a table with a row for each method, whose columns `measure` makes of its scores."""
+    lines = [
+        {"method": method, "uses": first(same).uses, **measure(same)}
+        for method, same in by_method(scores).items()
+    ]
+    return Table.of(title, lines, [note, *method_notes(scores)])
 
 
 def draw_boxes(
-    axes: Axes, names: Sequence[str], by_method: Mapping[str, Sequence[np.ndarray]]
+    axes: Axes, names: Sequence[str], samples: Mapping[str, Sequence[np.ndarray]]
 ) -> None:
     """Draws a box of accuracies for each method at each of `names`."""
-    for method, colour, offset in side_by_side(by_method, 0.8):
+    for method, colour, offset in side_by_side(samples, 0.8):
         line = {"color": colour}
         axes.boxplot(
-            [100 * sample for sample in by_method[method]],
+            [100 * sample for sample in samples[method]],
             positions=np.arange(len(names)) + offset,
-            widths=0.64 / len(by_method),
+            widths=0.64 / len(samples),
             whis=(0, 100),
             patch_artist=True,
             label=method,

@@ -1,36 +1,36 @@
 """`tare study content-free`: how much the choice of the content-free input (probe) matters."""
 
 import json
-from collections.abc import Sequence
 from functools import partial
 
 from calib.content_free import PROBES
 from experiments.evaluate.methods.builtin import with_probes
 from experiments.evaluate.methods.method import SINGLE_PROBE
-from experiments.reporting import accuracy, plots
+from experiments.reporting import plots
 from experiments.reporting.plots import Axes, Plot
 from experiments.reporting.section import Section
-from experiments.results.cell_result import shots_text
-from experiments.results.series import (
-    Series,
-    headline_series,
-    without_variants,
-)
-from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
+from experiments.reporting.task_tables import LEGEND, accuracy_table
+from experiments.results.grouping import Frame, first, rows, split
+from experiments.results.pairing import gain
+from experiments.results.subsets import by_shots, headline, without_variants
+from experiments.results.titles import shots_text, title
+from experiments.spec.cell import Cell
+from experiments.spec.options import Spec
+from experiments.studies.study import Facts, Study, StudyPlan
 
 _GIBBERISH = ("qzvkwrtplo", "blorf wug snee-tarn vox")
 _SINGLE_PROBES = (*PROBES, "the", "abc", "the man.", *_GIBBERISH)
 
 
-def plan(request: StudyRequest) -> StudyPlan:
+def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
     """Adds a method for each single probe. `contextual` uses the run's probes together."""
-    texts = dict.fromkeys([*_SINGLE_PROBES, *request.settings.probe_texts])
+    texts = dict.fromkeys([*_SINGLE_PROBES, *spec.probe_texts])
     names = {text: SINGLE_PROBE + json.dumps(text, ensure_ascii=False) for text in texts}
-    return StudyPlan(request.cells, [with_probes(name, [text]) for text, name in names.items()])
+    return StudyPlan(cells, [with_probes(name, [text]) for text, name in names.items()])
 
 
-def _draw_gains(series: Series, axes: Axes) -> None:
-    gains = {m: gain for m in series.consumes if (gain := series.gain(m)) is not None}
+def _draw_gains(scores: Frame, axes: Axes) -> None:
+    gains = {row.method: found for row in rows(scores) if (found := gain(row))}
     # All single probes share one colour, a lighter shade of that of `contextual`.
     coloured_as = ["contextual-released" if m.startswith(SINGLE_PROBE) else m for m in gains]
     colours = plots.colours(coloured_as)
@@ -41,24 +41,21 @@ def _draw_gains(series: Series, axes: Axes) -> None:
     axes.invert_yaxis()
     axes.locator_params(axis="x", nbins=5)
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_title(f"{accuracy.title(series)}, {shots_text(series.info['shots'])}")
+    axes.set_title(f"{title(first(scores))}, {shots_text(first(scores).shots)}")
     axes.set_xlabel("Gain over none (points)")
 
 
-def section(series: Sequence[Series], facts: Facts) -> Section:
-    probed = [one for one in series if any(m.startswith(SINGLE_PROBE) for m in one.consumes)]
-    blocks = accuracy.blocks(headline_series(without_variants(probed)))
+def section(scores: Frame, facts: Facts) -> Section:
+    probed = scores.condition[scores.method.str.startswith(SINGLE_PROBE)]
+    blocks = by_shots(headline(without_variants(scores[scores.condition.isin(probed)])))
     caption = (
         "The gain from calibrating on each content-free input (probe) alone, with its 95% "
         "interval. The method contextual averages over the run's probes."
     )
-    panels = [partial(_draw_gains, one) for block in blocks for one in block]
-    return Section(
-        "Choice of the content-free input",
-        [accuracy.LEGEND],
-        [accuracy.accuracy_table(block) for block in blocks],
-        [Plot("Gain by probe", caption, panels, (5.2, 3.0), most_columns=2)],
-    )
+    panels = [partial(_draw_gains, same) for block in blocks for same in split(block, "condition")]
+    plot = Plot("Gain by probe", caption, panels, (5.2, 3.0), most_columns=2)
+    tables = [accuracy_table(block) for block in blocks]
+    return Section("Choice of the content-free input", [LEGEND], tables, [plot])
 
 
 STUDY = Study(

@@ -9,27 +9,19 @@ import numpy as np
 
 from calib.intervals import Interval, score_interval
 from experiments.errors import RunError
-from experiments.reporting import plots
-from experiments.reporting.accuracy import method_notes, title
+from experiments.reporting.figures import plotted_methods
+from experiments.reporting.notes import method_notes
 from experiments.reporting.plots import Axes, Plot
 from experiments.reporting.section import Section
 from experiments.reporting.table import Table, Value
-from experiments.results.series import (
-    Series,
-    alike_but_for,
-    grouped,
-    methods_in_all,
-)
+from experiments.results.grouping import Frame, first
+from experiments.results.subsets import alike_but_for, scored
+from experiments.results.titles import title
 from experiments.spec.cell import Cell
 from experiments.spec.grid import check_size
-from experiments.studies.common import (
-    BOX_CAPTION,
-    RANGE_COLUMNS,
-    draw_boxes,
-    item_measures,
-    range_values,
-)
-from experiments.studies.study import Facts, Study, StudyPlan, StudyRequest
+from experiments.spec.options import Spec
+from experiments.studies import common
+from experiments.studies.study import Facts, Study, StudyPlan
 
 _ORDERS = 24
 _VARIANT = "order "
@@ -46,11 +38,11 @@ def orders_of(shot_count: int, count: int) -> list[tuple[int, ...]]:
     return list(found)
 
 
-def plan(request: StudyRequest) -> StudyPlan:
-    return StudyPlan(cells(request.cells, _ORDERS if request.orders is None else request.orders))
+def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
+    return StudyPlan(in_orders(cells, _ORDERS if spec.orders is None else spec.orders))
 
 
-def cells(usual: Sequence[Cell], count: int) -> list[Cell]:
+def in_orders(usual: Sequence[Cell], count: int) -> list[Cell]:
     """Expands each cell into up to `count` orders of its shots."""
     if count < 2 or any(len(cell.demo_indices) < 2 for cell in usual):
         raise RunError("The study of order needs --shots and --orders of at least 2.")
@@ -66,55 +58,57 @@ def cells(usual: Sequence[Cell], count: int) -> list[Cell]:
     ]
 
 
-def order_sets(series: Sequence[Series]) -> list[list[Series]]:
-    """Groups the series that differ only in the order of their shots."""
-    return alike_but_for((s for s in series if s.info["variant"].startswith(_VARIANT)), "variant")
+def reordered(scores: Frame) -> Frame:
+    """Keeps the rows that stand for one order of the shots."""
+    return scores[scores.variant.str.startswith(_VARIANT)]
 
 
-def disagreement(orders: Sequence[Series], method: str) -> Interval:
-    """Returns how often two orders of the same shots give an item different predictions."""
+def disagreement(orders: Frame) -> Interval:
+    """Returns how often one method predicts differently under two orders of the same shots."""
 
     def share_of_pairs(predictions: np.ndarray) -> np.ndarray:
         pairs = itertools.combinations(predictions, 2)
-        return np.mean([first != second for first, second in pairs], axis=0)
+        return np.mean([one != other for one, other in pairs], axis=0)
 
-    parts = item_measures(orders, method, share_of_pairs)
-    return score_interval(*parts, weights=orders[0].weights)
-
-
-def accuracies_by_seed(orders: Sequence[Series], method: str) -> dict[int, np.ndarray]:
-    """Returns, for each seed, the accuracy under each order of its shots."""
-    pairs = [p for s in orders for p in zip(s.seeds(method), s.values(method), strict=True)]
-    by_seed = grouped(pairs, lambda pair: pair[0])
-    return {seed: np.array([value for _, value in by_seed[seed]]) for seed in sorted(by_seed)}
+    parts = common.item_measures(orders, share_of_pairs)
+    return score_interval(*parts, weights=first(orders).weights)
 
 
-def _table(name: str, orders: Sequence[Series]) -> Table:
-    rows: list[list[Value]] = []
-    for method, uses in methods_in_all(orders).items():
-        samples = {str(seed): values for seed, values in accuracies_by_seed(orders, method).items()}
+def accuracies_by_seed(orders: Frame) -> dict[str, np.ndarray]:
+    """Returns, for each seed, one method's accuracy under each order of that seed's shots."""
+    each = scored(orders)[["seeds", "accuracies"]].explode(["seeds", "accuracies"])
+    return {str(seed): same.to_numpy(float) for seed, same in each.groupby("seeds").accuracies}
+
+
+def _table(name: str, orders: Frame) -> Table:
+    lines: list[list[Value]] = []
+    for method, same in common.by_method(orders).items():
+        samples = accuracies_by_seed(same)
         samples["all"] = np.concatenate(list(samples.values()))
-        rows += [[method, uses, seed, len(v), *range_values(v)] for seed, v in samples.items()]
-    columns = ["method", "uses", "seed", "orders", *RANGE_COLUMNS]
-    note = f"Accuracy is in % on {orders[0].info['size']} items, over orders of each seed's shots."
-    return Table(f"Order: {name}", columns, rows, [note, *method_notes(orders)])
+        for seed, sample in samples.items():
+            uses = first(same).uses
+            lines.append([method, uses, seed, len(sample), *common.range_values(sample)])
+    columns = ["method", "uses", "seed", "orders", *common.RANGE_COLUMNS]
+    size = first(orders).cells[0].info["size"]
+    note = f"Accuracy is in % on {size} items, over orders of each seed's shots."
+    return Table(f"Order: {name}", columns, lines, [note, *method_notes(orders)])
 
 
-def _plot(name: str, orders: Sequence[Series]) -> Plot:
+def _plot(name: str, orders: Frame) -> Plot:
     def draw(axes: Axes) -> None:
-        samples = {m: accuracies_by_seed(orders, m) for m in plots.plotted_methods(orders)}
-        seeds = sorted(set.intersection(*map(set, samples.values())))
-        boxes = {method: [by_seed[seed] for seed in seeds] for method, by_seed in samples.items()}
-        draw_boxes(axes, [str(seed) for seed in seeds], boxes)
+        found = {m: accuracies_by_seed(orders[orders.method == m]) for m in plotted_methods(orders)}
+        seeds = sorted(set.intersection(*map(set, found.values())), key=int)
+        common.draw_boxes(axes, seeds, {m: [found[m][seed] for seed in seeds] for m in found})
         axes.set(xlabel="Set of shots (seed)", title=name)
 
-    return Plot(f"Order: {name}", BOX_CAPTION.format("orders of the same shots"), [draw], (8, 3.4))
+    caption = common.BOX_CAPTION.format("orders of the same shots")
+    return Plot(f"Order: {name}", caption, [draw], (8, 3.4))
 
 
-def section(series: Sequence[Series], facts: Facts) -> Section:
+def section(scores: Frame, facts: Facts) -> Section:
     result = Section("Order of the shots")
-    for orders in order_sets(series):
-        name = f"{title(orders[0], 'variant')}, {orders[0].info['shots']} shots"
+    for orders in alike_but_for(reordered(scores), "variant"):
+        name = f"{title(first(orders), 'variant')}, {first(orders).shots} shots"
         result.tables.append(_table(name, orders))
         result.plots.append(_plot(name, orders))
     return result

@@ -1,23 +1,18 @@
 """`tare study paper`: the main table of Zhao et al. 2021, beside their results for GPT-2 XL."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from experiments.reporting import accuracy
-from experiments.reporting.accuracy import Block
+from experiments.reporting.notes import method_notes
 from experiments.reporting.section import Section
 from experiments.reporting.table import Number, Table, Value, percent, points
 from experiments.results.consumes import NOTHING
-from experiments.results.series import (
-    Series,
-    grouped,
-    has_one_prompt,
-    headline_series,
-    methods_in_any,
-    without_variants,
-)
+from experiments.results.grouping import Frame, Row, first, rows, split
+from experiments.results.pairing import gain
+from experiments.results.subsets import by_shots, headline, methods_in_any, scored, without_variants
+from experiments.results.titles import model_and_options
 from experiments.studies.study import Facts, Study
 
 TASKS = (
@@ -36,76 +31,69 @@ CAVEATS = [
 ]
 
 
-def _published_rows(series: Series, shot_counts: Sequence[int]) -> list[list[Value]]:
+def _published_lines(task: Row, shot_counts: Sequence[int]) -> Iterator[list[Value]]:
     with (Path(__file__).parent / "gpt2_xl_published.csv").open(encoding="utf-8") as file:
-        entries = list(csv.DictReader(file))
-    task = series.info["group"] if series.is_group else series.task
-    by_shots = {int(entry["shots"]): entry for entry in entries if entry["task"] == task}
-    rows: list[list[Value]] = []
-    for method in ("none", "contextual") if by_shots else ():
-        texts = [by_shots.get(n, {}).get(k) for n in shot_counts for k in (method, f"{method}_sd")]
+        entries = {int(e["shots"]): e for e in csv.DictReader(file) if e["task"] == task.name}
+    for method in ("none", "contextual") if entries else ():
+        texts = [entries.get(n, {}).get(k) for n in shot_counts for k in (method, f"{method}_sd")]
         numbers = [Number(float(text)) if text else None for text in texts]
-        rows.append([series.task, f"GPT-2 XL, published: {method}", NOTHING, *numbers])
-    return rows
+        yield [task.task, f"GPT-2 XL, published: {method}", NOTHING, *numbers]
 
 
-def _main_table(name: str, blocks: Sequence[Block]) -> Table:
-    shot_counts = sorted({series.info["shots"] for block in blocks for series in block})
-    rows: list[list[Value]] = []
-    for block in blocks:
-        by_shots = {series.info["shots"]: series for series in block}
+def _mean_and_sd(row: Row | None) -> list[Value]:
+    if row is None:
+        return [None, None]
+    return [percent(row.accuracy), None if row.has_one_prompt else percent(row.accuracies.std())]
+
+
+def _main_table(name: str, scores: Frame) -> Table:
+    shot_counts = sorted(set(scores.shots))
+    lines: list[list[Value]] = []
+    for block in by_shots(scores):
+        task, found = first(block), {(row.method, row.shots): row for row in rows(scored(block))}
         for method, uses in methods_in_any(block).items():
-            row: list[Value] = [block[0].task, method, uses]
-            for series in map(by_shots.get, shot_counts):
-                if series is None or not series.seeds(method):
-                    row += [None, None]
-                else:
-                    mean, spread, _ = accuracy.spread_values(series.values(method))
-                    row += [mean, None if has_one_prompt(series) else spread]
-            rows.append(row)
-        rows += _published_rows(block[0], shot_counts)
+            values = [v for n in shot_counts for v in _mean_and_sd(found.get((method, n)))]
+            lines.append([task.task, method, uses, *values])
+        lines += _published_lines(task, shot_counts)
     columns = ["task", "method", "uses", *(c for n in shot_counts for c in (f"{n}-shot", "sd"))]
     note = "Accuracy is in %: the mean over seeds, and its standard deviation (sd)."
-    notes = accuracy.method_notes([series for block in blocks for series in block])
-    return Table(f"The paper's table: {name}", columns, rows, [note, *notes])
+    return Table(f"The paper's table: {name}", columns, lines, [note, *method_notes(scores)])
 
 
-def _wins_table(name: str, series: Sequence[Series]) -> Table:
-    rows: list[list[Value]] = []
-    by_kind = grouped(series, lambda one: "classes" if one.labels else "generated")
-    for kind, alike in by_kind.items():
-        for method, uses in methods_in_any(alike).items():
-            if gains := {one: gain for one in alike if (gain := one.gain(method))}:
-                worst = min(gains, key=lambda one: gains[one].mean)
-                rows.append(
-                    [
-                        *(kind, method, uses, len(gains)),
-                        percent(fmean(one.values(method).mean() for one in gains)),
-                        points(fmean(gain.mean for gain in gains.values())),
-                        sum(gain.low > 0 for gain in gains.values()),
-                        sum(gain.high < 0 for gain in gains.values()),
-                        points(gains[worst].mean),
-                        f"{worst.task}, {worst.info['shots']}-shot",
-                    ]
-                )
+def _wins_table(name: str, scores: Frame) -> Table:
+    paired = scores.assign(
+        answers=["classes" if labels else "generated" for labels in scores.labels],
+        gain=[gain(row) for row in rows(scores)],
+    )
+    lines: list[list[Value]] = []
+    for same_kind in split(paired, "answers"):
+        for same in split(same_kind.dropna(subset="gain"), "method"):
+            worst = min(rows(same), key=lambda row: row.gain.mean)
+            means, lows, highs = zip(*same.gain, strict=True)
+            lines.append(
+                [
+                    *(worst.answers, worst.method, worst.uses, len(same)),
+                    *(percent(fmean(same.accuracy)), points(fmean(means))),
+                    *(sum(low > 0 for low in lows), sum(high < 0 for high in highs)),
+                    *(points(worst.gain.mean), f"{worst.task}, {worst.shots}-shot"),
+                ]
+            )
     columns = ["answers", "method", "uses", "settings", "mean", "gain", "helps", "hurts", "worst"]
     note = (
         "A setting is a task at one number of shots, and free answers are those without classes. "
         "Helps and hurts count the settings where the 95% interval of the gain over no "
         "calibration excludes 0. Worst is the lowest gain."
     )
-    return Table(f"Wins and losses: {name}", [*columns, "where"], rows, [note])
+    return Table(f"Wins and losses: {name}", [*columns, "where"], lines, [note])
 
 
-def section(series: Sequence[Series], facts: Facts) -> Section:
-    def model_and_settings(block: Block) -> str:
-        return accuracy.title(block[0]).removeprefix(f"{block[0].task} on ")
-
+def section(scores: Frame, facts: Facts) -> Section:
     result = Section("The paper's main table", CAVEATS)
-    blocks = accuracy.blocks(headline_series(without_variants(series)))
-    for name, same in grouped(blocks, model_and_settings).items():
-        wins = _wins_table(name, [one for block in same for one in block])
-        result.tables += [table for table in (_main_table(name, same), wins) if table.rows]
+    usual = headline(without_variants(scores))
+    for same in split(usual.assign(setup=list(map(model_and_options, rows(usual)))), "setup"):
+        name = first(same).setup
+        tables = _main_table(name, same), _wins_table(name, same)
+        result.tables += [table for table in tables if table.rows]
     return result
 
 

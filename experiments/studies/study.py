@@ -6,23 +6,11 @@ from typing import Any
 
 from experiments.evaluate.methods.method import Method
 from experiments.reporting.section import Section
-from experiments.results.series import Series
+from experiments.results.grouping import Frame
 from experiments.spec.cell import Cell
-from experiments.spec.grid import PathLike
 from experiments.spec.options import Spec
 
 Facts = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class StudyRequest:
-    """The cells of the user's grid, and the options that only some studies read."""
-
-    cells: list[Cell]
-    models: Sequence[PathLike]
-    settings: Spec
-    orders: int | None
-    corpus: Sequence[PathLike] | None
 
 
 @dataclass(frozen=True)
@@ -36,9 +24,9 @@ class StudyPlan:
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
-    """`defaults` are keywords of `run`. `section` gets all series, and must select its own."""
+    """`defaults` are keywords of `run`. `section` gets all scores, and must select its own."""
 
     defaults: dict[str, Any]
     methods: tuple[str, ...] = ("contextual", "batch")
-    plan: Callable[[StudyRequest], StudyPlan] = lambda request: StudyPlan(request.cells)
-    section: Callable[[Sequence[Series], Facts], Section]
+    plan: Callable[[Spec, list[Cell]], StudyPlan] = lambda spec, cells: StudyPlan(cells)
+    section: Callable[[Frame, Facts], Section]

@@ -1,0 +1,229 @@
+"""`tare study attention`: accuracy, bias and attention weights under several masks (layouts)."""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from experiments.backends import supported_layouts
+from experiments.errors import RunError
+from experiments.reporting import columns
+from experiments.reporting.columns import INTERVAL_COLUMNS, SPREAD_COLUMNS
+from experiments.reporting.figures import plotted_methods
+from experiments.reporting.notes import method_notes, same_weights_notes
+from experiments.reporting.plots import Axes, Plot, side_by_side
+from experiments.reporting.section import Section
+from experiments.reporting.table import Table, Value, percent, points
+from experiments.results.grouping import Frame, Row, distinct, first, rows
+from experiments.results.pairing import difference
+from experiments.results.subsets import (
+    alike_but_for,
+    conditions,
+    headline,
+    scored,
+    without_variants,
+)
+from experiments.results.titles import stale_mark
+from experiments.spec.cell import Cell
+from experiments.spec.options import Spec
+from experiments.studies import order, patterns
+from experiments.studies.common import by_method
+from experiments.studies.study import Facts, Study, StudyPlan
+
+_PATTERN_DIVISOR = 8
+"""There are many patterns of labels, so each is run on an eighth of the items."""
+_INSPECTED_ITEMS = 4
+"""Each takes a whole forward pass, and the shares vary more with the shots than with the item."""
+_NAME_COLUMNS = ("model", "attention", "")
+_UNTRAINED = "never trained for"
+_UNTRAINED_NOTE = (
+    f"In a row marked '{_UNTRAINED}', the model runs with an attention mask that it was not "
+    "trained with, so a low score does not mean that the mask is bad. Fine-tune the model for it "
+    "with tare adapt."
+)
+_PART_COLOURS = ("#999999", "#56b4e9", "#d55e00", "#009e73", "#f0e442")
+
+
+def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
+    if spec.endpoint:
+        raise RunError(
+            "The study attention does not apply to --endpoint, because a server neither takes "
+            "attention masks nor shows its weights. Leave out --endpoint, or choose another study."
+        )
+    if len(spec.model) == 1 and all(cell.attention is None for cell in cells):
+        layouts = supported_layouts(spec.model[0])
+        cells = [dataclasses.replace(c, attention=layout) for layout in layouts for c in cells]
+    inspected = [dataclasses.replace(cell, inspected_items=_INSPECTED_ITEMS) for cell in cells]
+    reordered = [] if spec.orders is None else order.in_orders(cells, spec.orders)
+    return StudyPlan([*inspected, *reordered, *patterns.cells(list(map(_with_fewer_items, cells)))])
+
+
+def _with_fewer_items(cell: Cell) -> Cell:
+    return dataclasses.replace(cell, limit=max(len(cell.test_indices) // _PATTERN_DIVISOR, 2))
+
+
+def _name_values(row: Row) -> list[Value]:
+    return [row.model_label, row.attention, "" if row.trained_for_attention else _UNTRAINED]
+
+
+def _short_name(row: Row, among: Frame) -> str:
+    """Names the model and layout, without the model's parent folders unless two need them."""
+    short = {m: m.rstrip("/").rpartition("/")[2] for m in distinct(among, "model_label")}
+    model = short[row.model_label] if len(set(short.values())) == len(short) else row.model_label
+    return f"{model}, {row.attention}" + ("" if row.trained_for_attention else f" ({_UNTRAINED})")
+
+
+def _subject(compared: Frame) -> str:
+    row = first(compared)
+    format = "" if row.format == "default" else f", format {row.format}"
+    return f"{row.task}{format}, {row.shots}-shot {stale_mark(row)}".rstrip()
+
+
+def _accuracy_table(compared: Frame) -> Table:
+    every, base = rows(scored(compared)), first(compared)
+    baselines = {row.method: row for row in every if row.condition == base.condition}
+    lines: list[list[Value]] = []
+    for row in every:
+        baseline = baselines.get(row.method, row)
+        change = None if baseline is row else difference(baseline, row)
+        mass = columns.number(100 * row.label_mass, ".3g")
+        values = columns.spread_values(row.accuracies) + columns.interval_values(change)
+        lines.append([*_name_values(row), mass, row.method, *values])
+    header = [*_NAME_COLUMNS, "% on labels", "method", *SPREAD_COLUMNS, "change", *INTERVAL_COLUMNS]
+    notes = [
+        f"Accuracy is in %, over seeds. Change is the difference from "
+        f"{_short_name(base, compared)} with the same method, shots and items. '% on labels' is "
+        "the probability of the label words.",
+        *same_weights_notes(compared),
+        *([] if compared.trained_for_attention.all() else [_UNTRAINED_NOTE]),
+        *method_notes(compared),
+    ]
+    return Table(f"Attention: {_subject(compared)}", header, lines, notes)
+
+
+def _bias_table(compared: Frame) -> Table:
+    lines: list[list[Value]] = []
+    for of_layout in alike_but_for(compared, "variant"):
+        for method, same in by_method(patterns.in_order(of_layout)).items():
+            share = percent(patterns.shares(same).mean())
+            biases = [points(end) for bias in patterns.intervals(same) for end in bias]
+            lines.append([*_name_values(first(same)), method, share, *biases])
+    label, size = first(compared).labels[1], first(compared)["size"]
+    note = (
+        f"Every pattern of the shots' labels was run on {size} items, half of each "
+        f"class. Majority is how many points more often {label} is predicted when one more shot "
+        f"is labelled {label}. Recency is that effect for the last shot minus that for the first. "
+        "A model that nearly always gives the same answer shows neither bias."
+    )
+    header = [*_NAME_COLUMNS, "method", f"% {label}"]
+    header += ["majority", *INTERVAL_COLUMNS, "recency", *INTERVAL_COLUMNS]
+    return Table(f"Attention and bias: {_subject(compared)}", header, lines, [note])
+
+
+def _order_table(compared: Frame) -> Table:
+    lines: list[list[Value]] = []
+    layouts = alike_but_for(compared, "variant")
+    for of_layout in layouts:
+        for method, same in by_method(of_layout).items():
+            spreads = [accuracies.std() for accuracies in order.accuracies_by_seed(same).values()]
+            values = map(percent, [np.mean(spreads), *order.disagreement(same)])
+            lines.append([*_name_values(first(same)), method, *values])
+    count = layouts[0].variant.nunique()
+    note = (
+        f"Each set of shots was run in {count} orders. Sd is the standard deviation "
+        "of accuracy over the orders, in points, averaged over the sets. '% changed' is how often "
+        "two orders of the same shots give an item different predictions."
+    )
+    header = [*_NAME_COLUMNS, "method", "sd", "% changed", *INTERVAL_COLUMNS]
+    return Table(f"Attention and order: {_subject(compared)}", header, lines, [note])
+
+
+def _accuracy_plot(compared: Frame) -> Plot:
+    name, layouts = _subject(compared), conditions(compared)
+    places = {row.condition: place for place, row in enumerate(layouts)}
+
+    def draw(axes: Axes) -> None:
+        for method, colour, offset in side_by_side(plotted_methods(compared), 0.6):
+            same = scored(compared[compared.method == method])
+            heights = same.condition.map(places) + offset
+            lows, highs = 100 * same.accuracies.map(min), 100 * same.accuracies.map(max)
+            axes.hlines(heights, lows, highs, color=colour, linewidth=1)
+            axes.plot(100 * same.accuracy, heights, "o", color=colour, label=method)
+        axes.set_yticks(range(len(layouts)), [_short_name(row, compared) for row in layouts])
+        axes.set(title=name, xlabel="Accuracy (%)", ylim=(len(layouts) - 0.5, -0.5))
+
+    caption = "Dots are means over seeds; lines run from the worst seed to the best."
+    return Plot(f"Attention: {name}", caption, [draw], (7.5, 0.45 * len(layouts) + 0.8))
+
+
+def _last_token_plots(compared: Frame) -> list[Plot]:
+    """Returns a figure by part of the prompt, and one by shot if there are several shots."""
+    panels = [
+        (_short_name(row, compared), shares)
+        for row in conditions(compared)
+        if (shares := [s for cell in row.cells if (s := cell.info.get("last_token_attention"))])
+    ]
+    if not panels:
+        return []
+    name, prompts = _subject(compared), sum(shares["items"] for shares in panels[0][1])
+    by_part = Plot(
+        f"What the last token attends to: {name}",
+        "The last token of a prompt predicts the answer. These are its attention weights, summed "
+        f"over each part of the prompt, and averaged over the heads and {prompts} prompts.",
+        [partial(_draw_parts, *panel) for panel in panels],
+        (3.4, 2.7),
+    )
+    by_place = Plot(
+        f"Attention by a shot's place: {name}",
+        "The last token's attention to each shot, without the prompt's first token, averaged over "
+        "layers and heads. Bars that rise towards the last shot show a preference for recent "
+        "shots. Lines run from the lowest seed to the highest.",
+        [partial(_draw_places, *panel) for panel in panels],
+        (3.4, 2.7),
+    )
+    return [by_part, by_place] if first(compared).shots > 1 else [by_part]
+
+
+def _draw_parts(name: str, shares: Sequence[Any], axes: Axes) -> None:
+    parts = list(shares[0]["by_part"])
+    means = 100 * np.mean([list(cell["by_part"].values()) for cell in shares], axis=0)
+    layers, bottoms = np.arange(means.shape[1]), means.cumsum(0) - means
+    for part, colour, mean, bottom in zip(parts, _PART_COLOURS, means, bottoms, strict=True):
+        axes.bar(layers, mean, 1, bottom, color=colour, label=part)
+    axes.set(title=name, xlabel="Layer", ylabel="Attention (%)")
+    axes.set(xlim=(-0.5, len(layers) - 0.5), ylim=(0, 100))
+    axes.locator_params(axis="x", integer=True)
+
+
+def _draw_places(name: str, shares: Sequence[Any], axes: Axes) -> None:
+    bars = [("by_shot", -0.2, "the whole shot"), ("by_label", 0.2, "its label")]
+    for (key, offset, label), colour in zip(bars, _PART_COLOURS[1:3], strict=True):
+        by_seed = 100 * np.mean([cell[key] for cell in shares], axis=1)
+        places = np.arange(by_seed.shape[1]) + 1 + offset
+        axes.bar(places, by_seed.mean(0), 0.4, color=colour, label=label)
+        axes.vlines(places, by_seed.min(0), by_seed.max(0), color="black", linewidth=0.8)
+    axes.set(title=name, xlabel="Shot, first to last", ylabel="Attention (%)")
+    axes.locator_params(axis="x", integer=True)
+
+
+def section(scores: Frame, facts: Facts) -> Section:
+    result = Section("Attention layouts")
+    usual = headline(without_variants(scores))
+    having_results = usual[usual.condition.isin(scored(usual).condition)]
+    for compared in alike_but_for(having_results, "model", "attention"):
+        result.tables.append(_accuracy_table(compared))
+        result.plots += [_accuracy_plot(compared), *_last_token_plots(compared)]
+    varying = ("model", "attention", "variant")
+    result.tables += map(_order_table, alike_but_for(order.reordered(headline(scores)), *varying))
+    result.tables += map(_bias_table, alike_but_for(patterns.patterned(scores), *varying))
+    return result
+
+
+STUDY = Study(
+    defaults={"task": ("sst2", "trec"), "shots": 4, "seeds": range(3), "limit": 100},
+    methods=("contextual", "batch"),
+    plan=plan,
+    section=section,
+)
