@@ -35,7 +35,7 @@ def adapt(**keywords: Unpack["types.Adapt"]) -> Path:
     """
     options = Adapting.of("adapt", **keywords)
     sources = {name: corpus.documents([name]) for name in options.text}
-    values = dict(options) | {
+    values: dict[str, Any] = dict(options) | {
         "attention": tuple(as_layouts(options.attention)),
         "warmup": options.steps // 10 if options.warmup is None else options.warmup,
     }

@@ -34,9 +34,10 @@ def execute(
 ) -> Results:
     """Unless the user gave the methods, those that do not suit a task are silently left out."""
     assert spec.out is not None
+    out = as_path(spec.out)
     check_size(len(spec.model) * len(cells))
     if spec.report:
-        check_report_folder(as_path(spec.out) / "report")
+        check_report_folder(out / "report")
     check_cells(spec, cells)
     if scan := runner.scan_of(spec):
         scan.check(list(dict.fromkeys(cell.dataset for cell in cells)))
@@ -50,7 +51,7 @@ def execute(
     with_methods = [
         (cell, methods if spec.methods else _defaults_for(cell, methods, spec)) for cell in cells
     ]
-    with pods.open_folder(as_path(spec.out)) as folder:
+    with pods.open_folder(out) as folder:
         for name, facts in (studies or {}).items():
             folder.note_study(name, facts)
         keep_sweep(folder.path, sweep)

@@ -57,7 +57,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """
         if unknown := keywords.keys() - _DEFAULTS.keys():
             raise TypeError(f"Classifier() got an unexpected keyword argument {unknown.pop()!r}")
-        vars(self).update(_DEFAULTS | dict(keywords))
+        for keyword, value in (_DEFAULTS | dict(keywords)).items():
+            setattr(self, keyword, value)
 
     def fit(self, X: Iterable[str], y: Iterable[Any]) -> Self:
         """Draws the shots from labelled texts, and fits the method on the others.

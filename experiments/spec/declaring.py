@@ -6,15 +6,13 @@ import itertools
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from experiments.errors import RunError
 from experiments.spec.parsers import MOST_VALUES, PROMPT_TEXT, Parser, plain
-
-if TYPE_CHECKING:
-    from experiments.spec.usage import Usage
+from experiments.spec.usage import Usage
 
 PREDICTORS = ("predict", "Classifier")
 """These commands have a single cell, so they take one value where a run takes a list."""
@@ -60,8 +58,11 @@ class Option:
     flag_name: str = ""
     """The flag without its dashes, if that is not the option's name."""
     absent: Any = ...
-    """What a stored cell that lacks this key had, if not `default`."""
-    why_unused: Callable[["Usage"], str | None] | None = None
+    """What a stored cell that lacks this key had, if not `default`.
+
+    Stored cells are keyed by it, so set it to the old default if you ever change that.
+    """
+    why_unused: Callable[[Usage], str | None] | None = None
     """Gives the reason if the option can have no effect on a run."""
     is_required: bool = False
     may_be_empty: bool = False
@@ -153,8 +154,8 @@ def option(help: str, parser: Parser, role: Role = Role.RUNTIME, **details: Any)
 
     An axis takes a comma-separated list, unless it is given another form.
     """
-    usual = {"form": Form.LIST} if role is Role.AXIS else {}
-    declared = Option(help, parser, role, **usual | details)
+    details.setdefault("form", Form.LIST if role is Role.AXIS else Form.ONE)
+    declared = Option(help, parser, role, **details)
     is_listed = declared.is_list and declared.default is not None
     field = Field(declared.parse(declared.default) if is_listed else declared.default)
     field.metadata.append(declared)

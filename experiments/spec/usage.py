@@ -4,10 +4,7 @@
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-if TYPE_CHECKING:
-    from experiments.spec.cell import Cell
+from typing import Any, NamedTuple
 
 ONLY_SOME_USE_A_PRIOR = "only the methods auto, batch, cluster and hidden use it"
 
@@ -15,7 +12,8 @@ ONLY_SOME_USE_A_PRIOR = "only the methods auto, batch, cluster and hidden use it
 class Usage(NamedTuple):
     """What a run is about to do."""
 
-    cells: Sequence["Cell"]
+    cells: Sequence[Any]
+    """Its `Cell`s."""
     methods: Sequence[Any]
     """The `Method`s that suit at least one of its tasks."""
     fits_on_labelled_rows: bool
