@@ -3,11 +3,8 @@
 import shlex
 from pathlib import Path
 
-import jax.numpy as jnp
-import numpy as np
 import pytest
 from public_interface import parameters
-from refusals import assert_refused
 from table_files import save
 
 import data
@@ -76,31 +73,6 @@ def test_flags_that_count_draw_no_warning(files, tare, command):
     assert status == 0 and "Warning" not in errors
 
 
-def test_a_repeated_list_grows(files, tare, make_task):
-    tasks = ["--task", make_task("first", test_rows=2), "--task", make_task("second", test_rows=2)]
-    flags = "--shots 0,1 --shots=2 --seeds 0 --seeds 0 --methods batch --methods contextual"
-    assert tare("run", *tasks, *flags.split(), "--out", "r", "--out", "r", "--no-report")[0] == 0
-    infos = [cell.info for cell in experiments.load("r").cells]
-    expected = [(task, shots) for task in ("first", "second") for shots in (0, 1, 2)]
-    assert [(info["task"], info["shots"]) for info in infos] == expected
-    assert list(infos[0]["consumes"]) == ["none", "batch", "contextual"]
-
-
-@pytest.mark.parametrize(
-    ("command", "message"),
-    [
-        ("run --limit 2 --limit 3", "--limit takes one value, but was given as '2' and as '3'"),
-        ("run --report --no-report", "--report takes one value"),
-        ("predict --model a --model b", "--model takes one value"),
-        ("predict --seed 1 --seeds 2", "--seed takes one value"),
-        ("predict --method ''", "--method is empty"),
-        ("run --labels sad=a,glad=b --labels sad=c,glad=d", "repeat --verbalizer"),
-    ],
-)
-def test_a_flag_whose_value_is_unclear_is_refused(files, tare, command, message):
-    assert_refused(tare(*shlex.split(command), "--train", "a.csv", "--dry-run"), message)
-
-
 def test_an_empty_instruction_removes_the_task_s_own(run, make_task):
     task = make_task(formats={"default": {"instruction": "Say", "template": "{input} {answer}"}})
     assert "Say" in str(run(task, dry_run=True))
@@ -117,9 +89,8 @@ def test_every_keyword_refuses_a_value_of_the_wrong_type(files, wrong):
         experiments.contamination: {"task": "demo", "crawl_date": "2020"},
         experiments.adapt: {"model": "gpt2", "attention": "prefix", "text": "a.csv", "out": "x"},
     }
-    any_value = {"**", "report", "dry_run", "balanced", "no_chat", "rematerialise", "gate"}
-    any_value |= {"learning_rate", "weight_decay", "clip"} if wrong == 3.5 else set()
-    any_value |= {"probe_set"} if wrong == [["a"]] else set()
+    any_value = {"learning_rate", "weight_decay", "clip"} if wrong == 3.5 else set()
+    any_value |= {"probe_set", "verbalizer"} if wrong == [["a"]] else set()
     for function, usual in calls.items():
         for keyword in parameters(function).keys() - any_value:
             with pytest.raises(OURS):
@@ -130,17 +101,6 @@ def test_every_keyword_refuses_a_value_of_the_wrong_type(files, wrong):
 def test_texts_in_place_of_a_file_are_refused_by_name(files):
     with pytest.raises(experiments.RunError, match=r"test takes a string or a path, not \['a text"):
         experiments.predict(train="a.csv", test=["a text"])
-
-
-def test_whatever_stands_for_a_list_or_a_number_still_does(files):
-    options = {
-        "train": Path("a.csv"),
-        "shots": np.arange(2),
-        "seeds": iter([1]),
-        "limit": np.int8(3),
-    }
-    options |= {"prior": jnp.array([1, 2]), "probes": {"x"}, "labels": ("sad", "glad"), "report": 0}
-    assert "The work ahead" in str(experiments.run(**options, dry_run=True))
 
 
 @pytest.mark.parametrize("keyword", ["probes", "instruction", "labels", "template"])

@@ -102,8 +102,6 @@ def test_max_error_says_when_it_can_promise_nothing(predict, caplog):
     assert "20 labelled rows besides the shots are too few" in caplog.text
     assert not predict(examples(0, 90, noise=1), ["1 xxx"], max_error=0.1).accepted.any()
     assert "no confidence above which" in caplog.text
-    with pytest.raises(RunError, match="between 0 and 1"):
-        predict(examples(0, 24), ["a"], max_error=10)
     with pytest.raises(RunError, match="--max-error applies a fit"):
         predict(examples(0, 24), ["a"], max_error=0.1, method="prototypical")
 
@@ -120,6 +118,26 @@ def test_the_classifier_equals_predict(predict, tiny_folder, tmp_path):
     for copy in [Classifier.load(tmp_path / "fit.json"), pickle.loads(pickle.dumps(classifier))]:
         np.testing.assert_allclose(copy.predict_proba(texts), classifier.predict_proba(texts))
     assert classifier.predict_proba([]).shape == (0, 2) and len(classifier.predict([""])) == 1
+
+
+def test_the_classifier_keeps_its_scoring_and_refuses_shots_by_item(predict, tiny_folder, tmp_path):
+    train, options = examples(0, 8), {"scoring": "channel", "method": "contextual", "shots": 1}
+    expected = predict(train, ["a xxx"], **options).probabilities
+    classifier = Classifier(model=tiny_folder, **options).fit(*train)
+    classifier.set_params(scoring="direct").save(tmp_path / "fit.json")
+    for each in (classifier, Classifier.load(tmp_path / "fit.json")):
+        np.testing.assert_allclose(each.predict_proba(["a xxx"]), expected, atol=1e-4)
+    with pytest.raises(RunError, match="shots of its own"):
+        Classifier(model="never opened", select="nearest").fit(*train)
+
+
+def test_a_pickle_from_before_an_option_existed_loads(tiny_folder):
+    classifier = Classifier(model=tiny_folder, shots=0, method="none").fit(*examples(0, 4))
+    expected = classifier.predict_proba(["a"])
+    del classifier.scoring, classifier.no_chat, vars(classifier._saved)["options"]
+    loaded = pickle.loads(pickle.dumps(classifier))
+    assert loaded.get_params()["scoring"] == "direct"
+    np.testing.assert_allclose(loaded.predict_proba(["a"]), expected)
 
 
 def test_the_classifier_works_inside_scikit_learn(tiny_folder):

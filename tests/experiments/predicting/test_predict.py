@@ -54,10 +54,19 @@ def test_probabilities_are_those_of_the_numpy_model(predict, tiny, lm, tmp_path)
     assert [*map(float, numbers)] == pytest.approx([expected.max(), *expected], abs=1e-4)
 
 
-@pytest.mark.parametrize("method", ["auto", "batch", "none"])
-def test_it_agrees_with_a_run(predict, train, tiny_folder, tmp_path, method):
-    result = predict([["text", "label"], *((text, "sad") for text in TEXTS)], method=method)
-    options = {"train": train, "test": tmp_path / "new.csv", "seeds": 0, "report": False}
+@pytest.mark.parametrize(
+    ("method", "way"),
+    [
+        ("auto", {}),
+        ("none", {"select": "balanced"}),
+        ("batch", {"scoring": "channel"}),
+        ("contextual", {"select": "nearest"}),
+        ("none", {"select": "nearest-states"}),
+    ],
+)
+def test_it_agrees_with_a_run(predict, train, tiny_folder, tmp_path, method, way):
+    result = predict([["text", "label"], *((text, "sad") for text in TEXTS)], method=method, **way)
+    options = way | {"train": train, "test": tmp_path / "new.csv", "seeds": 0, "report": False}
     (cell,) = experiments.run(
         model=tiny_folder, methods=method, out=tmp_path / "r", **options
     ).cells
@@ -148,9 +157,10 @@ def test_predictions_are_spelt_as_the_training_file_s_labels(predict, tmp_path):
     assert predict(train=None, task="demo-reviews", shots=0).classes == ["Negative", "Positive"]
 
 
-def test_a_saved_calibration_gives_each_row_its_result_again(predict, train, tmp_path):
+@pytest.mark.parametrize("scoring", ["direct", "channel"])
+def test_a_saved_calibration_gives_each_row_its_result_again(predict, train, tmp_path, scoring):
     saved = tmp_path / "fit.json"
-    whole = predict(save_calibration=saved)
+    whole = predict(save_calibration=saved, scoring=scoring)
     assert not np.allclose(whole.probabilities, predict(method="none").probabilities, atol=0.01)
     train.unlink()
     for row in (0, 7):
@@ -177,6 +187,7 @@ def test_a_saved_calibration_is_checked(predict, tmp_path):
         ({"format_version": 2}, "format version 2"),
         ({"log_weights": {"4": [0.0]}}, "one weight"),
         ({"task": {}}, "is damaged"),
+        ({"options": {"endpoint": "http://127.0.0.1/v1"}}, "unknown option endpoint"),
     ]:
         saved.write_text(json.dumps(content | change))
         with pytest.raises(experiments.RunError, match=message):
@@ -213,6 +224,8 @@ def test_an_earlier_result_is_never_lost(predict, tmp_path, caplog):
         ("--out out.csv --method oracle", "needs no labels"),
         ("--out out.csv --method pride", "does not apply: it needs lettered options"),
         ("--out out.csv --method linear --save-calibration a.json", "linear does not give one"),
+        ("--out out.csv --select nearest --save-calibration a.json", "shots of its own"),
+        ("--out out.csv --select nearest --max-error 0.1", "shots of its own"),
         ("--out out.csv --calibration a.json", "Leave out --train"),
         ("--out out.csv --task lambada", "not one task with classes"),
         ("--out out.csv --test bare.csv", "0 columns called 'text'"),

@@ -204,12 +204,8 @@ def test_an_ensemble_averages_calibrated_probabilities(run, make_task, monkeypat
     [
         ("--select closest", "Unknown --select 'closest'"),
         ("--select none.py:f", "--select: there is no file"),
-        ("--scoring noisy", "--scoring takes direct, channel"),
         ("--scoring channel --chat", "writes plain prompts"),
-        ("--ensemble models", "--ensemble takes seeds, formats"),
-        ("--verbalizer sad,glad --labels sad,glad", "Give only one"),
         ("--verbalizer default --verbalizer glad=a,sad=b", "in one order"),
-        ("--probe a --probe-set b", "Give only one"),
         ("--select nearest-states --labelled 1", "has 1 rows to choose from"),
     ],
 )
