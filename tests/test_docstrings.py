@@ -21,19 +21,28 @@ PUBLIC |= {
 }
 
 
-@pytest.mark.parametrize("name", PUBLIC)
-def test_the_docstring(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    value = PUBLIC[name]
+def is_documented(value):
     text = inspect.getdoc(value)
-    assert text and not text.startswith(f"{value.__name__}(")  # a dataclass's automatic one
-    if inspect.isfunction(value):
-        parameters = set(inspect.signature(value).parameters) - {"self"}
-        if "are those of `run`" in text:
-            parameters -= set(inspect.signature(PUBLIC["experiments.run"]).parameters)
-        arguments, returns, _ = text.partition("Args:")[2].partition("Returns:")
-        assert returns or (not parameters and "Returns:" in text)
-        assert parameters <= set(re.findall(r"(\w+)[:,]", arguments))
-    names = dict(vars(inspect.getmodule(value)))
-    example = doctest.DocTestParser().get_doctest(text, names, name, None, None)
-    assert doctest.DocTestRunner().run(example).failed == 0
+    if not text or text.startswith(f"{value.__name__}("):  # a dataclass's automatic one
+        return False
+    if not inspect.isfunction(value):
+        return True
+    parameters = set(inspect.signature(value).parameters) - {"self"}
+    if "are those of `run`" in text:
+        parameters -= set(inspect.signature(PUBLIC["experiments.run"]).parameters)
+    arguments = text.partition("Args:")[2].partition("Returns:")[0]
+    return "Returns:" in text and parameters <= set(re.findall(r"(\w+)[:,]", arguments))
+
+
+def test_every_argument_and_result_is_documented():
+    assert [name for name, value in PUBLIC.items() if not is_documented(value)] == []
+
+
+@pytest.mark.slow
+def test_the_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    parser, runner = doctest.DocTestParser(), doctest.DocTestRunner(verbose=False)
+    for name, value in PUBLIC.items():
+        names = dict(vars(inspect.getmodule(value)))
+        runner.run(parser.get_doctest(inspect.getdoc(value), names, name, None, None))
+    assert runner.tries > 0 and runner.failures == 0

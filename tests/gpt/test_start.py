@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 
 def test_an_opened_model_makes_requests_without_jax(tiny_folder, lm):
     code = f"""
@@ -22,6 +24,7 @@ print(lm.is_loaded, lm.seconds, [n for n in ("jax", "flax", "orbax", "scipy") if
     assert output.splitlines() == [facts, "False 0.0 []"]
 
 
+@pytest.mark.slow
 def test_converted_weights_load_without_orbax(tiny_folder, lm):
     code = f"import sys, gpt; gpt.load({str(tiny_folder)!r}); print('orbax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -32,17 +32,19 @@ from gpt.training.steps import Stepper
 
 ONE, ROWS, BOTH, HEADS = "data=1,model=1", "data=8,model=1", "data=2,model=4", "data=1,model=8"
 FSDP = BOTH + ",fsdp"
-# Each case takes seconds to compile. Every family runs by default on a mesh that splits both ways.
-QUICK = [("gpt2", FSDP), ("llama", BOTH), ("glm", BOTH), ("glm-130b", BOTH)]
-SLOW = [("gpt2", ROWS), ("llama", ROWS), ("llama", HEADS), ("llama", FSDP), ("int4", BOTH)]
+# Each case takes seconds to compile. Every family runs on a mesh that splits both ways.
+QUICK = [("gpt2", FSDP), ("llama", BOTH)]
+SLOW = [("glm", BOTH), ("glm-130b", BOTH), ("int4", BOTH)]
+SLOW += [("gpt2", ROWS), ("llama", ROWS), ("llama", HEADS), ("llama", FSDP)]
 if os.environ.get("TARE_GOLDEN_ALL"):
     every = itertools.product(dict(QUICK + SLOW), (ROWS, BOTH, HEADS, FSDP))
     SLOW = [case for case in every if case not in QUICK]
 
 
-def cases(keep=lambda family, mesh: True):
-    slow = [pytest.param(*case, marks=pytest.mark.slow) for case in SLOW if keep(*case)]
-    return pytest.mark.parametrize(("family", "mesh"), [c for c in QUICK if keep(*c)] + slow)
+def cases(keep=lambda family, mesh: True, quick=QUICK):
+    kept = [case for case in QUICK + SLOW if keep(*case)]
+    marked = [pytest.param(*c, marks=() if c in quick else pytest.mark.slow) for c in kept]
+    return pytest.mark.parametrize(("family", "mesh"), marked)
 
 
 SMALL = Shapes(rows=(16,), slots=(64,), reads=(4,), targets=8, generation_slots=40)
@@ -108,7 +110,7 @@ def unstacked(state):
         return state.decoder.unstacked()
 
 
-@cases(lambda family, _: family != "int4")
+@cases(lambda family, _: family != "int4", quick=[("gpt2", FSDP)])
 def test_training_does_not_depend_on_the_mesh(load, family, mesh):
     (losses, state), (expected, alone) = (trained(load(family, m)) for m in (mesh, ONE))
     assert losses == pytest.approx(expected, abs=1e-4)

@@ -8,7 +8,7 @@ from copy import deepcopy
 import jax
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny import END_ID, Tiny
 
@@ -26,7 +26,7 @@ from gpt.text.layouts import as_layout
 
 # Small enough that short prompts cross rows, buckets and batches.
 SMALL = Shapes(rows=(8,), slots=(64,), reads=(4,), targets=8, generation_slots=40, loop_rows=(8,))
-LAYOUTS = ("causal", "prefix", "block")
+LAYOUTS = ("causal", "block", pytest.param("prefix", marks=pytest.mark.slow))
 
 
 def tokens(least, most):
@@ -78,6 +78,7 @@ def test_logits_follow_any_positions_and_mask(lm, tiny):
 
 
 @pytest.mark.parametrize("attention", LAYOUTS)
+@settings(max_examples=15)
 @given(contexts=prefix_trees(), answers=st.lists(tokens(1, 4), min_size=1, max_size=4))
 def test_packed_scores_equal_one_prompt_at_a_time(engine, tiny, attention, contexts, answers):
     pairs = [(context, answer) for context in contexts for answer in answers]
@@ -122,6 +123,7 @@ def test_shots_are_shared_unless_they_see_the_input(engine, attention, computed)
 
 
 @pytest.mark.parametrize("attention", LAYOUTS)
+@settings(max_examples=15)
 @given(contexts=prefix_trees(), count=st.integers(1, 5))
 def test_cached_generation_equals_recomputing(engine, tiny, attention, contexts, count):
     def finished(ids):

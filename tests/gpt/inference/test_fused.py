@@ -5,11 +5,13 @@ import re
 import numpy as np
 import pytest
 from families import save_family
+from served_cells import LONG_LABELS, ROWS, greedy_answers, label_scores, predictions
 from tiny import Tiny
 
+import experiments
 import gpt
 from gpt.devices.shapes import Shapes
-from gpt.inference import generation, scoring
+from gpt.inference import generation, layerwise, scoring
 from gpt.inference.states import WantedStates
 from gpt.text.contexts import Context
 
@@ -61,6 +63,23 @@ def test_on_a_mesh_it_agrees_with_the_other_engine(load, tmp_path, family, mesh,
         # Only the weights under FSDP, and the few numbers that leave the devices, are gathered.
         gathered = re.findall(r"= \w+\[([\d,]*)\]\S* all-gather", text)
         assert "fsdp" in mesh or all(str(fused.config.vocab_size) not in g for g in gathered)
+
+
+def test_a_whole_command_gives_numpy_s_results(tare, make_task, tmp_path, monkeypatch):
+    monkeypatch.setenv("TARE_ENGINE", "fused")
+    monkeypatch.delattr(layerwise, "LayerwiseEngine")  # so that it cannot stand in
+    model, out = Tiny(seed=3), tmp_path / "run"
+    labels = make_task("labels", classes=LONG_LABELS, test_rows=ROWS)
+    answers = make_task("answers", classes=None, generation={"max_tokens": 3}, test_rows=ROWS)
+    status, output, _ = tare(
+        *("run", "--model", model.save(tmp_path / "model"), "--task", f"{labels},{answers}"),
+        *("--shots", 1, "--seeds", 0, "--methods", "contextual", "--out", out, "--no-report"),
+    )
+    assert status == 0 and "contextual" in output
+    cells = {cell.info["task"]: cell for cell in experiments.load(out).cells}
+    expected = label_scores(model, cells["labels"])
+    np.testing.assert_allclose(cells["labels"].logprobs, expected, atol=1e-4)
+    assert predictions(cells["answers"]) == greedy_answers(model, cells["answers"], 3)
 
 
 @pytest.mark.parametrize("layers", [1, pytest.param(5, marks=pytest.mark.slow)])

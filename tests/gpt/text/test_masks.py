@@ -30,21 +30,23 @@ NEW = ["prefix-sink", "window:5", "window:5+2", "parallel"]
 NEW += [by_role_layer_and_head, shots_see_the_item]
 INPUTS, ANSWERS = ["12", "3456", "7"], [[4, 5, 6], [4, 7], [8]]
 EXAMPLES = Path(__file__).parents[3] / "docs" / "masks.py"
-everywhere = pytest.mark.parametrize(
-    ("family", "mesh"), list(itertools.product(MODELS, [ONE, SQUARE]))
-)
+QUICK = [("gpt2", ONE), ("grouped", SQUARE)]
+SLOW = [
+    pytest.param(*case, marks=pytest.mark.slow) for case in [("gpt2", SQUARE), ("grouped", ONE)]
+]
+everywhere = pytest.mark.parametrize(("family", "mesh"), QUICK + SLOW)
 
 
 @pytest.fixture(scope="module")
 def load(tmp_path_factory):
     @cache
-    def loaded(family="gpt2", mesh=ONE):
+    def loaded(family, mesh):
         lm = gpt.load(MODELS[family].save(tmp_path_factory.mktemp(family)), mesh=mesh)
         # Short rows, so that shots are read from the cache.
         lm.engine.shapes = Shapes((16, 48), (64,), reads=(4,), targets=8, generation_slots=64)
         return lm
 
-    return loaded
+    return lambda family="gpt2", mesh=ONE: loaded(family, mesh)
 
 
 @everywhere
@@ -65,7 +67,7 @@ def expected_score(family, attention, example, answer, known={}):  # noqa: B006
     return known[key]
 
 
-@pytest.mark.parametrize(("family", "mesh"), [("gpt2", ONE), ("grouped", SQUARE)])
+@pytest.mark.parametrize(("family", "mesh"), QUICK)
 def test_generation_matches_numpy(load, family, mesh):
     lm, examples = load(family, mesh), [Example(INPUTS, item) for item in ("89", "880", "9")]
     for attention in ("window:5+2", "parallel", by_role_layer_and_head):
@@ -91,13 +93,14 @@ def test_logits_refuses_masks_whose_axes_are_unclear(load):
         load().logits([1, 2], [0, 1], np.ones((4, 2, 2), bool))
 
 
-@pytest.mark.parametrize("family", MODELS)
-def test_under_parallel_the_order_of_the_shots_does_not_matter(load, family):
+@pytest.mark.parametrize(("family", "mesh"), QUICK)
+def test_under_parallel_the_order_of_the_shots_does_not_matter(load, family, mesh):
     orders = itertools.permutations(zip([*INPUTS, "001"], LABELS, strict=True))
     prompts = [Example([t for t, _ in o], "89", labels=[w for _, w in o]).prompt for o in orders]
 
     def spread(attention):
-        return np.ptp(load(family).score(prompts, [ANSWERS] * 24, attention=attention), axis=0)
+        scores = load(family, mesh).score(prompts, [ANSWERS] * 24, attention=attention)
+        return np.ptp(scores, axis=0)
 
     assert spread("parallel").max() < 1e-4 < 0.01 < spread("causal").min()
 
