@@ -13,9 +13,8 @@ from experiments.evaluate.prompts.glm_fitting import as_text
 from experiments.evaluate.prompts.items import ItemPrompts
 from experiments.evaluate.prompts.label_words import LabelWords
 from experiments.reporting.table import Table, Value, spelt_out
-from experiments.results.cell_result import shortened, shots_text
 from experiments.results.grouping import grouped
-from experiments.results.stored_keys import is_set
+from experiments.results.titles import is_unusual, shortened, shots_text
 from experiments.spec.cell import DIRECT, Cell
 from experiments.spec.grid import PathLike
 from experiments.spec.options import Spec
@@ -95,7 +94,7 @@ def _ways(cell: Cell, every: Sequence[Cell]) -> list[str]:
     named: dict[str, str | None] = {"select": cell.select, "scoring": cell.scoring}
     if any(other.verbalizer != cell.verbalizer for other in every):
         named["verbalizer"] = cell.verbalizer
-    return [shortened(name) for key, name in named.items() if name and is_set(named, key)]
+    return [shortened(name) for key, name in named.items() if name and is_unusual(named, key)]
 
 
 def _count_tokens(job: Job, words: LabelWords) -> ItemPrompts[_TokenCounts]:

@@ -11,7 +11,6 @@ from experiments.results.run import FinishedRun
 
 Run = TypeVar("Run", bound=FinishedRun)
 
-FIGURE_FORMATS = ("png", "pdf", "svg")
 _LEAST_INCHES, _MOST_INCHES = (2.5, 1.2), 30
 
 
@@ -23,10 +22,6 @@ class ReportOptions:
     figure_size: tuple[float, float] | None = None
     """In inches, the width of every figure and the height of each row of its panels."""
     figure_formats: Sequence[str] = ("png", "pdf")
-
-    def __post_init__(self) -> None:
-        if unknown := set(self.figure_formats) - set(FIGURE_FORMATS):
-            raise RunError(f"--figure-format takes png, pdf and svg, not {unknown.pop()!r}.")
 
     def shown(self, results: Run) -> Run:
         """Returns the results with only the chosen methods."""

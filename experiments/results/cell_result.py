@@ -1,4 +1,4 @@
-"""A finished cell, and how cells are named in titles and messages."""
+"""A finished cell."""
 
 import dataclasses
 import functools
@@ -10,31 +10,15 @@ import math
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Self
-from urllib.parse import urlsplit
+from typing import Self
 
 import numpy as np
 from einops import rearrange
 
 from calib.metrics import perplexity
-from data.values import counted
 from experiments.errors import RunError
-from experiments.results.entry import CellInfo, CellName, ItemRecord
-from experiments.results.stored_keys import is_set, keyed_entries
-
-WAYS = ("select", "scoring", "verbalizer", "probe_set")
-"""The ways of prompting. A cell of format version 1 may lack these keys."""
-IDENTITY = ("model", "task", "format", "attention", "shots", "seed", "variant", *WAYS)
-"""A folder holds one current cell for each combination of these."""
-MODEL_USE = ("chat", "endpoint")
-"""The same model used in another way has cells of its own, and counts as another in reports."""
-SETTINGS = (
-    *("model_digest", "tokenizer_digest", "dtype", "limit"),
-    *("overflow", "probes", "prior", "window", "stride", "methods_version", "attention_digest"),
-    *("chat_digest", *MODEL_USE, "labelled", "shots_digest", "selector_digest"),
-)
-"""These keys and the data decide a cell's numbers. Read `stored_keys.py` before adding one."""
-_LONGEST_NAME = 60
+from experiments.results.entry import CellInfo, ItemRecord
+from experiments.results.titles import describe
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,61 +164,3 @@ def document_totals(records: Iterable[ItemRecord]) -> dict[str, float]:
         "bits_per_byte": -logprob / math.log(2) / size,
         "perplexity": perplexity(logprob / words),
     }
-
-
-def identity(info: CellName) -> tuple[Any, ...]:
-    return tuple(keyed_entries(info, IDENTITY + MODEL_USE))
-
-
-def model_label(info: CellName) -> str:
-    """Names a cell's model with the way it was used, such as `gpt2 at 127.0.0.1:8080 (chat)`."""
-    address = urlsplit(info.get("endpoint", ""))
-    server = f" at {address.netloc}{address.path.removesuffix('/v1')}" if address.netloc else ""
-    return info["model"] + server + (f" ({info['chat']})" if "chat" in info else "")
-
-
-def describe(info: CellName, seed: bool = True) -> str:
-    """Names a cell in words, such as `gpt2, sst2, 4 shots, seed 0`."""
-    phrases = [model_label(info), info["task"], *qualifiers(info), shots_text(info["shots"])]
-    name = ", ".join(phrases)
-    if "verbalizer" in info and "told_apart_by" not in info:
-        name += f", labels {shortened(info['verbalizer'])}"
-    if "probe_set" in info:
-        name += f", probes {shortened(info['probe_set'])}"
-    return f"{name}, seed {info['seed']}" if seed else name
-
-
-def qualifiers(info: CellName, *omitted: str) -> list[str]:
-    """Returns phrases for what is unusual about a cell, leaving out the keys in `omitted`."""
-    phrases = {
-        "format": "" if info["format"] == "default" else f"format {info['format']}",
-        "attention": "" if info["attention"] == "causal" else f"{info['attention']} attention",
-        "variant": info["variant"],
-        "select": f"{info['select']} shots" if is_set(info, "select") else "",
-        "scoring": f"{info['scoring']} scoring" if is_set(info, "scoring") else "",
-        "stale": stale_mark(info),
-    }
-    shown = [phrase for key, phrase in phrases.items() if phrase and key not in omitted]
-    return [*shown, *(() if "told_apart_by" in omitted else info.get("told_apart_by", ()))]
-
-
-def way_name(info: CellName, way: str) -> str:
-    """A cell's value on one of `WAYS`, which is the same whether or not its release recorded it."""
-    usual = {"select": "random", "scoring": "direct"}.get(way, "default")
-    return str(info.get(way)) if is_set(info, way) else usual
-
-
-def shortened(name: str) -> str:
-    """A long name ends in a hash, so that two which start alike can still be told apart."""
-    if len(name) <= _LONGEST_NAME:
-        return name
-    return f"{name[:_LONGEST_NAME]}… {hashlib.sha256(name.encode()).hexdigest()[:4]}"
-
-
-def stale_mark(info: CellName) -> str:
-    """Returns a warning if the data, prompt, weights or mask have changed since, or else ""."""
-    return f"STALE (earlier {' and '.join(info['stale'])})" if info.get("stale") else ""
-
-
-def shots_text(count: int) -> str:
-    return counted(count, "shot")

@@ -13,7 +13,7 @@ from experiments.results.entry import ItemRecord
 from experiments.results.grouping import Frame, Row, first, frame_of, grouped
 from experiments.results.subsets import alike_but_for, cells_of, conditions, without_variants
 
-SEEDS, FORMATS = ENSEMBLES = ("seeds", "formats")
+SEEDS, FORMATS = "seeds", "formats"
 _OF_ONE_PROMPT = ("calibrations", "probe_logprobs", "label_mass", "records", "position")
 
 

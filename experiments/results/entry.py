@@ -29,7 +29,6 @@ class CellName(TypedDict):
     chat: NotRequired[Literal["chat", "chat-prefill"]]  # the flag, if one was given
     endpoint: NotRequired[str]  # the server that computed the scores, if one did
     stale: NotRequired[list[str]]  # which of data, prompt, weights and mask have changed since
-    told_apart_by: NotRequired[tuple[str, ...]]  # only in `Series.info`, and never stored
 
 
 class CellHeader(CellName):

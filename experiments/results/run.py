@@ -8,7 +8,6 @@ from experiments.results.cell_result import CellResult
 from experiments.results.ensembles import ensemble_frame
 from experiments.results.grouping import Frame
 from experiments.results.scores import score_frame
-from experiments.results.series import Series, series_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,11 +19,8 @@ class FinishedRun:
 
     @functools.cached_property
     def scores(self) -> Frame:
+        """Cached, because its rows remember their intervals."""
         return score_frame(self.cells)
-
-    @functools.cached_property
-    def series(self) -> list[Series]:
-        return series_of(self.cells)
 
     @functools.cached_property
     def ensembles(self) -> Frame:

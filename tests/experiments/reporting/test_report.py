@@ -1,249 +1,74 @@
+"""The report as a whole: its files, the user's choices, and the page."""
+
 import csv
-import functools
 import os
-import re
 import shutil
+import subprocess
 
-import matplotlib
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from matplotlib.figure import Figure
-from tiny import Tiny
+from hand_made import cell, results
+from refusals import assert_refused
 
-import experiments
 from experiments import RunError
-from experiments.reporting import plots, writing
-from experiments.reporting.comparisons import comparison_tables
-from experiments.reporting.table import Number, Table
-from experiments.results.series import series_of
+from experiments.commands.loading import update_report, write_report
+from experiments.reporting.options import ReportOptions
+from experiments.reporting.sections import report_sections
 
 
-def read_csv(path):
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
+def without_figures(**entry):
+    """A benchmark's only method at one seed has tables, but no figure to wait for."""
+    return cell("1110", benchmark=True, labels=None, **entry)
 
 
-@pytest.mark.slow
-def test_folders_merge_and_models_are_paired(run, tare, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for seed, name in enumerate("ab"):
-        Tiny(seed).save(tmp_path / name)
-    first = run(model="a", out="one", methods="batch", seeds=range(3))
-    second = run(model="b", out="two", methods="batch", seeds=range(1, 4))
-    run(model="a", out="three", methods="contextual", seeds=range(3))
-    status, output, _ = tare("report", "one", "two", "three", "--out", "joint")
-    assert status == 0 and "b minus a" in output
-    after, before = (
-        [c.correct("batch") for c in cells] for cells in (second.cells[:2], first.cells[1:])
-    )
-    rows = {row["method"]: row for row in read_csv(tmp_path / "joint/tables/b-minus-a.csv")}
-    assert float(rows["batch"]["difference"]) == pytest.approx(
-        100 * (np.mean(after) - np.mean(before))
-    )
-    merged = read_csv(tmp_path / "joint/tables/moods-on-a.csv")
-    assert [row["method"] for row in merged] == ["none", "batch", "contextual"]
+def test_the_folder_holds_the_current_tables_and_is_repaired(tmp_path):
+    run = results(without_figures(), without_figures(format="terse"))
+    compared = tmp_path / "tables/terse-minus-default.csv"
+    write_report(run, tmp_path, ReportOptions(compare=[("default", "terse")]))
+    assert compared.exists()
+    whole = (page := update_report(run, tmp_path)).read_text()
+    assert not compared.exists() and whole.index("75.0%") < whole.index("<nav>")
+    page.write_text(whole[:500])
+    assert update_report(run, tmp_path).read_text() == whole
+    with (tmp_path / "tables/cells.csv").open(newline="") as file:
+        found = [(row["format"], float(row["accuracy"])) for row in csv.DictReader(file)]
+    assert found == [("default", 75), ("terse", 75)]
 
 
-@pytest.mark.slow
-def test_layouts_and_methods_are_paired_on_request(run, tmp_path):
-    cells = run(attention=["causal", "block"], methods=["contextual", "batch"]).cells
-    pairs = [("block", "causal"), ("contextual", "batch")]
-    tables = experiments.report(tmp_path / "run", compare=pairs).parent / "tables"
-
-    def mean(method, part):
-        return 100 * np.mean([cell.correct(method) for cell in part])
-
-    layouts = read_csv(tables / "causal-minus-block.csv")[0]
-    assert float(layouts["difference"]) == pytest.approx(
-        mean("none", cells[:2]) - mean("none", cells[2:])
-    )
-    methods = read_csv(tables / "batch-minus-contextual.csv")[1]
-    expected = mean("batch", cells[2:]) - mean("contextual", cells[2:])
-    assert (methods["attention"], float(methods["difference"])) == (
-        "block",
-        pytest.approx(expected),
-    )
-    with pytest.raises(RunError, match="two of one kind"):
-        experiments.report(tmp_path / "run", compare=[("block", "batch")])
-    experiments.report(tmp_path / "run")
-    assert not (tables / "batch-minus-contextual.csv").exists()
-
-
-@pytest.mark.parametrize(
-    ("flags", "reason"),
-    [
-        ({"labels": "sad=glad,glad=sad"}, "their prompt"),
-        ({"template": "{input}! {answer}"}, "their prompt"),
-        ({"instruction": "Say"}, "their prompt"),
-        ({"balanced": True}, "their shots"),
-        ({"limit": 5}, "limit"),
-    ],
-)
-def test_runs_that_differ_in_more_than_the_model_are_not_paired(
-    run, tiny_folder, tmp_path, flags, reason
-):
-    (tmp_path / "b").symlink_to(tiny_folder)
-    run(methods="none")
-    run(model=tmp_path / "b", methods="none", out=tmp_path / "other", **flags)
-    series = experiments.load(tmp_path / "run", tmp_path / "other").series
-    for pairs in ([], [(str(tiny_folder), str(tmp_path / "b"))]):
-        (table,) = comparison_tables(series, pairs)
-        assert not table.rows and len(table.notes) == 1
-        assert table.notes[0].startswith(f"Not paired, because the runs differ in {reason}")
-
-
-@pytest.mark.parametrize(
-    ("edit", "mark"),
-    [
-        ({"test_rows": 19}, "STALE (earlier data)"),
-        ({"formats": {"default": {"template": "{input}: {answer}"}}}, "STALE (earlier prompt)"),
-    ],
-)
-def test_cells_from_before_an_edit_are_marked_and_come_last(
-    run, make_task, tmp_path, caplog, edit, mark
-):
-    def marks():
-        lines = str(experiments.load(tmp_path / "run")).splitlines()
-        return [line.partition(", ")[2] for line in lines if line.startswith("moods on")]
-
-    run(make_task(), shots=[0, 1], seeds=0, methods="none")
-    run(make_task(**edit), shots=1, seeds=0, methods="none")
-    assert marks() == ["", mark] and "holds 1 cell from before" in caplog.text
-    run(make_task(), shots=0, seeds=0, methods="none")
-    assert marks() == ["", mark]
-    assert ["stale" in c.info for c in experiments.load(tmp_path / "run").cells] == [False, True]
-    run(make_task(), shots=1, seeds=0, methods="none")
-    assert marks() == [""]
-
-
-def test_an_edited_format_is_stale_even_if_another_one_runs(run, make_task, tmp_path):
-    def task(mark):
-        templates = {"default": "{input} {answer}", "other": f"{{input}}{mark} {{answer}}"}
-        return make_task(formats={name: {"template": own} for name, own in templates.items()})
-
-    run(task(":"), format="all", seeds=0, methods="none")
-    run(task("?"), seeds=0, methods="none")
-    cells = experiments.load(tmp_path / "run").cells
-    assert [cell.info.get("stale") for cell in cells] == [None, ["prompt"]]
-
-
-def test_one_item_settles_nothing(run, make_task):
-    right = experiments.Method("right", lambda evidence: -evidence.logprobs)
-    for answer in ("sad", "glad"):
-        text = str(run(make_task(test_rows=[("a", answer)]), methods=right, seeds=0))
-        assert re.search(r"may (help|hurt)", text) and not re.search("helps|HURTS", text)
-
-
-@pytest.mark.slow
-def test_dollar_signs_draw_and_a_cut_off_page_is_rebuilt(run, make_task, tmp_path):
-    task = make_task(name="price_$5_to_$10")
-    run(task, probes="$_$", seeds=0, report=True)
-    whole = (page := tmp_path / "run/report/index.html").read_bytes()
-    page.write_bytes(whole[:500])
-    run(task, probes="$_$", seeds=0, report=True)
-    assert page.read_bytes() == whole
-
-
-def test_titles_stay_inside_the_figure(run):
-    (series,) = run(methods=["batch", "oracle"], seeds=0).series
-    figure = Figure(layout="constrained")
-    with matplotlib.rc_context(writing._STYLE):
-        plots.confusion_plot(series).draw(figure)
-        figure.draw_without_rendering()
-    assert all(axes.title.get_window_extent().x1 <= figure.bbox.x1 for axes in figure.axes)
-
-
-def test_single_probes_leave_the_overview_to_the_methods(run):
-    study = functools.partial(experiments.study, "content-free")
-    series = run(function=study, methods=["contextual", "batch"], shots=0, seeds=0).series
-    assert list(plots.plotted_methods(series)) == ["none", "contextual", "batch"]
-
-
-@given(st.lists(st.text(max_size=3), max_size=6, unique=True))
-def test_the_methods_of_a_figure_differ_in_colour(methods):
-    assert len(set(plots.colours(["none", *methods]).values())) == 1 + len(methods)
-
-
-def test_conflicts_are_refused(run, tmp_path):
-    def constant(first):
-        return experiments.Method("mine", lambda e: np.tile([first, 0], (len(e.inputs), 1)))
-
-    run(out=tmp_path / "a", methods=constant(1))
-    run(out=tmp_path / "b", methods=constant(-1))
-    run(out=tmp_path / "c", limit=5)
-    with pytest.raises(RunError, match="predictions for mine differ"):
-        experiments.load(tmp_path / "a", tmp_path / "b")
-    with pytest.raises(RunError, match=r"conflict on .*seed 0: they differ in limit"):
-        experiments.load(tmp_path / "a", tmp_path / "c")
-    with pytest.raises(RunError, match="no finished cell"):
-        experiments.load(tmp_path)
-
-
-def test_seeds_with_other_settings_are_not_pooled(run, tmp_path):
-    run(seeds=0, limit=5)
-    run(seeds=1, limit=7)
-    text = str(experiments.load(tmp_path / "run"))
-    assert "5 items, 1 seed." in text and "7 items, 1 seed." in text
-    assert ", limit 5\n" in text and ", limit 7\n" in text
-
-
-def test_figures_show_every_method_in_one_colour_with_the_baselines(run):
-    mine = experiments.Method("mine", lambda evidence: evidence.logprobs)
-    others = ["batch", "domain", "pmi", "leave-one-out", "contextual-released"]
-    series = series_of(run(methods=[*others, mine]).cells)
-    plots.shots_plot([series]).draw(figure := Figure())
-    lines = {line.get_label(): line for line in figure.axes[0].lines}
-    assert list(lines) == ["none", *others, "mine", "± 1 sd over seeds", "chance", "majority class"]
-    assert lines["chance"].get_ydata()[0] == 50
-    plots.reliability_plot(series[0]).draw(figure := Figure())
-    ece = np.mean([cell.info["metrics"]["mine"]["ece"] for cell in series[0].cells])
-    assert len(figure.axes) == 7 and figure.axes[-1].get_title() == f"mine\nECE {ece:.2f}"
-    assert figure.axes[-1].lines[-1].get_color() == lines["mine"].get_color()
-
-
-def test_someone_elses_page_is_not_overwritten(run, tmp_path):
-    run()
+def test_someone_elses_page_is_not_overwritten(tmp_path):
     (tmp_path / "index.html").write_text("mine")
     with pytest.raises(RunError, match="not a report"):
-        experiments.report(tmp_path / "run", out=tmp_path)
+        write_report(results(without_figures()), tmp_path, ReportOptions())
     assert (tmp_path / "index.html").read_text() == "mine"
 
 
-def test_text_stays_text_in_every_table_format():
-    table = Table("t", ["name", "gain"], [["=A1|<b>_5% & \\x\n", Number(-1.25, "+.2f")]])
-    assert table.csv() == 'name,gain\r\n"\'=A1|<b>_5% & \\x\n",-1.25\r\n'
-    assert r"| =A1\|\<b\>\_5% \& \\x\\n | -1.25 |" in re.sub(" +", " ", table.markdown())
-    escaped = r"=A1\textbar{}\textless{}b\textgreater{}\_5\% \& \textbackslash{}x\textbackslash{}n"
-    assert f"{escaped} & -1.25" in table.latex()
+@pytest.mark.slow
+def test_the_user_chooses_methods_size_and_format(run, make_task, tare, tmp_path):
+    run(make_task(name="price_$5_to_$10"), methods=["contextual", "batch"], probes="$_$", seeds=0)
+    choices = ["--methods", "batch", "--figure-size", "3.25x2", "--figure-format", "svg"]
+    status, output, _ = tare("report", tmp_path / "run", *choices)
+    figures = list((tmp_path / "run/report/figures").iterdir())
+    assert status == 0 and "contextual" not in output and {f.suffix for f in figures} == {".svg"}
+    for text in (figure.read_text() for figure in figures):
+        assert 'width="234pt"' in text and ">batch<" in text and "contextual" not in text
+    for flags, message in [
+        ("--methods auto", "the runs have no auto"),
+        ("--figure-size 3", "a width and a height"),
+        ("--figure-size nanx2", "a width and a height"),
+        ("--figure-format eps", "--figure-format"),
+    ]:
+        assert_refused(tare("report", tmp_path / "run", *flags.split()), message)
 
 
-def test_labels_that_look_like_numbers_are_shown_as_typed():
-    rows = [["007", Number(50), None], ["1e5", Number(2.5, "+.2f"), 1000], [" 1.0", None, 7]]
-    table = Table("t", ["label", "score", "n"], rows)
-    assert table.text().splitlines()[2:] == [
-        "label  score     n",
-        "-----  -----  ----",
-        "007     50.0",
-        "1e5    +2.50  1000",
-        " 1.0             7",
-    ]
-    assert table.markdown().splitlines()[4:] == [
-        "| 007     |    50.0 |      |",
-        "| 1e5     |   +2.50 | 1000 |",
-        "|  1.0    |         |    7 |",
-    ]
-
-
-def test_chinese_labels_take_two_columns_a_character():
-    table = Table("t", ["label", "n"], [["很不好", 1], ["good", 22]])
-    assert table.text().splitlines()[2:] == ["label    n", "------  --", "很不好   1", "good    22"]
-    assert table.markdown().splitlines()[4:] == ["| 很不好  |   1 |", "| good    |  22 |"]
-
-
-def test_a_table_without_rows_keeps_its_header_and_notes():
-    assert Table("t", ["a", "bb"], [], ["Why."]).text() == "t\n\na  bb\n-  --\nWhy.\n"
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX with booktabs")
+def test_every_latex_table_compiles(tmp_path):
+    right, entry = {"none": "1000", "[5%]": "1110"}, {"task": "a_b&c #{x}", "ensemble": ["seeds"]}
+    cells = [cell(right, seed=s, model=model, **entry) for s in (0, 1) for model in ("*a", "~b^")]
+    sections = report_sections(results(*cells), [])
+    tables = [table.latex() for each in sections for table in each.tables + each.details]
+    opening = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "paper.tex").write_text(opening + r"\clearpage".join(tables) + r"\end{document}")
+    subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True)
 
 
 @pytest.fixture

@@ -52,7 +52,7 @@ def run_version(run, make_task, kind):
 
 def rows(results, kind):
     """The seeds of each row of the tables that rests on the function, the current ones first."""
-    found = (one.seeds("mine" if kind == "method" else "none") for one in results.series)
+    found = results.scores.seeds[results.scores.method == ("mine" if kind == "method" else "none")]
     return list(filter(None, found))
 
 

@@ -94,8 +94,8 @@ def test_merged_folders_tell_their_data_sets_apart(on_table):
     on_table("a", 0, out="first")
     on_table("b", 10, out="second", seeds=[0, 1])
     on_table("a", out="second", seeds=1)
-    series = experiments.load("first", "second").series
-    assert [(s.task, s.seeds()) for s in series] == [
+    scores = experiments.load("first", "second").scores
+    assert list(zip(scores.task, scores.seeds, strict=True)) == [
         ("test", [0, 1]),
         ("test (b/test.csv)", [0, 1]),
     ]
