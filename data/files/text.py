@@ -19,12 +19,13 @@ UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 
 _UNICODE = ("utf-8", "utf-16", "utf-32")
 # Allowed every encoding, chardet takes the € of an English text for a letter of a rare one.
+_LATIN = (*(f"cp{number}" for number in (850, 1250, 1252, 1254, 1257)), "mac_roman", "iso8859-2")
 _CANDIDATES = (
-    *(*_UNICODE, "utf-8-sig", "utf-16-le", "utf-16-be"),
-    *(f"cp{number}" for number in (850, 866, 874, 932, 949, *range(1250, 1259))),
-    *("gb18030", "big5", "euc_jp", "koi8-r", "koi8-u", "mac_roman"),
-    *(f"iso8859-{number}" for number in (2, 5, 6, 7)),
+    *(*_UNICODE, "utf-8-sig", "utf-16-le", "utf-16-be", *_LATIN),
+    *(f"cp{number}" for number in (866, 874, 932, 949, 1251, 1253, 1255, 1256, 1258)),
+    *("gb18030", "big5", "euc_jp", "koi8-r", "koi8-u", "iso8859-5", "iso8859-6", "iso8859-7"),
 )
+_ACCENT = re.compile(rb"(?<![\x80-\xff])[\xa0-\xff](?![\x80-\xff])")
 # A few accents fit many encodings about equally well, and Windows-1252 is by far the commonest.
 _HEAD_START = {"cp1252": 0.025}
 _LEAST_CONFIDENCE = 0.002
@@ -101,13 +102,19 @@ def _encoding_of(content: bytearray, given: str | None) -> str:
     # chardet judges by the start of its input, where a table may have nothing but ASCII.
     lines = (line for line in io.BytesIO(content) if not line.isascii())
     sample = content if has_zeros else b"".join(itertools.islice(lines, _SAMPLE_LINES))
+    # Other scripts have whole words outside ASCII, yet chardet takes a lone è for Russian.
+    others = len(re.findall(rb"[\x80-\xff]", sample[:_SAMPLE_BYTES]))
+    is_latin = not has_zeros and 2 * len(_ACCENT.findall(sample[:_SAMPLE_BYTES])) > others
+    names = _LATIN if is_latin else _CANDIDATES
     found = chardet.detect_all(
-        sample, ignore_threshold=True, include_encodings=_CANDIDATES, compat_names=False
+        sample, ignore_threshold=True, include_encodings=names, compat_names=False
     )
     best = max(found, key=lambda r: r["confidence"] + _HEAD_START.get(str(r["encoding"]), 0))
-    if (name := best["encoding"] or "utf-8").startswith(_UNICODE):
+    if (name := best["encoding"] or "").startswith(_UNICODE):
         return name
-    is_unknown = has_zeros or best["confidence"] < _LEAST_CONFIDENCE or _is_damaged_utf8(sample)
+    is_unknown = (
+        has_zeros or not name or best["confidence"] < _LEAST_CONFIDENCE or _is_damaged_utf8(sample)
+    )
     return given or ("utf-8" if is_unknown else name)  # if it is not UTF-8, `decode` refuses it
 
 

@@ -81,14 +81,20 @@ def _words_for_numbers(
         )
     names = [words[0] if name is None else name for name, words in entries]
     may_be_ranks = all(type(n) is int for n in numbers) and numbers == [*range(len(numbers))]
-    if not may_be_ranks or len(numbers) != len(entries) or {*map(str, numbers)} <= {*names}:
+    if not may_be_ranks or not entries:
         return labels
     ranked = sorted(names, key=float if all(map(is_number, names)) else str)
-    if names != ranked and all(name is None for name, _ in entries):
+    is_listed, is_named = all(name is None for name, _ in entries), {*map(str, numbers)} <= {*names}
+    if is_named and ranked[: len(numbers)] == [*map(str, numbers)]:
+        return labels
+    if is_named or (is_listed and names != ranked):
         raise DataError(
-            f"It is unclear whether the label 0 stands for {names[0]!r} or {ranked[0]!r}, since "
-            f"{recoding} List `labels` in sorted order, or give it as {dict(enumerate(names))}."
+            f"It is unclear what the label 0 stands for, since {recoding} With those tools, give "
+            f"labels={ranked}, in sorted order, and rows of every class. If your own labels are "
+            "0, 1 and so on, give `labels` as a mapping from each of them to its word."
         )
+    if len(numbers) != len(entries):
+        return labels
     return {ranked.index(name): words for name, (_, words) in zip(names, entries, strict=True)}
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from data.files.text import UNSPACED
 from data.schema.task_parts import Generation
+from data.values import is_number
 
 FIRST_CLAUSE = r"[^\.\?\!\;\n]+"
 """BIG-bench's pattern for a task that gives neither a pattern nor a stop string."""
@@ -25,6 +26,8 @@ _NUMBER_PUNCTUATION = re.compile(
     """,
     re.VERBOSE,
 )
+_JOINED_BEFORE = re.compile(r"(?:[A-Za-z\d.\-\N{MINUS SIGN}]|\d[,/:])\Z")
+_JOINED_AFTER = re.compile(r"[A-Za-z\d]|[.,/:]\d")
 _ESCAPE_OR_SET = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]", re.DOTALL)
 _BRACKET = re.compile(r"\(|\)(?P<quantifier>[?*+{])?")
 _CAPTURING_BRACKET = re.compile(r"\((?:\?P<\w+>|(?!\?))")
@@ -54,8 +57,9 @@ def extract(texts: Sequence[str], rules: Generation, published: bool = False) ->
 def gold_answer(gold: str, rules: Generation) -> str:
     """Applies the pattern to a gold text as to an output, so that `… #### 7` becomes `7`.
 
-    The text stays whole unless the pattern finds exactly one answer in it. Otherwise `\\w+` would
-    make `New York` equal to `New Jersey`, and `\\d+(st|th)` would make `4th` equal to `5th`.
+    The text stays whole unless the pattern finds exactly one answer in it, which is no part of a
+    longer word or number, and is itself a number or follows a cue. Otherwise `\\d+` would make
+    `-5` equal to `5`, and `yes|no` would make `not yes` equal to `yes`.
     """
     gold = gold.removesuffix(rules.stop)
     if not rules.pattern or rules.extract == "first-word":
@@ -64,8 +68,9 @@ def gold_answer(gold: str, rules: Generation) -> str:
     for match in re.finditer(rules.pattern, text):
         start, end = match.span(_answer_group(match))
         if answer := text[start:end].removesuffix(rules.stop).strip():
-            is_fragment = text[start - 1 : start].isdigit() or text[end : end + 1].isdigit()
-            found.add(gold if is_fragment else answer)
+            is_part = _JOINED_BEFORE.search(text[:start]) or _JOINED_AFTER.match(text, end)
+            is_marked = match.span() != (start, end) or text[:start].rstrip().endswith(("#", ":"))
+            found.add(answer if (is_marked or is_number(answer)) and not is_part else gold)
     return found.pop() if len(found) == 1 else gold
 
 

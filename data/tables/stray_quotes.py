@@ -41,7 +41,8 @@ def check(table: DataTable, text: str, delimiter: str) -> None:
             return False
         cells = [cell for cell in row if cell is not None]
         lines = [line for line in delimiter.join(cells).split("\n") if line.strip()]
-        width = sum(not is_blank(cell) for cell in cells)
+        # Even a row with empty cells has a delimiter, if the table has several columns.
+        width = max(sum(not is_blank(cell) for cell in cells), min(len(table.header), 2))
         return sum(could_be_row(line, width) for line in lines) > 2 / 3 * len(lines) > 1
 
     numbers = table.numbers_where(could_be_rows)

@@ -108,6 +108,22 @@ def test_the_gold_answer_is_extracted_like_the_model_s(pattern, gold, right, wro
 
 
 @pytest.mark.parametrize(
+    ("pattern", "gold", "wrong"),
+    [
+        ("yes|no", "unknown", "no"),
+        ("positive|negative", "not positive", "positive"),
+        (r"\d+(\.\d+)?", "-5", "5"),
+        (r"\d+", "3.3", "3.7"),
+        (r"is (\d+)", "It is 1,000", "It is 1"),
+        ("[A-D]", "Don't know", "D"),
+    ],
+)
+def test_a_part_of_the_gold_answer_does_not_pass_for_it(pattern, gold, wrong):
+    rules = Generation(pattern=pattern)
+    assert answers.grade(answers.extract([wrong], rules), [gold], rules) == {"accuracy": 0}
+
+
+@pytest.mark.parametrize(
     ("rules", "gold", "message"),
     [
         (r"{pattern: '\d+(st|th)'}", "4th", "would extract 'th'"),
