@@ -100,8 +100,9 @@ class Grid:
             ways = self.ways.for_dataset(loaded, self.user_data.balanced)
             if not (self.limit or limit) and (limit := self._divided(loaded, ways, shot_counts)):
                 _log.info(
-                    "%s: evaluating %s of %s, and learning from the others. --limit sets this.",
-                    *(loaded.task.name, f"{limit:,}", counted(rows, "row")),
+                    "%s: half of the file, up to 1,000 rows, is kept to learn from. To evaluate "
+                    "the same items with other methods, give --limit %d.",
+                    *(loaded.task.name, limit),
                 )
             elif len(seeds) > 1 and limit:
                 _warn_of_few_spare_rows(loaded, limit, max(shot_counts, default=0))
@@ -130,7 +131,7 @@ class Grid:
         if wanted is None or not dataset.has_one_file:
             return None
         rows, shown = len(dataset.test), max(shots, default=0)
-        kept_back = min(rows - rows // 2, USUAL_LABELLED_ROWS + shown)
+        kept_back = min(rows - rows // 2, USUAL_LABELLED_ROWS)
         return rows - kept_back if kept_back >= shown + wanted else None
 
 

@@ -83,7 +83,8 @@ def preview(
         )
     notes.append(
         "Tokens are counted on the first seed. Calibration adds about 25 prompts to each cell, and "
-        "stored prompts are not scored again. Nothing was scored or written."
+        "hidden and recommended add the labelled rows. Stored prompts are not scored again. "
+        "Nothing was scored or written."
     )
     columns = ["model", "task", "shots", "cells", "prompts", "tokens", "to compute"]
     work = Table("The work ahead", columns, rows, list(dict.fromkeys(notes)))

@@ -34,6 +34,7 @@ MethodLike = str | Method | Callable[[Evidence], ArrayLike]
 
 _LINEAR_ROWS = 100
 FEWEST_LABELLED_ROWS = 4
+FEWEST_FOR_BATCH = 10
 _FOLDS = 5
 
 
@@ -55,6 +56,9 @@ def _at_least(items: int, evidence: Evidence) -> np.ndarray:
 def _batch(evidence: Evidence) -> ClassWeights:
     if len(set(evidence.inputs)) < 2 and not np.ptp(evidence.logprobs, axis=0).any():
         raise NotApplicable("it needs at least 2 different items with the same shots")
+    # Balancing a few items that happen to share their shots would force them apart.
+    if not evidence.is_largest_group and len(set(evidence.inputs)) < FEWEST_FOR_BATCH:
+        raise NotApplicable(f"under {FEWEST_FOR_BATCH} items have the same shots as each of them")
     return fit_batch(evidence.logprobs, evidence.prior)
 
 

@@ -76,6 +76,11 @@ class Evidence:
             raise NotApplicable(self._why_incomplete)
         return self._logprobs
 
+    @property
+    def is_largest_group(self) -> bool:
+        """Whether no other list of shots has more items than these."""
+        return len(self.inputs) >= self._group.prompts.most_items_with_same_shots
+
     @functools.cached_property
     def states(self) -> np.ndarray:
         """The items' hidden states [items, 6, width], in float32; see `docs/methods.md`."""

@@ -18,7 +18,7 @@ from experiments.cells.job import Job
 from experiments.cells.labelled_rows import labelled_rows
 from experiments.cells.settings import Settings
 from experiments.errors import NotApplicable
-from experiments.methods.builtin import BUILT_IN, FEWEST_LABELLED_ROWS
+from experiments.methods.builtin import BUILT_IN, FEWEST_FOR_BATCH, FEWEST_LABELLED_ROWS
 from experiments.methods.calibrating import applied, evidence_for
 from experiments.methods.method import Fit, Method
 from experiments.prompts.classes import ClassPrompts, ItemGroup, why_no_states
@@ -27,7 +27,6 @@ from experiments.scoring.class_scores import ClassScores, score_classes
 from experiments.scoring.scorer import Scorer
 
 ROWS_TO_PREFER_HIDDEN = 8
-_FEWEST_ITEMS_FOR_BATCH = 10
 
 
 class Choice(NamedTuple):
@@ -48,7 +47,7 @@ def preferred(cell: Cell, settings: Settings, has_states: bool) -> list[Choice]:
         "hidden": has_states and len(classes) >= FEWEST_LABELLED_ROWS,
         "cluster": has_states and items >= FEWEST_ITEMS,
         "auto": shares or settings.prior,
-        "batch": not (shares or settings.prior) and items >= _FEWEST_ITEMS_FOR_BATCH,
+        "batch": not (shares or settings.prior) and items >= FEWEST_FOR_BATCH,
         "contextual": True,
         "none": True,
     }
@@ -66,11 +65,12 @@ def candidates(job: Job) -> list[Choice]:
 def prompts_to_choose_by(prompts: ClassPrompts) -> list[PreparedPrompt]:
     """What `recommend` will ask for, so that it can be scored together with the items."""
     wanted, job = list[PreparedPrompt](), prompts.job
+    every_item = _with_usual_shots(prompts, prompts.whole_cell.indices)
     with contextlib.suppress(NotApplicable):
         wanted += prompts.labelled.items.tokenised
     for choice in candidates(job):
         for prompt_set in choice.method.traits.prefetch:
-            wanted += prompt_set(prompts.whole_cell)
+            wanted += prompt_set(every_item)
     return wanted
 
 
@@ -78,7 +78,7 @@ def recommend(prompts: ClassPrompts, items: ClassScores, scorer: Scorer) -> Choi
     """Fits each candidate, and lets the labelled rows overrule the order of preference."""
     job, logprobs = prompts.job, items.logprobs()
     sample = np.random.RandomState(0).permutation(len(logprobs))[:MOST_ITEMS]
-    group = ItemGroup(prompts, prompts.items.shots, sorted(sample.tolist()))
+    group = _with_usual_shots(prompts, sorted(sample.tolist()))
     has_rows = bool(labelled_rows(job.cell, job.settings))
     choices, correct = {}, {}
     for choice in candidates(job):
@@ -100,6 +100,11 @@ def recommend(prompts: ClassPrompts, items: ClassScores, scorer: Scorer) -> Choi
         correct[choice.method.name] = calib.predict(held_out) == prompts.labelled.answers
     balance = prompts.labelled.answers if is_skewed(job.cell.class_counts) else None
     return choices[choose(correct, balance)]
+
+
+def _with_usual_shots(prompts: ClassPrompts, indices: list[int]) -> ItemGroup:
+    """Probes get the shots that most items kept, since all the drawn ones may not fit."""
+    return ItemGroup(prompts, next(iter(prompts.items.by_shots())), indices)
 
 
 def _on_labelled_rows(method: Method, fit: Fit, rows: ClassPrompts, scorer: Scorer) -> np.ndarray:

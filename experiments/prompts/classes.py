@@ -48,6 +48,10 @@ class ClassPrompts:
         return [ItemGroup(self, *group) for group in self.items.by_shots().items()]
 
     @functools.cached_property
+    def most_items_with_same_shots(self) -> int:
+        return max(map(len, self.items.by_shots().values()))
+
+    @functools.cached_property
     def whole_cell(self) -> "ItemGroup":
         """All the items as one group, whatever shots they kept."""
         return ItemGroup(self, self.items.shots, list(range(len(self.items.fitted))))

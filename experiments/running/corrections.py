@@ -97,6 +97,11 @@ CORRECTIONS = (
         shows_in=lambda info: any(" of the items uncalibrated: " in n for n in info["notes"]),
     ),
     Correction(
+        "batch balanced a few items that kept the same shots",
+        methods=("batch",),
+        shows_in=lambda info: len(info.get("calibrations", {}).get("batch", ())) > 1,
+    ),
+    Correction(
         "a prediction was guessed where a server listed too few labels",
         shows_in=lambda info: any(found.get("undecided") for found in info["metrics"].values()),
     ),

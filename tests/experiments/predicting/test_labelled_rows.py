@@ -205,6 +205,11 @@ def test_labels_that_scikit_learn_has_recoded_keep_their_words(tiny_folder):
             VotingClassifier([("a", Classifier(labels=words, **options))]).fit(texts, labels)
 
 
+def test_numbers_that_may_or_may_not_be_recoded_are_refused():
+    with pytest.raises(DataError, match="unclear what the label 0 stands for"):
+        Classifier(labels={-1: "bad", 0: "okay", 1: "good"}).fit(["a", "b"], [0, 1])
+
+
 def test_a_class_without_rows_is_a_number_like_the_others(tiny_folder):
     classifier = Classifier(model=tiny_folder, shots=0, method="none", labels="0=a,1=b,2=c")
     assert classifier.fit(["x", "y"], [0, 1]).classes_.tolist() == [0, 1, 2]

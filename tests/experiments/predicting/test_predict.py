@@ -239,10 +239,11 @@ def test_a_mesh_gives_one_device_s_result(tare, predict, train, tiny_folder, tmp
     assert np.array(found, float) == pytest.approx(expected, abs=1e-4)
 
 
-def test_a_lone_long_row_gets_contextual_in_place_of_batch(predict):
-    rows = [["text"], *zip(TEXTS), ["x" * 200]]
+@pytest.mark.parametrize("endings", ["a", "ab"])
+def test_a_few_long_rows_get_contextual_in_place_of_batch(predict, endings):
+    rows = [["text"], *zip(TEXTS), *(["x" * 200 + ending] for ending in endings)]
     batch, contextual = (predict(rows, method=name) for name in ("batch", "contextual"))
-    assert batch.probabilities[-1] == pytest.approx(contextual.probabilities[-1])
+    assert batch.probabilities[12:] == pytest.approx(contextual.probabilities[12:])
 
 
 def test_the_cache_of_users_rows_is_private(predict, tmp_path):

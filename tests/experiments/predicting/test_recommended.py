@@ -109,3 +109,8 @@ def test_a_gain_is_called_real_only_if_it_survives_the_number_of_comparisons(fil
         results = experiments.run(**options, methods=methods, out=tmp_path / verdict)
         assert results.series[0].gain("plus-7").low > 0
         assert f"gain {verdict}" in advice(results.series)[0]
+
+
+def test_shots_that_do_not_all_fit_are_dropped(files):
+    result = experiments.predict(**files(rows(30), rows(3, 100)) | {"shots": 16})
+    assert result.labels == [label for _, label in rows(3, 100)]
