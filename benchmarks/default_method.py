@@ -61,10 +61,10 @@ def write(rows: Rows, path: Path) -> Path:
 
 def measure(train: Rows, test: Rows, folder: Path, **options: Any) -> Iterator[dict[str, Any]]:
     """Yields the figures of the default and of each method that applies."""
-    files = {"test": write(test, folder / "test.jsonl")}
-    files |= {"train": write(train, folder / "train.jsonl")} if train else {}
+    options["test"] = write(test, folder / "test.jsonl")
+    options |= {"train": write(train, folder / "train.jsonl")} if train else {}
     for method in (None, *(name for name in METHODS if train or name != "hidden")):
-        result = experiments.predict(**options, **files, method=method)
+        result = experiments.predict(**options, method=method)
         answers = [result.classes.index(label) for _, label in test]
         metrics = calib.evaluate(result.probabilities, answers)
         yield {

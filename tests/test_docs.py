@@ -114,6 +114,10 @@ def test_the_tutorial_runs(tare, tmp_path, monkeypatch):
     assert (tmp_path / "runs/mine/report/index.html").exists()
     header, *rows = read_back(tmp_path / "labelled-now.csv")
     assert header == ["id", "message", "prediction", "confidence", "p_billing", "p_delivery"]
+    assert [row[2] for row in rows] == ["billing", "delivery"]
+    assert (
+        "use the default of tare predict" in (tmp_path / "runs/mine/report/index.html").read_text()
+    )
     assert len(read_back(tmp_path / "later.xlsx")) == 2
     names = {}
     exec(*blocks("docs/tutorial.md", "python"), names)
