@@ -131,13 +131,14 @@ def _limit(spec: Spec, dataset: Dataset, shots: int, seeds: int, wanted: int | N
         if seeds > 1:
             _warn_of_few_spare_rows(dataset, limit, shots)
         return limit
-    kept_back = min(rows - rows // 2, USUAL_LABELLED_ROWS + shots)
+    kept_back = min(rows - rows // 2, USUAL_LABELLED_ROWS)
     is_dividable = dataset.has_one_file and not spec.limit and rows > kept_back
     if wanted is None or not is_dividable or kept_back < shots + wanted:
         return None
     _log.info(
-        "%s: evaluating %s of %s, and learning from the others. --limit sets this.",
-        *(dataset.task.name, f"{rows - kept_back:,}", counted(rows, "row")),
+        "%s: half of the file, up to 1,000 rows, is kept to learn from. To evaluate the same items "
+        "with other methods, give --limit %d.",
+        *(dataset.task.name, rows - kept_back),
     )
     return rows - kept_back
 
