@@ -4,7 +4,7 @@ import dataclasses
 import os
 
 from experiments.backends.backend import Backend, ModelFacts
-from experiments.backends.endpoint import Endpoint, open_endpoint
+from experiments.backends.endpoint import Endpoint
 from experiments.backends.local import open_local
 from experiments.errors import RunError
 from gpt.devices.meshes import MeshLike
@@ -19,8 +19,11 @@ def open_backend(
     chat: bool = False,
 ) -> Backend:
     """Opens a model on a server or in tare's decoder. With `chat`, it must have a chat template."""
+    backend: Backend
     if endpoint:
-        backend = open_endpoint(endpoint, os.fspath(model), chat=chat)
+        from experiments.backends.endpoint.backend import EndpointBackend  # urllib3 imports slowly
+
+        backend = EndpointBackend(endpoint, os.fspath(model), chat)
     else:
         backend = open_local(model, dtype, mesh, chat)
     if chat:

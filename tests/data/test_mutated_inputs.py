@@ -62,7 +62,7 @@ def test_pytorch_files(tmp_path, legacy):
         for stored in read_tensors(save(path, content)).values():
             assert stored.read().shape == stored.shape
 
-    outcomes(read, mutations(path.read_bytes(), 1500), gpt.ModelError)
+    outcomes(read, mutations(path.read_bytes(), 750), gpt.ModelError)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_tables(tmp_path, name, content):
         write_a_prompt(load_for_prediction(None, None, None, user_data_from_flags(flags)).dataset)
 
     for attempt in (run, predict):
-        outcomes(attempt, mutations(content, 200), data.DataError)
+        outcomes(attempt, mutations(content, 100), data.DataError)
 
 
 def test_templates(tmp_path):

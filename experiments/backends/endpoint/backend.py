@@ -49,7 +49,10 @@ class _PerThread(threading.local):
 
 
 class EndpointBackend:
-    """Implements `Backend` and `ServedBackend`, whose docstrings describe the methods."""
+    """Implements `Backend` and `ServedBackend`, whose docstrings describe the methods.
+
+    Opening it sends no completion request.
+    """
 
     data_shards = 1
 

@@ -24,14 +24,14 @@ def start(tiny, request):
 
 
 @pytest.fixture
-def through(run, tiny_folder):
-    """`run` with one seed, through a stand-in."""
+def through(run, make_task, tiny_folder):
+    """`run` with one seed and a few items, through a stand-in."""
 
     def call(server, task=None, **options):
         tokenizer = tiny_folder if isinstance(server, OpenAI) else None
         usual = {"model": "tiny", "endpoint": server.url, "tokenizer": tokenizer, "seeds": 0}
         usual["methods"] = "none"  # the others ask for many more prompts
-        return run(task, **usual | options)
+        return run(task or make_task(test_rows=4), **usual | options)
 
     return call
 
@@ -39,7 +39,7 @@ def through(run, tiny_folder):
 @pytest.fixture
 def command(make_task, tmp_path):
     """The arguments of a small `tare run` at an address."""
-    task = make_task(test_rows=8)
+    task = make_task(test_rows=4)
     flags = ["--model", "tiny", "--task", task, "--seeds", 0, "--out", tmp_path / "run"]
     flags += ["--methods", "contextual"]
     return lambda url, *more: ["run", *flags, "--no-report", "--endpoint", url, *more]

@@ -306,15 +306,17 @@ def test_a_killed_run_pays_for_no_reply_twice(keys, start, tare, command, make_t
     assert not list(tmp_path.glob("run/scores/*/replies.jsonl"))
 
 
-def test_prompts_that_start_alike_are_sent_in_a_row(start, through):
+def test_prompts_that_start_alike_are_sent_in_a_row(start, through, make_task):
     server = start(LlamaCpp)
-    through(server, concurrency=1)
+    through(server, make_task(), concurrency=1)
     sent = [body["prompt"] for body in server.completions if is_item(body)]
     assert len(sent) > 20 and sent == sorted(sent)
 
 
 @pytest.mark.parametrize("kind, given, count", [(LlamaCpp, None, 2), (VLLM, None, 8), (VLLM, 3, 3)])
-def test_one_prompt_fills_the_cache_and_the_rest_run_together(kind, given, count, start, through):
+def test_one_prompt_fills_the_cache_and_the_rest_run_together(
+    kind, given, count, start, through, make_task
+):
     """The first requests after it are answered only once `count` of them wait together."""
     server, lock, barrier = start(kind), threading.Lock(), threading.Barrier(count, timeout=60)
     seen, in_flight = [], []
@@ -335,6 +337,6 @@ def test_one_prompt_fills_the_cache_and_the_rest_run_together(kind, given, count
         return reply
 
     server.answer = counting
-    through(server, concurrency=given)
+    through(server, make_task(), concurrency=given)
     assert max(together for _, together in seen) == count
     assert {together for prompt, together in seen if prompt == seen[0][0]} == {1}
