@@ -21,6 +21,7 @@ import collections
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from experiments.backends import VocabularyBackend
 from experiments.evaluate.evaluators import EVALUATORS
 from experiments.evaluate.evaluators.evaluator import Plan
 from experiments.evaluate.prompts.spool import PreparedPrompt
@@ -50,13 +51,22 @@ def evaluate(works: Iterable[Work], scorer: Scorer) -> Iterator[tuple[CellResult
 
 
 def _plan(work: Work, scorer: Scorer) -> _Planned:
-    if work.is_done:
+    if work.earlier and not work.methods:
         return _Planned(work, None)
-    plan = EVALUATORS[work.job.task.kind].plan(work.job, work.applicable_methods)
+    unsuited = _unsuited(work)
+    methods = [method for method in work.methods if method.name not in unsuited]
+    plan = EVALUATORS[work.job.task.kind].plan(work.job, methods)
     task, unscored = work.job.task, scorer.missing(plan.to_score)
     if task.documents or (unscored and (not task.classes or work.job.cell.scoring == CHANNEL)):
         scorer.check_exact()
     return _Planned(work, plan, unscored)
+
+
+def _unsuited(work: Work) -> dict[str, str]:
+    """The methods that cannot apply to this task and model, each with the reason."""
+    has_vocabulary = isinstance(work.job.backend, VocabularyBackend)
+    reasons = {m.name: m.why_unsuited(work.job.task, has_vocabulary) for m in work.methods}
+    return {name: reason for name, reason in reasons.items() if reason}
 
 
 def _finish(planned: _Planned, scorer: Scorer, seconds: float) -> tuple[CellResult, float]:
@@ -66,6 +76,7 @@ def _finish(planned: _Planned, scorer: Scorer, seconds: float) -> tuple[CellResu
         scores = evaluator.score(plan, scorer)  # reads the store, and computes what was not planned
         calibrated = evaluator.calibrate(plan, scores)
         outcome = evaluator.record(plan, calibrated)
+        outcome.not_applicable = _unsuited(work) | outcome.not_applicable
         result = work.result(outcome, seconds + scorer.backend.seconds - before)
     assert result is not None
     if shares := attention_shares(work.job, scorer.store):

@@ -1,6 +1,6 @@
 """Reads a run folder, and writes nothing.
 
-`cells/NAME.N.json` is the Nth entry of the cell NAME. The last one is current, and the others are
+`cells/NAME.N-HASH.json` is the Nth entry of the cell NAME. The last is current, and the others are
 superseded. `log/` has the notes that commands left, from which staleness is derived.
 """
 
@@ -23,7 +23,7 @@ FOLDER_VERSION = 2
 Finding = dict[str, Any]
 """Values that replace those of a stored entry when it is read. None removes a key."""
 
-_ENTRY_FILE = re.compile(r"([\w-]+)\.(\d+)\.json")
+_ENTRY_FILE = re.compile(r"[\w-]+\.(\d+)-\w+\.json")
 _log = logging.getLogger("tare")
 
 
@@ -45,14 +45,14 @@ class Contents:
     """
 
     def __init__(self, path: Path) -> None:
-        self.path, self.note_count = path, 0
+        self.path, self.last_note = path, 0
         self.seen: Seen = {}
         self.studies = migration.study_facts(path)
         self._findings: dict[str, Finding] = {}
-        for file in sorted(path.glob("log/[0-9]*.json")):
+        for file in sorted(path.glob(f"log/{'[0-9]' * 6}-*.json")):
             if (note := _read_checked(file)) is None:
                 _log.warning("%s is damaged, so some stale results may not be marked.", file)
-            self.take_in(cast(Note, note or {}))
+            self.take_in(int(file.name[:6]), cast(Note, note or {}))
         self.cells: dict[str, CellResult] = {}
         self.files: dict[str, list[Path]] = collections.defaultdict(list)
         self.damaged: list[Path] = []
@@ -69,8 +69,8 @@ class Contents:
         """Every intact result that a cell has had, the latest first."""
         return filter(None, map(self._read_cell, reversed(self.files.get(name, ()))))
 
-    def take_in(self, note: Note) -> None:
-        self.note_count += 1
+    def take_in(self, number: int, note: Note) -> None:
+        self.last_note = number
         self.seen |= note.get("seen", {})
         for file, finding in note.get("findings", {}).items():
             self._findings[file] = self._findings.get(file, {}) | finding
@@ -118,9 +118,9 @@ class Contents:
 
 
 def entry_number(file: Path) -> int:
-    """N for `NAME.N.json`, and 0 for the entries of earlier releases."""
+    """N for `NAME.N-HASH.json`, and 0 for the entries of earlier releases."""
     match = _ENTRY_FILE.fullmatch(file.name)
-    return int(match[2]) if match else 0
+    return int(match[1]) if match else 0
 
 
 def has_its_records(info: CellInfo, records_digest: str) -> bool:

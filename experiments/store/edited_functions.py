@@ -45,42 +45,35 @@ class FunctionCheck:
 
     def __init__(self, folder: RunFolder, scorer: Scorer) -> None:
         self._folder, self._scorer = folder, dataclasses.replace(scorer, may_compute=False)
-        self._done: set[str] = set()
+        self._done: set[tuple[object, ...]] = set()
 
     def check(self, job: Job, header: CellHeader, methods: Sequence[Method]) -> None:
         """Checks the job's task at every seed, format and number of shots, unless it has been."""
         users = [method for method in methods if method.traits.is_users]
         functions = _functions(header, [method.name for method in users])
-        if (
-            not functions
-            or (task := digest(given(header, _SHARED), sorted(functions))) in self._done
-        ):
+        task = job.dataset, digest(given(header, _SHARED)), *sorted(functions)
+        if not functions or task in self._done:
             return
         self._done.add(task)
-        cells, codes = self._folder.contents.cells, provenance.code_digests(job, users)
-        concerned = [name for name, cell in cells.items() if _used_by(cell.info) & functions]
-        verdicts: dict[str, Verdicts] = {}
-        headers: dict[str, CellHeader] = {}
-        changed_code: dict[str, str | None] = {}  # of each function that was just seen to change
-        for name in concerned:
-            info = cells[name].info
-            if rebuilt := _rebuilt(cells[name], job, header):
-                headers[name] = provenance.cell_header(rebuilt)
-                verdicts[name] = self._try(cells[name], rebuilt, headers[name], users)
-                for function, is_same in verdicts[name].items():
-                    if not (is_same or _is_set_apart(info, function, header)):
-                        changed_code[function] = _code(info, function)
-        self._folder.checked.update(name for name, found in verdicts.items() if found)
-        for name in set(concerned) - self._folder.checked:
-            verdicts[name] = _judged_by_code(cells[name].info, header, codes, changed_code)
+        folder, codes = self._folder, provenance.code_digests(job, users)
+        cells = {n: c for n, c in folder.contents.cells.items() if _used_by(c.info) & functions}
         # Cells that go stale together get a version of their own, and so a row of their own.
-        version = digest(sorted(cells[name].info["records"] for name in verdicts))
-        self._folder.note_findings(
-            {
-                name: _finding(cells[name].info, found, headers.get(name, header), codes, version)
-                for name, found in sorted(verdicts.items())
-            }
-        )
+        version = digest([cell.info["records"] for cell in cells.values()])
+        findings: dict[str, Finding] = {}
+        changed_code: dict[str, str | None] = {}  # of each function that was just seen to change
+        for name, cell in cells.items():
+            if rebuilt := _rebuilt(cell, job, header):
+                now = provenance.cell_header(rebuilt)
+                if verdicts := self._try(cell, rebuilt, now, users):
+                    folder.checked.add(name)
+                    findings[name] = _finding(cell.info, verdicts, now, codes, version)
+                for function, is_same in verdicts.items():
+                    if not (is_same or _is_set_apart(cell.info, function, now)):
+                        changed_code[function] = _code(cell.info, function)
+        for name in sorted(cells.keys() - folder.checked):
+            verdicts = _judged_by_code(cells[name].info, header, codes, changed_code)
+            findings[name] = _finding(cells[name].info, verdicts, header, codes, version)
+        folder.note_findings(findings)
 
     def _try(
         self, stored: CellResult, job: Job, header: CellHeader, users: Sequence[Method]

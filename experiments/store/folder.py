@@ -46,6 +46,7 @@ class RunFolder:
         self.path, self._shown = path, shown or path
         self.checked: set[str] = set()
         """The names of the cells that this command has stored, or tried its functions on."""
+        self._unwritten: dict[str, Finding] = {}
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as held:
@@ -62,6 +63,8 @@ class RunFolder:
 
     def __exit__(self, *error: object) -> None:
         with self._held:
+            if self._unwritten:
+                self.contents = Contents(self.path)
             if cells := self.results().cells:
                 content = {"cells": [cell.info for cell in cells], "aggregates": aggregates(cells)}
                 write_versioned(self.path / "results.json", content, FOLDER_VERSION)
@@ -80,6 +83,7 @@ class RunFolder:
         """Makes this the cell's current result, unless it is already. Returns it as it loads."""
         name = name_of(cell.info)
         self.checked.add(name)
+        self._write_findings()
         if cell is not self.contents.cells.get(name):
             self._add(name, cell)
         return self.contents.judged(self.contents.cells[name])
@@ -98,15 +102,25 @@ class RunFolder:
             self._note({"seen": news})
 
     def note_findings(self, findings: Mapping[str, Finding]) -> None:
-        """Notes what has been found out about current cells, which are given by name."""
-        cells, files = self.contents.cells, self.contents.files
-        found = {name: with_finding(cells[name].info, each) for name, each in findings.items()}
-        news = {name: info for name, info in found.items() if info != cells[name].info}
-        if news:
-            self._note({"findings": {files[name][-1].name: findings[name] for name in news}})
-        cells.update({name: cells[name].with_info(info) for name, info in news.items()})
-        if any(name_of(info) != name for name, info in news.items()):
+        """Notes what has been found out about current cells, which are given by name.
+
+        It is written just before the next result, so a function that only fails outdates nothing.
+        """
+        cells, is_renamed = self.contents.cells, False
+        for name, finding in findings.items():
+            if (info := with_finding(cells[name].info, finding)) != cells[name].info:
+                file = self.contents.files[name][-1].name
+                self._unwritten[file] = self._unwritten.get(file, {}) | finding
+                cells[name] = cells[name].with_info(info)
+                is_renamed |= name_of(info) != name
+        if is_renamed:
+            self._write_findings()
             self.contents = Contents(self.path)
+
+    def _write_findings(self) -> None:
+        if self._unwritten:
+            self._note({"findings": self._unwritten})
+        self._unwritten = {}
 
     def _add(self, name: str, cell: CellResult) -> None:
         """Records go first, so that an entry on disk always has them."""
@@ -120,7 +134,10 @@ class RunFolder:
             write_atomically(self.path / info["records"], cell.lines())
         if current and info == current.info:
             return
-        file = self.path / "cells" / f"{name}.{entry_number(files[-1]) + 1 if files else 1}.json"
+        # Findings refer to this name, so it must not recur if the user deletes a cell's files.
+        number = entry_number(files[-1]) + 1 if files else 1
+        unique = digest(info, self.contents.last_note)[:8]
+        file = self.path / "cells" / f"{name}.{number}-{unique}.json"
         _write_checked(file, info)
         if current and current.info["fingerprint"] != info["fingerprint"]:
             _log.warning(
@@ -131,9 +148,9 @@ class RunFolder:
         cells[name] = cell.with_info(info)
 
     def _note(self, note: Note) -> None:
-        name = f"{self.contents.note_count + 1:06}-{digest(note)[:8]}.json"
-        _write_checked(self.path / "log" / name, note)
-        self.contents.take_in(note)
+        number = self.contents.last_note + 1
+        _write_checked(self.path / "log" / f"{number:06}-{digest(note)[:8]}.json", note)
+        self.contents.take_in(number, note)
 
     def _refuse_other_files(self) -> None:
         index = self.path / "results.json"

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from experiments.files import digest
+from experiments.results.titles import SHOT_RULES
 from experiments.spec.roles import AXES, DEFAULTS, SETTINGS
 
 IDENTITY = (*AXES, "variant", "chat", "endpoint")
@@ -19,8 +20,6 @@ DECIDING = (
     *("data_digest", "shots_digest", "demo_indices"),
 )
 """These and the evaluated rows make up the fingerprint."""
-_TASKS_OWN_DRAWS = ("first", "others")
-"""Only a task's file can ask for these, so the same command gives them in place of `random`."""
 
 
 def given(info: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
@@ -31,7 +30,7 @@ def given(info: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
 def name_of(info: Mapping[str, Any]) -> str:
     """A cell's identity, in a form that starts the names of its files."""
     identity = given(info, IDENTITY)
-    if identity.get("select") in _TASKS_OWN_DRAWS:
+    if identity.get("select") in SHOT_RULES:  # a command gives these in place of `random`
         del identity["select"]
     task = re.sub(r"[^A-Za-z0-9]+", "-", info["task"])[:40]
     return f"{task}-{info['shots']}shot-seed{info['seed']}-{digest(identity)[:16]}"

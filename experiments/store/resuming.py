@@ -2,10 +2,9 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from data.schema.dataset import Dataset
-from experiments.backends import VocabularyBackend
 from experiments.evaluate.evaluators.evaluator import Outcome
 from experiments.evaluate.job import Job
 from experiments.evaluate.methods.builtin import BUILT_IN
@@ -25,8 +24,7 @@ from gpt.devices import hosts
 _log = logging.getLogger("tare")
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(NamedTuple):
     """A job, the methods that it still needs, and the folder's results for the others."""
 
     job: Job
@@ -34,24 +32,8 @@ class Work:
     methods: Sequence[Method]
     earlier: CellResult | None
 
-    @property
-    def is_done(self) -> bool:
-        return self.earlier is not None and not self.methods
-
-    @property
-    def unsuited(self) -> dict[str, str]:
-        """The methods that cannot apply to this task and model, each with the reason."""
-        has_vocabulary = isinstance(self.job.backend, VocabularyBackend)
-        reasons = {m.name: m.why_unsuited(self.job.task, has_vocabulary) for m in self.methods}
-        return {name: reason for name, reason in reasons.items() if reason}
-
-    @property
-    def applicable_methods(self) -> list[Method]:
-        return [method for method in self.methods if method.name not in self.unsuited]
-
     def result(self, outcome: Outcome, seconds: float) -> CellResult:
         """The cell with the new methods' results added to the earlier ones."""
-        outcome.not_applicable = self.unsuited | outcome.not_applicable
         info = provenance.cell_entry(self.job, self.header, self.methods, outcome, seconds)
         if self.earlier and self.job.backend.devices is None:  # the model computed nothing now
             info["devices"] = self.earlier.info["devices"]

@@ -53,7 +53,7 @@ def test_a_failing_method_loses_no_scores_of_the_pool(run, load_once, tiny_folde
         return evidence.logprobs + 1 // (2 - evidence.seed)
 
     engine = load_once(tiny_folder, mesh=WIDE).engine
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(experiments.RunError, match="ZeroDivisionError"):
         run(seeds=range(4), methods=[fails_at_seed_2], mesh=WIDE)
     assert [cell.info["seed"] for cell in experiments.load(tmp_path / "run").cells] == [0, 1]
     tokens = engine.tokens

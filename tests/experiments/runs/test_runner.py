@@ -1,6 +1,5 @@
-"""Run folders, resuming, the score store and the window, on the tiny model."""
+"""Whole runs, the score store and the window, on the tiny model."""
 
-import dataclasses
 import json
 
 import numpy as np
@@ -13,10 +12,8 @@ import experiments
 import gpt
 from data.prompting.answers import extract
 from data.schema.task_parts import Generation
-from experiments.evaluate.evaluators import EVALUATORS
 from experiments.spec.grid import cells_of
 from experiments.spec.options import Spec
-from experiments.store.folder import RunFolder
 
 GENERATIVE = {"classes": None, "generation": {"max_tokens": 3, "released_top_tokens": 5}}
 
@@ -72,40 +69,6 @@ def test_synonyms_are_summed_and_probes_can_be_changed(run, make_task, tiny, lm)
     )
 
 
-@pytest.mark.slow
-def test_running_again_or_adding_a_method_runs_no_model(run, tokens_fed, tmp_path):
-    run(methods="none")
-    assert tokens_fed()
-    first = stored(tmp_path)
-    run(methods="none")
-    assert stored(tmp_path) == first
-    run(methods=["contextual", "batch"])
-    run(methods="oracle")
-    assert tokens_fed() == 0
-    cell = stored(tmp_path)["cells"][0]
-    assert list(cell["metrics"]) == ["none", "contextual", "batch", "oracle"]
-    assert cell["score_seconds"] == first["cells"][0]["score_seconds"]
-    assert len(experiments.load(tmp_path / "run").cells[0].records[0]["predictions"]) == 4
-
-
-def test_an_interrupted_run_resumes_to_the_same_result(run, tmp_path, monkeypatch, tokens_fed):
-    whole = run(out=tmp_path / "whole", seeds=range(3))
-    all_tokens, usual = tokens_fed(), EVALUATORS["classes"]
-
-    def interrupted(plan, calibrated):
-        if plan.job.cell.seed == 1:
-            raise KeyboardInterrupt
-        return usual.record(plan, calibrated)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setitem(EVALUATORS, "classes", dataclasses.replace(usual, record=interrupted))
-        run(seeds=range(3))
-    assert len(stored(tmp_path)["cells"]) == 1
-    resumed = run(seeds=range(3))
-    assert [cell.records for cell in resumed.cells] == [cell.records for cell in whole.cells]
-    assert tokens_fed() == all_tokens
-
-
 def test_a_seed_gives_the_same_cell_alone_and_after_another(run, tmp_path):
     first, second = run(seeds=[1, 2]).cells
     (alone,) = run(seeds=2, out=tmp_path / "alone").cells
@@ -125,7 +88,7 @@ def test_stored_scores_never_serve_another_model_or_text(
     (new,) = run(make_task(test_rows=[(text, "sad")]), **options).cells
     assert new.logprobs[0] == pytest.approx(reference(model, lm, f"{text}\nMood:"), abs=1e-4)
     assert "had other settings" in caplog.text and len(stored(tmp_path)["cells"]) == 1
-    (kept,) = (json.loads(path.read_text()) for path in tmp_path.glob("run/cells/*.1.json"))
+    (kept,) = (json.loads(path.read_text()) for path in tmp_path.glob("run/cells/*.1-*.json"))
     assert json.loads((tmp_path / "run" / kept["records"]).read_text()) == old.records[0]
 
 
@@ -155,35 +118,6 @@ def test_home_folders_and_numpy_numbers_are_understood(run, tmp_path, monkeypatc
     run(out="~/there", limit=np.int64(6), seeds=np.arange(1))
     assert experiments.load("~/there").cells[0].info["size"] == 6
     assert experiments.report("~/there", out="~/page") == tmp_path / "page/index.html"
-
-
-def test_going_back_to_earlier_settings_restores_their_methods(run):
-    run(limit=5, methods="batch")
-    run(limit=6, methods="none")
-    assert list(run(limit=5, methods="none").cells[0].info["metrics"]) == ["none", "batch"]
-
-
-@pytest.mark.parametrize("still_json", [False, True])
-@pytest.mark.parametrize("pattern", ["cells/*.json", "cells/*.jsonl", "scores/*/*.json"])
-def test_damaged_files_are_redone(run, tmp_path, pattern, still_json, caplog):
-    before = run(methods="contextual")
-    for path in (tmp_path / "run").glob(pattern):
-        path.write_text(path.read_text().replace("[-", "[-1") if still_json else "{")
-    after = run(methods=["contextual", "batch"])
-    assert "damaged" in caplog.text
-    np.testing.assert_array_equal(after.cells[0].logprobs, before.cells[0].logprobs)
-
-
-def test_folders_that_must_not_be_written_are_refused(run, tmp_path):
-    with RunFolder(tmp_path / "run"), pytest.raises(experiments.RunError, match="Another run"):
-        run()
-    (tmp_path / "run/results.json").write_text('{"mine": 1}')
-    with pytest.raises(experiments.RunError, match="not written by tare"):
-        run()
-    (tmp_path / "run/results.json").write_text('{"format_version": 3}')
-    with pytest.raises(experiments.RunError, match="format version 3"):
-        run()
-    assert stored(tmp_path) == {"format_version": 3}
 
 
 @pytest.fixture
@@ -302,11 +236,3 @@ def test_members_of_a_group_weigh_the_same(run, make_task, tmp_path):
     assert (group["members"], group["partial"]) == (["moods/short", "moods/long"], False)
     mean = (short.correct("none").mean() + long.correct("none").mean()) / 2
     assert group["metrics"]["none"]["accuracy"] == pytest.approx(mean)
-
-
-def test_a_finished_cell_takes_its_task_s_new_labels(run, make_task, tmp_path):
-    run(make_task(description="Old"), seeds=0)
-    run(make_task(description="New"), seeds=0)
-    (cell,) = experiments.load(tmp_path / "run").cells
-    assert cell.info["description"] == "New"
-    assert len(list(tmp_path.glob("run/cells/*.jsonl"))) == 1

@@ -34,15 +34,13 @@ def test_ways_that_look_alike_are_two_cells(run, tmp_path, flag, values):
 
 
 def as_first_released(folder, **changes):
-    """Rewrites a folder's entries without the keys that were added later, and under old names."""
+    """Rewrites a folder's entries without the keys that were added later, and without numbers."""
     for path in Path(folder).glob("cells/*.json"):
         entry = json.loads(path.read_text())
         later = ("source", "source_digest", "method_versions", "checksum", "format_version")
         info = {key: value for key, value in entry.items() if key not in later} | changes
-        keys = ("model", "task", "format", "attention", "shots", "seed", "variant")
-        identity = [*map(info.get, keys), *changes.items()]
         path.unlink()
-        path = path.with_name(f"{path.name.rpartition('-')[0]}-{digest(identity)[:10]}.json")
+        path = path.with_name(f"{path.name.partition('.')[0]}.json")
         path.write_text(json.dumps({"format_version": 1, **info, "checksum": digest(info)}))
 
 
@@ -110,17 +108,16 @@ def test_cells_that_record_no_files_are_replaced_only_by_their_own(on_table, fol
     assert on_table(folder, 10) == [(name, None) for name in names]
 
 
-def test_identical_weights_are_called_one_model(run, tare, tiny_folder, tmp_path, caplog):
+def test_identical_weights_are_called_one_model(run, tiny_folder, tmp_path, caplog):
     copy = shutil.copytree(tiny_folder, tmp_path / "step1000")
     run(model=[tiny_folder, copy], **ONE_CELL)
     said = f"{tiny_folder} and {copy} have identical weights, so they are one model."
     assert said in caplog.text
-    assert said in " ".join(tare("report", tmp_path / "run")[1].split())
+    assert said in " ".join(str(experiments.load(tmp_path / "run")).split())
 
 
-@pytest.mark.parametrize(
-    "layouts", [None, pytest.param(["causal", "prefix"], marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("layouts", [None, ["causal", "prefix"]])
 def test_models_are_compared_each_under_its_own_layout(tare, tmp_path, monkeypatch, layouts):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parents[2] / "released/v1", tmp_path / "v1"))
     flags = {"model": ["converted", "adapted"], "attention": layouts, "report": False}

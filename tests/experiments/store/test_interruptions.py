@@ -44,7 +44,7 @@ def stop_when(arguments, is_time, sent):
 
 
 def stored_prompts(folder):
-    return sum(len(json.loads(p.read_text())["entries"]) for p in folder.glob("scores/*/[!.]*"))
+    return sum(len(json.loads(p.read_text())["entries"]) for p in folder.glob("scores/*/*.json"))
 
 
 def assert_same(ours, theirs):
@@ -84,7 +84,7 @@ def test_a_killed_prediction_resumes(tiny_folder, tmp_path, load_once):
     out = tmp_path / "out.csv"
     work = prediction.work_folder(out)
     command = ["predict", "--model", tiny_folder, "--train", train, "--test", test, "--out", out]
-    stop_when(command, lambda: any(work.glob("scores/*/[!.]*")), signal.SIGKILL)
+    stop_when(command, lambda: any(work.glob("scores/*/*.json")), signal.SIGKILL)
     assert 0 < stored_prompts(work) < 3000 and not out.exists()
     options = {"model": tiny_folder, "train": train, "test": test}
     with RunFolder(work), pytest.raises(experiments.RunError, match=r"writing to .*out\.csv"):
