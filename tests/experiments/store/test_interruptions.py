@@ -84,9 +84,10 @@ def test_a_killed_prediction_resumes(tiny_folder, tmp_path, load_once):
     out = tmp_path / "out.csv"
     work = prediction.work_folder(out)
     command = ["predict", "--model", tiny_folder, "--train", train, "--test", test, "--out", out]
+    command += ["--method", "contextual"]
     stop_when(command, lambda: any(work.glob("scores/*/*.json")), signal.SIGKILL)
     assert 0 < stored_prompts(work) < 3000 and not out.exists()
-    options = {"model": tiny_folder, "train": train, "test": test}
+    options = {"model": tiny_folder, "train": train, "test": test, "method": "contextual"}
     with RunFolder(work), pytest.raises(experiments.RunError, match=r"writing to .*out\.csv"):
         experiments.predict(out=out, **options)
     engine = load_once(tiny_folder).engine

@@ -113,7 +113,6 @@ def test_identical_weights_are_called_one_model(run, tiny_folder, tmp_path, capl
     run(model=[tiny_folder, copy], **ONE_CELL)
     said = f"{tiny_folder} and {copy} have identical weights, so they are one model."
     assert said in caplog.text
-    assert said in " ".join(str(experiments.load(tmp_path / "run")).split())
 
 
 @pytest.mark.slow

@@ -139,3 +139,15 @@ def test_a_finished_cell_takes_its_task_s_new_description(run, make_task, tmp_pa
     (cell,) = experiments.load(tmp_path / "run").cells
     assert cell.info["description"] == "New"
     assert len(list(tmp_path.glob("run/cells/*.jsonl"))) == 1
+
+
+def test_an_edited_format_is_stale_even_if_another_one_runs(run, make_task, tmp_path, caplog):
+    def task(mark):
+        templates = {"default": "{input} {answer}", "other": f"{{input}}{mark} {{answer}}"}
+        return make_task(formats={name: {"template": own} for name, own in templates.items()})
+
+    run(task(":"), format="all", methods="none", **SMALL)
+    run(task("?"), methods="none", **SMALL)
+    cells = experiments.load(tmp_path / "run").cells
+    assert [cell.info.get("stale") for cell in cells] == [None, ["prompt"]]
+    assert "holds 1 cell from before" in caplog.text
