@@ -25,7 +25,7 @@ from experiments.results.subsets import (
     scored,
     without_variants,
 )
-from experiments.results.titles import stale_mark
+from experiments.results.titles import qualifiers, settings, stale_mark
 from experiments.spec.cell import Cell
 from experiments.spec.options import Spec
 from experiments.studies import order, patterns
@@ -77,8 +77,8 @@ def _short_name(row: Row, among: Frame) -> str:
 
 def _subject(compared: Frame) -> str:
     row = first(compared)
-    format = "" if row.format == "default" else f", format {row.format}"
-    return f"{row.task}{format}, {row.shots}-shot {stale_mark(row)}".rstrip()
+    unusual = [*qualifiers(row, "attention", "variant", "stale"), *settings(row)]
+    return ", ".join([row.task, *unusual, f"{row.shots}-shot {stale_mark(row)}"]).rstrip()
 
 
 def _accuracy_table(compared: Frame) -> Table:

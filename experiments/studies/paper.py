@@ -67,12 +67,13 @@ def _wins_table(name: str, scores: Frame) -> Table:
     )
     lines: list[list[Value]] = []
     for same_kind in split(paired, "answers"):
-        for same in split(same_kind.dropna(subset="gain"), "method"):
+        for method in [m for m in methods_in_any(same_kind) if m != "none"]:
+            same = scored(same_kind[same_kind.method == method])
             worst = min(rows(same), key=lambda row: row.gain.mean)
             means, lows, highs = zip(*same.gain, strict=True)
             lines.append(
                 [
-                    *(worst.answers, worst.method, worst.uses, len(same)),
+                    *(worst.answers, method, worst.uses, len(same)),
                     *(percent(fmean(same.accuracy)), points(fmean(means))),
                     *(sum(low > 0 for low in lows), sum(high < 0 for high in highs)),
                     *(points(worst.gain.mean), f"{worst.task}, {worst.shots}-shot"),
