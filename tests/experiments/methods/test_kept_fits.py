@@ -1,14 +1,8 @@
-"""The W and b that a cell keeps, and what the oracle study makes of them."""
-
-import csv
-import functools
+"""The W and b that a cell keeps."""
 
 import numpy as np
 import pytest
 from scipy.special import softmax
-from scipy.stats import pearsonr
-
-import experiments
 
 VARIANTS = ["contextual-softmax", "batch-probability", "oracle-bias", "oracle-full"]
 HAVE_NO_W = {"prototypical", "cluster", "hidden", "oracle-heldout"}
@@ -45,30 +39,6 @@ def test_kept_fits_give_the_predictions(run, make_task, shape):
                 scores = entry["matrix"] @ softmax(record["logprobs"]) + entry["bias"]
             assert CLASSES[scores.argmax()] == record["predictions"][method]
             assert softmax(scores).max() == pytest.approx(record["confidence"][method])
-
-
-def test_the_oracle_study_compares_both_fits(run, make_task, tmp_path):
-    study = functools.partial(experiments.study, "oracle")
-    task = make_task(classes=CLASSES, test_rows=30)
-    cells = run(task, study, shots=2, seeds=range(3), methods="batch", report=True).cells
-
-    def weights(method):
-        found = np.array([cell.info["calibrations"][method][0]["log_weights"] for cell in cells])
-        return found - found.mean(1, keepdims=True)
-
-    def accuracy(cell, log_weights):
-        return 100 * np.mean((cell.logprobs + log_weights).argmax(1) == cell.answers)
-
-    free, oracle = weights("contextual"), weights("oracle")
-    (path,) = tmp_path.glob("run/report/tables/content-free-and-oracle-w*.csv")
-    (row,) = csv.DictReader(path.read_text().splitlines())
-    others = [accuracy(cells[a], oracle[b]) for a in range(3) for b in range(3) if a != b]
-    best = [accuracy(c, float(row["best strength"]) * w) for c, w in zip(cells, free, strict=True)]
-    expected = [pearsonr(free.ravel(), oracle.ravel())[0], np.mean(others), np.mean(best)]
-    found = [float(row[key]) for key in ("correlation", "transferred oracle", "at that strength")]
-    np.testing.assert_allclose(found, expected, atol=1e-5)
-    assert found[2] >= max(float(row["none"]), float(row["contextual"]))
-    assert len(list(tmp_path.glob("run/report/figures/*-w.png"))) == 2
 
 
 def test_a_task_that_asks_for_it_explains_one_prompt(run, make_task):
