@@ -95,7 +95,8 @@ def _ways(cell: Cell, every: Sequence[Cell]) -> list[str]:
     named: dict[str, str | None] = {"select": cell.select, "scoring": cell.scoring}
     if any(other.verbalizer != cell.verbalizer for other in every):
         named["verbalizer"] = cell.verbalizer
-    return [shortened(name) for key, name in named.items() if name and is_unusual(named, key)]
+    names = [shortened(name) for key, name in named.items() if name and is_unusual(named, key)]
+    return names + [f"{key} {cell.axes[key]}" for key in cell.axes if is_unusual(cell.axes, key)]
 
 
 def _count_tokens(job: Job, words: LabelWords) -> ItemPrompts[_TokenCounts]:
