@@ -21,7 +21,7 @@ from experiments.cli.main import app
 pytestmark = pytest.mark.real_models
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 ROWS = [(f"Note number {number} is here.", ["ham", "spam"][number % 2]) for number in range(12)]
 
 
@@ -127,7 +127,7 @@ def test_the_tutorial_runs(tare, tmp_path, monkeypatch):
 
 
 def test_the_sweep_files_are_valid(run, tmp_path):
-    (tmp_path / "sweep.yaml").write_text(blocks("docs/sweeps.md", "yaml")[0])
+    (tmp_path / "sweep.yaml").write_text(blocks("docs/experiments.md", "yaml")[0])
     assert "Sport'" in str(run("demo", config=tmp_path / "sweep.yaml", dry_run=True, limit=2))
     assert "nearest, channel" in str(run(config=ROOT / "docs/prompting.yaml", dry_run=True))
 
@@ -150,3 +150,19 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_every_page_and_table_can_be_reached():
+    def linked_from(pages):
+        texts = {page: page.read_text() for page in pages}
+        return {p.parent / path for p in texts for path in re.findall(r"\]\(([^)#]+)", texts[p])}
+
+    assert set(PAGES[1:]) <= linked_from(PAGES[:1])
+    assert set(ROOT.glob("docs/tables/*")) <= linked_from(PAGES)
+
+
+def test_the_pages_that_the_source_names_exist():
+    for package in ("gpt", "calib", "data", "experiments", "benchmarks"):
+        for source in (ROOT / package).rglob("*.py"):
+            for page in re.findall(r"docs/[\w-]+\.md", source.read_text()):
+                assert (ROOT / page).exists(), (source, page)
