@@ -1,4 +1,4 @@
-"""Loads GLM-130B's task files and data. `docs/glm-tasks.md` lists where tare differs."""
+"""Loads GLM-130B's task files and data. `docs/tasks.md` lists where tare differs."""
 
 import glob
 import logging
@@ -76,7 +76,7 @@ def is_glm_task(content: dict[str, Any]) -> bool:
 def read_task(content: dict[str, Any], path: Path, pile_weights: dict[str, float]) -> Task:
     """Translates a task file into one `Task`. `load` makes a copy of it for each data file."""
     underscored = {key.replace("-", "_"): value for key, value in content.items()}
-    config = validate(_GlmTaskFile, underscored, path, "See docs/glm-tasks.md")
+    config = validate(_GlmTaskFile, underscored, path, "See docs/tasks.md")
     if config.model_extra:
         _log.warning("%s: these keys have no effect: %s.", path, ", ".join(config.model_extra))
     left_to_right = config.unidirectional and config.type != "mul"

@@ -61,7 +61,7 @@ def run(**keywords: Unpack["types.Run"]) -> Results:
 @warning_once
 @taking_options_of("study")
 def study(name: str, **keywords: Unpack["types.Study"]) -> Results:
-    """Runs one of the studies of `docs/studies.md`, which has its own default tasks and shots.
+    """Runs one of the studies of `docs/experiments.md`, which has its own default tasks and shots.
 
     Args:
         name: "paper", "order", "format", "bias", "content-free", "oracle" or "attention".

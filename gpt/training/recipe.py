@@ -13,7 +13,7 @@ HELD_OUT_TARGETS = 8
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """The settings that decide the result. Each is a flag that `docs/adapting.md` describes."""
+    """The settings that decide the result. Each is a flag that `docs/reference.md` describes."""
 
     attention: tuple[Layout, ...]
     steps: int
