@@ -13,6 +13,7 @@ from calib.metrics import confusion, reliability
 from data.files.text import UNSPACED
 from experiments.evaluate.methods.method import SINGLE_PROBE
 from experiments.reporting.plots import Axes, Plot, colours, method_label, side_by_side
+from experiments.results.cell_result import CellResult
 from experiments.results.consumes import EVALUATED_LABELS, LABELS
 from experiments.results.frames import item_frame
 from experiments.results.grouping import Frame, Row, distinct, first, rows, split
@@ -134,23 +135,13 @@ def class_plots(scores: Frame) -> list[Plot]:
     task, methods = first(scores), plotted_methods(scores)
     shown = [row for row in rows(scores) if row.method in methods]
     name = f"{title(task)}, {shots_text(task.shots)}"
-
-    @functools.cache  # the records are read once, and only if the figures are drawn
-    def items() -> Frame:
-        return item_frame(task.cells, methods)[["method", "answer", "prediction", "confidence"]]
-
-    def choices(row: Row) -> Frame:
-        return items()[items().method == row.method]
-
-    plots = [_reliability_plot(name, shown, choices)]
+    plots = [_reliability_plot(name, shown)]
     if len(task.labels) <= _MOST_DRAWN_LABELS:
-        plots.insert(0, _confusion_plot(name, task.labels, shown, choices))
+        plots.insert(0, _confusion_plot(name, task.labels, shown))
     return plots
 
 
-def _confusion_plot(
-    name: str, labels: Sequence[str], shown: Sequence[Row], choices: Callable[[Row], Frame]
-) -> Plot:
+def _confusion_plot(name: str, labels: Sequence[str], shown: Sequence[Row]) -> Plot:
     ticks = labels
     caption = "Counts are summed over seeds. The shade shows a count's share of its row."
     if re.search(f"[{UNSPACED}]", "".join(labels)):  # Matplotlib's font lacks these characters.
@@ -158,7 +149,7 @@ def _confusion_plot(
         caption += f" Classes: {', '.join(map(' '.join, zip(ticks, labels, strict=True)))}."
 
     def draw(score: Row, axes: Axes) -> None:
-        items, numbers = choices(score), {label: i for i, label in enumerate(labels)}
+        items, numbers = _choices(score), {label: i for i, label in enumerate(labels)}
         counts = confusion(items.answer.map(numbers), items.prediction.map(numbers), len(labels))
         shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
@@ -175,9 +166,9 @@ def _confusion_plot(
     return Plot(f"{name}: confusion", caption, panels, (side + 0.2, side))
 
 
-def _reliability_plot(name: str, shown: Sequence[Row], choices: Callable[[Row], Frame]) -> Plot:
+def _reliability_plot(name: str, shown: Sequence[Row]) -> Plot:
     def draw(score: Row, axes: Axes) -> None:
-        items, colour = choices(score), colours([score.method])[score.method]
+        items, colour = _choices(score), colours([score.method])[score.method]
         is_right = items.answer == items.prediction
         counts, confidence, accuracy = reliability(items.confidence.to_numpy(), is_right.to_numpy())
         axes.plot([0, 1], [0, 1], color="#cccccc", linewidth=1)
@@ -193,3 +184,13 @@ def _reliability_plot(name: str, shown: Sequence[Row], choices: Callable[[Row], 
     )
     panels = [partial(draw, row) for row in shown]
     return Plot(f"{name}: reliability", caption, panels, (2.1, 2.2), most_columns=5)
+
+
+def _choices(score: Row) -> Frame:
+    items = _items(tuple(score.cells))
+    return items[items.method == score.method]
+
+
+@functools.lru_cache(maxsize=1)  # the panels of one condition are drawn one after another
+def _items(cells: tuple[CellResult, ...]) -> Frame:
+    return item_frame(cells)[["method", "answer", "prediction", "confidence"]]

@@ -144,14 +144,14 @@ def _condition(members: list[Member], name: str = "", coverage: tuple[int, int] 
     first, (ran, wanted), weights = infos[0], coverage, _weights(infos)
     name = name or first["task"]
     shots = ({tuple(cell.info["demo_indices"]) for cell in each.values()} for each in members)
+    entries: list[Named] = [cell.info for cell in cells]
+    means = {key: float(np.mean([each.get(key, math.nan) for each in entries])) for key in _MEANS}
     return Row(
-        _names(first)
-        | {key: first[key] for key in _FACTS}
-        | {key: float(np.mean([c.info.get(key, math.nan) for c in cells])) for key in _MEANS},
+        _names(first) | {key: first[key] for key in _FACTS} | means,
         condition=_new_condition(),
         name=name,
         task=name if ran >= wanted else f"{name} ({ran} of {wanted})",
-        stale=tuple(dict.fromkeys(part for c in cells for part in c.info.get("stale", ()))),
+        stale=tuple(dict.fromkeys(part for each in entries for part in each.get("stale", ()))),
         told_apart_by=(),
         is_group=len(members) > 1,
         part_of=None,
