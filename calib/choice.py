@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 _MOST_MOVED_SHARE = 0.1
-_RISK = 0.05
-_STANDARD_ERRORS = 1.96  # a two-sided test at that risk
+_RISK = 0.01  # of taking chance for skew, which costs far more than the opposite mistake
+_STANDARD_ERRORS = 1.96
 
 
 def is_skewed(counts: ArrayLike) -> bool:

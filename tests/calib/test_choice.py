@@ -12,7 +12,7 @@ def test_skew_must_be_both_large_and_beyond_chance():
         counts = random.multinomial(random.integers(4, 200), shares)
         moved = np.maximum(counts / counts.sum() - 1 / len(counts), 0).sum()
         if not np.isclose(moved, 0.1):
-            assert is_skewed(counts) == (moved > 0.1 and chisquare(counts).pvalue < 0.05)
+            assert is_skewed(counts) == (moved > 0.1 and chisquare(counts).pvalue < 0.01)
     assert not is_skewed([0, 0]) and not is_skewed([])
 
 
