@@ -12,8 +12,11 @@ Metrics = dict[str, dict[str, float]]
 """For each method, the value of each metric."""
 
 
-class CellName(TypedDict):
-    """The keys that name a cell in a folder, a title or a message."""
+class CellHeader(TypedDict):
+    """What is known about a cell before it is evaluated.
+
+    It has every value of `Job.options`. List one here only if code reads it by name.
+    """
 
     model: str
     task: str
@@ -29,11 +32,6 @@ class CellName(TypedDict):
     chat: NotRequired[Literal["chat", "chat-prefill"]]  # the flag, if one was given
     endpoint: NotRequired[str]  # the server that computed the scores, if one did
     stale: NotRequired[list[str]]  # which of data, prompt, weights and mask have changed since
-
-
-class CellHeader(CellName):
-    """What is known about a cell before it is evaluated."""
-
     trained_for_attention: bool
     source: NotRequired[list[str]]  # the user's files and columns behind the task, in short
     source_digest: NotRequired[str]  # covers those, with their whole paths

@@ -91,7 +91,7 @@ class Contents:
         for name, file in named:
             self.files[name].append(file)
         for name, file in dict(named).items():
-            if cell := self._read_cell(file):
+            if cell := self._read_cell(file, released.get(file)):
                 self.cells[name] = cell
             else:
                 self.damaged.append(file)
@@ -104,8 +104,8 @@ class Contents:
         info = info if entry_number(file) else migration.upgraded_entry(info)
         return with_finding(info, self._findings.get(file.name, {}))
 
-    def _read_cell(self, file: Path) -> CellResult | None:
-        if (info := self._read_entry(file)) is None:
+    def _read_cell(self, file: Path, entry: CellInfo | None = None) -> CellResult | None:
+        if (info := entry or self._read_entry(file)) is None:
             return None
         try:
             with (self.path / info["records"]).open("rb") as lines:

@@ -108,11 +108,12 @@ def test_cells_that_record_no_files_are_replaced_only_by_their_own(on_table, fol
     assert on_table(folder, 10) == [(name, None) for name in names]
 
 
-def test_identical_weights_are_called_one_model(run, tiny_folder, tmp_path, caplog):
+def test_identical_weights_are_called_one_model(run, tare, tiny_folder, tmp_path, caplog):
     copy = shutil.copytree(tiny_folder, tmp_path / "step1000")
     run(model=[tiny_folder, copy], **ONE_CELL)
     said = f"{tiny_folder} and {copy} have identical weights, so they are one model."
     assert said in caplog.text
+    assert said in " ".join(tare("report", tmp_path / "run")[1].split())
 
 
 @pytest.mark.slow
