@@ -48,7 +48,7 @@ def oversized(folder):
     columns = pyarrow.table({"text": repeated, "label": ["a"] * 100_000})
     pyarrow.parquet.write_table(columns, folder / "a.parquet", store_schema=False)
     laughs = "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
-    many = table("many.csv", HEAD + b"a,b\nc,d\n" * 1000)
+    many = table("many.csv", HEAD + b"a,b\nc,d\n" * 2000)
     return [
         (table("a.csv.gz", gzip.compress(BLOCK) * 500), "500,000,000 bytes"),
         (table("a.csv.zst", zstandard.compress(BLOCK) * 500), "500,000,000 bytes"),
