@@ -71,11 +71,9 @@ def _unsuited(work: Work) -> dict[str, str]:
 
 def _finish(planned: _Planned, scorer: Scorer, seconds: float) -> tuple[CellResult, float]:
     work, plan, _ = planned
-    result, evaluator, before = work.earlier, EVALUATORS[work.job.task.kind], scorer.backend.seconds
+    result, before = work.earlier, scorer.backend.seconds
     if plan is not None:
-        scores = evaluator.score(plan, scorer)  # reads the store, and computes what was not planned
-        calibrated = evaluator.calibrate(plan, scores)
-        outcome = evaluator.record(plan, calibrated)
+        outcome = EVALUATORS[work.job.task.kind].carry_out(plan, scorer)
         outcome.not_applicable = _unsuited(work) | outcome.not_applicable
         result = work.result(outcome, seconds + scorer.backend.seconds - before)
     assert result is not None

@@ -1,7 +1,7 @@
 """Reads a run folder, and writes nothing.
 
 `cells/NAME.N-HASH.json` is the Nth entry of the cell NAME. The last is current, and the others are
-superseded. `log/` has the notes that commands left, from which staleness is derived.
+superseded. `journal/` has the notes that commands left, from which staleness is derived.
 """
 
 import collections
@@ -28,7 +28,7 @@ _log = logging.getLogger("tare")
 
 
 class Note(TypedDict, total=False):
-    """One file of `log/`. Later notes overrule earlier ones."""
+    """One file of `journal/`. Later notes overrule earlier ones."""
 
     seen: Seen
     findings: dict[str, Finding]  # by the name of an entry's file
@@ -49,7 +49,7 @@ class Contents:
         self.seen: Seen = {}
         self.studies = migration.study_facts(path)
         self._findings: dict[str, Finding] = {}
-        for file in sorted(path.glob(f"log/{'[0-9]' * 6}-*.json")):
+        for file in sorted(path.glob(f"journal/{'[0-9]' * 6}-*.json")):
             if (note := _read_checked(file)) is None:
                 _log.warning("%s is damaged, so some stale results may not be marked.", file)
             self.take_in(int(file.name[:6]), cast(Note, note or {}))
@@ -79,7 +79,7 @@ class Contents:
 
     def _read_cells(self) -> None:
         """Opens only the current entries, so that a long history costs nothing."""
-        found = sorted(self.path.glob("cells/*.json"))
+        found = sorted(self.path.glob("cells/[!.]*.json"))  # macOS adds hidden files to copies
         released = {file: self._read_entry(file) for file in found if not entry_number(file)}
         for file in migration.superseded_files(self.path):
             if info := self._read_entry(file):

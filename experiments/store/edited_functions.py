@@ -15,7 +15,7 @@ from collections.abc import Iterable, Sequence
 from experiments.evaluate.evaluators import EVALUATORS
 from experiments.evaluate.job import Job
 from experiments.evaluate.methods.builtin import BUILT_IN
-from experiments.evaluate.methods.method import Method
+from experiments.evaluate.methods.method import SINGLE_PROBE, Method
 from experiments.evaluate.scoring.scorer import Scorer
 from experiments.evaluate.task_digests import data_digest
 from experiments.files import digest
@@ -71,8 +71,8 @@ class FunctionCheck:
                     if not (is_same or _is_set_apart(cell.info, function, now)):
                         changed_code[function] = _code(cell.info, function)
         for name in sorted(cells.keys() - folder.checked):
-            verdicts = _judged_by_code(cells[name].info, header, codes, changed_code)
-            findings[name] = _finding(cells[name].info, verdicts, header, codes, version)
+            if verdicts := _judged_by_code(cells[name].info, header, codes, changed_code):
+                findings[name] = _finding(cells[name].info, verdicts, header, codes, version)
         folder.note_findings(findings)
 
     def _try(
@@ -96,13 +96,21 @@ class FunctionCheck:
     def _repeats(self, stored: CellResult, job: Job, methods: Sequence[Method]) -> bool:
         evaluator = EVALUATORS[job.task.kind]
         try:
-            plan = evaluator.plan(job, methods)
-            scores = evaluator.score(plan, self._scorer)
-            outcome = evaluator.record(plan, evaluator.calibrate(plan, scores))
+            outcome = evaluator.carry_out(evaluator.plan(job, methods), self._scorer)
         except ValueError:  # the functions now ask for other prompts, or fail on this cell
             return False
         pairs = zip(stored.stream(), outcome.records, strict=True)
         return all(_agree(old, new, method.name) for old, new in pairs for method in methods)
+
+
+def doubting_functions(superseded: CellInfo) -> CellInfo:
+    """Marks the results that rest on a user's function, since only current cells were checked."""
+    info, doubted = superseded.copy(), sorted(superseded["metrics"])
+    if "attention_digest" in info:
+        info.pop("last_token_attention", None)
+    else:
+        doubted = [m for m in doubted if m not in BUILT_IN and not m.startswith(SINGLE_PROBE)]
+    return info | {"edited_methods": doubted} if doubted else info
 
 
 def _functions(info: CellHeader, methods: Iterable[str]) -> set[str]:

@@ -33,7 +33,7 @@ from experiments.store.contents import (
 from experiments.store.keys import differing_settings, name_of
 from experiments.store.staleness import seen_in
 
-DECIDING_FILES = ("cells/*", "log/*", "scores/*/*", *migration.DECIDING_FILES)
+DECIDING_FILES = ("cells/*", "journal/*", "scores/*/*", *migration.DECIDING_FILES)
 """The files that decide what a command has left to do."""
 _log = logging.getLogger("tare")
 
@@ -149,7 +149,7 @@ class RunFolder:
 
     def _note(self, note: Note) -> None:
         number = self.contents.last_note + 1
-        _write_checked(self.path / "log" / f"{number:06}-{digest(note)[:8]}.json", note)
+        _write_checked(self.path / f"journal/{number:06}-{digest(note)[:8]}.json", note)
         self.contents.take_in(number, note)
 
     def _refuse_other_files(self) -> None:
@@ -175,7 +175,7 @@ class RunFolder:
 
     def _remove_temporary_files(self) -> None:
         """A killed run leaves them. Others in the top folder may belong to a running `predict`."""
-        folders = ("cells", "log", "scores/*", "report", "report/*")
+        folders = ("cells", "journal", "scores/*", "report", "report/*")
         patterns = [f"{folder}/{TEMPORARY_FILES}" for folder in folders]
         for pattern in [*patterns, TEMPORARY_FILES.replace("*", "results.json.*")]:
             for file in list(self.path.glob(pattern)):

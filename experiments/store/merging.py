@@ -84,7 +84,9 @@ def read_runs(folders: Iterable[Path]) -> FinishedRun:
 def _read_whole(folder: Path) -> FinishedRun:
     contents = Contents(folder)
     for file in contents.damaged:
-        raise RunError(f"{file} or its records are damaged. Repeat the run to restore them.")
+        raise RunError(
+            f"{file} or its records are damaged. Repeat the run to restore them, or delete it."
+        )
     if not contents.cells:
         raise RunError(f"{folder} holds no finished cell. Give the --out folder of a run.")
     return contents.results()

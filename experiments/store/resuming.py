@@ -14,7 +14,7 @@ from experiments.results.cell_result import CellResult
 from experiments.results.entry import CellHeader
 from experiments.results.titles import describe
 from experiments.store import migration, provenance
-from experiments.store.edited_functions import FunctionCheck
+from experiments.store.edited_functions import FunctionCheck, doubting_functions
 from experiments.store.folder import RunFolder
 from experiments.store.keys import name_of
 from experiments.store.merging import joined
@@ -82,11 +82,9 @@ def _earlier_result(folder: RunFolder, header: CellHeader) -> CellResult | None:
     current = folder.contents.cells.get(name)
     if current and current.info["fingerprint"] == header["fingerprint"]:
         return current
-    # Users' functions are tried only on current cells, so nothing vouches for them in the others.
-    for cell in () if "attention_digest" in header else folder.contents.history(name):
+    for cell in folder.contents.history(name):
         if cell.info["fingerprint"] == header["fingerprint"]:
-            users = [method for method in cell.info["metrics"] if method not in BUILT_IN]
-            return cell.with_info(cell.info | {"edited_methods": users}) if users else cell
+            return cell.with_info(doubting_functions(cell.info))
     return None
 
 
@@ -105,7 +103,7 @@ def _methods_to_run(job: Job, asked: Sequence[Method], earlier: CellResult) -> l
     """Those that are new, those that have been fixed since, and those whose results lack a part."""
     info = earlier.info
     outdated = provenance.outdated_methods(job, info, asked)
-    incomplete = migration.incomplete_methods(info)
+    incomplete = migration.incomplete_methods(info) + info.get("edited_methods", [])
     if job.settings.ensemble and job.task.classes:
         kept = next(earlier.stream()).get("calibrated", {})
         incomplete += [name for name in info["metrics"] if name not in kept]
@@ -117,6 +115,6 @@ def _methods_to_run(job: Job, asked: Sequence[Method], earlier: CellResult) -> l
     # A user's or a study's method can be redone only by a run that is given it.
     if absent := outdated.keys() - methods.keys():
         _log.warning("%s: run %s again too.", describe(info), ", ".join(sorted(absent)))
-    finished = info["consumes"].keys() - {*outdated, *incomplete, *info.get("edited_methods", ())}
+    finished = info["consumes"].keys() - {*outdated, *incomplete}
     # A user's function has no version that tare could look up, so it always runs.
     return [m for m in methods.values() if m.traits.is_users or m.name not in finished]

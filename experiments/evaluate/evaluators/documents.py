@@ -3,44 +3,32 @@
 A document may be larger than memory, so it is tokenised while it is scored, not in advance.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 
 from data.loaders import documents
 from experiments.backends import Backend
 from experiments.errors import RunError
 from experiments.evaluate.evaluators.evaluator import Evaluator, Outcome, Plan
-from experiments.evaluate.job import Job
-from experiments.evaluate.methods.method import Method
 from experiments.evaluate.prompts.glm_fitting import prefers_ids
 from experiments.evaluate.prompts.spool import Spool
 from experiments.evaluate.scoring.scorer import Scorer
 from experiments.results.cell_result import document_totals
 from experiments.results.entry import CellFacts, ItemRecord
 from experiments.results.grouping import grouped
-from gpt.text.documents import Windows, batches, stream_tokens
+from gpt.text.documents import batches, stream_tokens
 from gpt.text.requests import Request
 
 
-@dataclass(frozen=True, kw_only=True)
-class DocumentPlan(Plan):
-    windows: Windows
-
-
-def plan(job: Job, methods: Sequence[Method]) -> DocumentPlan:
-    assert job.windows is not None
-    return DocumentPlan(job=job, methods=methods, windows=job.windows)
-
-
-def score(plan: DocumentPlan, scorer: Scorer) -> list[ItemRecord]:
+def score(plan: Plan, scorer: Scorer) -> list[ItemRecord]:
     """Sums the log-probabilities of each document's windows."""
-    cell, records = plan.job.cell, dict[int, ItemRecord]()
+    cell, windows, records = plan.job.cell, plan.job.windows, dict[int, ItemRecord]()
+    assert windows is not None
     totals = dict.fromkeys(cell.test_indices, 0.0)
 
     def requests() -> Iterator[tuple[int, Request]]:
         for row, document in documents.read(cell.dataset, cell.test_indices, cell.limit):
             token_count = 0
-            for request in plan.windows.requests(_tokens(document, scorer.backend)):
+            for request in windows.requests(_tokens(document, scorer.backend)):
                 token_count += len(request.answer)
                 yield row, request
             records[row] = ItemRecord(
@@ -71,7 +59,7 @@ def _tokens(document: documents.Document, backend: Backend) -> Iterable[int]:
     return document.ids
 
 
-def record(plan: DocumentPlan, records: list[ItemRecord]) -> Outcome:
+def record(plan: Plan, records: list[ItemRecord]) -> Outcome:
     dataset, task = plan.job.dataset, plan.job.task
     assert task.documents is not None
     scored = [record for record in records if record["tokens"]]
@@ -94,7 +82,7 @@ def record(plan: DocumentPlan, records: list[ItemRecord]) -> Outcome:
         outcome.shortfall = f"{facts['bytes']:,} of {dataset.bytes:,} bytes"
     if empty := len(records) - len(scored):
         outcome.notes.append(f"Documents with no token are left out, with their bytes: {empty}.")
-    if plan.windows.recounts:
+    if plan.job.windows and plan.job.windows.recounts:
         outcome.notes.append(
             "As in GLM-130B's code, unidirectional scores every window whole, so tokens count "
             "several times. To count each once, drop it and pass --attention causal."
@@ -106,4 +94,4 @@ def _bytes(records: Iterable[ItemRecord]) -> int:
     return sum(record["bytes"] for record in records)
 
 
-EVALUATOR = Evaluator(plan=plan, score=score, record=record)
+EVALUATOR = Evaluator(plan=Plan, score=score, record=record)

@@ -12,7 +12,7 @@ from experiments.evaluate.scoring.scorer import Scorer
 from experiments.results.entry import CellFacts, ItemRecord, Metrics
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Plan:
     """The result of step 1. Each kind of task extends it with what its later steps need."""
 
@@ -48,6 +48,10 @@ class Evaluator(Generic[P]):
     record: Callable[[P, Any], Outcome]
     version: int = 1
     """Raise it with a fix that changes this kind's results. Reruns then redo every method."""
+
+    def carry_out(self, plan: P, scorer: Scorer) -> Outcome:
+        """Takes a plan through steps 2 to 4."""
+        return self.record(plan, self.calibrate(plan, self.score(plan, scorer)))
 
 
 def blank_records(items: ItemPrompts[Any]) -> Iterator[ItemRecord]:

@@ -93,6 +93,18 @@ def test_stale_versions_stay_apart_and_one_that_returns_is_current(run_version, 
     assert rows(experiments.load(tmp_path / "run"), kind) == [[0, 1], [2], [3]]
 
 
+@pytest.mark.parametrize("kind", ["mask"])
+@pytest.mark.parametrize("version", [0, 1])
+def test_earlier_settings_bring_back_their_methods_under_today_s_mask(
+    run_version, version, tmp_path
+):
+    run_version(0, seeds=0, methods="contextual")
+    run_version(0, seeds=0, limit=2)
+    (restored,) = run_version(version, seeds=0).cells
+    (fresh,) = run_version(version, seeds=0, methods="contextual", out=tmp_path / "fresh").cells
+    assert restored.records == fresh.records and "stale_metrics" not in restored.info
+
+
 def test_a_function_that_does_the_same_is_the_same(run, make_task, kind, tmp_path, monkeypatch):
     task = make_task(test_rows=4)
     run(task, seeds=[0, 1, 2], out=tmp_path / "all", **flags_for(kind, lambda: 1))

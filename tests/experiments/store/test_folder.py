@@ -99,13 +99,20 @@ def test_a_damaged_cell_is_refused_until_it_is_stored_again(tmp_path, pattern):
     assert len(store(tmp_path, cell())) == 1
 
 
+def test_the_hidden_files_that_macos_adds_are_no_cells(tmp_path):
+    store(tmp_path, cell())
+    (entry,) = tmp_path.glob("cells/*.json")
+    entry.with_name(f"._{entry.name}").write_bytes(b"\0\5\26\7")
+    assert len(read_runs([tmp_path]).cells) == 1
+
+
 def test_a_study_s_facts_add_up(tmp_path):
     for facts in ({"a": 1, "b": 1}, {"b": 2}, {"b": 2}):
         with RunFolder(tmp_path) as folder:
             folder.note_study("order", facts)
             folder.put(cell())
     assert read_runs([tmp_path]).studies == {"order": {"a": 1, "b": 2}}
-    assert len(list(tmp_path.glob("log/*"))) == 2
+    assert len(list(tmp_path.glob("journal/*"))) == 2
 
 
 def test_merged_folders_give_a_cell_the_methods_of_all(tmp_path):

@@ -1,6 +1,7 @@
 """A repeated command does only what the folder lacks, on the tiny model."""
 
 import dataclasses
+import functools
 import json
 import shutil
 
@@ -16,7 +17,7 @@ SMALL = {"seeds": 0, "limit": 4}
 
 
 def files(tmp_path):
-    stored = (path for part in ("cells", "log") for path in tmp_path.glob(f"run/{part}/*"))
+    stored = (path for part in ("cells", "journal") for path in tmp_path.glob(f"run/{part}/*"))
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in stored}
 
 
@@ -101,6 +102,14 @@ def test_earlier_settings_restore_their_methods_but_vouch_for_no_function(run):
         ["none", "batch"],
         ["mine"],
     ]
+
+
+def test_earlier_settings_restore_a_study_s_own_methods(run):
+    study = functools.partial(experiments.study, "content-free")
+    (first,) = run(function=study, shots=2, **SMALL).cells
+    run(seeds=0, limit=5, methods="none")
+    (restored,) = run(methods="none", **SMALL).cells
+    assert restored.info["metrics"] == first.info["metrics"]
 
 
 def test_a_function_that_only_fails_outdates_nothing(run, tmp_path):
