@@ -89,7 +89,7 @@ def _spec_row(option: Option) -> list[str]:
 
 def _spelling(option: Option) -> str:
     if option.is_python_only:
-        return f"`{option.keyword}=` (Python only)"
+        return f"`{option.flag}` (Python only)"
     if option.parser is SWITCH:
         return (
             f"`{option.flag}`, `{flags.negated(option)}`" if option.default else f"`{option.flag}`"

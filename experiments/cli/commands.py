@@ -13,7 +13,7 @@ from typer import Argument
 import experiments
 from experiments.cli import cluster, flags
 from experiments.errors import RunError
-from experiments.spec.other_commands import Converting, Reporting
+from experiments.spec.other_commands import Converting
 
 STUDIES = "paper, order, format, bias, content-free, oracle, attention"
 
@@ -70,7 +70,8 @@ def predict(**keywords: Any) -> object:
 
 @_command
 def study(
-    name: Annotated[str, Argument(help=f"Choose one of these studies: {STUDIES}.")], **keywords: Any
+    name: Annotated[str, Argument(metavar="NAME", help=f"Choose one of these studies: {STUDIES}.")],
+    **keywords: Any,
 ) -> object:
     """Reproduce an experiment from Calibrate Before Use.
 
@@ -91,7 +92,9 @@ def contamination(**keywords: Any) -> object:
 
 @_command
 def report(
-    runs: Annotated[list[str], Argument(help="Read these folders, which `tare run` wrote.")],
+    runs: Annotated[
+        list[str], Argument(metavar="RUN...", help="Read these folders, which `tare run` wrote.")
+    ],
     **keywords: Any,
 ) -> object:
     """Write an HTML report of one or more runs.
@@ -100,7 +103,7 @@ def report(
     """
     from experiments.commands.api import report_as_text
 
-    return report_as_text(runs, Reporting.of("report", **keywords))
+    return report_as_text(*runs, **keywords)
 
 
 @app.command()
@@ -113,7 +116,9 @@ def tasks() -> None:
 
 @_command
 def convert(
-    source: Annotated[str, Argument(help="Convert this Hugging Face id or checkpoint folder.")],
+    source: Annotated[
+        str, Argument(metavar="SOURCE", help="Convert this Hugging Face id or checkpoint folder.")
+    ],
     **keywords: Any,
 ) -> object:
     """Convert a checkpoint to tare's format.

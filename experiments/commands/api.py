@@ -117,33 +117,28 @@ def report(*runs: PathLike, **keywords: Unpack["types.Report"]) -> Path:
     Returns:
         The path of the HTML page.
     """
-    given = Reporting.of("report", **keywords)
-    options, results = _report_options(runs, given), load(*runs)
-    return write_report(results, _report_folder(runs, given), options)
+    return write_report(*_to_report(runs, Reporting.of("report", **keywords)))
 
 
-def report_as_text(runs: Sequence[PathLike], given: Reporting) -> str:
+def report_as_text(*runs: PathLike, **keywords: Unpack["types.Report"]) -> str:
     """Writes the report, and returns what `tare report` prints of it."""
-    options, results = _report_options(runs, given), load(*runs)
-    page = write_report(results, _report_folder(runs, given), options)
-    shown = options.shown(results)
+    results, folder, options = _to_report(runs, Reporting.of("report", **keywords))
+    page, shown = write_report(results, folder, options), options.shown(results)
     compared = [table.text() for table in comparison_tables(shown.scores, options.compare)]
     return "\n\n".join([str(shown), *compared, f"Report: {page}"])
 
 
-def _report_options(runs: Sequence[PathLike], given: Reporting) -> ReportOptions:
+def _to_report(runs: Sequence[PathLike], given: Reporting) -> tuple[Results, Path, ReportOptions]:
     if not runs or (given.out is None and len(runs) > 1):
         raise RunError("Give one run folder, or several and --out for their joint report.")
-    return ReportOptions(
+    options = ReportOptions(
         compare=given.compare,
         methods=None if given.methods == ("all",) else given.methods,
         figure_size=as_figure_size(given.figure_size),
         figure_formats=given.figure_format,
     )
-
-
-def _report_folder(runs: Sequence[PathLike], given: Reporting) -> Path:
-    return as_path(runs[0]) / "report" if given.out is None else as_path(given.out)
+    results = load(*runs)
+    return results, as_path(given.out) if given.out else as_path(runs[0]) / "report", options
 
 
 def _check_tasks(name: str, cells: Sequence[Cell]) -> None:

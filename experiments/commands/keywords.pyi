@@ -216,4 +216,4 @@ class Plan(TypedDict, total=False):
     topology: Required[str]
     dtype: str
     tokens: int | None
-    mesh: str | None
+    mesh: MeshLike | None

@@ -42,9 +42,16 @@ def with_config(command: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
         raise RunError(f"--config {path}: there is no such file. Check the path.")
     content = read_yaml(local_path(path))
     try:
-        return _keywords_in(content, _keys(command)) | given
+        in_file = _keywords_in(content, _keys(command))
     except RunError as error:
         raise RunError(f"{path}: {error}") from None
+    for keyword, option in _keys(command).items():
+        for other in option.excludes:
+            if given.get(keyword):
+                in_file.pop(other, None)
+            if given.get(other):
+                in_file.pop(keyword, None)
+    return in_file | given
 
 
 def sweep_text(keywords: Mapping[str, Any], study: str | None = None) -> str:

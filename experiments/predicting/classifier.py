@@ -21,10 +21,11 @@ from experiments.predicting.classifying import Classified
 from experiments.predicting.confidence import accept
 from experiments.predicting.outputs import check_target
 from experiments.predicting.predictor import Predictor
-from experiments.predicting.saved_calibration import SavedCalibration, other_options
+from experiments.predicting.saved_calibration import LEFT_OPEN, SavedCalibration
 from experiments.spec.grid import PathLike
 from experiments.spec.options import USUAL_LABELLED_ROWS, ModelOptions, Spec
 from experiments.spec.signatures import taking_options_of
+from gpt.text import layouts
 
 if TYPE_CHECKING:
     from experiments.commands import keywords as types
@@ -72,7 +73,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """
         # The weights may have been replaced under the same name.
         self._opened: tuple[object, Backend] | None = None
-        spec = self._spec()
+        spec = Spec.of("Classifier", **self.get_params(deep=False))
         (task,), (format,) = spec.task or [None], spec.format or [None]
         dataset, classes = labelled_dataset(X, y, dict(spec), task, format)
         predictor = Predictor.to_fit(spec, dataset, kept_for="Classifier")
@@ -124,7 +125,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         Returns:
             Booleans [texts]. `docs/your-data.md` states the guarantee.
         """
-        if (max_error := self._spec().max_error) is None:
+        max_error = Spec.of("Classifier", max_error=vars(self)["max_error"]).max_error
+        if max_error is None:
             raise RunError("accepted needs a limit. Give the classifier max_error, such as 0.1.")
         confidence = np.exp(self._logprobs(X, max_error)).max(-1)
         return accept(confidence, self._saved.held_out, max_error)[0]
@@ -186,14 +188,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if not hasattr(self, "classes_"):
             raise NotFittedError("This Classifier has no labelled texts yet. Call fit first.")
 
-    def _spec(self) -> Spec:
-        return Spec.of("Classifier", **self.get_params(deep=False))
-
     def _logprobs(self, texts: Iterable[str], max_error: float | None = None) -> np.ndarray:
         self._check_fitted()
-        # The weights hold only for the options that they were fitted with.
-        fitted = dict.fromkeys(other_options()) | self._saved.options
-        keywords = self.get_params(deep=False) | fitted | {"max_error": max_error}
+        # Whatever `set_params` has changed in the prompt waits for the next `fit`.
+        given = {keyword: getattr(self, keyword) for keyword in LEFT_OPEN & _DEFAULTS.keys()}
+        if layouts.built_in(self._saved.attention):
+            del given["attention"]
+        keywords = self._saved.keywords(given | {"max_error": max_error})
         dataset = unlabelled_dataset(self._saved.as_task(Path()), texts, self._saved.examples)
         if not dataset.test:
             return np.zeros((0, len(self.classes_)))
@@ -209,7 +210,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _backend(self, predictor: Predictor) -> Backend:
         """The model stays in memory until the next `fit`, or a change in how it is opened."""
-        key = [getattr(predictor.spec, name) for name in (*ModelOptions.model_fields, "chat")]
+        key = [getattr(predictor.spec, name) for name in ModelOptions.model_fields]
         opened: tuple[object, Backend] | None = vars(self).get("_opened")
         if opened is None or opened[0] != key:
             predictor.check_model()

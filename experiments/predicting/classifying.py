@@ -18,12 +18,13 @@ from experiments.evaluate.labelled_rows import held_out_rows, job_on_training_ro
 from experiments.evaluate.methods.calibrating import Calibrated
 from experiments.evaluate.methods.method import Method
 from experiments.evaluate.methods.recommending import Choice
-from experiments.evaluate.prompts.classes import ClassPrompts
+from experiments.evaluate.prompts.classes import ClassPrompts, ItemGroup, why_no_states
 from experiments.evaluate.scoring.scorer import Scorer
 from experiments.predicting.confidence import HeldOut, with_temperature
 from experiments.predicting.fitted import KeptFit, as_method
 
 _FEWEST_FOR_TEMPERATURE = 10
+_WITH_STATES = {ItemGroup.with_states, ItemGroup.labelled_and_items_with_states}
 
 
 class Classified(NamedTuple):
@@ -42,6 +43,8 @@ class Classified(NamedTuple):
 
 def classify(job: Job, method: Method, scorer: Scorer, needs_held_out: bool = False) -> Classified:
     """Fits the method, labels the items, and fits a temperature if there are labelled rows."""
+    if _WITH_STATES.intersection(method.traits.prefetch):
+        _refuse(method, why_no_states(job))  # before any time is spent on scoring
     prompts = ClassPrompts(job)
     plan, choice, calibrated = _calibrate(prompts, method, scorer)
     logprobs, fits, notes = calibrated
@@ -78,9 +81,13 @@ def _calibrate(
     plan = classification.plan_prompts(prompts, [method])
     scorer.compute(plan.to_score)
     calibrated = classification.calibrate(plan, classification.score(plan, scorer))
-    if (reason := calibrated.not_applicable.get(method.name)) is not None:
-        raise RunError(f"--method {method.name} does not apply: {reason}.")
+    _refuse(method, calibrated.not_applicable.get(method.name))
     return plan, calibrated.choice or Choice(method), calibrated.by_method[method.name]
+
+
+def _refuse(method: Method, reason: str | None) -> None:
+    if reason is not None:
+        raise RunError(f"--method {method.name} does not apply: {reason}. Choose another.")
 
 
 def _texts(prompts: ClassPrompts) -> list[Hashable]:

@@ -28,7 +28,7 @@ from experiments.predicting.classifying import Classified
 from experiments.predicting.confidence import accept
 from experiments.predicting.outputs import check_target, write_predictions
 from experiments.predicting.predictor import Predictor
-from experiments.predicting.saved_calibration import SavedCalibration
+from experiments.predicting.saved_calibration import LEFT_OPEN, SavedCalibration
 from experiments.reporting.table import Number, Table, Value, percent
 from experiments.spec.cell import Cell
 from experiments.spec.grid import PathLike, user_data_of
@@ -39,12 +39,6 @@ from gpt.devices import hosts
 if TYPE_CHECKING:
     from experiments.commands import keywords as types
 
-_BESIDE_A_CALIBRATION = {
-    *("calibration", "test", "test_columns", "text_column", "file_type", "encoding", "data_dir"),
-    *("model", "dtype", "mesh", "endpoint", "tokenizer", "concurrency", "attention", "overflow"),
-    *("out", "max_error", "dry_run"),
-}
-"""A saved calibration has settled every other option."""
 _log = logging.getLogger("tare")
 
 
@@ -129,14 +123,14 @@ def _applying(
 ) -> tuple[Predictor, DataTable, Sequence[str]]:
     for keyword, option in Spec.taken_by("predict").items():
         is_given = keywords.get(keyword) is not None and keywords[keyword] is not False
-        if is_given and keyword not in _BESIDE_A_CALIBRATION:
+        if is_given and keyword not in LEFT_OPEN:
             raise RunError(
                 f"--calibration holds the prompt and its weights. Leave out {option.flag}."
             )
     path, user_data = as_path(str(spec.calibration)), user_data_of(spec)
     _check_targets(spec, [*map(file_of, user_data.files), path])
     saved = SavedCalibration.read(path)
-    given = {keyword: keywords.get(keyword) for keyword in _BESIDE_A_CALIBRATION}
+    given = {keyword: keywords.get(keyword) for keyword in LEFT_OPEN}
     spec = Spec.of("predict", **saved.keywords(given))
     dataset, table, *_ = load_unlabelled(saved.as_task(Path()), None, user_data, saved.examples)
     user_data.warn_of_unused_flags()

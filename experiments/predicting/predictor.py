@@ -53,11 +53,8 @@ class Predictor:
 
     @classmethod
     def to_apply(cls, spec: Spec, dataset: Dataset, saved: SavedCalibration) -> Self:
-        """One that learns nothing. The data set's training rows must be the saved shots."""
-        as_saved = {"shots": (0,), "select": None, "prior": None}
-        spec = spec.model_copy(
-            update=as_saved | {"attention": spec.attention or (saved.attention,)}
-        )
+        """One that learns nothing. It takes `saved.keywords` as a spec, and the shots as rows."""
+        spec = spec.model_copy(update={"shots": (0,)})
         shots = tuple(range(len(saved.shots)))
         cell = dataclasses.replace(cell_to_label(spec, dataset), demo_indices=shots)
         log_data_notes([dataset])

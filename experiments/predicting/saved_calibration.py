@@ -34,7 +34,7 @@ from experiments.predicting import fitted
 from experiments.predicting.classifying import Classified
 from experiments.predicting.confidence import HeldOut
 from experiments.predicting.outputs import replace_and_keep
-from experiments.spec.options import Chat, Spec
+from experiments.spec.options import Chat, ModelOptions, Spec
 from experiments.spec.roles import DEFAULTS, RECORDED
 from experiments.store.migration import CORRECTIONS, MAX_ERROR, outdated
 from gpt.text import layouts
@@ -45,6 +45,12 @@ _PROMPT_KEYS = {
 }
 _SPENT_ON_THE_FIT = {"task", "format", "shots", "seed", "select", "prior", "labelled"}
 """These options act only through the saved prompt, shots and weights."""
+LEFT_OPEN = {
+    *ModelOptions.model_fields,
+    *("calibration", "test", "test_columns", "text_column", "file_type", "encoding", "data_dir"),
+    *("attention", "overflow", "out", "max_error", "dry_run"),
+}
+"""The options that may be given with a calibration, which has settled all others."""
 
 
 class _SavedShot(Strict):
@@ -100,7 +106,7 @@ class SavedCalibration(Strict):
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
-        if unknown := self.options.keys() - other_options().keys():
+        if unknown := self.options.keys() - _other_options().keys():
             raise ValueError(f"it has the unknown option {unknown.pop()}")
         task = self.as_task(Path())
         classes = len(task.classes or ())
@@ -209,7 +215,7 @@ class SavedCalibration(Strict):
         name, shots = job.model.name, (job.dataset.train[row] for row in job.cell.demo_indices)
         values = job.options()
         others = {
-            name: values[k] for name, k in other_options().items() if values[k] != DEFAULTS[k]
+            name: values[k] for name, k in _other_options().items() if values[k] != DEFAULTS[k]
         }
         return cls(
             model=os.path.abspath(name) if os.path.isdir(name) else name,
@@ -235,7 +241,7 @@ class SavedCalibration(Strict):
         )
 
 
-def other_options() -> dict[str, str]:
+def _other_options() -> dict[str, str]:
     """The axes and settings that a calibration has no field for: each keyword, with its key."""
     options = Spec.taken_by("predict").items()
     keys = RECORDED.keys() - _SPENT_ON_THE_FIT - SavedCalibration.model_fields.keys()

@@ -11,7 +11,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from experiments.errors import RunError
-from experiments.spec.parsers import MOST_VALUES, PROMPT_TEXT, Parser, plain
+from experiments.spec.parsers import COUNTS, MOST_VALUES, PROMPT_TEXT, Parser, plain
 from experiments.spec.usage import Usage
 
 PREDICTORS = ("predict", "Classifier")
@@ -64,6 +64,8 @@ class Option:
     """
     why_unused: Callable[[Usage], str | None] | None = None
     """Gives the reason if the option can have no effect on a run."""
+    excludes: tuple[str, ...] = ()
+    """The options that cannot be given with it. On the command line, either overrides a file's."""
     is_required: bool = False
     may_be_empty: bool = False
     is_python_only: bool = False
@@ -83,6 +85,8 @@ class Option:
 
     @property
     def flag(self) -> str:
+        if self.is_python_only:
+            return f"{self.keyword}="
         return "--" + (self.flag_name or self.keyword).replace("_", "-")
 
     @property
@@ -106,16 +110,17 @@ class Option:
         value = plain(value)
         if self.form not in (Form.LIST, Form.REPEATED):
             return self._converted(value)
-        entries = value if isinstance(value, list) and self.is_list else [value]
+        entries = value if isinstance(value, list) else [value]
         spans = (v if isinstance(v, range) else [v] for v in map(self._converted, entries))
         values = list(itertools.islice(itertools.chain.from_iterable(spans), MOST_VALUES + 1))
         if len(values) > MOST_VALUES:
             raise RunError(f"{self.flag} has over {MOST_VALUES:,} values. Give fewer.")
         if not values and self.default != ():
             raise RunError(f"{self.flag} is empty; give at least one value.")
+        values = list({v if isinstance(v, Hashable) else repr(v): v for v in values}.values())
         if self.is_single and len(values) > 1:
-            raise RunError(f"{self.flag} takes one value here, not {value!r:.60}.")
-        return tuple({v if isinstance(v, Hashable) else repr(v): v for v in values}.values())
+            raise RunError(f"{self.flag} takes one value here, not {len(values):,}. Choose one.")
+        return tuple(values)
 
     def read(self, texts: Sequence[str]) -> Any:
         """Turns the text of each occurrence of the flag into the keyword's value."""
@@ -123,7 +128,7 @@ class Option:
             raise RunError(f"{self.flag} is empty. Give it a value, or leave it out.")
         if self.form is Form.REPEATED or (self.form is Form.PARTS and len(texts) > 1):
             return list(texts)
-        if self.is_list or self.form is Form.PARTS:
+        if self.is_list or self.form is Form.PARTS or self.parser is COUNTS:
             return split(",".join(texts), self.flag)
         first, *others = dict.fromkeys(texts)
         if others:
@@ -187,10 +192,16 @@ class Options(BaseModel):
         if unknown := keywords.keys() - options.keys():
             raise TypeError(f"{command}() got an unexpected keyword argument {unknown.pop()!r}")
         given = {keyword: value for keyword, value in keywords.items() if value is not None}
-        for keyword, each in options.items():
-            if each.is_required and keyword not in given:
-                raise RunError(f"{each.flag} is missing. {each.help}")
         values = {options[keyword].name: options[keyword].parse(v) for keyword, v in given.items()}
+        for each in options.values():
+            if each.is_required and each.name not in values:
+                purpose = each.help[0].lower() + each.help[1:]
+                raise RunError(f"{each.flag} is missing. Add it to {purpose}")
+            for other in each.excludes:
+                if values.get(each.name) and values.get(other):
+                    raise RunError(
+                        f"{each.flag} contradicts {options[other].flag}. Give only one of the two."
+                    )
         try:
             return cls(**values)
         except ValidationError as error:  # pydantic wraps what a group's own checks raise

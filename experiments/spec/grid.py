@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from data.errors import DataError
 from data.loaders.loading import load_with_flags
 from data.loaders.user_data import UserData, label_entries, user_data_from_flags
 from data.prompting.sampling import most_shots
@@ -91,7 +92,13 @@ def _load(spec: Spec) -> list[tuple[Dataset, str | None]]:
     classes: dict[str, object] = {}
     for labels in compared or [user_data.labels]:
         flags = dataclasses.replace(user_data, labels=labels)
-        for dataset in load_with_flags(spec.task or (), spec.data_dir, flags):
+        try:
+            datasets = load_with_flags(spec.task or (), spec.data_dir, flags)
+        except DataError as error:
+            if not compared:
+                raise
+            raise DataError(str(error).replace("--labels", "--verbalizer")) from None
+        for dataset in datasets:
             task = dataset.task
             if classes.setdefault(task.name, task.classes) != task.classes:
                 raise RunError(

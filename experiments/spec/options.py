@@ -74,6 +74,7 @@ class DataOptions(Options):
         PATH,
         AXIS,
         help_in={
+            "study": "Use these built-in tasks or task files in place of the study's own.",
             "predict": "Take the prompt, and without --train the shots, from this task.",
             "Classifier": "Take the prompt from this task.",
         },
@@ -94,7 +95,10 @@ class DataOptions(Options):
         "Draw the shots from this labelled table, or from tfds:NAME:SPLIT.", PATH, commands=ON_FILES
     )
     test: str | None = option(
-        "Evaluate or label the rows of this table. The default is --train.", PATH, commands=ON_FILES
+        "Evaluate the rows of this table. The default is --train.",
+        PATH,
+        commands=ON_FILES,
+        help_in={"predict": "Label the rows of this table. The default is --train."},
     )
     text_column: str | list[str] | None = option(
         "Name the text column, or two for a pair. By default it is inferred.",
@@ -184,6 +188,7 @@ class PromptOptions(Options):
         AXIS,
         form=Form.REPEATED,
         commands=SWEEPS,
+        excludes=("labels",),
     )
     instruction: str | None = option(
         "Start every prompt with this text.", parsers.PROMPT_TEXT, may_be_empty=True
@@ -202,7 +207,10 @@ class PromptOptions(Options):
         default=False,
     )
     no_chat: bool = option(
-        "Write plain prompts, even for an instruction-tuned model.", SWITCH, default=False
+        "Write plain prompts, even for an instruction-tuned model.",
+        SWITCH,
+        default=False,
+        excludes=("chat", "chat_prefill"),
     )
     overflow: str | None = option(
         "What to do with a prompt that is too long: drop-shots, truncate or error. The task sets "
@@ -230,20 +238,10 @@ class PromptOptions(Options):
     def _merge_chat_switches(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Afterwards `chat` names the kind of conversation, and `no_chat` rules out any."""
         kind = "chat-prefill" if given.get("chat_prefill") else given.get("chat") and "chat"
-        if kind and given.get("no_chat"):
-            raise RunError(
-                "--no-chat contradicts --chat and --chat-prefill. Give only one of them."
-            )
         return given | {
             "chat": kind or None,
             "no_chat": kind is False or bool(given.get("no_chat")),
         }
-
-    @model_validator(mode="after")
-    def _check_label_words(self) -> Self:
-        if self.verbalizer and self.labels:
-            raise RunError("--verbalizer takes the place of --labels. Give only one of the two.")
-        return self
 
 
 class CalibrationOptions(Options):
@@ -278,6 +276,7 @@ class CalibrationOptions(Options):
         AXIS,
         form=Form.REPEATED,
         commands=SWEEPS,
+        excludes=("probes",),
         may_be_empty=True,
         why_unused=usage.without_probes,
     )
@@ -291,7 +290,7 @@ class CalibrationOptions(Options):
     labelled: int | Literal["all"] | None = option(
         "Fit the method hidden, and predict's confidences, on this many training rows, or all. The "
         f"default is all, up to {USUAL_LABELLED_ROWS:,}.",
-        parsers.count_or_all(f"up to {MOST_LABELLED_ROWS:,} rows", 0, MOST_LABELLED_ROWS),
+        parsers.count_or_all(f"0 to {MOST_LABELLED_ROWS:,} rows", 0, MOST_LABELLED_ROWS),
         SETTING,
         why_unused=usage.without_labelled_rows,
     )
@@ -319,12 +318,6 @@ class CalibrationOptions(Options):
         commands=("predict",),
     )
 
-    @model_validator(mode="after")
-    def _check_probes(self) -> Self:
-        if self.probes and self.probe_set:
-            raise RunError("--probe-set takes the place of --probe. Give only one of the two.")
-        return self
-
     @property
     def most_labelled_rows(self) -> int:
         if self.labelled is None:
@@ -347,7 +340,8 @@ class RunOptions(Options):
         commands=ON_FILES,
         help_in={
             "study": "Store the results in this folder. The default is runs/NAME.",
-            "predict": "Write this .csv, .tsv, .xlsx, .jsonl, .json or .parquet file.",
+            "predict": "Write this .csv, .tsv, .xlsx, .jsonl, .json or .parquet file. The command "
+            "line requires it.",
         },
     )
     dry_run: bool = option(

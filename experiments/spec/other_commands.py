@@ -125,7 +125,7 @@ class Planning(Options):
         "2048.",
         WHOLE,
     )
-    mesh: str | None = option("Show only this mesh, as in data=2,model=4.", TEXT)
+    mesh: Any = option("Show only this mesh, as in data=2,model=4.", parsers.MESH)
 
 
 class Cluster(Options):

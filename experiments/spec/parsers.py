@@ -39,9 +39,13 @@ def plain(value: Any) -> Any:
 
 def typed(takes: str, hint: str, kind: Any, strict: bool = False) -> Parser:
     """A parser that leaves the work to pydantic. Unless `strict`, it reads numbers from text."""
-    return Parser(
-        takes, hint, lambda value: TypeAdapter(kind).validate_python(value, strict=strict)
-    )
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, bool) and kind is not bool:  # pydantic would read True as 1
+            raise ValueError
+        return TypeAdapter(kind).validate_python(value, strict=strict)
+
+    return Parser(takes, hint, convert)
 
 
 def one_of(*choices: str) -> Parser:

@@ -73,6 +73,17 @@ def test_flags_that_count_draw_no_warning(files, tare, command):
     assert status == 0 and "Warning" not in errors
 
 
+def test_a_bad_verbalizer_is_named_by_its_own_flag(files):
+    with pytest.raises(data.DataError, match="--verbalizer leaves out"):
+        experiments.run(train="a.csv", verbalizer="x,y")
+
+
+def test_a_plan_takes_a_mesh_as_a_run_does():
+    given = {"model": "gpt2-xl", "topology": "v4-8"}
+    as_text = experiments.plan(**given, mesh="data=2,model=2")
+    assert experiments.plan(**given, mesh={"data": 2, "model": 2}) == as_text
+
+
 def test_an_empty_instruction_removes_the_task_s_own(run, make_task):
     task = make_task(formats={"default": {"instruction": "Say", "template": "{input} {answer}"}})
     assert "Say" in str(run(task, dry_run=True))

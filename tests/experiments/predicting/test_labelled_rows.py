@@ -120,11 +120,13 @@ def test_the_classifier_equals_predict(predict, tiny_folder, tmp_path):
     assert classifier.predict_proba([]).shape == (0, 2) and len(classifier.predict([""])) == 1
 
 
-def test_the_classifier_keeps_its_scoring_and_refuses_shots_by_item(predict, tiny_folder, tmp_path):
+def test_the_classifier_keeps_its_prompt_and_refuses_shots_by_item(predict, tiny_folder, tmp_path):
     train, options = examples(0, 8), {"scoring": "channel", "method": "contextual", "shots": 1}
     expected = predict(train, ["a xxx"], **options).probabilities
     classifier = Classifier(model=tiny_folder, **options).fit(*train)
-    classifier.set_params(scoring="direct").save(tmp_path / "fit.json")
+    classifier.set_params(scoring="direct", attention="window:2", chat=True).save(
+        tmp_path / "fit.json"
+    )
     for each in (classifier, Classifier.load(tmp_path / "fit.json")):
         np.testing.assert_allclose(each.predict_proba(["a xxx"]), expected, atol=1e-4)
     with pytest.raises(RunError, match="shots of its own"):

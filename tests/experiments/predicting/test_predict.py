@@ -15,6 +15,7 @@ from table_files import read_back, save
 from tiny import Tiny
 
 import experiments
+from experiments.evaluate.scoring.scorer import Scorer
 from experiments.predicting.prediction import work_folder
 
 TEXTS = [f"film {n * 37 % 100}" for n in range(12)]
@@ -192,6 +193,13 @@ def test_a_saved_calibration_is_checked(predict, tmp_path):
         saved.write_text(json.dumps(content | change))
         with pytest.raises(experiments.RunError, match=message):
             predict(calibration=saved)
+
+
+@pytest.mark.parametrize("method", ["hidden", "cluster"])
+def test_a_method_without_its_states_is_refused_before_scoring(predict, monkeypatch, method):
+    monkeypatch.delattr(Scorer, "compute")
+    with pytest.raises(experiments.RunError, match="channel scoring puts the label first"):
+        predict(method=method, scoring="channel")
 
 
 def test_a_task_s_own_training_file_is_not_overwritten(predict, train, tmp_path):

@@ -198,3 +198,8 @@ def test_an_instruction_tuned_model_gets_prefill_for_classes(chatty, run, tare, 
     fitted = experiments.predict(**files, no_chat=True, save_calibration=saved)
     again = experiments.predict(calibration=saved, test=files["test"])
     np.testing.assert_allclose(again.probabilities, fitted.probabilities, atol=1e-5)
+    classifier = experiments.Classifier(model=tuned, shots=1).fit(["a", "b"], ["sad", "glad"])
+    classifier.save(saved)
+    assert json.loads(saved.read_text())["chat"] == "chat-prefill"
+    loaded = experiments.Classifier.load(saved)
+    np.testing.assert_allclose(loaded.predict_proba(["c"]), classifier.predict_proba(["c"]))

@@ -76,6 +76,12 @@ def test_whatever_stands_for_a_list_or_a_number_does():
     }
 
 
+@pytest.mark.parametrize("given", [{"limit": True}, {"labelled": False}, {"window": np.True_}])
+def test_a_switch_s_value_is_no_number(given):
+    with pytest.raises(RunError, match="takes"):
+        Spec.of("run", **given)
+
+
 def test_a_repeated_list_grows():
     spec = from_flags(
         "run --task a --task b --shots 0,1 --shots=2 --seeds 0 --seeds 0 --out r --out r"
@@ -88,8 +94,9 @@ def test_a_repeated_list_grows():
 def test_a_predictor_takes_one_value_of_each_axis():
     spec = from_flags("predict --model a,b --seed 3 --method batch")
     assert (spec.model, spec.seeds, spec.methods) == (("a,b",), (3,), ("batch",))
-    with pytest.raises(RunError, match="--shots takes"):
+    with pytest.raises(RunError, match="--shots takes one value"):
         Spec.of("predict", shots=[0, 4])
+    assert Spec.of("predict", shots=[2]).shots == (2,)
     with pytest.raises(TypeError, match="seeds"):
         Spec.of("predict", seeds=3)
 
@@ -136,6 +143,7 @@ def test_the_chat_switches_make_one_setting(given, expected):
         ("run --labels sad=a,glad=b --labels sad=c,glad=d", "repeat --verbalizer"),
         ("predict --model a --model b", "--model takes one value"),
         ("predict --seed 0-4", "--seed takes one value"),
+        ("predict --shots 0,4", "--shots takes one value"),
         ("predict --method ''", "--method is empty"),
         ("predict --max-error 10", "between 0 and 1"),
         ("report r --compare a,b,c", "two names"),
@@ -181,6 +189,19 @@ def test_the_sweep_file_is_as_a_person_would_write_it():
 def test_a_keyword_overrides_the_file_unless_it_is_none(from_file):
     spec = from_file("shots: 1\nseeds: 2\nreport: false", shots=8, seeds=None, report=True)
     assert (spec.shots, spec.seeds, spec.report) == ((8,), (2,), True)
+
+
+@pytest.mark.parametrize(
+    ("content", "given"),
+    [
+        ("chat: true\nchat_prefill: true", {"no_chat": True}),
+        ("no_chat: true", {"chat": True}),
+        ("labels: a,b", {"verbalizer": "c,d"}),
+        ("probe_set: a,b", {"probes": "c"}),
+    ],
+)
+def test_a_keyword_overrides_the_keys_that_contradict_it(from_file, content, given):
+    assert dict(from_file(content, **given)) == dict(Spec.of("run", **given))
 
 
 @pytest.mark.parametrize(
