@@ -33,9 +33,7 @@ def check_cells(spec: Spec, cells: Sequence[Cell]) -> None:
         )
 
 
-def warn_of_options(
-    spec: Spec, cells: Sequence[Cell], methods: Sequence[Method], methods_given: bool = True
-) -> None:
+def warn_of_options(spec: Spec, cells: Sequence[Cell], methods: Sequence[Method]) -> None:
     """Warns of options that have no effect, and of methods that will probably do harm.
 
     Unless the user chose the `methods`, it goes without saying that some of them do not apply.
@@ -48,7 +46,7 @@ def warn_of_options(
         is_given = getattr(spec, name) != Spec.model_fields[name].default
         if is_given and option.why_unused and (reason := option.why_unused(usage)):
             warn_unused(option.flag, reason)
-    if not methods_given:
+    if spec.methods is None:
         return
     for method in methods:
         if method not in suited:

@@ -41,13 +41,13 @@ def execute(
     check_cells(spec, cells)
     if scan := runner.scan_of(spec):
         scan.check(list(dict.fromkeys(cell.dataset for cell in cells)))
-    warn_of_options(spec, cells, methods, methods_given=spec.methods is not None)
+    warn_of_options(spec, cells, methods)
     if any(c.scoring == CHANNEL or (c.attention and c.attention.has_blank) for c in cells):
         # These cannot be conversations, and the cells that they are compared with must be alike.
         spec = spec.model_copy(update={"no_chat": True})
     runner.check_models(spec.model, cells, spec)
     if spec.dry_run:
-        return Results([], preview=preview(spec.model, cells, spec, methods))
+        return Results([], preview=preview(spec, cells, methods))
     with_methods = [
         (cell, methods if spec.methods else _defaults_for(cell, methods, spec)) for cell in cells
     ]

@@ -16,7 +16,6 @@ from experiments.reporting.table import Table, Value, spelt_out
 from experiments.results.grouping import grouped
 from experiments.results.titles import is_unusual, shortened, shots_text
 from experiments.spec.cell import DIRECT, Cell
-from experiments.spec.grid import PathLike
 from experiments.spec.options import Spec
 from experiments.spec.selection import NEAREST_STATES
 from gpt.text.contexts import Arranged, arrange, shared_length
@@ -31,12 +30,7 @@ class _TokenCounts(NamedTuple):
     """The tokens that a prompt does not share with the one before it."""
 
 
-def preview(
-    models: Sequence[PathLike],
-    cells: Sequence[Cell],
-    settings: Spec,
-    methods: Sequence[Method] = (),
-) -> str:
+def preview(spec: Spec, cells: Sequence[Cell], methods: Sequence[Method]) -> str:
     """Shows one prompt of each task. The first seed's token counts stand for the other seeds'."""
     first_prompts: dict[tuple[str, ...], str] = {}
     masks: dict[tuple[str, ...], str] = {}
@@ -49,12 +43,12 @@ def preview(
             *(len(c.demo_indices), len(c.test_indices)),
         ),
     )
-    for model in models:
-        backend = runner.open_model(model, settings)
-        if settings.endpoint:
-            requests += ["", request_counts(backend, cells, methods, settings).text().rstrip()]
+    for model in spec.model:
+        backend = runner.open_model(model, spec)
+        if spec.endpoint:
+            requests += ["", request_counts(backend, cells, methods, spec).text().rstrip()]
         for seeds in sorted(by_setting.values(), key=lambda seeds: -len(seeds[0].demo_indices)):
-            job = Job(seeds[0], settings, backend)
+            job = Job(seeds[0], spec, backend)
             ways = _ways(job.cell, cells)
             name = ", ".join([job.task.name, *ways, *[str(job.layout)] * bool(job.cell.attention)])
             row: list[Value] = [job.model.name, name, len(job.cell.demo_indices)]

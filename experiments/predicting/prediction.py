@@ -15,6 +15,7 @@ from data.files.buckets import as_path
 from data.files.sources import private_cache
 from data.loaders.loading import load_for_prediction
 from data.loaders.splits import load_unlabelled
+from data.loaders.user_data import user_data_from_flags
 from data.tables import writing
 from data.tables.reading import file_of
 from data.tables.table import DataTable
@@ -31,7 +32,7 @@ from experiments.predicting.predictor import Predictor
 from experiments.predicting.saved_calibration import LEFT_OPEN, SavedCalibration
 from experiments.reporting.table import Number, Table, Value, percent
 from experiments.spec.cell import Cell
-from experiments.spec.grid import PathLike, user_data_of
+from experiments.spec.grid import PathLike
 from experiments.spec.options import Spec
 from experiments.spec.signatures import taking_options_of
 from gpt.devices import hosts
@@ -86,7 +87,7 @@ def predict(**keywords: Unpack["types.Predict"]) -> Predictions:
         writing.check_fits(table, out)
     predictor.check_model()
     if spec.dry_run:
-        shown = preview(spec.model, [cell], spec, [predictor.method])
+        shown = preview(spec, [cell], [predictor.method])
         return Predictions([*classes], [], np.zeros((0, len(classes))), shown)
 
     backend = predictor.open_model()
@@ -109,7 +110,7 @@ def work_folder(out: PathLike) -> Path:
 
 def _fitting(spec: Spec) -> tuple[Predictor, DataTable, Sequence[str]]:
     (task,), (format,) = spec.task or [None], spec.format or [None]
-    user_data = user_data_of(spec)
+    user_data = user_data_from_flags(dict(spec))
     _check_targets(spec, [*map(file_of, user_data.files), as_path(task) if task else None])
     dataset, table, classes, files = load_for_prediction(task, format, spec.data_dir, user_data)
     _check_targets(spec, files)
@@ -127,7 +128,7 @@ def _applying(
             raise RunError(
                 f"--calibration holds the prompt and its weights. Leave out {option.flag}."
             )
-    path, user_data = as_path(str(spec.calibration)), user_data_of(spec)
+    path, user_data = as_path(str(spec.calibration)), user_data_from_flags(dict(spec))
     _check_targets(spec, [*map(file_of, user_data.files), path])
     saved = SavedCalibration.read(path)
     given = {keyword: keywords.get(keyword) for keyword in LEFT_OPEN}

@@ -9,7 +9,7 @@ from typing import Any
 
 from data.errors import DataError
 from data.loaders.loading import load_with_flags
-from data.loaders.user_data import UserData, label_entries, user_data_from_flags
+from data.loaders.user_data import label_entries, user_data_from_flags
 from data.prompting.sampling import most_shots
 from data.schema.dataset import Dataset
 from data.values import counted
@@ -76,17 +76,13 @@ def cell_to_label(spec: Spec, dataset: Dataset) -> Cell:
     return dataclasses.replace(drawn, is_graded=False, **way)
 
 
-def user_data_of(spec: Spec) -> UserData:
-    return user_data_from_flags(dict(spec))
-
-
 def _layouts(spec: Spec) -> Sequence[Layout | None]:
     return as_layouts(spec.attention) if spec.attention else [None]
 
 
 def _load(spec: Spec) -> list[tuple[Dataset, str | None]]:
     """Loads each task under each verbalizer, which is named if a flag gave it."""
-    user_data = user_data_of(spec)
+    user_data = user_data_from_flags(dict(spec))
     compared = [() if each == "default" else label_entries(each) for each in spec.verbalizer or ()]
     loaded: dict[tuple[str, str | None], Dataset] = {}
     classes: dict[str, object] = {}
