@@ -57,18 +57,28 @@ class Scan:
             corpus=self.corpus, crawl_date=self.crawl_date, after_crawl=found["after_crawl"]
         )
         states = dict.fromkeys(found["too_short"]) | dict.fromkeys(found["contaminated"], True)
-        records = list(cell.stream())
-        for record in records:
-            if self.corpus:
-                record["contaminated"] = states.get(record["index"], False)
-            else:
-                record.pop("contaminated", None)
-        if self.corpus:
-            facts["clean"], facts["contaminated"], facts["too_short"] = (
-                _scores(cell.info, [r for r in records if r["contaminated"] is state])
-                for state in (False, True, None)
-            )
-        return CellResult.of(cell.info | {"contamination": facts}, records)
+        return _marked(cell, facts, states)
+
+
+def marked_like(cell: CellResult, scanned: CellResult) -> CellResult:
+    """Applies the scan that marked `scanned`, which has the same items but other methods."""
+    states = {record["index"]: record.get("contaminated") for record in scanned.stream()}
+    return _marked(cell, scanned.info["contamination"].copy(), states)
+
+
+def _marked(cell: CellResult, facts: Contamination, states: dict[int, bool | None]) -> CellResult:
+    records = list(cell.stream())
+    for record in records:
+        if facts["corpus"]:
+            record["contaminated"] = states.get(record["index"], False)
+        else:
+            record.pop("contaminated", None)
+    if facts["corpus"]:
+        facts["clean"], facts["contaminated"], facts["too_short"] = (
+            _scores(cell.info, [r for r in records if r["contaminated"] is state])
+            for state in (False, True, None)
+        )
+    return CellResult.of(cell.info | {"contamination": facts}, records)
 
 
 def _scores(info: CellInfo, records: Sequence[ItemRecord]) -> PartScores:

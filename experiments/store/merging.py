@@ -10,6 +10,7 @@ from experiments.errors import RunError
 from experiments.results.cell_result import CellResult
 from experiments.results.entry import CellInfo
 from experiments.results.run import FinishedRun
+from experiments.results.scans import marked_like
 from experiments.results.titles import describe, model_label
 from experiments.store.contents import Contents
 from experiments.store.keys import differing_settings, name_of
@@ -56,7 +57,9 @@ def joined(old: CellResult, new: CellResult) -> CellResult:
         info.setdefault("last_token_attention", shares)
     info["score_seconds"] = old.info["score_seconds"] + new.info["score_seconds"]
     pairs = zip(old.stream(), new.stream(), strict=True)
-    return CellResult.of(info, (union(*pair, _RECORD_BY_METHOD) for pair in pairs))
+    both = CellResult.of(info, (union(*pair, _RECORD_BY_METHOD) for pair in pairs))
+    scanned = [cell for cell in (new, old) if "contamination" in cell.info]
+    return marked_like(both, scanned[0]) if scanned else both
 
 
 def read_runs(folders: Iterable[Path]) -> FinishedRun:

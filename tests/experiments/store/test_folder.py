@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from experiments import CellResult, RunError
+from experiments.results.scans import Scan
 from experiments.spec.roles import AXES, DEFAULTS, SETTINGS
 from experiments.store.folder import RunFolder
 from experiments.store.keys import fingerprint, name_of
@@ -121,6 +122,18 @@ def test_merged_folders_give_a_cell_the_methods_of_all(tmp_path):
     merged, _ = read_runs([tmp_path / "a", tmp_path / "b"]).cells
     assert merged.records[0]["predictions"] == {"none": "sad", "batch": "glad", "pmi": "sad"}
     assert [merged.correct(name)[0] for name in merged.info["metrics"]] == [True, False, True]
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_a_scan_covers_the_methods_that_ran_without_it(tmp_path, order):
+    found = {"contaminated": [0], "too_short": [], "after_crawl": None}
+    scan = Scan(tmp_path, ["corpus.txt"], None, {USUAL["task"]: found})
+    store(tmp_path / "a", scan.marked(cell()))
+    store(tmp_path / "b", cell({"batch": "glad"}))
+    (merged,) = read_runs(tmp_path / name for name in order).cells
+    scores = merged.info["contamination"]["contaminated"]["metrics"]
+    assert scores == {"none": {"accuracy": 1}, "batch": {"accuracy": 0}}
+    assert merged.records[0]["contaminated"] is True
 
 
 @pytest.mark.parametrize(
