@@ -93,7 +93,7 @@ def contamination(**keywords: Any) -> object:
 @_command
 def report(
     runs: Annotated[
-        list[str], Argument(metavar="RUN...", help="Read these folders, which `tare run` wrote.")
+        list[str], Argument(metavar="RUN", help="Read these folders, which `tare run` wrote.")
     ],
     **keywords: Any,
 ) -> object:

@@ -13,8 +13,9 @@ from experiments.errors import RunError
 from experiments.evaluate.methods.method import Method
 from experiments.results.consumes import LABELS
 from experiments.spec.cell import Cell
-from experiments.spec.options import MOST_LABELLED_ROWS, Spec
-from experiments.spec.usage import ONLY_SOME_USE_A_PRIOR, Usage
+from experiments.spec.declaring import Usage
+from experiments.spec.options import Spec
+from experiments.spec.options.calibration import MOST_LABELLED_ROWS, ONLY_SOME_USE_A_PRIOR
 
 _log = logging.getLogger("tare")
 

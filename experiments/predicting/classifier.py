@@ -23,7 +23,9 @@ from experiments.predicting.outputs import check_target
 from experiments.predicting.predictor import Predictor
 from experiments.predicting.saved_calibration import LEFT_OPEN, SavedCalibration
 from experiments.spec.grid import PathLike
-from experiments.spec.options import USUAL_LABELLED_ROWS, ModelOptions, Spec
+from experiments.spec.options import Spec
+from experiments.spec.options.calibration import USUAL_LABELLED_ROWS
+from experiments.spec.options.model import ModelOptions
 from experiments.spec.signatures import taking_options_of
 from gpt.text import layouts
 

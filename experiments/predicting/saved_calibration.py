@@ -34,7 +34,9 @@ from experiments.predicting import fitted
 from experiments.predicting.classifying import Classified
 from experiments.predicting.confidence import HeldOut
 from experiments.predicting.outputs import replace_and_keep
-from experiments.spec.options import Chat, ModelOptions, Spec
+from experiments.spec.options import Spec
+from experiments.spec.options.model import ModelOptions
+from experiments.spec.options.prompt import Chat
 from experiments.spec.roles import DEFAULTS, RECORDED
 from experiments.store.migration import CORRECTIONS, MAX_ERROR, outdated
 from gpt.text import layouts

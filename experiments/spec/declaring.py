@@ -6,14 +6,15 @@ import itertools
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from experiments.errors import RunError
 from experiments.spec.parsers import COUNTS, MOST_VALUES, PROMPT_TEXT, Parser, plain
-from experiments.spec.usage import Usage
 
+SWEEPS = ("run", "study")
+ON_FILES = ("run", "study", "predict")
 PREDICTORS = ("predict", "Classifier")
 """These commands have a single cell, so they take one value where a run takes a list."""
 
@@ -27,6 +28,9 @@ class Role(enum.Enum):
     """Cells do not record it: it changes no number, or it acts through their data."""
 
 
+AXIS, SETTING = Role.AXIS, Role.SETTING
+
+
 class Form(enum.Enum):
     """What commas in a flag mean, and what repeating the flag does."""
 
@@ -38,6 +42,16 @@ class Form(enum.Enum):
     """A list whose values may hold commas, so each needs a flag of its own."""
     PARTS = enum.auto()
     """One value of several parts: either comma-separated, or each in a flag of its own."""
+
+
+class Usage(NamedTuple):
+    """What a run is about to do, from which `Option.why_unused` judges."""
+
+    cells: Sequence[Any]
+    """Its `Cell`s."""
+    methods: Sequence[Any]
+    """The `Method`s that suit at least one of its tasks."""
+    fits_on_labelled_rows: bool
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from data.values import counted
 from experiments.errors import RunError
 from experiments.spec.cell import CHANNEL, OTHER_AXES, Cell, draw_cell
 from experiments.spec.names import verbalizer_name
-from experiments.spec.options import USUAL_LABELLED_ROWS, Spec
+from experiments.spec.options import Spec
+from experiments.spec.options.calibration import USUAL_LABELLED_ROWS
 from experiments.spec.roles import RECORDED
 from experiments.spec.selection import BALANCED, RANDOM, Selector, as_selectors, drawing
 from gpt.text.layouts import Layout, as_layouts
