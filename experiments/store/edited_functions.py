@@ -52,9 +52,12 @@ class FunctionCheck:
         users = [method for method in methods if method.traits.is_users]
         functions = _functions(header, [method.name for method in users])
         task = job.dataset, digest(given(header, _SHARED)), *sorted(functions)
-        if not functions or task in self._done:
+        if task in self._done:
             return
         self._done.add(task)
+        self._set_aside_fixed_results(job, header)
+        if not functions:
+            return
         folder, codes = self._folder, provenance.code_digests(job, users)
         cells = {n: c for n, c in folder.contents.cells.items() if _used_by(c.info) & functions}
         # Cells that go stale together get a version of their own, and so a row of their own.
@@ -74,6 +77,18 @@ class FunctionCheck:
             if verdicts := _judged_by_code(cells[name].info, header, codes, changed_code):
                 findings[name] = _finding(cells[name].info, verdicts, header, codes, version)
         folder.note_findings(findings)
+
+    def _set_aside_fixed_results(self, job: Job, header: CellHeader) -> None:
+        """Results that a fault touched must not be averaged with a new seed's correct ones."""
+        findings: dict[str, Finding] = {}
+        for name, cell in self._folder.contents.cells.items():
+            is_earlier = cell.info["task"] == header["task"] and provenance.predates(cell.info, job)
+            if is_earlier and (rebuilt := _rebuilt(cell, job, header)):
+                fixed = provenance.outdated_methods(rebuilt, cell.info, ()).keys()
+                if wrong := fixed & cell.info["metrics"].keys():
+                    edited = sorted(wrong.union(cell.info.get("edited_methods", ())))
+                    findings[name] = {"edited_methods": edited}
+        self._folder.note_findings(findings)
 
     def _try(
         self, stored: CellResult, job: Job, header: CellHeader, users: Sequence[Method]

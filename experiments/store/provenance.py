@@ -137,6 +137,14 @@ def outdated_methods(job: Job, info: CellInfo, asked: Sequence[Method]) -> dict[
     return raised | migration.outdated(info["corrections"], job, info)
 
 
+def predates(info: CellInfo, job: Job) -> bool:
+    """Whether anything has been fixed since a stored cell ran. This is quick to tell."""
+    versions = info["method_versions"].items()
+    return any(count < len(migration.CORRECTIONS) for count in info["corrections"].values()) or any(
+        version != _version_of(BUILT_IN.get(name), job) for name, version in versions
+    )
+
+
 def _version_of(method: Method | None, job: Job) -> str:
     """The version of the kind of task, and that of the method. Users' methods stay at 1."""
     return f"{EVALUATORS[job.task.kind].version}.{method.traits.version if method else 1}"

@@ -44,3 +44,14 @@ def test_an_old_threshold_is_not_trusted_on_repeated_rows(tmp_path):
     assert len(experiments.predict(**options).labels) == 5
     with pytest.raises(experiments.RunError, match="counted a repeated text only once"):
         experiments.predict(**options, max_error=0.5)
+
+
+def test_a_new_seed_is_not_averaged_with_wrong_results(tare):
+    folder = "wrong/nested-labels"
+    (command,) = commands_into(folder)
+    seed = command.index("--seeds") + 1
+    assert tare(*command[:seed], 1, *command[seed + 1 :])[0] == 0
+    assert set(experiments.load(folder).to_pandas().seed) == {1}
+    assert tare("report", folder, "--figure-format", "svg")[0] == 0
+    assert tare(*command)[0] == 0
+    assert list(experiments.load(folder).to_pandas().seed) == [0, 0, 0, 1, 1, 1]
