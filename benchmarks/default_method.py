@@ -82,7 +82,7 @@ def summary(results: pandas.DataFrame) -> Iterator[str]:
     yield means[[*METHODS, "default"]].to_markdown(floatfmt=".1f")
     for count, best in means[list(METHODS)].idxmax(axis=1).items():
         ours, theirs = by_set.loc[count, "default"], by_set.loc[count, best]
-        table = ours.join(theirs.drop(columns="chance"), rsuffix=f", {best}")
+        table = ours.join(theirs.drop(columns="chance").add_suffix(f", {best}"))
         yield f"\nWith {count} labelled rows:\n\n{table.to_markdown(floatfmt='.1f')}"
 
 

@@ -56,4 +56,4 @@ def test_stale_results_are_not_advised():
 def test_only_a_clear_harm_is_warned_of():
     right = {"none": better_by(30), "batch": HALF, "pmi": better_by(29)}
     (warning,) = harm_warnings(results(cell(right)).scores)
-    assert "batch loses 30.0 points of accuracy on small, moods, 2 shots" in warning
+    assert "batch loses 30.0 points on small, moods, 2 shots" in warning
