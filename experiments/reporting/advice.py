@@ -41,7 +41,8 @@ def advice(scores: Frame) -> list[str]:
 def harm_warnings(scores: Frame) -> list[str]:
     return [
         f"Calibration hurts: {row.method} loses {-100 * loss.mean:.1f} points "
-        f"{'of balanced accuracy ' * row.is_skewed}on {describe(row, seed=False)} ({_interval_text(loss)})."
+        f"{'of balanced accuracy ' * row.is_skewed}on {describe(row, seed=False)} "
+        f"({_interval_text(loss)})."
         for row, loss in _clear_harms(headline(scores))
     ]
 
