@@ -9,6 +9,7 @@ from masks_by_hand import Example, by_role_layer_and_head
 from table_files import save
 from tiny import VOCABULARY
 
+import calib
 import experiments
 import gpt
 
@@ -97,7 +98,10 @@ def test_a_rerun_keeps_nothing_from_before_an_edit(run, digits, mask_file, caplo
     causal = "(key.index <= query.index)"
     assert methods(causal, ["batch", mine]) == methods(causal, "none") == ["none", "batch", "mine"]
     subtle = f"{causal} & ~(key.is_label & query.is_item & (query.shot == 2))"
-    assert methods(subtle, "none") == ["none"]
+    (cell,) = run(digits, attention=mask_file(subtle), seeds=0, methods="none").cells
+    assert list(cell.info["metrics"]) == ["none", "batch"]
+    confidence = [record["confidence"]["batch"] for record in cell.records]
+    np.testing.assert_allclose(confidence, np.exp(calib.batch(cell.logprobs).max(1)), atol=1e-6)
     assert "had other settings (attention)" in caplog.text
 
 
