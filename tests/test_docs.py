@@ -55,6 +55,7 @@ def example_files(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda p: p.name)
+@pytest.mark.slow
 def test_the_commands_of_a_page(page, tare, example_files, monkeypatch):
     """Each must parse. Those that have a dry run make it, with a tiny model and the demo's rows."""
     monkeypatch.chdir(example_files)

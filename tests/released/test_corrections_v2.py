@@ -46,6 +46,7 @@ def test_an_old_threshold_is_not_trusted_on_repeated_rows(tmp_path):
         experiments.predict(**options, max_error=0.5)
 
 
+@pytest.mark.slow
 def test_a_new_seed_is_not_averaged_with_wrong_results(tare):
     folder = "wrong/nested-labels"
     (command,) = commands_into(folder)

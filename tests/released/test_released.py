@@ -72,6 +72,7 @@ def assert_results_are_kept():
             assert ours == theirs
 
 
+@pytest.mark.slow
 def test_a_rerun_scores_nothing_and_only_adds_the_fits(released, tare, no_scoring):
     def rerun():
         for command in commands_into("run")[1:]:  # the second command superseded the first

@@ -72,6 +72,7 @@ def test_items_and_probes_score_as_the_conversation(
     assert cell.info["first_prompt"].startswith("<|open|>system\nSay.<|close|>")
 
 
+@pytest.mark.slow
 def test_every_method_runs_and_long_prompts_drop_shots(run, make_task, folder):
     rows = [(f"{n:02}" + "x" * (3 + 90 * (n % 2)), "sad" if n % 3 else "glad") for n in range(20)]
     task = make_task(test_rows=rows)
@@ -81,6 +82,7 @@ def test_every_method_runs_and_long_prompts_drop_shots(run, make_task, folder):
     assert set(kept[::2]) == {5} and max(kept[1::2]) < 5
 
 
+@pytest.mark.slow
 def test_plain_and_chat_cells_share_a_folder_and_are_compared(run, task, folder, tmp_path):
     run(task, model=folder, **ONE_CELL)
     run(task, model=folder, **ONE_CELL, chat=True)

@@ -77,6 +77,7 @@ def test_a_seed_gives_the_same_cell_alone_and_after_another(run, tmp_path):
 
 
 @pytest.mark.parametrize("change", ["weights", "config", "data"])
+@pytest.mark.slow
 def test_stored_scores_never_serve_another_model_or_text(
     run, make_task, lm, tmp_path, change, caplog
 ):

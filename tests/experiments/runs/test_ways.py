@@ -83,6 +83,7 @@ def test_items_without_any_match_get_random_rows_that_a_rerun_repeats(run, make_
     assert shots_of(fewer) == [shots_of(cell)[row] for row in fewer.rows]
 
 
+@pytest.mark.slow
 def test_methods_that_learn_from_items_fit_the_whole_cell(run):
     (cell,) = run(select="nearest", seeds=0, methods="all").cells
     assert list(cell.info["not_applicable"]) == ["pride"]
@@ -161,6 +162,7 @@ def test_channel_templates(keys, channel):
     assert Format(**keys).channel_template == channel
 
 
+@pytest.mark.slow
 def test_verbalizers_and_probe_sets_stand_side_by_side(run, tmp_path):
     axes = {"verbalizer": ["default", "sad=no,glad=yes"], "probe_set": ["N/A", ["", "a,b"]]}
     cells = run(**axes, seeds=0, methods="contextual").cells

@@ -108,6 +108,7 @@ def test_cells_that_record_no_files_are_replaced_only_by_their_own(on_table, fol
     assert on_table(folder, 10) == [(name, None) for name in names]
 
 
+@pytest.mark.slow
 def test_identical_weights_are_called_one_model(run, tare, tiny_folder, tmp_path, caplog):
     copy = shutil.copytree(tiny_folder, tmp_path / "step1000")
     run(model=[tiny_folder, copy], **ONE_CELL)
