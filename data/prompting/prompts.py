@@ -60,6 +60,11 @@ class Prompter:
         return [synonyms[0] for synonyms in self.format.labels or ()]
 
     @property
+    def has_several_lines(self) -> bool:
+        """Whether the text before an answer has a last line that can open the assistant's turn."""
+        return "\n" in self.query(self.format.input).strip()
+
+    @property
     def answer_cue(self) -> str:
         """The words between the input and the answer."""
         _, cue = templates.partition(self._question, "input")

@@ -87,8 +87,8 @@ class Job:
         template, task = self.model.chat_template, self.task
         if not (template and task.classes) or task.glm or self.layout.has_blank:
             return False
-        has_cue = "\n" in self.prompter.query(self.prompter.format.input).strip()
-        return has_cue and self.cell.scoring == DIRECT and template.is_instruction_tuned
+        is_possible = self.prompter.has_several_lines and self.cell.scoring == DIRECT
+        return is_possible and template.is_instruction_tuned
 
     @functools.cached_property
     def prompter(self) -> Prompter:

@@ -11,15 +11,16 @@ from experiments.spec.cell import Cell
 from experiments.spec.options import Spec
 
 
-def spare_rows(cell: Cell) -> list[int]:
+def spare_rows(cell: Cell) -> Iterator[int]:
     """The training rows that are neither shots nor evaluated, in the seed's random order.
 
-    A row that repeats an evaluated item is left out too, since it would give the answer away.
+    A row that repeats an evaluated item is left out too, since it would give the answer away. That
+    is checked only as rows are taken, because most callers need few rows of a large file.
     """
     train, taken = cell.dataset.train, cell.unreadable_rows.union(cell.demo_indices)
     evaluated = {cell.dataset.test[row].question for row in cell.test_indices if cell.is_graded}
     order = np.random.RandomState(cell.seed).permutation(len(train)).tolist()
-    return [row for row in order if row not in taken and train[row].question not in evaluated]
+    return (row for row in order if row not in taken and train[row].question not in evaluated)
 
 
 def labelled_rows(cell: Cell, settings: Spec) -> list[int]:
@@ -42,7 +43,7 @@ def labelled_rows(cell: Cell, settings: Spec) -> list[int]:
 
 def held_out_rows(cell: Cell, settings: Spec) -> list[int]:
     """The spare rows to measure errors on. Repeats count, as they do among the rows to label."""
-    return spare_rows(cell)[: settings.most_labelled_rows]
+    return list(itertools.islice(spare_rows(cell), settings.most_labelled_rows))
 
 
 def job_on_training_rows(job: Job, rows: list[int]) -> Job:

@@ -162,7 +162,7 @@ def _repeats_a_shot(job: Job) -> bool:
 def _training_rows_repeat_items(job: Job) -> bool:
     cell = job.cell
     others = len(job.dataset.train) - len(cell.unreadable_rows.union(cell.demo_indices))
-    return len(spare_rows(cell)) < others
+    return len(list(spare_rows(cell))) < others
 
 
 def _scores_the_answers_ends(job: Job) -> bool:

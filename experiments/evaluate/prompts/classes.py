@@ -129,7 +129,7 @@ class ClassPrompts:
 
     @functools.cached_property
     def _spare_rows(self) -> list[int]:
-        return spare_rows(self.job.cell)
+        return list(spare_rows(self.job.cell))
 
 
 def why_no_states(job: Job) -> str | None:

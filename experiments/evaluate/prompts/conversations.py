@@ -72,8 +72,7 @@ def check_chat(cells: Sequence[Cell], flag: str) -> None:
             raise RunError(
                 f"A conversation has no blank for {layout} attention. Leave out --{flag}."
             )
-        prompter = Prompter(dataset, name)
-        if flag == "chat-prefill" and "\n" not in prompter.query(prompter.format.input).strip():
+        if flag == "chat-prefill" and not Prompter(dataset, name).has_several_lines:
             raise RunError(
                 f"--chat-prefill moves an example's last line to the assistant's turn, but format "
                 f"{name} of {task.name} has only one line. Use --chat, or another template."
