@@ -84,9 +84,10 @@ def study(name: str, **keywords: Unpack["types.Study"]) -> Results:
     cells = cells_of(spec, rows_to_learn_from(methods, spec))
     _check_tasks(name, cells)
     plan = chosen.plan(spec, cells)
-    _check_ways(name, plan.cells)
+    cells = plan.cells_for(cells)
+    _check_ways(name, cells)
     methods = resolve([*methods, *plan.methods])
-    return execute(spec, plan.cells, methods, sweep_text(given, name), {name: plan.facts})
+    return execute(spec, cells, methods, sweep_text(given, name), {name: plan.facts})
 
 
 @taking_options_of("contamination")

@@ -32,7 +32,8 @@ _WHOLE_WORD_FORMAT = "whole-words"
 
 
 def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
-    return StudyPlan([*cells, *patterns.cells(cells)], facts=_frequencies(spec.corpus or (), cells))
+    facts = _frequencies(spec.corpus or (), cells)
+    return StudyPlan(lambda usual: [*usual, *patterns.cells(usual)], facts=facts)
 
 
 def _frequencies(files: Sequence[str], cells: Sequence[Cell]) -> Facts:

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def orders_of(shot_count: int, count: int) -> list[tuple[int, ...]]:
 
 
 def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
-    return StudyPlan(in_orders(cells, _ORDERS if spec.orders is None else spec.orders))
+    return StudyPlan(partial(in_orders, count=_ORDERS if spec.orders is None else spec.orders))
 
 
 def in_orders(usual: Sequence[Cell], count: int) -> list[Cell]:

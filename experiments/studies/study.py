@@ -15,7 +15,8 @@ Facts = dict[str, Any]
 
 @dataclass(frozen=True)
 class StudyPlan:
-    cells: list[Cell]
+    cells_for: Callable[[Sequence[Cell]], list[Cell]] = list
+    """Turns the cells that `run` would evaluate, at any seeds, into the study's."""
     methods: Sequence[Method] = ()
     """Methods besides the user's."""
     facts: Facts = field(default_factory=dict)
@@ -28,5 +29,5 @@ class Study:
 
     defaults: dict[str, Any]
     methods: tuple[str, ...] = ("contextual", "batch")
-    plan: Callable[[Spec, list[Cell]], StudyPlan] = lambda spec, cells: StudyPlan(cells)
+    plan: Callable[[Spec, list[Cell]], StudyPlan] = lambda spec, cells: StudyPlan()
     section: Callable[[Frame, Facts], Section]

@@ -1,6 +1,7 @@
 """Which cells each study runs, and what it counts beforehand. No model is loaded."""
 
 import itertools
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,7 +15,9 @@ from experiments.studies.order import orders_of
 def plan(make_task):
     def call(name, task=None, **options):
         spec = Spec.of("study", task=task or make_task(), **{"seeds": 1, "limit": 12} | options)
-        return studies.find(name).plan(spec, cells_of(spec))
+        usual = cells_of(spec)
+        found = studies.find(name).plan(spec, usual)
+        return SimpleNamespace(cells=found.cells_for(usual), facts=found.facts)
 
     return call
 
