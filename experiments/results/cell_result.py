@@ -17,7 +17,8 @@ from einops import rearrange
 
 from calib.metrics import perplexity
 from experiments.errors import RunError
-from experiments.results.entry import CellInfo, ItemRecord
+from experiments.results.entry import CellInfo, ItemRecord, Metrics
+from experiments.results.right_probability import RIGHT_PROBABILITY, right_probability
 from experiments.results.titles import describe
 
 
@@ -103,8 +104,23 @@ class CellResult:
         """
         if "accuracy" not in self.info["metrics"].get(method, ()):
             raise RunError(f"{describe(self.info)} has no result for the method {method!r}.")
-        credits = self._graded[:, 1 + list(self.info["metrics"]).index(method)]
+        credits = self.per_item(method)
         return credits.astype(bool) if np.isin(credits, (0, 1)).all() else credits.copy()
+
+    def per_item(self, method: str, metric: str = "accuracy") -> np.ndarray:
+        """Returns the values [items] whose mean is a method's `accuracy` or `right_probability`."""
+        place = list(self.info["metrics"]).index(method)
+        return self._graded[:, 1 + 2 * place + (metric == RIGHT_PROBABILITY)]
+
+    @functools.cached_property
+    def metrics(self) -> Metrics:
+        """`info["metrics"]`, with each `right_probability` that only the records can tell."""
+        found = {method: dict(values) for method, values in self.info["metrics"].items()}
+        for method, values in found.items():
+            if "accuracy" in values and RIGHT_PROBABILITY not in values:
+                mean = float(self.per_item(method, RIGHT_PROBABILITY).mean())
+                values |= {} if math.isnan(mean) else {RIGHT_PROBABILITY: mean}
+        return found
 
     @property
     def rows(self) -> np.ndarray:
@@ -131,16 +147,17 @@ class CellResult:
 
     @functools.cached_property
     def _graded(self) -> np.ndarray:
-        """Each item's row number and then its credit under each method, [items, 1 + methods]."""
+        """For each item, its row number, and then each method's credit and right probability."""
 
         def values(record: ItemRecord) -> Iterator[float]:
             yield record["index"]
             for method in self.info["metrics"]:
                 is_right = record["predictions"].get(method) == record["answer"]
                 yield record["credit"][method] if "credit" in record else is_right
+                yield right_probability(record, method, self.info)
 
         flat = np.fromiter((value for r in self.stream() for value in values(r)), float)
-        return rearrange(flat, "(i v) -> i v", v=1 + len(self.info["metrics"]))
+        return rearrange(flat, "(i v) -> i v", v=1 + 2 * len(self.info["metrics"]))
 
     def _labels(self) -> list[str]:
         if self.info["labels"] is None:

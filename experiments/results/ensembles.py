@@ -83,13 +83,14 @@ def _averaged(members: Sequence[CellResult], over: str) -> CellResult:
     answers, labels = _on_rows(lead, lead.answers, rows), lead.info["labels"] or []
 
     def records() -> Iterator[ItemRecord]:
-        for item, row in enumerate(rows.tolist()):
+        for item, (row, answer) in enumerate(zip(rows.tolist(), answers, strict=True)):
             yield ItemRecord(
                 index=row,
-                answer=labels[answers[item]],
+                answer=labels[answer],
                 logprobs=logprobs["none"][item].tolist(),
                 predictions={name: labels[each[item].argmax()] for name, each in logprobs.items()},
                 confidence={n: float(np.exp(each[item].max())) for n, each in logprobs.items()},
+                right_probability={n: float(np.exp(a[item, answer])) for n, a in logprobs.items()},
                 shots_kept=lead.info["shots"],
             )
 

@@ -176,6 +176,7 @@ class ItemRecord(TypedDict):
     predictions: dict[str, str | None]
     shots_kept: int
     confidence: NotRequired[dict[str, float]]
+    right_probability: NotRequired[dict[str, float]]  # the calibrated probability of the answer
     calibrated: NotRequired[dict[str, list[float]]]  # log-probabilities, kept for --ensemble
     demo_indices: NotRequired[list[int]]  # the item's own shots, before any is dropped
     credit: NotRequired[dict[str, float]]  # from 0 to 1, where an answer can be partly right

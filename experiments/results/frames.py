@@ -8,6 +8,7 @@ from typing import Any
 
 from experiments.results.cell_result import CellResult
 from experiments.results.grouping import Frame
+from experiments.results.right_probability import RIGHT_PROBABILITY, right_probability
 from experiments.results.titles import Named, option
 from experiments.spec.roles import AXES, SETTINGS
 
@@ -35,7 +36,7 @@ def cell_rows(cell: CellResult) -> Iterator[dict[str, Any]]:
     names = _names(info)
     facts = {key: option(info, key) for key in (*_FACTS, *SETTINGS) if key not in names}
     facts["stale"] = bool(info.get("stale"))
-    for method, metrics in info["metrics"].items():
+    for method, metrics in cell.metrics.items():
         about = {"items": info["size"], "method": method, "uses": info["consumes"][method]}
         yield names | about | metrics | facts
 
@@ -70,6 +71,7 @@ def _item_rows(cell: CellResult, methods: Collection[str] | None) -> Iterator[di
                 prediction = record["predictions"].get(method)
                 credit = record.get("credit", {}).get(method, prediction == record["answer"])
                 row |= {"prediction": prediction, "correct": float(credit)}
+                row[RIGHT_PROBABILITY] = right_probability(record, method, cell.info)
             row |= {key: record[key].get(method) for key in _BY_METHOD if key in record}
             yield row | shared
 

@@ -21,7 +21,10 @@ _INFO_BY_METHOD = (
     *("metrics", "consumes", "not_applicable", "method_versions", "corrections"),
     *("calibrations", "stale_metrics", "chosen"),
 )
-_RECORD_BY_METHOD = ("predictions", "confidence", "calibrated", "first_token", "credit", "f1")
+_RECORD_BY_METHOD = (
+    *("predictions", "confidence", "right_probability", "calibrated"),
+    *("first_token", "credit", "f1"),
+)
 
 
 def joined(old: CellResult, new: CellResult) -> CellResult:

@@ -174,10 +174,13 @@ def _records(plan: ClassPlan, calibrated: CalibratedClasses) -> Iterator[ItemRec
     raw, unlisted = scores.raw_logprobs(), scores.unlisted
     chosen = {name: calib.predict(result.logprobs) for name, result in results}
     confidence = {name: np.exp(result.logprobs.max(-1)) for name, result in results}
+    of_answers = np.arange(len(raw)), plan.prompts.answers
+    right = {name: np.exp(result.logprobs[of_answers]) for name, result in results}
     for index, record in enumerate(blank_records(items)):
         record["logprobs"] = recorded(raw[index], unlisted[index])
         record["predictions"] = {name: labels[classes[index]] for name, classes in chosen.items()}
         record["confidence"] = {name: float(values[index]) for name, values in confidence.items()}
+        record["right_probability"] = {name: float(values[index]) for name, values in right.items()}
         if plan.job.settings.ensemble:
             record["calibrated"] = {name: each.logprobs[index].tolist() for name, each in results}
         if plan.job.task.length_normalised:

@@ -88,12 +88,16 @@ def record(plan: OptionPlan, ranked: RankedOptions) -> Outcome:
         record["predictions"] = {name: fit.item.options[option] for name, option in best.items()}
         record["confidence"] = {name: float(np.exp(row[best[name]])) for name, row in rows.items()}
         record["credit"] = {name: credits[option] for name, option in best.items()}
+        record["right_probability"] = {n: float(np.exp(row) @ credits) for n, row in rows.items()}
         if job.task.length_normalised:
             record["tokens"] = list(fit.tokenised.answer_lengths)
     outcome = start_outcome(plan.items, records)
     for name, by_item in ranked.by_method.items():
-        accuracy = fmean(record["credit"][name] for record in records)
-        outcome.metrics[name] = {"accuracy": accuracy, "ties": sum(map(count_ties, by_item))}
+        outcome.metrics[name] = {
+            "accuracy": fmean(record["credit"][name] for record in records),
+            "right_probability": fmean(record["right_probability"][name] for record in records),
+            "ties": sum(map(count_ties, by_item)),
+        }
     return outcome
 
 
