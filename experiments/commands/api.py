@@ -84,7 +84,7 @@ def study(name: str, **keywords: Unpack["types.Study"]) -> Results:
     cells = cells_of(spec, rows_to_learn_from(methods, spec))
     _check_tasks(name, cells)
     plan = chosen.plan(spec, cells)
-    cells = plan.cells_for(cells)
+    cells = plan.cells_for(plan.cells)
     _check_ways(name, cells)
     methods = resolve([*methods, *plan.methods])
     return execute(spec, cells, methods, sweep_text(given, name), {name: plan.facts})

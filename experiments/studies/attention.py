@@ -31,7 +31,6 @@ from experiments.spec.options import Spec
 from experiments.studies import order, patterns
 from experiments.studies.common import by_method
 from experiments.studies.study import Facts, Study, StudyPlan
-from gpt.text.layouts import Layout
 
 _PATTERN_DIVISOR = 8
 """There are many patterns of labels, so each is run on an eighth of the items."""
@@ -54,13 +53,12 @@ def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
             "attention masks nor shows its weights. Leave out --endpoint, or choose another study."
         )
     if len(spec.model) == 1 and all(cell.attention is None for cell in cells):
-        return StudyPlan(partial(_cells, supported_layouts(spec.model[0]), spec.orders))
-    return StudyPlan(partial(_cells, [], spec.orders))
-
-
-def _cells(layouts: Sequence[Layout], orders: int | None, cells: Sequence[Cell]) -> list[Cell]:
-    if layouts:
+        layouts = supported_layouts(spec.model[0])
         cells = [dataclasses.replace(c, attention=layout) for layout in layouts for c in cells]
+    return StudyPlan(cells, partial(_cells_for, spec.orders))
+
+
+def _cells_for(orders: int | None, cells: Sequence[Cell]) -> list[Cell]:
     inspected = [dataclasses.replace(cell, inspected_items=_INSPECTED_ITEMS) for cell in cells]
     reordered = [] if orders is None else order.in_orders(cells, orders)
     return [*inspected, *reordered, *patterns.cells(list(map(_with_fewer_items, cells)))]

@@ -33,7 +33,7 @@ _WHOLE_WORD_FORMAT = "whole-words"
 
 def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
     facts = _frequencies(spec.corpus or (), cells)
-    return StudyPlan(lambda usual: [*usual, *patterns.cells(usual)], facts=facts)
+    return StudyPlan(cells, lambda usual: [*usual, *patterns.cells(usual)], facts=facts)
 
 
 def _frequencies(files: Sequence[str], cells: Sequence[Cell]) -> Facts:

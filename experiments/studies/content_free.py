@@ -26,7 +26,7 @@ def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
     """Adds a method for each single probe. `contextual` uses the run's probes together."""
     texts = dict.fromkeys([*_SINGLE_PROBES, *spec.probe_texts])
     names = {text: SINGLE_PROBE + json.dumps(text, ensure_ascii=False) for text in texts}
-    return StudyPlan(methods=[with_probes(name, [text]) for text, name in names.items()])
+    return StudyPlan(cells, methods=[with_probes(name, [text]) for text, name in names.items()])
 
 
 def _draw_gains(scores: Frame, axes: Axes) -> None:

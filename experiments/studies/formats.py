@@ -28,7 +28,7 @@ def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
                 f"The study of format needs two or more formats of {task}. Add some to its task "
                 "file, or name more with --format."
             )
-    return StudyPlan()
+    return StudyPlan(cells)
 
 
 def _summary_table(name: str, scores: Frame) -> Table:

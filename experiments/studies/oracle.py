@@ -36,7 +36,7 @@ _MOST_NAMED_CLASSES = 20
 def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
     if generated := [c.dataset.task.name for c in cells if c.dataset.task.generation]:
         raise RunError(f"The oracle needs classes, but {generated[0]} has none. Leave it out.")
-    return StudyPlan(methods=resolve(["contextual", _HELD_OUT, "oracle"]))
+    return StudyPlan(cells, methods=resolve(["contextual", _HELD_OUT, "oracle"]))
 
 
 def _gap_table(name: str, scores: Frame) -> Table:

@@ -40,7 +40,8 @@ def orders_of(shot_count: int, count: int) -> list[tuple[int, ...]]:
 
 
 def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
-    return StudyPlan(partial(in_orders, count=_ORDERS if spec.orders is None else spec.orders))
+    count = _ORDERS if spec.orders is None else spec.orders
+    return StudyPlan(cells, partial(in_orders, count=count))
 
 
 def in_orders(usual: Sequence[Cell], count: int) -> list[Cell]:

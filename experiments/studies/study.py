@@ -15,8 +15,10 @@ Facts = dict[str, Any]
 
 @dataclass(frozen=True)
 class StudyPlan:
+    cells: list[Cell]
+    """Ordinary cells, without variants. --precision repeats them at further seeds."""
     cells_for: Callable[[Sequence[Cell]], list[Cell]] = list
-    """Turns the cells that `run` would evaluate, at any seeds, into the study's."""
+    """Turns such cells into those to evaluate, such as every order of their shots."""
     methods: Sequence[Method] = ()
     """Methods besides the user's."""
     facts: Facts = field(default_factory=dict)
@@ -29,5 +31,5 @@ class Study:
 
     defaults: dict[str, Any]
     methods: tuple[str, ...] = ("contextual", "batch")
-    plan: Callable[[Spec, list[Cell]], StudyPlan] = lambda spec, cells: StudyPlan()
+    plan: Callable[[Spec, list[Cell]], StudyPlan] = lambda spec, cells: StudyPlan(cells)
     section: Callable[[Frame, Facts], Section]

@@ -15,9 +15,8 @@ from experiments.studies.order import orders_of
 def plan(make_task):
     def call(name, task=None, **options):
         spec = Spec.of("study", task=task or make_task(), **{"seeds": 1, "limit": 12} | options)
-        usual = cells_of(spec)
-        found = studies.find(name).plan(spec, usual)
-        return SimpleNamespace(cells=found.cells_for(usual), facts=found.facts)
+        found = studies.find(name).plan(spec, cells_of(spec))
+        return SimpleNamespace(cells=found.cells_for(found.cells), facts=found.facts)
 
     return call
 
