@@ -5,7 +5,7 @@ from types import ModuleType
 
 from gpt.checkpoints.checkpoint import Contents
 from gpt.checkpoints.converters import glm, glm130b, gpt2, llama, llama_families, neox
-from gpt.checkpoints.converters.source import SourceModel, read_json
+from gpt.checkpoints.converters.source import Outline, SourceModel, read_json
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
 
@@ -18,6 +18,11 @@ def read(source: SourceModel) -> Contents:
     """Checks the name, shape and dtype of every tensor, without reading its values yet."""
     contents: Contents = _converter(source.folder).read(source)
     return contents
+
+
+def outline_of(folder: Path) -> Outline:
+    outline: Outline = _converter(folder).outline(SourceModel(folder))
+    return outline
 
 
 def config_of(folder: Path) -> ModelConfig:

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from gpt.checkpoints.checkpoint import Contents, Weights
-from gpt.checkpoints.converters.source import SourceConfig, SourceModel, read_json
+from gpt.checkpoints.converters.source import Outline, SourceConfig, SourceModel, read_json
 from gpt.checkpoints.converters.tensors import Tensors, split_in_three, weight_files
 from gpt.checkpoints.converters.vocabulary import check_room, files_of, find_tokenizer
 from gpt.config import ModelConfig
@@ -46,7 +46,7 @@ def read_config(source: SourceModel) -> ModelConfig:
     return source.config(_translate, "num_attention_heads")
 
 
-def read(source: SourceModel) -> Contents:
+def outline(source: SourceModel) -> Outline:
     config = read_config(source)
     tokenizer = find_tokenizer(source)
     if tokenizer is not None:
@@ -55,6 +55,11 @@ def read(source: SourceModel) -> Contents:
         config = dataclasses.replace(config, **special)
         if config.gmask_token is None:
             config = dataclasses.replace(config, also_trained_for=(), unidirectional=False)
+    return config, files_of(tokenizer)
+
+
+def read(source: SourceModel) -> Contents:
+    config, files = outline(source)
     tensors = Tensors(weight_files(source.folder), prefix="glm.")
     width = config.hidden_size
     shared = {
@@ -66,7 +71,7 @@ def read(source: SourceModel) -> Contents:
     layers = [_layer(tensors, f"transformer.layers.{n}", config) for n in range(config.num_layers)]
     # The released glm-2b also holds a classification head, which blank filling never uses.
     tensors.check_all_taken(ignored=r"lm_head\.weight|(dense|out_proj)\.(weight|bias)")
-    return Contents(config, shared, layers, files_of(tokenizer))
+    return Contents(config, shared, layers, files)
 
 
 def _translate(settings: SourceConfig) -> ModelConfig:

@@ -16,7 +16,7 @@ import numpy as np
 from einops import rearrange
 
 from gpt.checkpoints.checkpoint import Contents, Lazy, Weights
-from gpt.checkpoints.converters.source import SourceModel
+from gpt.checkpoints.converters.source import Outline, SourceModel
 from gpt.checkpoints.converters.tensors import Tensors, then, weight_files
 from gpt.checkpoints.converters.vocabulary import check_room, files_of, find_tokenizer
 from gpt.config import ModelConfig
@@ -69,6 +69,11 @@ def rank_files(folder: Path) -> list[Path]:
 
 def read_config(source: SourceModel) -> ModelConfig:
     return read(source).config
+
+
+def outline(source: SourceModel) -> Outline:
+    contents = read(source)
+    return contents.config, contents.files
 
 
 def read(source: SourceModel) -> Contents:

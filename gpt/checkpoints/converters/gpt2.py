@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpt.checkpoints.checkpoint import Contents, Weights
-from gpt.checkpoints.converters.source import SourceConfig, SourceModel
+from gpt.checkpoints.converters.source import Outline, SourceConfig, SourceModel
 from gpt.checkpoints.converters.tensors import Tensors, split_in_three, then, weight_files
 from gpt.checkpoints.converters.vocabulary import files_of, find_tokenizer
 from gpt.config import ModelConfig
@@ -26,8 +26,12 @@ def read_config(source: SourceModel) -> ModelConfig:
     return source.config(_translate, "n_head")
 
 
+def outline(source: SourceModel) -> Outline:
+    return read_config(source), files_of(find_tokenizer(source))
+
+
 def read(source: SourceModel) -> Contents:
-    config = read_config(source)
+    config, files = outline(source)
     tensors = Tensors(weight_files(source.folder), prefix="transformer.")
     width = config.hidden_size
     config, shared = tensors.embeddings(config, "wte.weight", "lm_head.weight")
@@ -37,7 +41,7 @@ def read(source: SourceModel) -> Contents:
     }
     layers = [_layer(tensors, f"h.{number}", config) for number in range(config.num_layers)]
     tensors.check_all_taken(ignored=_UNUSED)
-    return Contents(config, shared, layers, files_of(find_tokenizer(source)))
+    return Contents(config, shared, layers, files)
 
 
 def _translate(settings: SourceConfig) -> ModelConfig:

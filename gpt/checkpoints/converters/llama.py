@@ -6,7 +6,7 @@ import numpy as np
 
 from gpt.checkpoints.checkpoint import Contents, Weights
 from gpt.checkpoints.converters.llama_families import FAMILIES, Family, translate
-from gpt.checkpoints.converters.source import SourceModel, read_json
+from gpt.checkpoints.converters.source import Outline, SourceModel, read_json
 from gpt.checkpoints.converters.tensors import Tensors, then, weight_files
 from gpt.checkpoints.converters.vocabulary import (
     check_not_only_merges,
@@ -32,18 +32,26 @@ def read_config(source: SourceModel, add_start: bool = False) -> ModelConfig:
     return source.config(functools.partial(translate, add_start=add_start), "num_attention_heads")
 
 
-def read(source: SourceModel) -> Contents:
-    family = FAMILIES[read_json(source.folder / "config.json")["model_type"]]
+def outline(source: SourceModel) -> Outline:
+    family = _family(source)
     if family.name.startswith("qwen"):
         check_not_only_merges(source)
     tokenizer, add_start = tokenizer_and_start(source, family.expects_start)
-    config = read_config(source, add_start)
+    return read_config(source, add_start), files_of(tokenizer)
+
+
+def read(source: SourceModel) -> Contents:
+    (config, files), family = outline(source), _family(source)
     tensors = Tensors(weight_files(source.folder), _PREFIXES)
     config, shared = tensors.embeddings(config, "embed_tokens.weight", "lm_head.weight")
     shared["final_norm"] = _norm(tensors, "norm", config.hidden_size, family)
     layers = [_layer(tensors, f"layers.{n}", config, family) for n in range(config.num_layers)]
     tensors.check_all_taken(ignored=_UNUSED)
-    return Contents(config, shared, layers, files_of(tokenizer))
+    return Contents(config, shared, layers, files)
+
+
+def _family(source: SourceModel) -> Family:
+    return FAMILIES[read_json(source.folder / "config.json")["model_type"]]
 
 
 def _layer(tensors: Tensors, name: str, config: ModelConfig, family: Family) -> Weights:

@@ -7,7 +7,7 @@ from einops import rearrange
 
 from gpt.checkpoints.checkpoint import Contents, Weights
 from gpt.checkpoints.converters import rope
-from gpt.checkpoints.converters.source import SourceConfig, SourceModel
+from gpt.checkpoints.converters.source import Outline, SourceConfig, SourceModel
 from gpt.checkpoints.converters.tensors import Tensors, split_in_three, then, weight_files
 from gpt.checkpoints.converters.vocabulary import (
     check_not_only_merges,
@@ -31,17 +31,21 @@ def read_config(source: SourceModel, add_start: bool = False) -> ModelConfig:
     return source.config(functools.partial(_translate, add_start=add_start), "num_attention_heads")
 
 
-def read(source: SourceModel) -> Contents:
+def outline(source: SourceModel) -> Outline:
     check_not_only_merges(source)
     tokenizer, add_start = tokenizer_and_start(source)
-    config = read_config(source, add_start)
+    return read_config(source, add_start), files_of(tokenizer)
+
+
+def read(source: SourceModel) -> Contents:
+    config, files = outline(source)
     tensors = Tensors(weight_files(source.folder), prefix="gpt_neox.")
     head = "lm_head.weight" if "lm_head.weight" in tensors else "embed_out.weight"
     config, shared = tensors.embeddings(config, "embed_in.weight", head)
     shared["final_norm"] = tensors.norm("final_layer_norm", config.hidden_size)
     layers = [_layer(tensors, f"layers.{number}", config) for number in range(config.num_layers)]
     tensors.check_all_taken(ignored=_UNUSED)
-    return Contents(config, shared, layers, files_of(tokenizer))
+    return Contents(config, shared, layers, files)
 
 
 def _translate(settings: SourceConfig, add_start: bool) -> ModelConfig:

@@ -11,6 +11,9 @@ from typing import Any
 from gpt.config import Activation, ModelConfig
 from gpt.errors import ModelError
 
+Outline = tuple[ModelConfig, Mapping[str, bytes]]
+"""A model without its weights: the config, with the tokenizer's special ids, and its files."""
+
 ACTIVATIONS: dict[str, Activation] = {
     "gelu_new": "gelu_tanh",
     "gelu_fast": "gelu_tanh",
