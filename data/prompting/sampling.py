@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from data.errors import DataError
 from data.schema.dataset import Dataset
@@ -29,6 +30,36 @@ def _items(size: int, limit: int | None) -> tuple[int, ...]:
     return tuple(range(size) if limit is None else _draw(size, min(limit, size), seed=0))
 
 
+def rotating_items(
+    dataset: Dataset, limit: int, seed: int, shot_rows: Sequence[int] = ()
+) -> tuple[int, ...]:
+    """As `draw_items`, but each seed has its own turn of one shuffle of the test rows."""
+    taken = set(shot_rows if dataset.has_one_file else ())
+    rows = turn(_rotation_of(dataset), limit, seed, extra=len(taken))
+    return tuple(row for row in rows if row not in taken)[:limit]
+
+
+def rotation(classes: ArrayLike) -> np.ndarray:
+    """Shuffles rows with these classes so that any stretch has the classes in proportion."""
+    random, classes = np.random.RandomState(0), np.asarray(classes)
+    places = np.empty(len(classes))
+    for rows in (np.flatnonzero(classes == each) for each in np.unique(classes)):
+        places[rows] = (random.permutation(len(rows)) + random.uniform()) / len(rows)
+    return np.argsort(places, kind="stable")
+
+
+def turn(order: np.ndarray, limit: int, seed: int, extra: int = 0) -> list[int]:
+    """The seed's `limit` rows of `order`, and `extra` more. It wraps around, and repeats no row."""
+    size = len(order)
+    start = seed * min(limit, size) % size
+    return order.take(np.arange(min(limit + extra, size)) + start, mode="wrap").tolist()
+
+
+@functools.lru_cache(4)
+def _rotation_of(dataset: Dataset) -> np.ndarray:
+    return rotation([example.answer if dataset.task.classes else 0 for example in dataset.test])
+
+
 def shot_pool(dataset: Dataset) -> list[int]:
     """The training rows that may be shots."""
     rule = dataset.task.shot_pool
@@ -42,8 +73,8 @@ def most_shots(dataset: Dataset) -> int:
     return min(len(shot_pool(dataset)), len(dataset.train) - dataset.shares_rows)
 
 
-def draw_shots(dataset: Dataset, count: int, seed: int, limit: int | None = None) -> list[int]:
-    """Draws training rows. If items come from the same file, it avoids the `limit` item rows."""
+def draw_shots(dataset: Dataset, count: int, seed: int, item_rows: Sequence[int] = ()) -> list[int]:
+    """Draws training rows. If items come from the same file, it avoids the `item_rows`."""
     pool, most = shot_pool(dataset), most_shots(dataset)
     if count > most:
         raise DataError(
@@ -52,7 +83,7 @@ def draw_shots(dataset: Dataset, count: int, seed: int, limit: int | None = None
         )
     if dataset.task.shots_from == "first":
         return pool[:count]
-    items = set(draw_items(dataset, limit) if limit and dataset.has_one_file else ())
+    items = set(item_rows if dataset.has_one_file else ())
     if dataset.task.shots_from == "balanced":
         has_enough_others = len(set(pool) - items) >= count
         return _balanced(dataset, pool, count, seed, items if has_enough_others else set())

@@ -28,6 +28,8 @@ def check_cells(spec: Spec, cells: Sequence[Cell]) -> None:
     for cell in cells:
         if cell.is_graded:
             _check_rows_remain(spec, cell)
+    if spec.rotate:
+        _check_rotation(spec, datasets)
     if (spec.window or spec.stride) and not any(d.task.documents for d in datasets):
         raise RunError(
             "--window and --stride are for tasks of documents, such as pile. Leave them out."
@@ -70,6 +72,19 @@ def _warn_of_skew(cells: Sequence[Cell], balancing: Sequence[str]) -> None:
                 *(dataset.task.name, 100 * counts.max() / counts.sum(), len(counts)),
                 *(100 * counts.min() / counts.sum(), listing(balancing)),
             )
+
+
+def _check_rotation(spec: Spec, datasets: Sequence[Dataset]) -> None:
+    if documents := [dataset.task.name for dataset in datasets if dataset.task.documents]:
+        raise RunError(
+            f"--rotate is for accuracy, and {documents[0]} has documents, which no seed changes. "
+            "Run it on its own, with --limit."
+        )
+    if "seeds" in spec.ensemble:
+        raise RunError(
+            "--ensemble seeds needs the same items at every seed, and --rotate gives each seed its "
+            "own. Give only one of the two."
+        )
 
 
 def _check_training_rows(spec: Spec, dataset: Dataset) -> None:

@@ -20,6 +20,7 @@ class Run(TypedDict, total=False):
     concurrency: int | None
     task: PathLike | Iterable[PathLike] | None
     limit: int | Literal["all"] | None
+    rotate: bool
     data_dir: PathLike | None
     train: PathLike | None
     test: PathLike | None
@@ -68,6 +69,7 @@ class Study(TypedDict, total=False):
     concurrency: int | None
     task: PathLike | Iterable[PathLike] | None
     limit: int | Literal["all"] | None
+    rotate: bool
     data_dir: PathLike | None
     train: PathLike | None
     test: PathLike | None

@@ -24,7 +24,12 @@ _USUAL = {
     "probes": (tuple(PROBES),),
 }
 """What defaults resolve to."""
-_WORDING = {"attention": "{} attention", "select": "{} shots", "scoring": "{} scoring"}
+_WORDING = {
+    "attention": "{} attention",
+    "select": "{} shots",
+    "scoring": "{} scoring",
+    "rotate": "rotating items",
+}
 _SHOWN_ELSEWHERE = (
     *("model", "task", "shots", "seed", "chat", "endpoint", "window", "stride"),
     *("verbalizer", "limit", "probe_set"),  # in `told_apart_by`, or as the setting `probes`

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from data.prompting.sampling import draw_items, draw_shots, spare_shots
+from data.prompting.sampling import draw_items, draw_shots, rotating_items, spare_shots
 from data.schema.dataset import Dataset
 from experiments.spec.roles import AXES, DEFAULTS
 from experiments.spec.selection import RANDOM, Selector
@@ -30,6 +30,8 @@ class Cell:
     """None stands for the task's default, or else the model's."""
     seed: int
     limit: int | None
+    rotates: bool = False
+    """Whether each seed has items of its own, and not the same ones as every other seed."""
     demo_indices: tuple[int, ...]
     """The training rows that the seed drew as shots, in the prompt's order."""
     test_indices: tuple[int, ...]
@@ -117,17 +119,22 @@ def draw_cell(
     shots: int,
     seed: int,
     limit: int | None,
+    rotates: bool = False,
     format: str = "default",
     attention: Layout | None = None,
 ) -> Cell:
     dataset.task.format(format)  # raises for an unknown name
-    demo_indices = tuple(draw_shots(dataset, shots, seed, limit))
+    draw = functools.partial(draw_items, dataset, limit)
+    if rotates and limit:
+        draw = functools.partial(rotating_items, dataset, limit, seed)
+    demo_indices = tuple(draw_shots(dataset, shots, seed, draw() if limit else ()))
     return Cell(
         dataset=dataset,
         format=format,
         attention=attention,
         seed=seed,
         limit=limit,
+        rotates=rotates,
         demo_indices=demo_indices,
-        test_indices=draw_items(dataset, limit, demo_indices),
+        test_indices=draw(demo_indices),
     )

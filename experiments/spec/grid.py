@@ -48,7 +48,7 @@ def cells_of(spec: Spec, rows_to_learn_from: int | None = None) -> list[Cell]:
         formats = tuple(task.formats) if formats == ("all",) else formats
         shot_counts = _possible_shot_counts(spec.shots or task.defaults.shots, dataset, datasets)
         seeds = tuple(dict.fromkeys(spec.seeds or task.defaults.seeds))
-        seeds = seeds if task.takes_shots else seeds[:1]
+        seeds = seeds if task.takes_shots or spec.rotate else seeds[:1]
         ways = _ways(spec, dataset, selectors)
         has_own_shots = any(way["selector"].similarity for way in ways)
         shots = max(shot_counts, default=0)
@@ -59,10 +59,16 @@ def cells_of(spec: Spec, rows_to_learn_from: int | None = None) -> list[Cell]:
         combinations = itertools.product(ways, formats, layouts, shot_counts, seeds)
         for way, name, layout, shots, seed in combinations:
             drawn = draw_cell(
-                way["dataset"], format=name, attention=layout, shots=shots, seed=seed, limit=limit
+                way["dataset"],
+                format=name,
+                attention=layout,
+                shots=shots,
+                seed=seed,
+                limit=limit,
+                rotates=spec.rotate,
             )
             cells.append(dataclasses.replace(drawn, verbalizer=verbalizer, **way))
-    if any(spec.shots or ()) or len(spec.seeds or ()) > 1:
+    if any(spec.shots or ()) or (len(spec.seeds or ()) > 1 and not spec.rotate):
         plain = (d.task.group or d.task.name for d in datasets if not d.task.takes_shots)
         for name in dict.fromkeys(plain):
             _log.warning("%s takes no shots, so it runs once, without any.", name)
@@ -132,7 +138,7 @@ def _limit(spec: Spec, dataset: Dataset, shots: int, seeds: int, wanted: int | N
     """How many rows to evaluate. One file is divided if the run can learn from `wanted` others."""
     limit, rows = spec.limit or dataset.task.defaults.limit, len(dataset.test)
     if limit != "all":
-        if seeds > 1:
+        if seeds > 1 and not spec.rotate:
             _warn_of_few_spare_rows(dataset, limit, shots)
         return limit
     kept_back = min(rows - rows // 2, USUAL_LABELLED_ROWS)

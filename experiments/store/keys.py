@@ -12,7 +12,7 @@ from experiments.files import digest
 from experiments.results.titles import SHOT_RULES
 from experiments.spec.roles import AXES, DEFAULTS, SETTINGS
 
-IDENTITY = (*AXES, "variant", "chat", "endpoint")
+IDENTITY = (*AXES, "variant", "chat", "endpoint", "rotate")
 """A folder has one current cell for each combination of these."""
 DECIDING = (
     *SETTINGS,

@@ -64,6 +64,7 @@ def cell_header(job: Job) -> CellHeader:
         "chat_digest": job.chat_digest,
         "ensemble": task.classes and sorted(settings.ensemble, reverse=True),
         "explain": task.explain,
+        "test_rows": cell.rotates and len(job.dataset.test),
         "prior_from": settings.prior == "train" and "train",
         "revision": model.revision,
     }
