@@ -1,21 +1,19 @@
 """Confidence intervals that cover both the random choice of shots and that of items.
 
-Each is the union of two intervals. A bootstrap over seeds and items measures the observed noise.
-It is too narrow when items are few or all agree, so an exact interval over the items is added.
+The spread of the seeds' means shows all luck except that of the items which seeds share, and the
+covariance of scores on the same item shows that. The first has few degrees of freedom, so it gets
+Student's t, and the two margins add in squares (Banerjee, 1961). Bounded scores also leave room
+for one more item at either extreme, which keeps the interval open when items are few or all agree.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-_DRAWS, _MOST_DRAWS = 4000, 40_000
-_DRAWS_IN_TAILS = 40
-_RANDOM_WEIGHTS = 200_000
-_NO_VARIANCE = 1e-20
-_CHUNK = 200  # draws at a time, to bound memory
-_MANY_ITEMS = 6000
+from calib.spread import Scores, shares_of, student
 
 Range = tuple[float, float]
 
@@ -25,6 +23,10 @@ class Interval(NamedTuple):
     low: float
     high: float
 
+    @property
+    def half_width(self) -> float:
+        return (self.high - self.low) / 2
+
 
 def paired_interval(
     *differences: ArrayLike, weights: ArrayLike | None = None, level: float = 0.95, seed: int = 0
@@ -32,30 +34,33 @@ def paired_interval(
     """An interval for the mean difference between two methods' scores on the same items.
 
     Args:
-        differences: [seeds, items], each from -1 to 1, and NaN where an item was not evaluated.
-            Several arrays are parts of one benchmark, with the same seeds. If several seeds have
-            identical prompts, pass only one. With one seed, the interval covers only the choice of
-            items. If any value lies outside -1 to 1, the interval is not clipped.
+        differences: [seeds, items], each from -1 to 1, and NaN where a seed did not get an item.
+            Seeds may share all, some or none of their items. Several arrays are parts of one
+            benchmark, with the same seeds. If several seeds have identical prompts, pass them as
+            one. With one seed, the interval covers only the choice of items. If any value lies
+            outside -1 to 1, the interval is not clipped.
         weights: each part's share of the mean; equal by default.
         level: the probability with which the interval covers the true mean.
-        seed: for the resampling.
+        seed: has no effect, because nothing is random.
 
     Returns:
         The mean, and the interval's two ends.
 
     >>> mean, low, high = paired_interval([[1, 0, 0, 1] * 25])
-    >>> mean, round(low, 1), round(high, 1)
+    >>> round(mean, 1), round(low, 1), round(high, 1)
     (0.5, 0.4, 0.6)
     """
     parts = _checked(differences, level)
-    reach = max(1.0, *(float(np.nanmax(np.abs(part))) for part in parts))
-    limits = (-1.0, 1.0) if reach == 1 else (-np.inf, np.inf)
-    return _interval(parts, weights, (-reach, reach), limits, level, seed)
+    if any(len(p.values) != len(parts[0].values) or np.isnan(p.values).all(1).any() for p in parts):
+        raise ValueError("differences must have the same seeds, with at least one item for each")
+    reach = max(1.0, *(float(np.nanmax(np.abs(part.values))) for part in parts))
+    found = _interval(parts, weights, (-reach, reach), level)
+    return _clipped(found, -1, 1) if reach == 1 else found
 
 
 def gain_interval(
-    before: Sequence[np.ndarray],
-    after: Sequence[np.ndarray],
+    before: Sequence[np.ndarray | Scores],
+    after: Sequence[np.ndarray | Scores],
     weights: ArrayLike | None = None,
     level: float = 0.95,
 ) -> Interval:
@@ -64,18 +69,31 @@ def gain_interval(
     It is clipped so that baseline plus gain stays between 0 and 1. The baseline is an estimate too,
     so each limit is kept at least the baseline's margin of error away from the gain and from zero.
     """
-    parts = _checked([new - old for old, new in zip(before, after, strict=True)], level)
-    baseline, gain = (float(_by_seed(each, weights).mean()) for each in (before, parts))
-    items = sum(part.shape[1] for part in parts)
+    old, new = _checked(before, level), _checked(after, level)
+    gains = [b._replace(values=b.values - a.values) for a, b in zip(old, new, strict=True)]
+    gain = _interval(gains, weights, (-1, 1), level)
+    baselines = [Scores(part.values).centred() for part in old]
+    baseline = float(shares_of(old, weights) @ [part.mean for part in baselines])
+    items = sum(part.items for part in baselines)
     # The second term is the exact margin at 0% or 100% accuracy, where the first term is zero.
-    margin = max(1.96 * np.sqrt(baseline * abs(1 - baseline) / items), 1 - 0.025 ** (1 / items))
-    low, high = min(-baseline, min(gain, 0) - margin), max(1 - baseline, max(gain, 0) + margin)
-    return _interval(parts, weights, (-1, 1), (max(low, -1), min(high, 1)), level, 0)
+    margin = max(1.96 * math.sqrt(baseline * abs(1 - baseline) / items), 1 - 0.025 ** (1 / items))
+    low = min(-baseline, min(gain.mean, 0) - margin)
+    high = max(1 - baseline, max(gain.mean, 0) + margin)
+    return _clipped(gain, max(low, -1), min(high, 1))
 
 
-def score_interval(*scores: np.ndarray, weights: ArrayLike, level: float = 0.95) -> Interval:
+def score_interval(
+    *scores: np.ndarray | Scores, weights: ArrayLike | None = None, level: float = 0.95
+) -> Interval:
     """As `paired_interval`, for scores from 0 to 1."""
-    return _interval(_checked(scores, level), weights, (0, 1), (0, 1), level, 0)
+    return _clipped(_interval(_checked(scores, level), weights, (0, 1), level), 0, 1)
+
+
+def mean_interval(
+    *values: np.ndarray | Scores, weights: ArrayLike | None = None, level: float = 0.95
+) -> Interval:
+    """As `paired_interval`, for values without bounds, such as log-odds."""
+    return _interval(_checked(values, level), weights, None, level)
 
 
 def ratio_interval(totals: ArrayLike, sizes: ArrayLike, level: float = 0.95) -> Interval:
@@ -84,114 +102,84 @@ def ratio_interval(totals: ArrayLike, sizes: ArrayLike, level: float = 0.95) -> 
     It is Student's t interval on the logarithm of the ratio, with the jackknife's standard error.
     A bootstrap would be too narrow: with two documents it never leaves the range between them.
     """
-    from scipy.special import stdtrit  # slow to import, and only documents need it
-
     above, below = np.asarray(totals, np.float64), np.asarray(sizes, np.float64)
     ratio, count = float(above.sum() / below.sum()), len(above)
     without_each = np.log((above.sum() - above) / (below.sum() - below))
-    reach = stdtrit(count - 1, (1 + level) / 2) * np.sqrt((count - 1) * without_each.var())
+    reach = student(count - 1, level) * np.sqrt((count - 1) * without_each.var())
     return Interval(ratio, float(ratio * np.exp(-reach)), float(ratio * np.exp(reach)))
 
 
-def _checked(arrays: Sequence[ArrayLike], level: float) -> list[np.ndarray]:
-    parts = [np.asarray(part, np.float64) for part in arrays]
-    if not parts or any(p.ndim != 2 or not p.size or len(p) != len(parts[0]) for p in parts):
-        raise ValueError("differences must be arrays [seeds, items] with the same seeds")
-    if any(np.isinf(part).any() or np.isnan(part).all(1).any() for part in parts):
-        raise ValueError("differences must be finite, with at least one item for every seed")
+def _checked(arrays: Sequence[ArrayLike | Scores], level: float) -> list[Scores]:
+    parts = [a if isinstance(a, Scores) else Scores(np.asarray(a, np.float64)) for a in arrays]
+    if not parts or any(part.values.ndim != 2 for part in parts):
+        raise ValueError("differences must be arrays [seeds, items]")
+    if any(np.isinf(part.values).any() or np.isnan(part.values).all() for part in parts):
+        raise ValueError("differences must be finite, with at least one item")
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}")
     return parts
 
 
-def _by_seed(parts: Sequence[np.ndarray], weights: ArrayLike | None) -> np.ndarray:
-    shares = None if weights is None else np.asarray(weights, np.float64)
-    return np.average([np.nanmean(part, axis=1) for part in parts], 0, shares)
+def _clipped(interval: Interval, least: float, most: float) -> Interval:
+    return Interval(*np.clip(interval, least, most).tolist())
 
 
 def _interval(
-    parts: Sequence[np.ndarray],
-    weights: ArrayLike | None,
-    item_range: Range,
-    limits: Range,
-    level: float,
-    seed: int,
+    parts: Sequence[Scores], weights: ArrayLike | None, item_range: Range | None, level: float
 ) -> Interval:
-    """The union of the exact interval and, with several seeds, the bootstrap's, cut to `limits`.
+    """The same row is the same seed in every part, but a part may lack some seeds."""
+    rows = max(len(part.values) for part in parts)
+    seed_errors, seed_margins = np.zeros((2, rows))
+    mean = by_items = least = item_weight = 0.0
+    for scores, share in zip(parts, shares_of(parts, weights).tolist(), strict=True):
+        part = (scores if scores.test_size else Scores(scores.values)).centred()
+        degrees = max(part.seeds - 1, 1)
+        errors = share * part.seed_errors(rows)
+        seed_errors += errors
+        seed_margins += errors * student(degrees, level)
+        mean += share * part.mean
+        # Drawing the classes in proportion leaves only the luck of the test set's own proportions.
+        proportions = part.between_classes / (scores.test_size or math.inf)
+        by_items += share**2 * (part.shared_variance() + proportions)
+        # A few seeds can agree by chance, so they are taken to differ by at least one seed's noise.
+        least += share**2 * part.independent_variance() / degrees
+        item_weight = max(item_weight, share / part.items)
+    variance = max(seed_errors @ seed_errors + by_items, least)
+    normal = student(math.inf, level) ** 2
+    for_few_seeds = max(seed_margins @ seed_margins + normal * (by_items - variance), 0)
+    if item_range is None:
+        t = student(max(1 / item_weight - 1, 1), level)
+        margins = [math.sqrt(normal * (variance - by_items) + t**2 * by_items)] * 2
+    else:
+        lowest = min(float(np.nanmin(part.values)) for part in parts)
+        highest = max(float(np.nanmax(part.values)) for part in parts)
+        sides = (highest - mean, mean - item_range[0]), (mean - lowest, item_range[1] - mean)
+        margins = [_exact_margin(variance, 1 / item_weight, *side, level) for side in sides]
+    below, above = (math.sqrt(margin**2 + for_few_seeds) for margin in margins)
+    return Interval(mean, mean - below, mean + above)
 
-    The bootstrap resamples seeds and items, and adds the two errors. A few seeds estimate their
-    variance poorly, so each seed draw is scaled as in Student's t. The seed-by-item interaction
-    shows in both errors, so it is subtracted from the items' error. As seeds can agree by chance,
-    the result is never narrower than the bootstrap over items alone.
+
+def _exact_margin(
+    variance: float, items: float, behind: float, ahead: float, level: float
+) -> float:
+    """The margin on one side of a mean, with room for one more item at the extreme on that side.
+
+    This is Gaffke's bound, taken from the beta distribution with the same two moments. For
+    independent scores of 0 or 1, it is exactly Clopper and Pearson's.
+
+    Args:
+        variance: that of the mean.
+        items: how many items it is worth.
+        behind: the distance from the mean to the furthest score on the other side.
+        ahead: the distance from the mean to the extreme.
+        level: the coverage of both sides together.
     """
-    random, tails = np.random.default_rng(seed), [(1 - level) / 2, (1 + level) / 2]
-    draws = int(np.clip(_DRAWS_IN_TAILS / (1 - level), _DRAWS, _MOST_DRAWS)) // _CHUNK * _CHUNK
-    shares = np.ones(len(parts)) if weights is None else np.asarray(weights, np.float64)
-    by_seed = _by_seed(parts, shares)
-    lowest, highest = _means_with_an_unseen_item(parts, shares, item_range, draws, random)
-    ends = [by_seed.mean(), np.quantile(lowest, tails[0]), np.quantile(highest, tails[1])]
-    if len(by_seed) > 1:
-        by_part = [_item_errors(part, draws, random) for part in parts]
-        alone, without_joint = np.average(by_part, 0, shares)
-        errors = [alone, without_joint + _seed_errors(by_seed, draws, random)]
-        ends += [*by_seed.mean() + np.quantile(errors, tails, axis=1).ravel()]
-    low, high = np.clip([min(ends), max(ends)], *limits).tolist()
-    return Interval(float(by_seed.mean()), low, high)
+    from scipy.special import betaincinv  # slow to import
 
-
-def _means_with_an_unseen_item(
-    parts: Sequence[np.ndarray],
-    shares: np.ndarray,
-    extremes: Range,
-    draws: int,
-    random: np.random.Generator,
-) -> list[np.ndarray]:
-    """Means under random Dirichlet weights, with one more item at either of the `extremes`.
-
-    Their quantiles are Gaffke's bounds on a mean; for 0/1 scores, Clopper and Pearson's.
-    """
-    # Equal items share one gamma draw. Values are rounded so that few of them are distinct.
-    step, values, weights, counts = extremes[1] / 1000, [], [], []
-    for part, share in zip(parts, shares, strict=True):
-        by_item = np.nanmean(part[:, ~np.isnan(part).all(0)], axis=0)
-        distinct, value_counts = np.unique(step * np.round(by_item / step), return_counts=True)
-        values += distinct.tolist()
-        weights += [share / len(by_item)] * len(distinct)
-        counts += value_counts.tolist()
-    # With few items the interval is wide and its ends are noisy, but more draws are cheap.
-    draws = max(draws, _RANDOM_WEIGHTS // (len(values) + 1))
-    drawn = random.gamma([*counts, 1], size=(draws, len(values) + 1)) * [*weights, max(weights)]
-    return [drawn @ [*values, extreme] / drawn.sum(1) for extreme in extremes]
-
-
-def _seed_errors(by_seed: np.ndarray, draws: int, random: np.random.Generator) -> np.ndarray:
-    seeds = len(by_seed)
-    errors = _resampled_errors(by_seed, draws, random)
-    return errors * np.sqrt(seeds / random.chisquare(seeds - 1, draws))
-
-
-def _item_errors(part: np.ndarray, draws: int, random: np.random.Generator) -> np.ndarray:
-    """Draws [2, draws] of the items' error: with and without the seed-by-item interaction."""
-    part = part[:, ~np.isnan(part).all(0)]
-    seeds, items = part.shape
-    if items == 1:
-        return np.zeros((2, draws))
-    centred = part - np.nanmean(part, axis=1, keepdims=True)
-    by_item = np.nanmean(centred, axis=0)
-    joint = np.nansum(np.square(centred - by_item)) / ((seeds - 1) * (items - 1)) / seeds
-    if by_item.var() > _NO_VARIANCE:
-        unit_errors = _resampled_errors(by_item, draws, random) / by_item.std()
-    else:  # nothing to resample: the seeds' wins and losses cancel on every item
-        unit_errors = random.normal(0, items**-0.5, draws)
-    whole = max(by_item.var(ddof=1), joint)
-    return np.outer(np.sqrt([whole, whole - joint]), unit_errors)
-
-
-def _resampled_errors(values: np.ndarray, draws: int, random: np.random.Generator) -> np.ndarray:
-    size, chunks = len(values), range(draws // _CHUNK)
-    if size <= _MANY_ITEMS:
-        means = [random.choice(values, (_CHUNK, size)).mean(1) for _ in chunks]
-    else:  # the same in distribution, at a cost that grows only with the distinct values
-        distinct, counts = np.unique(values, return_counts=True)
-        means = [random.multinomial(size, counts / size, _CHUNK) @ distinct / size for _ in chunks]
-    return np.concatenate(means) - values.mean()
+    span = behind + ahead
+    if ahead < 1e-12:
+        return 0.0
+    centre = (behind + ahead / (items + 1)) / span
+    scatter = ((items - 1) * variance + ahead**2 / (items + 1)) * items / (items + 1) / (items + 2)
+    size = max(centre * (1 - centre) * span**2 / scatter - 1, 1)
+    return float(span * betaincinv(centre * size, (1 - centre) * size, (1 + level) / 2) - behind)

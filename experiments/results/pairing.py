@@ -1,27 +1,40 @@
 """Intervals for rows of the scores, and for differences between rows on the same seeds and items.
 
-This module only lines the items up. The statistics are in `calib.intervals`.
+This module only lines the items up. The statistics are in `calib.intervals` and `calib.spread`.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+import calib.spread
 from calib.intervals import Interval, gain_interval, score_interval
+from calib.spread import Scores, Spread
 from experiments.results.consumes import EVALUATED_LABELS, NOTHING
 from experiments.results.grouping import Row
 from experiments.results.scores import Member
 
 
-def interval(row: Row, normalised: bool = False) -> Interval:
-    """Returns the accuracy. If `normalised`, each member's is first scaled to 0 at chance."""
-    parts = [credits(member, row.seeds, row.method) for member in row.members]
-    if row.has_one_prompt:
-        parts = [part.mean(0, keepdims=True) for part in parts]
+class Paired(NamedTuple):
+    """Two rows' credits on the seeds and items that both have, for each of their tasks."""
+
+    before: list[Scores]
+    after: list[Scores]
+
+
+def interval(row: Row, normalised: bool = False, balanced: bool = False) -> Interval:
+    """Returns the accuracy.
+
+    If `normalised`, each member's is first scaled to 0 at chance. If `balanced`, every class has
+    the same weight, which needs a single task with classes.
+    """
+    if balanced:
+        return score_interval(*_by_class(_parts(row)))
     first_cells = (next(iter(member.values())) for member in row.members)
     chances = np.array([cell.info["chance"] if normalised else 0 for cell in first_cells])
     weights = row.weights / (1 - chances)
-    raw = score_interval(*parts, weights=weights)
+    raw = score_interval(*_parts(row), weights=weights)
     return Interval(*(float(weights.sum() * value - weights @ chances) for value in raw))
 
 
@@ -44,32 +57,50 @@ def difference(
 
     If `balanced`, every class has the same weight. That needs a single task with classes.
     """
-    seeds = sorted(set(first.seeds) & set(second.seeds))
-    if not seeds:
+    pair = paired(first, second)
+    if pair is None:
         return None
-    parts = []
-    for ours, theirs in zip(first.members, second.members, strict=True):
-        items = _items(ours, seeds)
-        pair = np.array(
-            [credits(ours, seeds, first.method), credits(theirs, seeds, second.method, items)]
-        )
-        pair[:, np.isnan(pair).any(0)] = np.nan
-        if np.isnan(pair[0]).all(1).any():
-            return None
-        if first.has_one_prompt and second.has_one_prompt:
-            pair = pair.mean(1, keepdims=True)
-        parts += _by_class(pair, classes(ours, seeds)) if balanced else [pair]
-    if not parts:
-        return None
-    before, after = zip(*parts, strict=True)
-    mean, low, high = gain_interval(before, after, None if balanced else first.weights, level)
+    if balanced:
+        return gain_interval(_by_class(pair.before), _by_class(pair.after), None, level)
+    mean, low, high = gain_interval(*pair, first.weights, level)
     # An oracle starts its search from the uncalibrated model, so it can never do worse than that.
-    if first.condition == second.condition and not balanced:
+    if first.condition == second.condition:
         if (first.method, second.uses) == ("none", EVALUATED_LABELS):
             low = max(low, 0)
         if (second.method, first.uses) == ("none", EVALUATED_LABELS):
             high = min(high, 0)
     return Interval(mean, low, high)
+
+
+def spread(first: Row, second: Row | None = None) -> Spread:
+    """Returns the sources of luck in a row's accuracy, or in its difference from a second row's.
+
+    The two must have a `difference`.
+    """
+    if second is None:
+        return calib.spread.spread(_parts(first), first.weights)
+    pair = paired(first, second)
+    assert pair is not None
+    parts = [new._replace(values=new.values - old.values) for old, new in zip(*pair, strict=True)]
+    return calib.spread.spread(parts, first.weights)
+
+
+def paired(first: Row, second: Row) -> Paired | None:
+    """Returns None if the rows have no seed in common, or a seed without an item in common."""
+    seeds = sorted(set(first.seeds) & set(second.seeds))
+    if not seeds:
+        return None
+    found, has_one_prompt = Paired([], []), first.has_one_prompt and second.has_one_prompt
+    for ours, theirs in zip(first.members, second.members, strict=True):
+        before = credits(ours, seeds, first.method)
+        after = credits(theirs, seeds, second.method, _items(ours, seeds))
+        is_missing = np.isnan(before) | np.isnan(after)
+        if is_missing.all(1).any():
+            return None
+        for side, values in zip(found, (before, after), strict=True):
+            values[is_missing] = np.nan
+            side.append(_scores(values, ours, seeds, has_one_prompt))
+    return found
 
 
 def credits(
@@ -82,8 +113,10 @@ def credits(
     items = _items(member, seeds) if items is None else items
     table = np.full((len(seeds), len(items)), np.nan)
     for values, seed in zip(table, seeds, strict=True):
-        _, in_table, in_cell = np.intersect1d(items, member[seed].rows, True, return_indices=True)
-        values[in_table] = member[seed].correct(method)[in_cell]
+        rows = member[seed].rows
+        places = np.searchsorted(items, rows).clip(max=len(items) - 1)
+        is_wanted = items[places] == rows
+        values[places[is_wanted]] = member[seed].correct(method)[is_wanted]
     return table
 
 
@@ -98,7 +131,24 @@ def _items(member: Member, seeds: Sequence[int]) -> np.ndarray:
     return np.unique(np.concatenate([member[seed].rows for seed in seeds]))
 
 
-def _by_class(pair: np.ndarray, answers: np.ndarray) -> list[np.ndarray]:
-    """Divides credits [2, seeds, items] by the true class, for the classes that every seed has."""
-    parts = (pair[..., answers == number] for number in np.unique(answers))
-    return [part for part in parts if not np.isnan(part).all(-1).any()]
+def _parts(row: Row) -> list[Scores]:
+    return [
+        _scores(credits(member, row.seeds, row.method), member, row.seeds, row.has_one_prompt)
+        for member in row.members
+    ]
+
+
+def _scores(values: np.ndarray, member: Member, seeds: Sequence[int], as_one: bool) -> Scores:
+    """Adds how the items were drawn. Seeds with one prompt count `as_one` that has all items."""
+    info = member[seeds[0]].info
+    if as_one:
+        values = np.ma.masked_invalid(values).mean(0, keepdims=True).filled(np.nan)
+    answers = classes(member, seeds) if info["labels"] else None
+    return Scores(values, answers, info.get("test_rows") if info.get("rotate") else None)
+
+
+def _by_class(parts: Sequence[Scores]) -> list[np.ndarray]:
+    ((values, answers, _),) = parts
+    assert answers is not None
+    found = (values[:, answers == number] for number in np.unique(answers))
+    return [part for part in found if not np.isnan(part).all()]

@@ -53,9 +53,9 @@ def simulated(random, seeds, items, seed_noise, item_noise):
 )
 def test_intervals_cover_the_true_gain_as_often_as_they_claim(seeds, seed_noise, item_noise, items):
     random, covered = np.random.default_rng(0), []
-    for trial in range(400):
+    for _ in range(400):
         before, after, truth = simulated(random, seeds, items, seed_noise, item_noise)
-        _, low, high = calib.paired_interval(after.astype(float) - before, seed=trial)
+        _, low, high = calib.paired_interval(after.astype(float) - before)
         covered.append(low <= truth <= high)
     assert 0.92 <= np.mean(covered) <= (0.99 if items > 5 else 1)
 
@@ -131,7 +131,8 @@ def test_seeds_that_agree_by_chance_do_not_close_the_interval(cancelling):
 def test_parts_weigh_the_same_and_missing_items_are_skipped():
     small, large = [[1, 1, np.nan], [np.nan, 1, 1]], np.zeros((2, 50))
     interval = calib.paired_interval(small, large)
-    assert interval.mean == 0.5 and interval == calib.paired_interval(np.ones((2, 3)), large)
+    assert interval.mean == 0.5
+    assert interval == pytest.approx(calib.paired_interval(np.ones((2, 3)), large))
 
 
 @pytest.mark.parametrize("documents", [2, 30])
