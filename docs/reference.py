@@ -39,7 +39,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, Required, TypedDict
 
 from data.loaders.user_data import Labels
-from experiments.backends import MeshLike
+from experiments.backends import MeshLike, ModelLike
 from experiments.evaluate.methods.builtin import MethodLike
 from experiments.results.cell_result import CellResult
 from experiments.spec.grid import PathLike

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from gpt.checkpoints.checkpoint import Checkpoint
 from gpt.config import ModelConfig
+from gpt.devices.memory import parameter_count
 from gpt.errors import ModelError
 from gpt.inference import generation, scoring
 from gpt.text.contexts import Context, arrange, later_blanks, open_blank
@@ -51,6 +52,8 @@ class LanguageModel:
     Attributes:
         config: The model's sizes, architecture and special tokens.
         digest: A hash of all that decides its scores: weights, config and dtype.
+        name: What tables and run folders call it.
+        step: The training step of its weights, if one was given.
     """
 
     def __init__(
@@ -60,8 +63,11 @@ class LanguageModel:
         dtype: str,
         tokenizer: Tokenizer | None,
         start_engine: Callable[[], Engine],
+        name: str = "model",
+        step: int | None = None,
     ) -> None:
         self.source, self.config, self.dtype = source, config, dtype
+        self.name, self.step, self.parameters = name, step, parameter_count(config)
         self.weights_digest = source.weights_digest
         self._engine, self._starting = functools.cache(start_engine), threading.Lock()
         self.has_tokenizer = tokenizer is not None
@@ -73,6 +79,13 @@ class LanguageModel:
         scored = dataclasses.replace(config, other_end_tokens=source.config.other_end_tokens)
         facts = [self.weights_digest, scored.choices(), self.dtype, NUMERICS_VERSION]
         self.digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+    def __repr__(self) -> str:
+        return f"<LanguageModel {self.name}>"
+
+    def __deepcopy__(self, memo: object) -> LanguageModel:
+        """scikit-learn copies an estimator's arguments, and the weights must not be copied."""
+        return self
 
     def score(
         self,

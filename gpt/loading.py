@@ -89,7 +89,7 @@ def open_model(
         engine.shapes = dataclasses.replace(engine.shapes, generation_slots=slots)
         return engine
 
-    return LanguageModel(found, config, dtype, tokenizer, start_engine)
+    return LanguageModel(found, config, dtype, tokenizer, start_engine, os.fspath(model))
 
 
 def _with_generation_ends(found: checkpoint.Checkpoint) -> ModelConfig:

@@ -8,7 +8,7 @@ from experiments.backends.backend import (
     VocabularyBackend,
 )
 from experiments.backends.endpoint import Endpoint
-from experiments.backends.local import check_models, supported_layouts
+from experiments.backends.local import ModelLike, check_models, supported_layouts
 from experiments.backends.opening import open_backend
 from gpt.devices.meshes import MeshLike
 from gpt.inference.beams import Search
@@ -22,6 +22,7 @@ __all__ = [
     "InspectingBackend",
     "MeshLike",
     "ModelFacts",
+    "ModelLike",
     "Search",
     "StateBackend",
     "VocabularyBackend",

@@ -39,6 +39,9 @@ class ModelFacts:
     tokenizer_digest: str | None
     """None for a model without a tokenizer, which takes only token ids."""
     dtype: str
+    parameters: int | None = None
+    step: int | None = None
+    """The training step of a model in memory."""
     context_window: int
     trained_layouts: tuple[str, ...]
     end_tokens: Tokens

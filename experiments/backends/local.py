@@ -8,8 +8,10 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from experiments.backends.backend import Backend, ModelFacts, OnAnswers
+from experiments.errors import RunError
 from gpt import LanguageModel, loading
 from gpt.checkpoints import hub
+from gpt.checkpoints.checkpoint import Checkpoint
 from gpt.devices import hosts, meshes
 from gpt.inference import beams, generation, scoring, states
 from gpt.text.chat import read_chat_template
@@ -21,22 +23,24 @@ from gpt.text.requests import Done, Request, Scores
 from gpt.text.tokenizer import Tokenizer
 from gpt.training.text import seen_in_training
 
+ModelLike = str | os.PathLike[str] | LanguageModel
+
 _log = logging.getLogger("tare")
 
 
-def open_local(
-    model: str | os.PathLike[str], dtype: str, mesh: meshes.MeshLike, chat: bool
-) -> Backend:
+def open_local(model: ModelLike, dtype: str, mesh: meshes.MeshLike, chat: bool) -> Backend:
     """Opens a model. Its weights load when first needed, except that several hosts load at once."""
+    if isinstance(model, LanguageModel):
+        return LocalBackend(model)
     opener = loading.load if hosts.are_several() else loading.open_model
     lm = opener(model, dtype=dtype, mesh=mesh)
     if chat:
         hub.locate_tokenizer(model, chat=True)
-    return LocalBackend(lm, os.fspath(model))
+    return LocalBackend(lm)
 
 
 def check_models(
-    models: Sequence[str | os.PathLike[str]],
+    models: Sequence[ModelLike],
     layouts: Collection[Layout | None],
     dtype: str,
     mesh: meshes.MeshLike,
@@ -44,10 +48,12 @@ def check_models(
     """Checks all models up front, so that a fault in the last does not wait hours for the first."""
     loading.check_dtype(dtype)
     meshes.requested(mesh)
+    _check_in_memory(models, dtype, mesh)
     by_weights: dict[str, object] = {}
     for model in models:
-        found = loading.find_checkpoint(model)
-        if (first := by_weights.setdefault(found.weights_digest, model)) != model:
+        found = _found(model)
+        is_stored = not isinstance(model, LanguageModel)
+        if is_stored and (first := by_weights.setdefault(found.weights_digest, model)) != model:
             _log.warning("%s and %s have identical weights, so they are one model.", first, model)
         for layout in layouts:
             if layout:
@@ -56,26 +62,54 @@ def check_models(
                 default_layout(found.config)
 
 
-def supported_layouts(model: str | os.PathLike[str]) -> list[Layout]:
+def supported_layouts(model: ModelLike) -> list[Layout]:
     """Lists the built-in attention layouts that a model can run, starting with its default."""
-    config = loading.find_checkpoint(model).config
+    config = _found(model).config
     layouts = filter(None, [built_in(config.trained_attention), *LAYOUTS.values()])
     return [layout for layout in dict.fromkeys(layouts) if layout.can_run(config)]
+
+
+def _found(model: ModelLike) -> LanguageModel | Checkpoint:
+    if isinstance(model, str | os.PathLike):
+        return loading.find_checkpoint(model)
+    if not isinstance(model, LanguageModel):
+        raise RunError(
+            f"model= takes a folder, a hub id or what gpt.load returns, not a "
+            f"{type(model).__name__}. A gpt.Decoder needs its tokenizer, as in "
+            "gpt.from_decoder(decoder, 'gpt2', name='mine', step=0), and any other model is "
+            "gpt.from_function(apply, params, 'gpt2', window=1024, name='mine', step=0)."
+        )
+    return model
+
+
+def _check_in_memory(models: Sequence[ModelLike], dtype: str, mesh: meshes.MeshLike) -> None:
+    """`dtype` and `mesh` say how to load, so they must have a model to load."""
+    given = [model for model in models if isinstance(model, LanguageModel)]
+    has_other_type = any(dtype not in ("float32", lm.dtype) for lm in given)
+    if len(given) == len(models) and (mesh is not None or has_other_type):
+        raise RunError(
+            "A model in memory keeps its dtype and its mesh. Leave out dtype= and mesh=."
+        )
+    names = [(m.name, m.step) if isinstance(m, LanguageModel) else (m, None) for m in models]
+    if repeated := [name for name, step in names if names.count((name, step)) > 1]:
+        raise RunError(f"Two models are called {repeated[0]}. Give each its own name= or step=.")
 
 
 class LocalBackend:
     """Implements `Backend` and its optional abilities, whose docstrings describe the methods."""
 
-    def __init__(self, lm: LanguageModel, name: str) -> None:
+    def __init__(self, lm: LanguageModel) -> None:
         self._lm, config = lm, lm.config
         self._layouts: dict[str, tuple[LayoutLike | None, Layout]] = {}
         sources = (name for record in lm.source.adaptations for name in record["sources"])
         self.model = ModelFacts(
-            name=name,
+            name=lm.name,
             digest=lm.digest,
             weights_digest=lm.weights_digest,
             tokenizer_digest=lm.tokenizer.digest if lm.has_tokenizer else None,
             dtype=lm.dtype,
+            parameters=lm.parameters,
+            step=lm.step,
             context_window=config.window,
             trained_layouts=(config.trained_attention, *config.also_trained_for),
             end_tokens=config.end_tokens,

@@ -5,13 +5,13 @@ import os
 
 from experiments.backends.backend import Backend, ModelFacts
 from experiments.backends.endpoint import Endpoint
-from experiments.backends.local import open_local
+from experiments.backends.local import ModelLike, open_local
 from experiments.errors import RunError
 from gpt.devices.meshes import MeshLike
 
 
 def open_backend(
-    model: str | os.PathLike[str],
+    model: ModelLike,
     *,
     dtype: str = "float32",
     mesh: MeshLike = None,
@@ -23,6 +23,10 @@ def open_backend(
     if endpoint:
         from experiments.backends.endpoint.backend import EndpointBackend  # urllib3 imports slowly
 
+        if not isinstance(model, str | os.PathLike):
+            raise RunError(
+                "With endpoint=, model= is the name by which the server knows the model."
+            )
         backend = EndpointBackend(endpoint, os.fspath(model), chat)
     else:
         backend = open_local(model, dtype, mesh, chat)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, Required, TypedDict
 
 from data.loaders.user_data import Labels
-from experiments.backends import MeshLike
+from experiments.backends import MeshLike, ModelLike
 from experiments.evaluate.methods.builtin import MethodLike
 from experiments.results.cell_result import CellResult
 from experiments.spec.grid import PathLike
@@ -12,7 +12,7 @@ from experiments.spec.selection import SelectorLike
 from gpt.text.layouts import LayoutLike
 
 class Run(TypedDict, total=False):
-    model: PathLike | Iterable[PathLike]
+    model: ModelLike | Iterable[ModelLike]
     dtype: str
     mesh: MeshLike | None
     endpoint: str | None
@@ -61,7 +61,7 @@ class Run(TypedDict, total=False):
     on_cell: Callable[[CellResult], object] | None
 
 class Study(TypedDict, total=False):
-    model: PathLike | Iterable[PathLike]
+    model: ModelLike | Iterable[ModelLike]
     dtype: str
     mesh: MeshLike | None
     endpoint: str | None
@@ -110,7 +110,7 @@ class Study(TypedDict, total=False):
     on_cell: Callable[[CellResult], object] | None
 
 class Predict(TypedDict, total=False):
-    model: PathLike
+    model: ModelLike
     dtype: str
     mesh: MeshLike | None
     endpoint: str | None
@@ -151,7 +151,7 @@ class Predict(TypedDict, total=False):
     dry_run: bool
 
 class Classifier(TypedDict, total=False):
-    model: PathLike
+    model: ModelLike
     dtype: str
     mesh: MeshLike | None
     endpoint: str | None

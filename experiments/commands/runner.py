@@ -1,7 +1,6 @@
 """Evaluates a run's cells on each of its models, writes the results, and shows the progress."""
 
 import logging
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from experiments import backends
+from experiments.backends import ModelLike
 from experiments.commands import cell_steps
 from experiments.evaluate.job import Job
 from experiments.evaluate.methods.method import Method
@@ -21,7 +21,6 @@ from experiments.results.cell_result import CellResult
 from experiments.results.scans import Scan
 from experiments.results.titles import describe
 from experiments.spec.cell import Cell
-from experiments.spec.grid import PathLike
 from experiments.spec.options import Spec
 from experiments.store.folder import RunFolder
 from experiments.store.keys import name_of
@@ -35,7 +34,7 @@ _SHOWN_METHODS = 3
 _log = logging.getLogger("tare")
 
 
-def check_models(models: Sequence[PathLike], cells: Sequence[Cell], settings: Spec) -> None:
+def check_models(models: Sequence[ModelLike], cells: Sequence[Cell], settings: Spec) -> None:
     hosts.check_same("number of cells", [len(models), len(cells)])
     if settings.chat:
         check_chat(cells, settings.chat)
@@ -59,8 +58,8 @@ def _endpoint_of(settings: Spec) -> backends.Endpoint | None:
     return backends.Endpoint(settings.endpoint, settings.tokenizer, settings.concurrency)
 
 
-def open_model(model: PathLike, settings: Spec) -> backends.Backend:
-    _log.info("Model: %s", os.fspath(model))
+def open_model(model: ModelLike, settings: Spec) -> backends.Backend:
+    _log.info("Model: %s", getattr(model, "name", model))
     backend = backends.open_backend(
         model,
         dtype=settings.dtype,
@@ -75,7 +74,7 @@ def open_model(model: PathLike, settings: Spec) -> backends.Backend:
 
 
 def run_cells(
-    models: Sequence[PathLike],
+    models: Sequence[ModelLike],
     cells: CellsWithMethods,
     settings: Spec,
     folder: RunFolder,
@@ -106,7 +105,7 @@ def run_cells(
 
 
 def _evaluate(
-    model: PathLike, cells: CellsWithMethods, settings: Spec, folder: RunFolder
+    model: ModelLike, cells: CellsWithMethods, settings: Spec, folder: RunFolder
 ) -> Iterator[tuple[CellResult, float]]:
     """The model lives only as long as this iterator, so two are never in memory together."""
     backend = open_model(model, settings)

@@ -88,7 +88,7 @@ def _at(row: Row, seed: int, metric: str = "accuracy") -> float:
 def _entry(parts: Sequence[Row], seed: int) -> dict[str, Any]:
     infos = [member[seed].info for part in parts for member in part.members]
     sizes = {info["task"]: info["size"] for info in infos}
-    keys = (*AXES, "variant", "chat", "endpoint", "average")
+    keys = (*AXES, "step", "variant", "chat", "endpoint", "average")
     return {key: infos[0][key] for key in keys if infos[0].get(key) is not None} | {
         "task": parts[0].name,
         "members": list(sizes),

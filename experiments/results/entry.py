@@ -19,6 +19,8 @@ class CellHeader(TypedDict):
     """
 
     model: str
+    step: NotRequired[int]  # the training step of its weights
+    parameters: NotRequired[int]  # absent for a model on a server
     task: str
     format: str
     attention: str

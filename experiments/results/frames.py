@@ -9,7 +9,7 @@ from typing import Any
 from experiments.results.cell_result import CellResult
 from experiments.results.grouping import Frame
 from experiments.results.right_probability import RIGHT_PROBABILITY, right_probability
-from experiments.results.titles import Named, option
+from experiments.results.titles import Named, option, step_of
 from experiments.spec.roles import AXES, SETTINGS
 
 _BY_METHOD = ("confidence", "f1", "first_token")
@@ -19,7 +19,7 @@ _OF_ITEM = (
 )
 _FACTS = (
     *("chance", "majority", "label_mass", "mean_shots_kept", "partial"),
-    *("group", "limit", "labelled", "dtype", "revision", "score_seconds"),
+    *("group", "limit", "labelled", "dtype", "parameters", "revision", "score_seconds"),
 )
 
 
@@ -79,4 +79,5 @@ def _item_rows(cell: CellResult, methods: Collection[str] | None) -> Iterator[di
 def _names(info: Named) -> dict[str, Any]:
     """An absent name is "", because `groupby` would drop the rows where it is None."""
     values = {key: option(info, key) for key in (*AXES, "variant", "chat", "endpoint")}
-    return {key: "" if value is None else value for key, value in values.items()}
+    names = {key: "" if value is None else value for key, value in values.items()}
+    return names | {"step": step_of(info)}

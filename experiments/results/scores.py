@@ -15,7 +15,15 @@ import numpy as np
 from calib.choice import is_skewed
 from experiments.results.cell_result import CellResult
 from experiments.results.grouping import Frame, Row, frame_of, grouped
-from experiments.results.titles import SHOT_RULES, Named, model_label, option, shortened, value_name
+from experiments.results.titles import (
+    SHOT_RULES,
+    Named,
+    model_label,
+    option,
+    shortened,
+    step_of,
+    value_name,
+)
 from experiments.spec.roles import AXES, DEFAULTS, SETTINGS
 
 Member = dict[int, CellResult]
@@ -26,7 +34,7 @@ WAYS = tuple(a for a in AXES if a not in ("model", "task", "format", "attention"
 OPTIONS = tuple(key for key in (*AXES, "variant", *SETTINGS) if key != "seed")
 VERSIONS = (
     *("model_digest", "tokenizer_digest", "attention_digest", "chat_digest", "selector_digest"),
-    "methods_version",
+    *("methods_version", "step"),
 )
 """With the data's digest, these tell apart cells whose options have the same names."""
 _DIGESTS = ("data_digest", "rows_digest", "template_digest", "weights_digest")
@@ -51,7 +59,8 @@ _COLUMNS = (
     "condition",  # a number that no other condition has
     *OPTIONS,  # `task` also says how many of a group's tasks ran, if not all did
     "name",  # the task or group, without that remark
-    "model_label",  # the model, with its server and chat mode
+    "model_label",  # the model, with its step, server and chat mode
+    "parameters",  # None if it is not known
     *VERSIONS,
     *_DIGESTS,
     *_FACTS,
@@ -125,7 +134,8 @@ def _gather(named: Sequence[Named], keys: Sequence[str], column: str) -> list[li
 
 
 def _names(info: Named) -> dict[str, Any]:
-    names = {key: option(info, key) for key in (*OPTIONS, *VERSIONS, *_DIGESTS)}
+    names = {key: option(info, key) for key in (*OPTIONS, *VERSIONS, *_DIGESTS, "parameters")}
+    names["step"] = step_of(info)
     if names["select"] in SHOT_RULES:
         names["select"] = DEFAULTS["select"]
     # A group's tasks have different shares of the classes, but the same setting.

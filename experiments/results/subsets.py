@@ -8,7 +8,7 @@ from experiments.results.grouping import Frame, Row, distinct, rows, split
 from experiments.results.scores import OPTIONS, VERSIONS, WAYS
 
 CHANGE_WITH = {
-    "model": ("chat", "endpoint", "model_digest", "tokenizer_digest"),
+    "model": ("step", "chat", "endpoint", "model_digest", "tokenizer_digest"),
     "attention": ("attention_digest",),
     "select": ("selector_digest",),
     "probe_set": ("probes",),

@@ -5,6 +5,7 @@ here is shown by its key and value, as in `dtype bfloat16`, whenever it is not a
 """
 
 import hashlib
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -104,11 +105,27 @@ def _unusual(named: Named, keys: tuple[str, ...], omitted: tuple[str, ...]) -> l
     ]
 
 
+def step_of(named: Named) -> int | None:
+    """The training step that a model was given, or else that of a revision like `@step1000`."""
+    return _step_in(named["model"]) if named.get("step") is None else int(named["step"])
+
+
+def _step_in(name: str) -> int | None:
+    found = re.search(r"@step([0-9]+)", name)
+    return int(found[1]) if found else None
+
+
+def checkpoint_name(named: Named) -> str:
+    """Each step is a model of its own, which is named as Pythia's are: `mine@step100`."""
+    name, step = str(named["model"]), step_of(named)
+    return name if step == _step_in(name) else f"{name}@step{step}"
+
+
 def model_label(named: Named) -> str:
     """Names a model with the way it was used, such as `gpt2 at 127.0.0.1:8080 (chat)`."""
     address = urlsplit(named.get("endpoint") or "")
     server = f" at {address.netloc}{address.path.removesuffix('/v1')}" if address.netloc else ""
-    return f"{named['model']}{server}" + (f" ({named['chat']})" if named.get("chat") else "")
+    return checkpoint_name(named) + server + (f" ({named['chat']})" if named.get("chat") else "")
 
 
 def shortened(name: str) -> str:

@@ -116,6 +116,7 @@ PRIOR = Parser(
 )
 PROBE_SET = Parser("at least one string", "str | Sequence[str]", _probe_set)
 LABELS = Parser("label words as a string, a list or a dictionary", "Labels", _labels)
+MODEL = name_or_object("a string or a path, or in Python a model", "ModelLike")
 LAYOUT = name_or_object("the name of a mask, or a function", "LayoutLike")
 MESH = Parser("a device mesh", "MeshLike", lambda mesh: mesh)  # `gpt` checks it against the devices
 FUNCTION = typed("a function", "Callable[[CellResult], object]", Callable)

@@ -180,7 +180,8 @@ def _judged_by_code(
     info: CellInfo, latest: CellHeader, codes: dict[str, str], changed: dict[str, str | None]
 ) -> Verdicts:
     """A result is stale if its code has changed elsewhere, or a group would average two codes."""
-    is_averaged = info["group"] and all(info[key] == latest[key] for key in ("group", "model"))
+    keys = "group", "model", "step"
+    is_averaged = info["group"] and all(info.get(key) == latest.get(key) for key in keys)
     return {
         function: False
         for function in codes.keys() & _used_by(info)

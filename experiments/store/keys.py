@@ -9,11 +9,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from experiments.files import digest
-from experiments.results.titles import SHOT_RULES
+from experiments.results.titles import SHOT_RULES, checkpoint_name
 from experiments.spec.roles import AXES, DEFAULTS, SETTINGS
 
 IDENTITY = (*AXES, "variant", "chat", "endpoint", "rotate")
-"""A folder has one current cell for each combination of these."""
+"""A folder has one current cell for each combination of these, at each step of the model."""
 DECIDING = (
     *SETTINGS,
     *("model_digest", "tokenizer_digest", "chat_digest", "attention_digest"),
@@ -29,7 +29,7 @@ def given(info: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
 
 def name_of(info: Mapping[str, Any]) -> str:
     """A cell's identity, in a form that starts the names of its files."""
-    identity = given(info, IDENTITY)
+    identity = given(info, IDENTITY) | {"model": checkpoint_name(info)}
     if identity.get("select") in SHOT_RULES:  # a command gives these in place of `random`
         del identity["select"]
     task = re.sub(r"[^A-Za-z0-9]+", "-", info["task"])[:40]

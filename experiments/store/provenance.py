@@ -20,6 +20,7 @@ from experiments.evaluate.methods.method import Method
 from experiments.evaluate.task_digests import data_digest, template_digest
 from experiments.files import digest
 from experiments.results.entry import CellHeader, CellInfo
+from experiments.results.titles import step_of
 from experiments.store import migration
 from experiments.store.keys import fingerprint
 from gpt.text.user_code import code_digest
@@ -67,7 +68,10 @@ def cell_header(job: Job) -> CellHeader:
         "test_rows": cell.rotates and len(job.dataset.test),
         "prior_from": settings.prior == "train" and "train",
         "revision": model.revision,
+        "parameters": model.parameters,
     }
+    if (step := step_of({"model": model.name, "step": model.step})) is not None:
+        always["step"] = step
     always |= {key: value for key, value in where_they_apply.items() if value}
     header = in_format(cast(CellHeader, always), job, cell.format)
     header["fingerprint"] = fingerprint(header, cell.test_indices)

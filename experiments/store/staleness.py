@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from experiments.results.entry import CellHeader, CellInfo
+from experiments.results.titles import checkpoint_name
 
 Seen = dict[str, list[str | None]]
 """The digests of each thing that can change, such as one task's rows or one model's weights."""
@@ -25,6 +26,7 @@ _ASPECTS = {
 def seen_in(info: CellHeader) -> Seen:
     """The things that a cell rests on, in the order of `_ASPECTS`."""
     values: dict[str, Any] = {**info, "is_balanced": info["select"].split(" ")[0] == "balanced"}
+    values["model"] = checkpoint_name(info)
     return {
         json.dumps([aspect, *map(values.get, names)]): [values.get(key) for key in digests]
         for aspect, (names, digests) in _ASPECTS.items()

@@ -13,9 +13,10 @@ from experiments.spec.parsers import PATH, TEXT
 class ModelOptions(Options):
     """The model"""
 
-    model: tuple[str, ...] = option(
-        "The model: a folder, or a Hugging Face id as OWNER/NAME or OWNER/NAME@REVISION.",
-        PATH,
+    model: tuple[Any, ...] = option(
+        "The model: a folder, or a Hugging Face id as OWNER/NAME or OWNER/NAME@REVISION. Python "
+        "also takes a model in memory.",
+        parsers.MODEL,
         AXIS,
         default="gpt2",
         absent=None,
