@@ -19,7 +19,8 @@ def evaluate(logprobs: ArrayLike, answers: ArrayLike) -> dict[str, float]:
         `accuracy`; `balanced_accuracy`, the mean recall of the classes that occur among the
         answers; `macro_f1`, over the classes that occur among answers or predictions; `ece`, the
         expected calibration error in ten equal bins of confidence; `brier`, summed over classes and
-        so between 0 and 2; and `ties`, the number of items whose best classes tie.
+        so between 0 and 2; `right_probability`, the mean probability of the true class; and
+        `ties`, the number of items whose best classes tie.
 
     >>> evaluate(np.log([[0.9, 0.1], [0.6, 0.4]]), answers=[0, 1])["accuracy"]
     0.5
@@ -37,6 +38,7 @@ def evaluate(logprobs: ArrayLike, answers: ArrayLike) -> dict[str, float]:
         "macro_f1": float(np.mean(2 * np.diag(table)[present] / occurrences[present])),
         "ece": float(np.average(np.abs(confidences - accuracies), weights=counts)),
         "brier": float(np.square(probabilities - np.eye(classes)[gold]).sum(-1).mean()),
+        "right_probability": float(probabilities[np.arange(len(gold)), gold].mean()),
         "ties": count_ties(scores),
     }
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from experiments.reporting import benchmarks, figures
+from experiments.reporting import benchmarks, curves, figures
 from experiments.reporting.comparisons import comparison_tables
 from experiments.reporting.ensembles import ensemble_tables
 from experiments.reporting.example import example_text
@@ -36,21 +36,25 @@ def terminal_text(results: FinishedRun, studies: Sequence[Section]) -> str:
     if studies:
         parts = [[*(table.text() for table in study.tables), *study.text] for study in studies]
         return "\n".join(map("\n".join, parts))
+    by_step, results = curves.step_tables(results.scores), curves.at_last_checkpoints(results)
     gains = [
         accuracy_table(block)
         for blocks in _blocks_by_task(results.scores).values()
         for block in (_first_format(blocks) if first(blocks[0]).benchmark else blocks)
         if _needs_accuracy_table(block)
     ]
-    tables = _benchmark_section(results).tables + gains + ensemble_tables(results.ensembles)
+    tables = by_step + _benchmark_section(results).tables + gains
+    tables += ensemble_tables(results.ensembles)
     texts = [table.text() for table in tables + benchmarks.contamination_tables(results.cells)]
     texts[:0] = filter(None, [example_text(results.scores)])
     return "\n".join([*texts, LEGEND if gains else ""]).rstrip()
 
 
-def report_sections(results: FinishedRun, compare: Sequence[tuple[str, str]]) -> list[Section]:
+def report_sections(whole: FinishedRun, compare: Sequence[tuple[str, str]]) -> list[Section]:
     """Returns the sections that follow those of the studies."""
-    differences = Section("Paired differences", tables=comparison_tables(results.scores, compare))
+    results = curves.at_last_checkpoints(whole)
+    compared = comparison_tables((whole if compare else results).scores, compare)
+    differences = Section("Paired differences", tables=compared)
     scores = without_variants(results.scores)
     by_task = _blocks_by_task(scores)
     published = _benchmark_section(results)
@@ -58,9 +62,10 @@ def report_sections(results: FinishedRun, compare: Sequence[tuple[str, str]]) ->
     overview = _overview([block for blocks in by_task.values() for block in _first_format(blocks)])
     ensembles = Section("Ensembles", tables=ensemble_tables(results.ensembles))
     return [
+        *curves.curve_sections(whole.scores, results.scores),
         *(section for section in (published, overview, differences, ensembles) if section.tables),
         *(_task_section(task, blocks, scores) for task, blocks in by_task.items()),
-        _provenance(results.cells),
+        _provenance(whole.cells),
     ]
 
 
@@ -130,8 +135,9 @@ def _task_section(task: str, blocks: Sequence[Frame], scores: Frame) -> Section:
         row, is_main = first(block), _is_same_format(block, blocks[0])
         if _needs_accuracy_table(block):
             (section.tables if is_main else section.details).append(accuracy_table(block))
-        if is_main and row.labels and not row.is_group:
+        if is_main and (block.right_probability.notna().any() or row.labels):
             section.details.append(quality_table(block))
+        if is_main and row.labels and not row.is_group:
             section.plots += figures.class_plots(block[block.shots == block.shots.max()])
         for name, prompt in _first_prompts(block):
             section.prompts.setdefault(name, prompt)

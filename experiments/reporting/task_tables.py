@@ -11,10 +11,11 @@ from experiments.reporting.columns import (
     verdict,
 )
 from experiments.reporting.notes import method_notes, prompt_notes, span, task_notes
-from experiments.reporting.table import Number, Spread, Table, Value, percent
+from experiments.reporting.table import Spread, Table, Value, percent
 from experiments.results.consumes import is_oracle
 from experiments.results.grouping import Frame, Row, distinct, first, rows
-from experiments.results.pairing import gain
+from experiments.results.pairing import gain, interval
+from experiments.results.right_probability import RIGHT_PROBABILITY
 from experiments.results.scores import WAYS
 from experiments.results.subsets import alike_but_for, by_shots, methods_in_any, scored
 from experiments.results.titles import shortened, title, value_name
@@ -51,22 +52,31 @@ def accuracy_table(scores: Frame) -> Table:
 
 
 def quality_table(scores: Frame) -> Table:
-    """Tabulates the metrics other than accuracy, for a task with classes."""
+    """Tabulates the metrics other than accuracy."""
     lines: list[list[Value]] = [
         [
-            *(row.shots, row.method, row.uses, percent(row.macro_f1)),
-            *(Number(row.ece, ".3f"), Number(row.brier, ".3f"), Number(row.ties)),
+            *(row.shots, row.method, row.uses, number(100 * row.macro_f1)),
+            *_right_probability(row),
+            *(number(row.ece, ".3f"), number(row.brier, ".3f"), number(row.ties)),
             number(100 * row.label_mass, ".3g"),
         ]
         for row in rows(scored(scores))
     ]
-    columns = ["shots", "method", "uses", "macro-F1", "ECE", "Brier", "ties", "% on label words"]
+    columns = ["shots", "method", "uses", "macro-F1", "right probability", *INTERVAL_COLUMNS]
+    columns += ["ECE", "Brier", "ties", "% on label words"]
     note = (
-        "All values are means over seeds. ECE is the expected calibration error. Ties counts the "
-        "items with several best classes. The last column is the probability that the model's "
-        "answer starts with a label word."
+        "All values are means over seeds. Right probability is the calibrated probability of the "
+        "right answer, in %. ECE is the expected calibration error. Ties counts the items with "
+        "several best classes. The last column is the probability that the model's answer starts "
+        "with a label word."
     )
     return Table(f"{title(first(scores))}: other metrics", columns, lines, [note])
+
+
+def _right_probability(row: Row) -> list[Value]:
+    if np.isnan(row.right_probability):
+        return [None] * 3
+    return list(map(percent, interval(Row(row, metric=RIGHT_PROBABILITY))))
 
 
 def paper_tables(scores: Frame) -> list[Table]:

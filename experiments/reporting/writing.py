@@ -13,6 +13,7 @@ from experiments.errors import RunError
 from experiments.files import read_versioned, write_atomically, write_versioned
 from experiments.reporting.advice import advice
 from experiments.reporting.columns import HARMS
+from experiments.reporting.curves import at_last_checkpoints
 from experiments.reporting.options import ReportOptions, Run
 from experiments.reporting.plots import Plot
 from experiments.reporting.section import Section
@@ -77,7 +78,7 @@ def write_page(
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     files.contents[_PAGE] = environment.from_string(template).render(
         sections=sections,
-        answer=advice(shown.scores),
+        answer=advice(at_last_checkpoints(shown).scores),
         harms=HARMS,
         is_best=is_best,
         formats=options.figure_formats,

@@ -24,7 +24,7 @@ class Paired(NamedTuple):
 
 
 def interval(row: Row, normalised: bool = False, balanced: bool = False) -> Interval:
-    """Returns the accuracy.
+    """Returns the accuracy, or the `right_probability` if that is the row's `metric`.
 
     If `normalised`, each member's is first scaled to 0 at chance. If `balanced`, every class has
     the same weight, which needs a single task with classes.
@@ -92,8 +92,8 @@ def paired(first: Row, second: Row) -> Paired | None:
         return None
     found, has_one_prompt = Paired([], []), first.has_one_prompt and second.has_one_prompt
     for ours, theirs in zip(first.members, second.members, strict=True):
-        before = credits(ours, seeds, first.method)
-        after = credits(theirs, seeds, second.method, _items(ours, seeds))
+        before = credits(ours, seeds, first.method, first.metric)
+        after = credits(theirs, seeds, second.method, second.metric, _items(ours, seeds))
         is_missing = np.isnan(before) | np.isnan(after)
         if is_missing.all(1).any():
             return None
@@ -104,7 +104,11 @@ def paired(first: Row, second: Row) -> Paired | None:
 
 
 def credits(
-    member: Member, seeds: Sequence[int], method: str, items: np.ndarray | None = None
+    member: Member,
+    seeds: Sequence[int],
+    method: str,
+    metric: str = "accuracy",
+    items: np.ndarray | None = None,
 ) -> np.ndarray:
     """Returns the credit [seeds, items] from 0 to 1, with NaN where a seed lacks an item.
 
@@ -116,7 +120,7 @@ def credits(
         rows = member[seed].rows
         places = np.searchsorted(items, rows).clip(max=len(items) - 1)
         is_wanted = items[places] == rows
-        values[places[is_wanted]] = member[seed].correct(method)[is_wanted]
+        values[places[is_wanted]] = member[seed].per_item(method, metric)[is_wanted]
     return table
 
 
@@ -133,8 +137,8 @@ def _items(member: Member, seeds: Sequence[int]) -> np.ndarray:
 
 def _parts(row: Row) -> list[Scores]:
     return [
-        _scores(credits(member, row.seeds, row.method), member, row.seeds, row.has_one_prompt)
-        for member in row.members
+        _scores(credits(one, row.seeds, row.method, row.metric), one, row.seeds, row.has_one_prompt)
+        for one in row.members
     ]
 
 

@@ -45,7 +45,7 @@ _FACTS = (
 _MEANS = ("majority", "label_mass", "mean_shots_kept")
 _METRICS = (
     *("accuracy", "balanced_accuracy", "macro_f1", "ece", "brier", "ties"),
-    *("f1", "perplexity", "normalised_score"),
+    *("right_probability", "f1", "perplexity", "normalised_score"),
 )
 # A title shows these only if two conditions would otherwise have the same title.
 _MARKS = {
@@ -87,6 +87,7 @@ _COLUMNS = (
     "by_seed",  # for each of `_METRICS`, its value at each of `seeds`
     "accuracies",  # `by_seed["accuracy"]`
     *_METRICS,  # means over `seeds`, and NaN if a cell lacks the metric
+    "metric",  # what `pairing` measures: accuracy, unless a copy of the row says otherwise
     "gains",  # where `pairing.gain` keeps its results
 )
 _FLAGS = ("benchmark", "is_group", "is_skewed", "has_one_prompt", "has_result")
@@ -182,7 +183,7 @@ def _with_methods(condition: Row) -> Iterator[dict[str, Any]]:
     asked = {name: use for cell in condition.cells for name, use in cell.info["consumes"].items()}
     for method, uses in asked.items():
         seeds = _seeds(condition.members, method)
-        found = [[each[s].info["metrics"][method] for s in seeds] for each in condition.members]
+        found = [[each[s].metrics[method] for s in seeds] for each in condition.members]
         values = [[[at.get(name) for at in member] for name in _METRICS] for member in found]
         table = np.array(values, float)  # [members, metrics, seeds]
         weighted = np.average(table, 0, condition.weights) if condition.is_group else table[0]
@@ -193,6 +194,7 @@ def _with_methods(condition: Row) -> Iterator[dict[str, Any]]:
             | dict(zip(_METRICS, means, strict=True))
             | {"method": method, "uses": uses, "has_result": bool(seeds), "seeds": seeds}
             | {"by_seed": by_seed, "accuracies": by_seed["accuracy"], "gains": {}}
+            | {"metric": "accuracy"}
         )
 
 

@@ -22,6 +22,7 @@ def test_metrics(seed, items):
         ),
         "macro_f1": f1_score(answers, predicted, average="macro"),
         "ece": sum(abs((confidence - (predicted == answers))[b].sum()) for b in bins) / items,
+        "right_probability": np.mean([row[y] for row, y in zip(p, answers, strict=True)]),
         "brier": np.mean([1 - 2 * row[y] + row @ row for row, y in zip(p, answers, strict=True)]),
         "ties": 0,
     }

@@ -60,16 +60,15 @@ def assert_results_are_kept():
     for new, old in zip(*cells, strict=True):
         assert new.info["fingerprint"] == old.info["fingerprint"]
         assert new.info["consumes"].items() >= old.info["consumes"].items()
-        for method, metrics in old.info["metrics"].items():
-            assert metrics == pytest.approx(
-                {key: new.info["metrics"][method][key] for key in metrics}
-            )
         for ours, theirs in zip(new.records, old.records, strict=True):
             for key in ours.keys() & {"predictions", "confidence", "credit", "f1", "first_token"}:
                 kept = {name: ours[key][name] for name in theirs[key]}
                 assert kept == pytest.approx(theirs[key])
                 ours[key] = theirs[key]
+            ours.pop("right_probability", None)
             assert ours == theirs
+        for method, derived in old.metrics.items():
+            assert derived == pytest.approx({key: new.metrics[method][key] for key in derived})
 
 
 @pytest.mark.slow
