@@ -1,11 +1,6 @@
 """Chooses the tokenizer of a served model, and reads what its folder says about the model."""
 
-import contextlib
-import json
-from pathlib import Path
-from typing import Any, NamedTuple
-
-import sentencepiece
+from typing import NamedTuple
 
 from experiments.backends.endpoint.client import Client, Refused
 from experiments.backends.endpoint.served import Served, first_count
@@ -16,18 +11,13 @@ from experiments.backends.endpoint.server_tokenizer import (
 )
 from experiments.errors import RunError
 from experiments.files import digest
-from gpt.checkpoints import hub
-from gpt.checkpoints.checkpoint import MANIFEST
-from gpt.checkpoints.converters.llama_families import FAMILIES
-from gpt.checkpoints.converters.source import SourceModel, read_json
-from gpt.checkpoints.converters.vocabulary import files_of, find_tokenizer, tokenizer_and_start
+from gpt.checkpoints import tokenizer_folder
 from gpt.errors import ModelError
 from gpt.text.chat import ChatTemplate, read_chat_template
 from gpt.text.contexts import Tokens
 from gpt.text.end_tokens import generation_end_tokens
 from gpt.text.tokenizer import JsonTokenizer, Tokenizer
 
-_USUAL_ENDS = ("<|endoftext|>", "</s>")
 _REMEDY = "Give the served model's tokenizer as --tokenizer: a hub id, a folder or a tokenizer.json"
 
 
@@ -65,19 +55,14 @@ def choose_tokenizer(
 
 
 def _read(name: str, served: Served, remote: Tokenizer | None, chat: bool) -> ChosenTokenizer:
-    if (path := Path(name).expanduser()).is_file():
-        source = SourceModel(path.parent, tokenizer=path)
-    else:
-        source = SourceModel(hub.locate_tokenizer(name, chat=chat))
-    if (tokenizer := find_tokenizer(source)) is None:
-        raise ModelError(f"{name} holds no tokenizer. Give a tokenizer.json.")
-    config = _config(source.folder)
+    source, tokenizer = tokenizer_folder.locate(name, chat)
+    config = tokenizer_folder.settings(source.folder)
     implied = tokenizer.start or (remote.start if remote else ())
     # A chat template writes the start token itself.
-    tokenizer.start = start = implied if chat else _start(source, config, tokenizer, remote)
-    named = [config.get(key) for key in ("eos_token_id", "end_token", "other_end_tokens")]
-    ends = [each for ids in named for each in (ids if isinstance(ids, list) else [ids])]
-    own = tuple(token for token in ends if type(token) is int) or _usual_end(tokenizer, served)
+    is_implied = chat or (remote and implied and not config)
+    start = implied if is_implied else tokenizer_folder.start_tokens(source, tokenizer)
+    tokenizer.start = start
+    own = tokenizer_folder.end_tokens(source.folder) or _usual_end(tokenizer, served)
     added = tuple(token for token in generation_end_tokens(source.folder) if token not in own)
     return ChosenTokenizer(
         tokenizer,
@@ -89,48 +74,9 @@ def _read(name: str, served: Served, remote: Tokenizer | None, chat: bool) -> Ch
     )
 
 
-def _start(
-    source: SourceModel, config: dict[str, Any], tokenizer: Tokenizer, remote: Tokenizer | None
-) -> Tokens:
-    """The start token that tare's own decoder would give the model in this folder."""
-    if (source.folder / MANIFEST).exists() or config.get("model_type") == "gpt2":
-        token = config.get("start_token")
-        return tokenizer.start if token is None else (token,)
-    if remote and not config and (tokenizer.start or remote.start):
-        return tokenizer.start or remote.start
-    family = FAMILIES.get(str(config.get("model_type")))
-    as_converted, lacks_start = tokenizer_and_start(source, bool(family and family.expects_start))
-    if not lacks_start:
-        return (as_converted or tokenizer).start
-    token = config.get("bos_token_id", family.defaults.get("bos_token_id", 1) if family else None)
-    return (token,) if type(token) is int else _named_start(source.folder, tokenizer)
-
-
-def _named_start(folder: Path, tokenizer: Tokenizer) -> Tokens:
-    """The start token that the tokenizer's own files name, for a folder with no config."""
-    if not isinstance(tokenizer, JsonTokenizer):
-        (content,) = files_of(tokenizer).values()
-        piece = sentencepiece.SentencePieceProcessor(model_proto=content).bos_id()
-        return (piece,) if piece >= 0 else ()
-    named = read_json(folder / "tokenizer_config.json").get("bos_token")
-    token = tokenizer.token_id(str(named.get("content") if isinstance(named, dict) else named))
-    if token is None:
-        raise ModelError(f"{folder} asks for a start token, but names none. Add its config.json.")
-    return (token,)
-
-
-def _config(folder: Path) -> dict[str, Any]:
-    """The language model's settings. They are optional, and may be of any architecture."""
-    for name, part in (("config.json", "text_config"), (MANIFEST, "config")):
-        with contextlib.suppress(OSError, ValueError, TypeError):
-            content = dict(json.loads((folder / name).read_bytes()))
-            return content | (content.get(part) or {})
-    return {}
-
-
 def _usual_end(tokenizer: Tokenizer | None, served: Served) -> Tokens:
     if isinstance(tokenizer, ServerTokenizer | JsonTokenizer):
-        for spelling in filter(None, [served.end_of_text, *_USUAL_ENDS]):
+        for spelling in filter(None, [served.end_of_text, *tokenizer_folder.USUAL_ENDS]):
             if (token := tokenizer.token_id(spelling)) is not None:
                 return (token,)
     return ()
