@@ -12,7 +12,7 @@ from calib.intervals import Interval
 from experiments.reporting.columns import INTERVAL_COLUMNS, interval_values
 from experiments.reporting.figures import plotted_methods
 from experiments.reporting.options import Run
-from experiments.reporting.plots import Axes, Plot, colours
+from experiments.reporting.plots import Axes, Plot, side_by_side
 from experiments.reporting.section import Section
 from experiments.reporting.table import Table, Value, percent
 from experiments.results.grouping import Frame, Row, first, grouped, rows, split
@@ -24,6 +24,7 @@ from experiments.results.titles import Named, model_label, qualifiers, settings,
 _METRICS = {"accuracy": "Accuracy", RIGHT_PROBABILITY: "Probability of the right answer"}
 _LEAST_SIZE_RATIO = 1.1
 """Models that differ by less, as one does from its adapted copy, make no curve of size."""
+_BAR_INCHES = 0.025
 _CHANGE = "the change from the point before, on the same shots and items"
 
 
@@ -123,16 +124,17 @@ def _plot(curves: Sequence[Curve]) -> Plot:
 
 
 def _draw(curve: Curve, curves: Sequence[Curve], axes: Axes) -> None:
-    for method, colour in colours(curve.lines).items():
+    from matplotlib.transforms import ScaledTranslation  # Matplotlib is slow to import
+
+    for method, colour, inches in side_by_side(curve.lines, _BAR_INCHES * len(curve.lines)):
         points = curve.lines[method]
         places = [point.row[curve.axis] for point in points]
         means, *band = 100 * np.array([point.value for point in points]).T
-        axes.plot(places, means, marker="o", markersize=3.5, color=colour, label=method)
+        changes, *ends = 100 * np.array([point.change or [np.nan] * 3 for point in points]).T
+        shifted = axes.transData + ScaledTranslation(inches, 0, axes.figure.dpi_scale_trans)
         axes.fill_between(places, *band, color=colour, alpha=0.13, linewidth=0)
-        for place, mean, (_, _, change) in zip(places, means, points, strict=True):
-            if change:
-                ends = mean + 100 * (np.array([change.low, change.high]) - change.mean)
-                axes.vlines(place, *ends, color=colour, linewidth=0.8)
+        axes.plot(places, means, "o-", markersize=3, color=colour, label=method, transform=shifted)
+        axes.vlines(places, *(means - changes + ends), colour, linewidth=0.8, transform=shifted)
     if curve.task.chance:
         axes.axhline(100 * curve.task.chance, color="#999999", linestyle=":", label="chance")
     _scale(curve, axes)
@@ -144,11 +146,18 @@ def _draw(curve: Curve, curves: Sequence[Curve], axes: Axes) -> None:
 
 
 def _scale(curve: Curve, axes: Axes) -> None:
+    from matplotlib.ticker import EngFormatter, LogLocator
+
     at = {row[curve.axis]: row for line in curve.lines.values() for row, _, _ in line}
     if curve.axis == "parameters":
         axes.set_xscale("log")
-        names = [f"{row.model.rpartition('/')[2]} ({n / 1e6:,.4g}M)" for n, row in at.items()]
-        axes.set_xticks(list(at), names, rotation=25, ha="right")
-        axes.minorticks_off()
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(at) < 50 * min(at) else (1,)))
+        for size, row in at.items():
+            name, bottom = row.model.rpartition("/")[2], axes.get_xaxis_transform()
+            axes.text(size, 0.02, name, transform=bottom, rotation=90, ha="center", fontsize=7)
     elif np.median(list(at)) < max(at) / 5:  # checkpoints at doubling steps, such as Pythia's
-        axes.set_xscale("symlog", linthresh=min(filter(None, at)))
+        axes.set_xscale("symlog", linthresh=10)
+    axes.xaxis.set_major_formatter(
+        lambda x, _: EngFormatter(sep="").format_eng(x).replace("G", "B")
+    )
+    axes.minorticks_off()

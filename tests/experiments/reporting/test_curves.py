@@ -39,7 +39,7 @@ def test_a_paired_change_shows_what_overlapping_intervals_hide():
     (axes,) = figure.axes
     np.testing.assert_allclose(axes.lines[0].get_xydata(), [[0, 50], [10, 56], [20, 75]])
     bar = [[10, 50 + float(then[end])] for end in ("change low", "change high")]
-    np.testing.assert_allclose(axes.collections[1].get_segments()[0], bar, atol=0.05)
+    np.testing.assert_allclose(axes.collections[1].get_segments()[1], bar, atol=0.05)
 
 
 def test_checkpoints_are_no_contest_unless_they_are_compared():
