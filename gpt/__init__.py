@@ -2,6 +2,7 @@
 
 from gpt.checkpoints.conversion import convert
 from gpt.errors import ModelError
+from gpt.in_memory import from_function
 from gpt.language_model import LanguageModel
 from gpt.loading import load
 from gpt.text.layouts import Layout
@@ -18,5 +19,6 @@ __all__ = [
     "Prompt",
     "TokenRoles",
     "convert",
+    "from_function",
     "load",
 ]

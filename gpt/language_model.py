@@ -43,6 +43,13 @@ class Inspection(NamedTuple):
     states: np.ndarray
 
 
+@dataclasses.dataclass(frozen=True)
+class LeftBehind:
+    """What unpickling gives in place of a model that was only in memory."""
+
+    name: str
+
+
 class LanguageModel:
     """A decoder with its tokenizer, as `gpt.load` returns it.
 
@@ -68,6 +75,7 @@ class LanguageModel:
     ) -> None:
         self.source, self.config, self.dtype = source, config, dtype
         self.name, self.step, self.parameters = name, step, parameter_count(config)
+        self.reopen: Callable[[], object] = functools.partial(LeftBehind, name)
         self.weights_digest = source.weights_digest
         self._engine, self._starting = functools.cache(start_engine), threading.Lock()
         self.has_tokenizer = tokenizer is not None
@@ -86,6 +94,10 @@ class LanguageModel:
     def __deepcopy__(self, memo: object) -> LanguageModel:
         """scikit-learn copies an estimator's arguments, and the weights must not be copied."""
         return self
+
+    def __reduce__(self) -> tuple[Callable[[], object], tuple[()]]:
+        """A pickle never holds the weights, only the way to load them again."""
+        return self.reopen, ()
 
     def score(
         self,

@@ -1,6 +1,7 @@
 """Finds a model by its name and loads it. JAX is imported only when the weights are needed."""
 
 import dataclasses
+import functools
 import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
@@ -59,7 +60,7 @@ def open_model(
     if unknown := sorted(set(overrides) - set(fields)):
         raise ModelError(f"Unknown setting {unknown[0]!r}; choose from {', '.join(fields)}.")
     found = find_checkpoint(model, overrides.get("num_heads"))
-    config = dataclasses.replace(_with_generation_ends(found), **overrides)
+    config = dataclasses.replace(with_generation_ends(found), **overrides)
     if "trained_attention" in overrides:
         as_layout(config.trained_attention)  # fails early if the name is unknown
     tokenizer = open_tokenizer(found.folder, config)
@@ -89,10 +90,12 @@ def open_model(
         engine.shapes = dataclasses.replace(engine.shapes, generation_slots=slots)
         return engine
 
-    return LanguageModel(found, config, dtype, tokenizer, start_engine, os.fspath(model))
+    lm = LanguageModel(found, config, dtype, tokenizer, start_engine, os.fspath(model))
+    lm.reopen = functools.partial(open_model, model, dtype=dtype, mesh=mesh, **overrides)
+    return lm
 
 
-def _with_generation_ends(found: checkpoint.Checkpoint) -> ModelConfig:
+def with_generation_ends(found: checkpoint.Checkpoint) -> ModelConfig:
     """Returns the config, with the further end tokens that `generation_config.json` names."""
     config, ends = found.config, generation_end_tokens(found.source or found.folder)
     added = [end for end in ends if end < config.vocab_size and end not in config.end_tokens]

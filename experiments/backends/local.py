@@ -1,9 +1,10 @@
-"""The back end that runs tare's own decoder in this process."""
+"""The back ends of models in this process: tare's own decoder, or a user's function."""
 
 import dataclasses
 import logging
 import os
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from gpt import LanguageModel, loading
 from gpt.checkpoints import hub
 from gpt.checkpoints.checkpoint import Checkpoint
 from gpt.devices import hosts, meshes
+from gpt.in_memory import FunctionModel
 from gpt.inference import beams, generation, scoring, states
+from gpt.language_model import LeftBehind
 from gpt.text.chat import read_chat_template
 from gpt.text.contexts import Context, Tokens, arrange
 from gpt.text.documents import Windows, usual_windows
@@ -31,7 +34,7 @@ _log = logging.getLogger("tare")
 def open_local(model: ModelLike, dtype: str, mesh: meshes.MeshLike, chat: bool) -> Backend:
     """Opens a model. Its weights load when first needed, except that several hosts load at once."""
     if isinstance(model, LanguageModel):
-        return LocalBackend(model)
+        return FunctionBackend(model) if isinstance(model, FunctionModel) else LocalBackend(model)
     opener = loading.load if hosts.are_several() else loading.open_model
     lm = opener(model, dtype=dtype, mesh=mesh)
     if chat:
@@ -56,7 +59,9 @@ def check_models(
         if is_stored and (first := by_weights.setdefault(found.weights_digest, model)) != model:
             _log.warning("%s and %s have identical weights, so they are one model.", first, model)
         for layout in layouts:
-            if layout:
+            if isinstance(found, FunctionModel):
+                found.choose_layout(layout)
+            elif layout:
                 layout.for_model(found.config)
             else:
                 default_layout(found.config)
@@ -65,6 +70,8 @@ def check_models(
 def supported_layouts(model: ModelLike) -> list[Layout]:
     """Lists the built-in attention layouts that a model can run, starting with its default."""
     config = _found(model).config
+    if isinstance(model, FunctionModel):
+        return [layout for layout in LAYOUTS.values() if not model.why_not(layout)]
     layouts = filter(None, [built_in(config.trained_attention), *LAYOUTS.values()])
     return [layout for layout in dict.fromkeys(layouts) if layout.can_run(config)]
 
@@ -72,6 +79,11 @@ def supported_layouts(model: ModelLike) -> list[Layout]:
 def _found(model: ModelLike) -> LanguageModel | Checkpoint:
     if isinstance(model, str | os.PathLike):
         return loading.find_checkpoint(model)
+    if isinstance(model, LeftBehind):
+        raise RunError(
+            f"{model.name} was a model in memory, which a pickle does not hold. Give it again with "
+            "set_params(model=...). Cross-validation needs n_jobs=1."
+        )
     if not isinstance(model, LanguageModel):
         raise RunError(
             f"model= takes a folder, a hub id or what gpt.load returns, not a "
@@ -95,8 +107,8 @@ def _check_in_memory(models: Sequence[ModelLike], dtype: str, mesh: meshes.MeshL
         raise RunError(f"Two models are called {repeated[0]}. Give each its own name= or step=.")
 
 
-class LocalBackend:
-    """Implements `Backend` and its optional abilities, whose docstrings describe the methods."""
+class FunctionBackend:
+    """Implements `Backend` and `VocabularyBackend`, for which a model's logits are enough."""
 
     def __init__(self, lm: LanguageModel) -> None:
         self._lm, config = lm, lm.config
@@ -136,7 +148,8 @@ class LocalBackend:
     def devices(self) -> str | None:
         if not self._lm.is_loaded:
             return None
-        devices = self._lm.engine.mesh.devices
+        engine: Any = self._lm.engine
+        devices = (engine.function if isinstance(self._lm, FunctionModel) else engine.mesh).devices
         return f"{devices.size} x {devices.flat[0].device_kind}"
 
     @property
@@ -170,15 +183,6 @@ class LocalBackend:
     def score(self, requests: Sequence[Request], on_score: Done | None = None) -> Scores:
         return self._lm.score_with_greedy(requests, on_score)
 
-    @property
-    def state_shape(self) -> tuple[int, int]:
-        return states.VIEWS, self._lm.config.hidden_size
-
-    def score_with_states(
-        self, requests: Sequence[Request], on_score: Done, wanted: states.WantedStates
-    ) -> Scores:
-        return scoring.score(self._lm.engine, requests, on_score, wanted)
-
     def generate(
         self,
         contexts: Sequence[Context],
@@ -197,9 +201,22 @@ class LocalBackend:
     def next_token_logprobs(self, contexts: Sequence[Context]) -> np.ndarray:
         return self._lm.next_logprobs(contexts)
 
+    def seen_in_training(self, texts: Iterable[Tokens]) -> list[bool]:
+        return seen_in_training(self._lm.source.folder, texts)
+
+
+class LocalBackend(FunctionBackend):
+    """tare's own decoder, which also shows its hidden states and its attention."""
+
+    @property
+    def state_shape(self) -> tuple[int, int]:
+        return states.VIEWS, self._lm.config.hidden_size
+
+    def score_with_states(
+        self, requests: Sequence[Request], on_score: Done, wanted: states.WantedStates
+    ) -> Scores:
+        return scoring.score(self._lm.engine, requests, on_score, wanted)
+
     def last_token_attention(self, context: Context) -> np.ndarray:
         weights, _ = self._lm.engine.inspect(arrange(context), slice(-1, None))
         return weights[:, :, 0].mean(1)
-
-    def seen_in_training(self, texts: Iterable[Tokens]) -> list[bool]:
-        return seen_in_training(self._lm.source.folder, texts)

@@ -83,8 +83,8 @@ class Strategy(NamedTuple):
 @in_turn
 def next_logprobs(engine: Engine, contexts: Sequence[Context]) -> np.ndarray:
     """Returns the log-probabilities [contexts, v] of the token after each context."""
-    tree = Tree([arrange(context) for context in contexts])
-    (states,) = _prefill(engine, [tree], cache=None)
+    sequences: Any = [arrange(context) for context in contexts]
+    (states,) = _prefill(engine, [Tree(sequences)], None) if _has_cache(engine) else [sequences]
     return np.concatenate(list(logprob_chunks(engine, states)))
 
 
@@ -137,6 +137,8 @@ def decode(
     """Returns each context's answer, and calls `done(index, answer)` as soon as one is final."""
     from gpt.inference.fused import FusedEngine  # loads JAX
 
+    if not _has_cache(engine):
+        return _decode_without_cache(contexts, strategy, done)
     answers: dict[int, Any] = {}
     fed_steps = strategy.steps - 1
     cache: Cache = []
@@ -169,6 +171,29 @@ def decode(
                 break
             next(steps)
     return [answers[index] for index in range(len(contexts))]
+
+
+def _has_cache(engine: object) -> bool:
+    """The engine of a user's function has none, and takes whole sequences in place of states."""
+    return hasattr(engine, "new_cache")
+
+
+def _decode_without_cache(
+    contexts: Sequence[Context], strategy: Strategy, done: Callable | None
+) -> list[Any]:
+    def sequences(continuations: list[Continuation]) -> Any:
+        return [arrange(each.context, each.tokens) for each in continuations]
+
+    roots = [Continuation(context, [], np.zeros(0), np.zeros(0), []) for context in contexts]
+    searchers = strategy.start(roots, sequences(roots)) if roots else []
+    while live := [each for searcher in searchers for each in searcher.live]:
+        outputs = strategy.read(sequences(live))
+        for searcher in [searcher for searcher in searchers if searcher.live]:
+            searcher.advance(outputs)
+    if done is not None:
+        for index, searcher in enumerate(searchers):
+            done(index, searcher.answer)
+    return [searcher.answer for searcher in searchers]
 
 
 def _steps_from_host(

@@ -172,7 +172,7 @@ class Tree:
         """Yields rows of `row_size` tokens, but never splits a bidirectional block."""
         stack, start = np.zeros(0, np.int32), 0
         while start < len(self):
-            stop = self._end_of_row(start, row_size)
+            stop = self.end_of_row(start, row_size)
             nodes = np.arange(start, stop)
             row = Row(
                 self.tokens[nodes],
@@ -189,7 +189,7 @@ class Tree:
             yield Cut(row, start, push, len(stack))
             stack, start = np.concatenate([stack, nodes[push]]), stop
 
-    def _end_of_row(self, start: int, row_size: int) -> int:
+    def end_of_row(self, start: int, row_size: int) -> int:
         if start + row_size >= len(self):
             return len(self)
         block_start = int(self.seen_from[start + row_size])

@@ -135,7 +135,8 @@ class ClassPrompts:
 def why_no_states(job: Job) -> str | None:
     """The reason why the hidden states of the job's items cannot be kept, or None if they can."""
     if not isinstance(job.backend, StateBackend):
-        return "it reads the model's hidden states, which a server does not show"
+        kind = "server" if job.model.endpoint else "function"
+        return f"it reads the model's hidden states, which a {kind} does not show"
     if job.cell.scoring == CHANNEL:
         return "it reads the states before the label, and channel scoring puts the label first"
     most = _MOST_STATE_BYTES // (_BYTES_PER_NUMBER * math.prod(job.backend.state_shape))

@@ -34,7 +34,8 @@ class StateSimilarity:
         if cell.selector is not NEAREST_STATES:
             return cell
         if not isinstance(self._scorer.backend, StateBackend):
-            raise RunError("A server does not show hidden states. Use --select nearest.")
+            kind = "server" if self._scorer.backend.model.endpoint else "function"
+            raise RunError(f"A {kind} does not show hidden states. Use --select nearest.")
         return dataclasses.replace(cell, selector=Selector(NEAREST_STATES.name, self))
 
     def _indexed(self, texts: tuple[str, ...]) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
