@@ -15,7 +15,7 @@ FEWEST_SEEDS = 12
 USUAL_SPREAD = Spread(shots=0.09, items=0.2, rest=0.35, classes=0)
 """About what small models show on classification tasks."""
 _ITEM_COUNTS = (8, 16, 32, 64, 128, 256, 512)
-MOST_ITEMS = _ITEM_COUNTS[-1]
+MOST_ITEMS_A_SEED = _ITEM_COUNTS[-1]
 _NEAR_THE_FLOOR = 1.15
 _SAVING_WORTH_A_RESTART = 1.15
 
@@ -77,7 +77,7 @@ def next_look(seeds: int, has_one_prompt: bool = False) -> int:
 def items_a_seed(seed_cost: float, fewest: int = 0, pilot: Sequence[Standing] = ()) -> int:
     """Chooses the number of items for each seed that reaches any precision most cheaply.
 
-    The cost of a precision is (shots² + rest² / items) × (seed_cost + items).
+    The cost of a precision is (shots² + rest² / items) * (seed_cost + items).
 
     Args:
         seed_cost: a seed's own tokens, such as its shots', over those of one item.
@@ -94,7 +94,9 @@ def items_a_seed(seed_cost: float, fewest: int = 0, pilot: Sequence[Standing] = 
         variances = variances or [(USUAL_SPREAD.shots**2, USUAL_SPREAD.rest**2)]
         return max(shots + rest / items for shots, rest in variances) * (seed_cost + items)
 
-    best = min((count for count in _ITEM_COUNTS if count >= min(fewest, MOST_ITEMS)), key=cost)
+    best = min(
+        (count for count in _ITEM_COUNTS if count >= min(fewest, MOST_ITEMS_A_SEED)), key=cost
+    )
     if pilot and cost(pilot[0].items) <= _SAVING_WORTH_A_RESTART * cost(best):
         return pilot[0].items
     return best

@@ -22,6 +22,7 @@ from experiments.spec.grid import PathLike, cells_of
 from experiments.spec.options import Spec
 from experiments.spec.other_commands import Reporting, Scanning
 from experiments.spec.signatures import taking_options_of
+from experiments.studies.study import StudyPlan
 
 if TYPE_CHECKING:
     from experiments.commands import keywords as types
@@ -52,7 +53,7 @@ def run(**keywords: Unpack["types.Run"]) -> Results:
     usual = [*_DEFAULT_METHODS, RECOMMENDED.name] if spec.train or spec.test else _DEFAULT_METHODS
     methods = resolve(spec.methods or usual)
     cells = cells_of(spec, rows_to_learn_from(methods, spec))
-    results = execute(spec, cells, methods, sweep_text(given))
+    results = execute(spec, StudyPlan(cells), methods, sweep_text(given))
     for warning in harm_warnings(results.scores):
         _log.warning("%s", warning)
     return results
@@ -79,15 +80,16 @@ def study(name: str, **keywords: Unpack["types.Study"]) -> Results:
     defaults = {**chosen.defaults, "out": f"runs/{name}"}
     if given.keys() & {"train", "test"}:
         defaults["task"] = None
+    if given.keys() & {"precision", "budget"}:
+        defaults |= {"seeds": None, "limit": None}
     spec = Spec.of("study", **defaults | given)
     methods = resolve(spec.methods or chosen.methods)
     cells = cells_of(spec, rows_to_learn_from(methods, spec))
     _check_tasks(name, cells)
     plan = chosen.plan(spec, cells)
-    cells = plan.cells_for(plan.cells)
-    _check_ways(name, cells)
+    _check_ways(name, plan.cells_for(plan.cells))
     methods = resolve([*methods, *plan.methods])
-    return execute(spec, cells, methods, sweep_text(given, name), {name: plan.facts})
+    return execute(spec, plan, methods, sweep_text(given, name), name)
 
 
 @taking_options_of("contamination")

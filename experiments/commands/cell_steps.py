@@ -83,16 +83,17 @@ def _finish(planned: _Planned, scorer: Scorer, seconds: float) -> tuple[CellResu
 
 
 def _next_pool(planned: Iterator[_Planned], scorer: Scorer) -> collections.deque[_Planned]:
-    """Takes one cell, or on a mesh with several data shards, enough cells to keep them all busy."""
-    backend, pool, prompt_count = scorer.backend, collections.deque[_Planned](), 0
-    # `devices` is None until the weights are loaded, and asking for `data_shards` would load them.
-    is_wide = backend.devices is not None and backend.data_shards > 1
-    wanted = _POOLED_PROMPTS * backend.data_shards if is_wide else 0
+    """Takes enough cells to fill the rows of every data shard, however small each cell is."""
+    pool, prompt_count = collections.deque[_Planned](), 0
     for cell in planned:
         pool.append(cell)
         prompt_count += len(cell.unscored)
-        is_stored = prompt_count == 0  # so its result need not wait for other cells
-        if is_stored or prompt_count >= wanted or len(pool) == _MOST_POOLED_CELLS:
+        if (
+            not prompt_count
+        ):  # it need not wait, and asking for `data_shards` would load the weights
+            break
+        wanted = _POOLED_PROMPTS * scorer.backend.data_shards
+        if prompt_count >= wanted or len(pool) == _MOST_POOLED_CELLS:
             break
     return pool
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,14 @@ from data.values import listing
 from experiments.errors import RunError
 from experiments.evaluate.methods.method import Method
 from experiments.results.consumes import LABELS
-from experiments.spec.cell import Cell
+from experiments.results.titles import value_name
+from experiments.spec.cell import OTHER_AXES, Cell
 from experiments.spec.declaring import Usage
+from experiments.spec.names import probe_set_name
 from experiments.spec.options import Spec
 from experiments.spec.options.calibration import MOST_LABELLED_ROWS, ONLY_SOME_USE_A_PRIOR
 
+_NAMED_AXES = ("format", "select", "scoring", "verbalizer")
 _log = logging.getLogger("tare")
 
 
@@ -29,7 +33,7 @@ def check_cells(spec: Spec, cells: Sequence[Cell]) -> None:
         if cell.is_graded:
             _check_rows_remain(spec, cell)
     if spec.rotate:
-        _check_rotation(spec, datasets)
+        _check_rotation(spec, cells)
     if (spec.window or spec.stride) and not any(d.task.documents for d in datasets):
         raise RunError(
             "--window and --stride are for tasks of documents, such as pile. Leave them out."
@@ -74,17 +78,45 @@ def _warn_of_skew(cells: Sequence[Cell], balancing: Sequence[str]) -> None:
             )
 
 
-def _check_rotation(spec: Spec, datasets: Sequence[Dataset]) -> None:
-    if documents := [dataset.task.name for dataset in datasets if dataset.task.documents]:
+def check_compared(spec: Spec, cells: Sequence[Cell], methods: Sequence[Method]) -> None:
+    """Refuses a --compare whose two names this run will not have on one axis."""
+    values: dict[str, list[Any]] = {
+        "model": [getattr(model, "name", model) for model in spec.model],
+        "method": [method.name for method in methods],
+        "attention": [cell.attention.name for cell in cells if cell.attention],
+        "shots": [len(cell.demo_indices) for cell in cells],
+        "probe_set": [probe_set_name(cell.probes) for cell in cells if cell.probes],
+        **{key: [cell.axes[key] for cell in cells] for key in OTHER_AXES},
+        **{key: [getattr(cell, key) for cell in cells] for key in _NAMED_AXES},
+    }
+    names = {axis: list(dict.fromkeys(map(value_name, each))) for axis, each in values.items()}
+    for first, second in spec.compare:
+        # A model's label may add a step, a server or a chat mode to its name.
+        are_models = all(name.startswith(tuple(names["model"])) for name in (first, second))
+        if first == second or not (
+            are_models or any({first, second} <= {*n} for n in names.values())
+        ):
+            choices = "; ".join(f"{axis}: {', '.join(n)}" for axis, n in names.items() if n[1:])
+            raise RunError(
+                f"--compare {first},{second} needs two of one kind, such as two models or two "
+                f"methods. This run has {choices or 'only one of each'}."
+            )
+
+
+def _check_rotation(spec: Spec, cells: Sequence[Cell]) -> None:
+    flag = "--precision" if spec.precision else "--budget" if spec.budget else "--rotate"
+    if documents := [cell.family for cell in cells if cell.dataset.task.documents]:
         raise RunError(
-            f"--rotate is for accuracy, and {documents[0]} has documents, which no seed changes. "
-            "Run it on its own, with --limit."
+            f"{flag} is for accuracy, and {documents[0]} has documents, which no seed changes. Run "
+            "it on its own, with --limit."
         )
     if "seeds" in spec.ensemble:
         raise RunError(
-            "--ensemble seeds needs the same items at every seed, and --rotate gives each seed its "
+            f"--ensemble seeds needs the same items at every seed, and {flag} gives each seed its "
             "own. Give only one of the two."
         )
+    if not (spec.adds_seeds or any(c.limit and c.limit < len(c.dataset.test) for c in cells)):
+        warn_unused("--rotate", "every seed evaluates all the test rows; give a smaller --limit")
 
 
 def _check_training_rows(spec: Spec, dataset: Dataset) -> None:

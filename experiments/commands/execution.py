@@ -1,15 +1,17 @@
 """What `run` and `study` share: checking the flags against the cells, evaluating, and reporting."""
 
+import functools
 import logging
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from data.errors import warn_unused
 from data.files.buckets import as_path
 from data.values import counted
 from experiments.commands import pods, runner
-from experiments.commands.checks import check_cells, warn_of_options
+from experiments.commands.checks import check_cells, check_compared, warn_of_options
 from experiments.commands.loading import Results, update_report
+from experiments.commands.precision.limits import first_seeds
+from experiments.commands.precision.loop import PrecisionRun
 from experiments.commands.preview import preview
 from experiments.commands.sweep_file import keep_sweep
 from experiments.evaluate.methods.builtin import RECOMMENDED
@@ -17,24 +19,25 @@ from experiments.evaluate.methods.method import Method
 from experiments.evaluate.methods.recommending import ROWS_TO_PREFER_HIDDEN, preferred
 from experiments.reporting.writing import check_report_folder
 from experiments.results.consumes import LABELS
+from experiments.results.grouping import Frame
+from experiments.results.subsets import without_variants
+from experiments.results.targets import Target, accuracies_and_gains
 from experiments.spec.cell import CHANNEL, Cell
 from experiments.spec.grid import check_size
 from experiments.spec.options import Spec
+from experiments.studies.study import StudyPlan
 from gpt.devices import hosts
 
 _log = logging.getLogger("tare")
 
 
 def execute(
-    spec: Spec,
-    cells: Sequence[Cell],
-    methods: Sequence[Method],
-    sweep: str,
-    studies: dict[str, dict[str, Any]] | None = None,
+    spec: Spec, plan: StudyPlan, methods: Sequence[Method], sweep: str, study: str | None = None
 ) -> Results:
     """Unless the user gave the methods, those that do not suit a task are silently left out."""
     assert spec.out is not None
-    out = as_path(spec.out)
+    out, cells = as_path(spec.out), plan.cells_for(plan.cells)
+    facts = {study: plan.facts} if study else {}
     check_size(len(spec.model) * len(cells))
     if spec.report:
         check_report_folder(out / "report")
@@ -46,17 +49,25 @@ def execute(
         # These cannot be conversations, and the cells that they are compared with must be alike.
         spec = spec.model_copy(update={"no_chat": True})
     runner.check_models(spec.model, cells, spec)
+
+    def methods_for(cell: Cell) -> Sequence[Method]:
+        return methods if spec.methods else _defaults_for(cell, methods, spec)
+
+    check_compared(spec, cells, list(dict.fromkeys(m for c in plan.cells for m in methods_for(c))))
     if spec.dry_run:
+        if spec.adds_seeds:
+            cells = plan.cells_for(first_seeds(plan.cells, methods_for, spec))
         return Results([], preview=preview(spec, cells, methods))
-    with_methods = [
-        (cell, methods if spec.methods else _defaults_for(cell, methods, spec)) for cell in cells
-    ]
     with pods.open_folder(out) as folder:
-        for name, facts in (studies or {}).items():
-            folder.note_study(name, facts)
+        if study:
+            folder.note_study(study, plan.facts)
         keep_sweep(folder.path, sweep)
-        finished = runner.run_cells(spec.model, with_methods, spec, folder, spec.on_cell)
-        results = Results(finished, studies or {})
+        if spec.adds_seeds:
+            targets = functools.partial(_targets, spec, study)
+            finished = PrecisionRun(spec, folder, plan, methods_for, targets).run()
+        else:
+            finished = runner.run_cells(cells, methods_for, spec, folder)
+        results = Results(finished, facts)
         stored = folder.results()
         for over in spec.ensemble:
             if over not in set(stored.ensembles.over):
@@ -73,6 +84,10 @@ def execute(
             page = update_report(results if is_same else stored, folder.path / "report")
             _log.info("Report: %s", page)
     return results
+
+
+def _targets(spec: Spec, study: str | None, scores: Frame) -> Iterator[Target]:
+    yield from accuracies_and_gains(without_variants(scores))
 
 
 def rows_to_learn_from(methods: Sequence[Method], spec: Spec) -> int | None:

@@ -20,7 +20,6 @@ class Run(TypedDict, total=False):
     concurrency: int | None
     task: PathLike | Iterable[PathLike] | None
     limit: int | Literal["all"] | None
-    rotate: bool
     data_dir: PathLike | None
     train: PathLike | None
     test: PathLike | None
@@ -53,6 +52,10 @@ class Run(TypedDict, total=False):
     prior: Sequence[float] | Literal["train"] | None
     labelled: int | Literal["all"] | None
     ensemble: str | Iterable[str]
+    precision: float | None
+    budget: str | float | None
+    rotate: bool
+    compare: Sequence[str] | Iterable[Sequence[str]]
     out: PathLike | None
     dry_run: bool
     report: bool
@@ -69,7 +72,6 @@ class Study(TypedDict, total=False):
     concurrency: int | None
     task: PathLike | Iterable[PathLike] | None
     limit: int | Literal["all"] | None
-    rotate: bool
     data_dir: PathLike | None
     train: PathLike | None
     test: PathLike | None
@@ -100,6 +102,10 @@ class Study(TypedDict, total=False):
     prior: Sequence[float] | Literal["train"] | None
     labelled: int | Literal["all"] | None
     ensemble: str | Iterable[str]
+    precision: float | None
+    budget: str | float | None
+    rotate: bool
+    compare: Sequence[str] | Iterable[Sequence[str]]
     out: PathLike | None
     dry_run: bool
     report: bool

@@ -58,7 +58,7 @@ def preview(spec: Spec, cells: Sequence[Cell], methods: Sequence[Method]) -> str
                 notes.append(f"{job.task.name} holds {job.dataset.bytes:,} bytes of documents.")
                 continue
             words = LabelWords(job)
-            items = _count_tokens(job, words)
+            items = count_tokens(job, words)
             totals = map(sum, zip(*items.tokenised, strict=True))
             rows.append([*row, *(len(seeds) * total for total in totals)])
             notes += [f"{job.task.name}: {note}" for note in items.notes()]
@@ -79,6 +79,8 @@ def preview(spec: Spec, cells: Sequence[Cell], methods: Sequence[Method]) -> str
         "hidden and recommended add the labelled rows. Stored prompts are not scored again. "
         "Nothing was scored or written."
     )
+    if spec.adds_seeds:
+        notes.append("These are the first seeds. The run adds more until it is precise enough.")
     columns = ["model", "task", "shots", "cells", "prompts", "tokens", "to compute"]
     work = Table("The work ahead", columns, rows, list(dict.fromkeys(notes)))
     return "\n".join([*first_prompts.values(), *masks.values(), work.text().rstrip(), *requests])
@@ -93,7 +95,7 @@ def _ways(cell: Cell, every: Sequence[Cell]) -> list[str]:
     return names + [f"{key} {cell.axes[key]}" for key in cell.axes if is_unusual(cell.axes, key)]
 
 
-def _count_tokens(job: Job, words: LabelWords) -> ItemPrompts[_TokenCounts]:
+def count_tokens(job: Job, words: LabelWords) -> ItemPrompts[_TokenCounts]:
     previous: Arranged | None = None
     answers = words.answers if job.cell.scoring == DIRECT else None
 

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -24,11 +24,11 @@ from experiments.spec.cell import Cell
 from experiments.spec.options import Spec
 from experiments.store.folder import RunFolder
 from experiments.store.keys import name_of
-from experiments.store.resuming import remaining_work
+from experiments.store.resuming import Resumer
 from gpt.devices import hosts
 
-CellsWithMethods = Sequence[tuple[Cell, Sequence[Method]]]
-OnCell = Callable[[CellResult], object]
+CellsWithMethods = Iterable[tuple[Cell, Sequence[Method]]]
+MethodsFor = Callable[[Cell], Sequence[Method]]
 
 _SHOWN_METHODS = 3
 _log = logging.getLogger("tare")
@@ -73,46 +73,70 @@ def open_model(model: ModelLike, settings: Spec) -> backends.Backend:
     return backend
 
 
+class OpenModel:
+    """Evaluates cells on one model. Let go of it before opening another, to free its memory."""
+
+    def __init__(self, model: ModelLike, settings: Spec, folder: RunFolder) -> None:
+        self.backend, self._settings = open_model(model, settings), settings
+        self._scorer = Scorer(self.backend, ScoreStore(folder.path, self.backend.model.digest))
+        self._similarity = StateSimilarity(self._scorer)
+        self._resumer, self._seconds_before = Resumer(folder, self._scorer), self.backend.seconds
+
+    @property
+    def has_computed(self) -> bool:
+        return self.backend.seconds > self._seconds_before
+
+    def evaluate(self, cells: CellsWithMethods) -> Iterator[tuple[CellResult, float]]:
+        """Yields each cell's result in order, with the seconds that the model spent on it."""
+        works = (
+            self._resumer.work(
+                Job(self._similarity.given_to(cell), self._settings, self.backend), methods
+            )
+            for cell, methods in cells
+        )
+        return cell_steps.evaluate(works, self._scorer)
+
+
+class Recorder:
+    """Stores each result as it arrives, and tells the user of it."""
+
+    def __init__(self, settings: Spec, folder: RunFolder, cells: Iterable[Cell]) -> None:
+        self._folder, self._scan, self._on_cell = folder, scan_of(settings), settings.on_cell
+        self._warned = {_kind_of(c.dataset.task.name, n) for c in cells for n in c.dataset.notes}
+
+    def keep(self, result: CellResult) -> CellResult:
+        """Returns the result as it will load."""
+        result = self._folder.put(self._scan.marked(result) if self._scan else result)
+        for note in result.info["notes"]:
+            if (kind := _kind_of(result.info["task"], note)) not in self._warned:
+                self._warned.add(kind)
+                _log.warning("%s: %s", describe(result.info), note)
+        if self._on_cell and hosts.is_first():
+            self._on_cell(result)
+        return result
+
+
+def progress_bar() -> Progress:
+    """It is disabled unless a terminal or a notebook shows it."""
+    console, columns = Console(stderr=True), [*Progress.get_default_columns(), MofNCompleteColumn()]
+    is_live = console.is_terminal or console.is_jupyter
+    return Progress(*columns, console=console, transient=True, disable=not is_live)
+
+
 def run_cells(
-    models: Sequence[ModelLike],
-    cells: CellsWithMethods,
-    settings: Spec,
-    folder: RunFolder,
-    on_cell: OnCell | None = None,
+    cells: Sequence[Cell], methods_for: MethodsFor, settings: Spec, folder: RunFolder
 ) -> list[CellResult]:
     results: dict[str, CellResult] = {}
-    warned = {_kind_of(c.dataset.task.name, note) for c, _ in cells for note in c.dataset.notes}
-    scan = scan_of(settings)
-    console, total = Console(stderr=True), len(models) * len(cells)
-    columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
-    is_live = console.is_terminal or console.is_jupyter
-    with Progress(*columns, console=console, transient=True, disable=not is_live) as progress:
+    recorder, total = Recorder(settings, folder, cells), len(settings.model) * len(cells)
+    with_methods = [(cell, methods_for(cell)) for cell in cells]
+    with progress_bar() as progress:
         bar = progress.add_task("Cells", total=total)
-        for model in models:
-            for result, seconds in _evaluate(model, cells, settings, folder):
-                if scan:
-                    result = scan.marked(result)
-                results[name_of(result.info)] = result = folder.put(result)
+        for model in settings.model:
+            for result, seconds in OpenModel(model, settings, folder).evaluate(with_methods):
+                results[name_of(result.info)] = result = recorder.keep(result)
                 progress.advance(bar)
                 _log.info("[%d/%d] %s", len(results), total, _summary(result, seconds))
-                for note in result.info["notes"]:
-                    if (kind := _kind_of(result.info["task"], note)) not in warned:
-                        warned.add(kind)
-                        _log.warning("%s: %s", describe(result.info), note)
-                if on_cell and hosts.is_first():
-                    on_cell(result)
     return list(results.values())
-
-
-def _evaluate(
-    model: ModelLike, cells: CellsWithMethods, settings: Spec, folder: RunFolder
-) -> Iterator[tuple[CellResult, float]]:
-    """The model lives only as long as this iterator, so two are never in memory together."""
-    backend = open_model(model, settings)
-    scorer = Scorer(backend, ScoreStore(folder.path, backend.model.digest))
-    similarity = StateSimilarity(scorer)
-    jobs = ((Job(similarity.given_to(cell), settings, backend), methods) for cell, methods in cells)
-    return cell_steps.evaluate(remaining_work(jobs, folder, scorer), scorer)
 
 
 def _kind_of(task: str, note: str) -> tuple[str, str]:

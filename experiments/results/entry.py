@@ -55,10 +55,12 @@ class CellHeader(TypedDict):
     released: str | None
     not_zero_shot: bool
     size: int  # the number of evaluated items
+    test_rows: NotRequired[int]  # the number that they were drawn from
     standing_notes: list[str]  # warnings about the data and the model, whatever the scores
     # The settings that decide the numbers.
     demo_indices: list[int]  # the shots' rows in the training file
     limit: int | Literal["all"]
+    rotate: NotRequired[bool]
     dtype: str
     overflow: str
     window: int | None
@@ -164,6 +166,7 @@ class CellInfo(CellHeader, CellFacts):
     notes: list[str]
     score_seconds: float
     contamination: NotRequired[Contamination]
+    stopped: NotRequired[str]  # why --precision ended at this seed: precision, budget or test set
     # The run folder adds these two when it stores the cell.
     records: NotRequired[str]  # the path of the records' file, relative to the folder
     position: NotRequired[int]

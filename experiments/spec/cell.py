@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from data.prompting.sampling import draw_items, draw_shots, rotating_items, spare_shots
@@ -59,6 +59,24 @@ class Cell:
     def has_own_shots(self) -> bool:
         """Whether each item has shots of its own."""
         return bool(self.selector.similarity and self.demo_indices)
+
+    @property
+    def has_one_prompt(self) -> bool:
+        """Whether an item has the same shots at every seed."""
+        return not self.demo_indices or self.has_own_shots or self.select == "first"
+
+    @property
+    def family(self) -> str:
+        """The task's name, or its group's."""
+        return self.dataset.task.group or self.dataset.task.name
+
+    def at(self, seed: int, limit: int | None) -> "Cell":
+        """The same cell with the shots and the rotating items of this seed."""
+        drawn = draw_cell(
+            self.dataset, shots=len(self.demo_indices), seed=seed, limit=limit, rotates=True
+        )
+        shots, items = drawn.demo_indices, drawn.test_indices
+        return replace(self, seed=seed, limit=limit, demo_indices=shots, test_indices=items)
 
     @property
     def select(self) -> str:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from calib.stopping import MOST_ITEMS_A_SEED
 from data.errors import DataError
 from data.loaders.loading import load_with_flags
 from data.loaders.user_data import label_entries, user_data_from_flags
@@ -48,6 +49,7 @@ def cells_of(spec: Spec, rows_to_learn_from: int | None = None) -> list[Cell]:
         formats = tuple(task.formats) if formats == ("all",) else formats
         shot_counts = _possible_shot_counts(spec.shots or task.defaults.shots, dataset, datasets)
         seeds = tuple(dict.fromkeys(spec.seeds or task.defaults.seeds))
+        seeds = (0,) if spec.adds_seeds else seeds
         seeds = seeds if task.takes_shots or spec.rotate else seeds[:1]
         ways = _ways(spec, dataset, selectors)
         has_own_shots = any(way["selector"].similarity for way in ways)
@@ -137,6 +139,8 @@ def _ways(spec: Spec, dataset: Dataset, selectors: Sequence[Selector]) -> list[d
 def _limit(spec: Spec, dataset: Dataset, shots: int, seeds: int, wanted: int | None) -> int | None:
     """How many rows to evaluate. One file is divided if the run can learn from `wanted` others."""
     limit, rows = spec.limit or dataset.task.defaults.limit, len(dataset.test)
+    if spec.adds_seeds and not spec.limit:  # the most that --precision may choose
+        return min(MOST_ITEMS_A_SEED, max(rows // 2, 1) if dataset.has_one_file else rows)
     if limit != "all":
         if seeds > 1 and not spec.rotate:
             _warn_of_few_spare_rows(dataset, limit, shots)

@@ -3,17 +3,12 @@
 from typing import Any
 
 from experiments.spec import parsers
-from experiments.spec.declaring import Form, Options, option, split
+from experiments.spec.declaring import Form, Options, option
 from experiments.spec.options import Spec
-from experiments.spec.parsers import NUMBER, PATH, SWITCH, TEXT, WHOLE, Parser
+from experiments.spec.options.precision import COMPARE_HELP, PAIR
+from experiments.spec.parsers import NUMBER, PATH, SWITCH, TEXT, WHOLE
 
 _DATA_DIR, _DTYPE, _MESH = (Spec.declared()[name].help for name in ("data_dir", "dtype", "mesh"))
-
-
-def _pair(value: Any) -> tuple[str, str]:
-    names = split(value, "--compare") if isinstance(value, str) else value
-    first, second = parsers.COLUMNS.convert(names)
-    return first, second
 
 
 class Reporting(Options):
@@ -23,9 +18,8 @@ class Reporting(Options):
         "Write into this folder. For a single run, the default is RUN/report.", PATH
     )
     compare: tuple[tuple[str, str], ...] = option(
-        "Given A,B, show the accuracy of B minus that of A, for two methods or two values of any "
-        "axis, such as two models.",
-        Parser("two names, such as contextual,batch", "Sequence[str]", _pair),
+        COMPARE_HELP,
+        PAIR,
         default=(),
         form=Form.REPEATED,
     )

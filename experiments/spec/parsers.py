@@ -84,6 +84,13 @@ def _prior(value: Any) -> tuple[float, ...] | str:
     return TypeAdapter(tuple[share, ...]).validate_python(shares)
 
 
+def _seconds(value: Any) -> float:
+    found = re.fullmatch(r"([0-9.e-]+) ?(s|m|min|h|)", str(value))
+    if not found or not float(found[1]) > 0:
+        raise ValueError
+    return float(found[1]) * {"m": 60, "min": 60, "h": 3600}.get(found[2], 1)
+
+
 def _probe_set(value: Any) -> tuple[str, ...]:
     texts = value.split(",") if isinstance(value, str) else value
     if not texts:
@@ -108,6 +115,8 @@ NUMBER = typed("a number", "float", float)
 WHOLE = typed("a whole number", "int", int)
 POSITIVE = typed("a positive whole number", "int", Annotated[int, Field(gt=0)])
 SHARE = typed("a share between 0 and 1, such as 0.1", "float", Annotated[float, Field(gt=0, lt=1)])
+POINTS = typed("points of accuracy, such as 5", "float", Annotated[float, Field(gt=0, le=100)])
+DURATION = Parser("a time such as 90s, 10m or 2h", "str | float", _seconds)
 COUNTS = Parser(f"whole numbers up to {_MOST_COUNT}, and rising ranges such as 0-4", "int", _counts)
 PRIOR = Parser(
     "a positive number for each class, such as 0.8,0.2, or train",

@@ -5,12 +5,12 @@ superseded. `journal/` has the notes that commands left, from which staleness is
 """
 
 import collections
-import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
+from experiments.errors import RunError
 from experiments.files import digest, read_versioned
 from experiments.results.cell_result import CellResult
 from experiments.results.entry import CellInfo
@@ -24,7 +24,6 @@ Finding = dict[str, Any]
 """Values that replace those of a stored entry when it is read. None removes a key."""
 
 _ENTRY_FILE = re.compile(r"[\w-]+\.(\d+)-\w+\.json")
-_log = logging.getLogger("tare")
 
 
 class Note(TypedDict, total=False):
@@ -33,6 +32,7 @@ class Note(TypedDict, total=False):
     seen: Seen
     findings: dict[str, Finding]  # by the name of an entry's file
     studies: dict[str, dict[str, Any]]  # what each study's report needs besides the cells
+    limits: dict[str, int]  # the items for each seed that --precision chose for a task or group
 
 
 class Contents:
@@ -41,6 +41,7 @@ class Contents:
     Attributes:
         cells: each cell's current result by its name, before staleness is derived.
         files: the files of each cell's entries, the oldest first.
+        limits: for each task or group, every limit that --precision has chosen, the oldest first.
         damaged: the current entries that cannot be read, or whose records cannot.
     """
 
@@ -49,10 +50,9 @@ class Contents:
         self.seen: Seen = {}
         self.studies = migration.study_facts(path)
         self._findings: dict[str, Finding] = {}
+        self.limits: dict[str, list[int]] = collections.defaultdict(list)
         for file in sorted(path.glob(f"journal/{'[0-9]' * 6}-*.json")):
-            if (note := _read_checked(file)) is None:
-                _log.warning("%s is damaged, so some stale results may not be marked.", file)
-            self.take_in(int(file.name[:6]), cast(Note, note or {}))
+            self.take_in(int(file.name[:6]), self._read_note(file))
         self.cells: dict[str, CellResult] = {}
         self.files: dict[str, list[Path]] = collections.defaultdict(list)
         self.damaged: list[Path] = []
@@ -76,6 +76,19 @@ class Contents:
             self._findings[file] = self._findings.get(file, {}) | finding
         for study, facts in note.get("studies", {}).items():
             self.studies[study] = self.studies.get(study, {}) | facts
+        for task, limit in note.get("limits", {}).items():
+            self.limits[task].append(limit)
+
+    def _read_note(self, file: Path) -> Note:
+        """Nothing can stand in for a lost note, which may have said that any result is stale."""
+        note, follows_gap = _read_checked(file), int(file.name[:6]) > self.last_note + 1
+        if note is None or follows_gap:
+            fault = f"The file before {file} is missing" if follows_gap else f"{file} is damaged"
+            raise RunError(
+                f"{fault}, so tare cannot tell which results are stale. Restore it, or delete "
+                "journal/ and cells/ and repeat the commands, which reuse the stored scores."
+            )
+        return cast(Note, note)
 
     def _read_cells(self) -> None:
         """Opens only the current entries, so that a long history costs nothing."""

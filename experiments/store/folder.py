@@ -93,6 +93,15 @@ class RunFolder:
         if known is None or digest(known | facts) != digest(known):
             self._note({"studies": {name: facts}})
 
+    def note_limit(self, task: str, limit: int) -> None:
+        if limit not in self.contents.limits[task]:
+            self._note({"limits": {task: limit}})
+
+    def note_stopped(self, cell: CellResult, reason: str) -> CellResult:
+        """Records in a stored cell why no further seed followed it. Returns it as it loads."""
+        stored = self.contents.cells[name_of(cell.info)]
+        return self.put(stored.with_info(stored.info | {"stopped": reason}))
+
     def note_seen(self, headers: Sequence[CellHeader]) -> None:
         """Makes stale the cells whose data, prompt, weights or functions differ from these."""
         seen = {thing: digests for header in headers for thing, digests in seen_in(header).items()}

@@ -32,6 +32,8 @@ def name_of(info: Mapping[str, Any]) -> str:
     identity = given(info, IDENTITY) | {"model": checkpoint_name(info)}
     if identity.get("select") in SHOT_RULES:  # a command gives these in place of `random`
         del identity["select"]
+    if "rotate" in identity:  # another limit gives a seed other items, and not just more of them
+        identity["limit"] = info["limit"]
     task = re.sub(r"[^A-Za-z0-9]+", "-", info["task"])[:40]
     return f"{task}-{info['shots']}shot-seed{info['seed']}-{digest(identity)[:16]}"
 

@@ -1,7 +1,7 @@
 """Works out what is left to do of each cell: the results whose keys the folder lacks."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from data.schema.dataset import Dataset
@@ -41,29 +41,31 @@ class Work(NamedTuple):
         return joined(self.earlier, result) if self.earlier else result
 
 
-def remaining_work(
-    jobs: Iterable[tuple[Job, Sequence[Method]]], folder: RunFolder, scorer: Scorer
-) -> Iterator[Work]:
-    """Notes what has changed before it yields a cell, so not even a killed run mixes versions."""
-    named: dict[Dataset, CellHeader] = {}
-    surveyed: set[tuple[object, ...]] = set()
-    functions = FunctionCheck(folder, scorer)
-    for job, methods in jobs:
-        header = provenance.cell_header(job)
-        if job.dataset not in named:
+class Resumer:
+    """Compares one model's jobs with the folder."""
+
+    def __init__(self, folder: RunFolder, scorer: Scorer) -> None:
+        self._folder, self._functions = folder, FunctionCheck(folder, scorer)
+        self._named: dict[Dataset, CellHeader] = {}
+        self._surveyed: set[tuple[object, ...]] = set()
+
+    def work(self, job: Job, methods: Sequence[Method]) -> Work:
+        """Notes what has changed before it returns, so not even a killed run mixes versions."""
+        header, folder = provenance.cell_header(job), self._folder
+        if job.dataset not in self._named:
             stored = (cell.info for cell in folder.contents.cells.values())
             is_known = folder.released_sources.may_include(provenance.users_files(job.task))
-            named[job.dataset] = with_distinct_task(header, stored, is_known)
-        header = with_distinct_task(header, [named[job.dataset]])
+            self._named[job.dataset] = with_distinct_task(header, stored, is_known)
+        header = with_distinct_task(header, [self._named[job.dataset]])
         # Hosts may know the model by different paths, so its name is left out.
         key = name_of({**header, "model": ""}), header["fingerprint"], [m.name for m in methods]
         hosts.check_same(f"data or flags for {header['task']}", list(key))
         latest = [header]
-        if (way := (job.dataset, header["select"], header["scoring"])) not in surveyed:
-            surveyed.add(way)
+        if (way := (job.dataset, header["select"], header["scoring"])) not in self._surveyed:
+            self._surveyed.add(way)
             latest = [provenance.in_format(header, job, name) for name in job.task.formats]
             folder.note_findings(migration.named_ways(folder.contents.cells, job, latest))
-        functions.check(job, header, methods)
+        self._functions.check(job, header, methods)
         folder.note_seen(latest)
         if earlier := _earlier_result(folder, header):
             if asked := earlier.info.get("ensemble"):  # like a method, it stays once it has run
@@ -73,7 +75,7 @@ def remaining_work(
                 )
             earlier = _with_new_header(earlier, header)
             methods = _methods_to_run(job, methods, earlier)
-        yield Work(job, header, methods, earlier)
+        return Work(job, header, methods, earlier)
 
 
 def _earlier_result(folder: RunFolder, header: CellHeader) -> CellResult | None:

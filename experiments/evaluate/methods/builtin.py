@@ -33,6 +33,7 @@ _LINEAR_ROWS = 100
 FEWEST_LABELLED_ROWS = 4
 FEWEST_FOR_BATCH = 10
 _FOLDS = 5
+_MANY_ITEMS = 256
 
 
 def built_in(
@@ -137,7 +138,9 @@ def _oracle(form: Form, is_held_out: bool) -> Method:
 
     name, consumes = ("oracle-heldout", LABELS) if is_held_out else ("oracle", EVALUATED_LABELS)
     name = name if form == "diagonal" else f"{name}-{form}"
-    return built_in(name, consumes, fit, reads_answers=True, reads_probes=True)
+    return built_in(
+        name, consumes, fit, fewest_items=_MANY_ITEMS, reads_answers=True, reads_probes=True
+    )
 
 
 _MAIN = [
@@ -199,6 +202,7 @@ _MAIN = [
         lambda evidence: calib.prototypical(
             _at_least(2 * len(evidence.labels), evidence), seed=evidence.seed
         ),
+        fewest_items=_MANY_ITEMS,
     ),
     built_in(
         "auto",
@@ -215,6 +219,7 @@ _MAIN = [
         UNLABELLED,
         _cluster,
         prefetch=(ItemGroup.with_states,),
+        fewest_items=_MANY_ITEMS,
         can_be_saved=True,
         fits_whole_cell=True,
         balances_classes=True,
@@ -225,6 +230,7 @@ _MAIN = [
         UNLABELLED,
         lambda evidence: calib.pride(evidence.logprobs, *evidence.score_rotations()),
         prefetch=(ItemGroup.rotations,),
+        fewest_items=_MANY_ITEMS,
     ),
     built_in("linear", LABELS, _linear, prefetch=(lambda g: g.training_rows(_LINEAR_ROWS),)),
     built_in(
@@ -242,7 +248,13 @@ _MAIN = [
 """The methods that `--methods all` stands for."""
 
 RECOMMENDED = built_in(
-    "recommended", LABELS, _replaced, can_be_saved=True, reads_probes=True, reads_prior=True
+    "recommended",
+    LABELS,
+    _replaced,
+    fewest_items=_MANY_ITEMS,
+    can_be_saved=True,
+    reads_probes=True,
+    reads_prior=True,
 )
 
 _VARIANTS = [

@@ -23,6 +23,7 @@ from gpt.text.user_code import located
 SINGLE_PROBE = "probe "
 """Starts the name of each method that `tare study content-free` adds."""
 Fit = LabelFit | ClusterFit | HiddenFit | Readout
+_FEWEST_TO_FIT_ON = 32
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Traits:
     on_options: Callable[[list[np.ndarray], list[np.ndarray]], list[np.ndarray]] | None = None
     """For items with options of their own: maps their scores, and those after the answer cue if
     `prefetch` names that, to calibrated scores."""
+    fewest_items: int = 0
+    """The items that --precision gives each seed for its fit, if the usual 32 are too few."""
     can_be_saved: bool = False
     """Its fit is a weight for each class or a read-out, which --save-calibration can keep."""
     fits_whole_cell: bool = False
@@ -97,6 +100,11 @@ class Method:
     @property
     def traits(self) -> Traits:
         return self._traits
+
+    @property
+    def fewest_items(self) -> int:
+        """With fewer items than this, it does noticeably worse or better than on all of them."""
+        return self.traits.fewest_items or (_FEWEST_TO_FIT_ON if self.consumes == UNLABELLED else 0)
 
     def why_unsuited(self, task: Task, has_vocabulary_scores: bool = True) -> str | None:
         """The reason why the method cannot apply to this kind of task, or None if it can."""

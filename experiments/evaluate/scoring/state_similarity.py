@@ -23,11 +23,12 @@ class StateSimilarity:
 
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
-        self._index = functools.lru_cache(1)(self._indexed)
+        # A cache of a bound method would be a reference cycle, which keeps the model in memory.
+        self._index = functools.lru_cache(1)(functools.partial(_indexed, scorer))
 
     def __call__(self, items: Sequence[str], candidates: Sequence[str]) -> np.ndarray:
         scaling, features = self._index(tuple(candidates))
-        return np.asarray(features_of(self._states(items), *scaling) @ features.T)
+        return np.asarray(features_of(_states(self._scorer, items), *scaling) @ features.T)
 
     def given_to(self, cell: Cell) -> Cell:
         """Returns the cell with this similarity, if it asks for `nearest-states`."""
@@ -38,18 +39,22 @@ class StateSimilarity:
             raise RunError(f"A {kind} does not show hidden states. Use --select nearest.")
         return dataclasses.replace(cell, selector=Selector(NEAREST_STATES.name, self))
 
-    def _indexed(self, texts: tuple[str, ...]) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
-        states = self._states(texts)
-        scaling = fit_scaling(states)
-        return scaling, features_of(states, *scaling)
 
-    def _states(self, texts: Sequence[str]) -> np.ndarray:
-        backend, spool, prompts = self._scorer.backend, Spool(), []
-        layout, encode = backend.choose_layout(None), backend.tokenizer.encode
-        opening = backend.tokenizer.start + encode(_OPENING)
-        room = min(_MOST_TOKENS, backend.model.context_window // 2)
-        for text in texts:
-            tokens = opening + encode(text)[:room]
-            prompt = spool.add(backend.prepare(tokens, [opening[-1:]], layout))
-            prompts.append(prompt._replace(states_from=min(len(opening), len(tokens) - 1)))
-        return self._scorer.states(prompts)
+def _indexed(
+    scorer: Scorer, texts: tuple[str, ...]
+) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
+    states = _states(scorer, texts)
+    scaling = fit_scaling(states)
+    return scaling, features_of(states, *scaling)
+
+
+def _states(scorer: Scorer, texts: Sequence[str]) -> np.ndarray:
+    backend, spool, prompts = scorer.backend, Spool(), []
+    layout, encode = backend.choose_layout(None), backend.tokenizer.encode
+    opening = backend.tokenizer.start + encode(_OPENING)
+    room = min(_MOST_TOKENS, backend.model.context_window // 2)
+    for text in texts:
+        tokens = opening + encode(text)[:room]
+        prompt = spool.add(backend.prepare(tokens, [opening[-1:]], layout))
+        prompts.append(prompt._replace(states_from=min(len(opening), len(tokens) - 1)))
+    return scorer.states(prompts)

@@ -16,12 +16,6 @@ def _with_single_documents(run: Usage) -> str | None:
     return "it counts documents, and the file is a single one"
 
 
-def _with_every_row(run: Usage) -> str | None:
-    if any(cell.limit and cell.limit < len(cell.dataset.test) for cell in run.cells):
-        return None
-    return "every seed evaluates all the test rows; give a smaller --limit"
-
-
 class DataOptions(Options):
     """The data"""
 
@@ -42,15 +36,6 @@ class DataOptions(Options):
         SETTING,
         commands=SWEEPS,
         why_unused=_with_single_documents,
-    )
-    rotate: bool = option(
-        "Give each seed the next --limit rows of one shuffle of the test set, with the classes in "
-        "proportion, in place of the same rows.",
-        parsers.SWITCH,
-        SETTING,
-        default=False,
-        commands=SWEEPS,
-        why_unused=_with_every_row,
     )
     data_dir: str | None = option(
         "Read data sets from this folder (or TARE_DATA_DIR) instead of downloading them.",

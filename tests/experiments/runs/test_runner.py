@@ -73,7 +73,8 @@ def test_a_seed_gives_the_same_cell_alone_and_after_another(run, tmp_path):
     first, second = run(seeds=[1, 2]).cells
     (alone,) = run(seeds=2, out=tmp_path / "alone").cells
     assert alone.info["demo_indices"] == second.info["demo_indices"] != first.info["demo_indices"]
-    assert alone.records == second.records
+    assert [r["predictions"] for r in alone.records] == [r["predictions"] for r in second.records]
+    assert alone.logprobs == pytest.approx(second.logprobs, abs=1e-5)  # they shared rows
 
 
 @pytest.mark.parametrize("change", ["weights", "config", "data"])

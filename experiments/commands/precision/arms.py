@@ -1,0 +1,65 @@
+"""An arm is a model and a cell without its seed. Each arm gets as many seeds as it needs."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from calib.stopping import FEWEST_SEEDS, Standing
+from experiments.results.cell_result import CellResult
+from experiments.results.targets import Target
+from experiments.spec.cell import Cell
+
+
+@dataclass(eq=False)
+class Arm:
+    model: int
+    """Its place in --model."""
+    cell: Cell
+    results: list[CellResult] = field(default_factory=list)
+    standings: list[Standing] = field(default_factory=list)
+    """The intervals that it has a part in."""
+    wanted: int = FEWEST_SEEDS
+    """It goes on while it has fewer seeds than this."""
+    expected: int = FEWEST_SEEDS
+    """The seeds that it will probably end with."""
+
+    @property
+    def seeds(self) -> int:
+        return self.results[-1].info["seed"] + 1 if self.results else 0
+
+    def why_stopped(self, precision: float) -> str | None:
+        if any(each.seeds < each.seeds_needed(precision) for each in self.standings):
+            return "budget"
+        if any(each.half_width > precision for each in self.standings):
+            return "test set"
+        return "precision" if self.standings else None
+
+
+def judge(arms: Sequence[Arm], targets: Iterable[Target], precision: float) -> None:
+    """Gives each arm its intervals, and the seeds that they want of it."""
+    owners = {result: arm for arm in arms for result in arm.results}
+    for arm in arms:
+        arm.standings, arm.wanted, arm.expected = [], 0, 0
+    for target in targets:
+        involved = {owners[cell] for row in target.rows for cell in row.cells}
+        standing = standing_of(target, min(arm.seeds for arm in involved))
+        seeds, needed = standing.seeds, standing.seeds_needed(precision)
+        # Changing models is costly, so each runs ahead to where their comparison should end.
+        spans_models = len({arm.model for arm in involved}) > 1
+        ahead = min(math.ceil(1.1 * needed), 3 * seeds) if spans_models else seeds + 1
+        for arm in involved:
+            arm.standings.append(standing)
+            if seeds < needed:
+                arm.wanted, arm.expected = max(arm.wanted, ahead), max(arm.expected, needed)
+    for arm in arms:
+        if not arm.standings:
+            arm.wanted = arm.expected = FEWEST_SEEDS
+
+
+def standing_of(target: Target, seeds: int) -> Standing:
+    """Of a group's tasks, the largest counts, since it is the last to run out of items."""
+    infos = [cell.info for row in target.rows for cell in row.cells]
+    largest = max(infos, key=lambda info: info["test_rows"])
+    has_one_prompt = all(row.has_one_prompt for row in target.rows)
+    sizes = largest["size"], largest["test_rows"]
+    return Standing(target.interval.half_width, target.spread, seeds, *sizes, has_one_prompt)
