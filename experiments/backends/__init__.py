@@ -8,7 +8,7 @@ from experiments.backends.backend import (
     VocabularyBackend,
 )
 from experiments.backends.endpoint import Endpoint
-from experiments.backends.local import ModelLike, check_models, supported_layouts
+from experiments.backends.local import ModelLike, check_models, is_function, supported_layouts
 from experiments.backends.opening import open_backend
 from gpt.devices.meshes import MeshLike
 from gpt.inference.beams import Search
@@ -28,6 +28,7 @@ __all__ = [
     "VocabularyBackend",
     "WantedStates",
     "check_models",
+    "is_function",
     "open_backend",
     "supported_layouts",
 ]

@@ -33,8 +33,10 @@ _log = logging.getLogger("tare")
 
 def open_local(model: ModelLike, dtype: str, mesh: meshes.MeshLike, chat: bool) -> Backend:
     """Opens a model. Its weights load when first needed, except that several hosts load at once."""
+    if isinstance(model, FunctionModel):
+        return FunctionBackend(model)
     if isinstance(model, LanguageModel):
-        return FunctionBackend(model) if isinstance(model, FunctionModel) else LocalBackend(model)
+        return LocalBackend(model)
     opener = loading.load if hosts.are_several() else loading.open_model
     lm = opener(model, dtype=dtype, mesh=mesh)
     if chat:
@@ -74,6 +76,10 @@ def supported_layouts(model: ModelLike) -> list[Layout]:
         return [layout for layout in LAYOUTS.values() if not model.why_not(layout)]
     layouts = filter(None, [built_in(config.trained_attention), *LAYOUTS.values()])
     return [layout for layout in dict.fromkeys(layouts) if layout.can_run(config)]
+
+
+def is_function(model: ModelLike) -> bool:
+    return isinstance(model, FunctionModel)
 
 
 def _found(model: ModelLike) -> LanguageModel | Checkpoint:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from data.errors import warn_unused
 from data.files.buckets import as_path
 from data.values import counted
+from experiments.backends import is_function
 from experiments.commands import pods, runner
 from experiments.commands.checks import check_cells, check_compared, warn_of_options
 from experiments.commands.loading import Results, update_report
@@ -39,6 +40,10 @@ def execute(
     out, cells = as_path(spec.out), plan.cells_for(plan.cells)
     facts = {study: plan.facts} if study else {}
     check_size(len(spec.model) * len(cells))
+    steps = {getattr(model, "step", None) for model in spec.model} - {None}
+    if len(steps) == 1 and "report" not in spec.model_fields_set:
+        # A training loop would wait for a report of all its earlier steps at each new one.
+        spec = spec.model_copy(update={"report": False})
     if spec.report:
         check_report_folder(out / "report")
     check_cells(spec, cells)
@@ -102,7 +107,8 @@ def _defaults_for(cell: Cell, methods: Sequence[Method], spec: Spec) -> list[Met
     """Beside `recommended`, the method that it prefers is shown under its own name."""
     suited = [method for method in methods if not method.why_unsuited(cell.dataset.task)]
     if RECOMMENDED in suited:
-        has_states = not spec.endpoint and cell.scoring != CHANNEL
+        hides_states = spec.endpoint or all(map(is_function, spec.model))
+        has_states = not hides_states and cell.scoring != CHANNEL
         first, *_ = preferred(cell, spec, has_states)
         if first.method not in suited and first.prior is None:
             suited.insert(-1, first.method)

@@ -214,7 +214,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """The model stays in memory until the next `fit`, or a change in how it is opened."""
         key = [getattr(predictor.spec, name) for name in ModelOptions.model_fields]
         opened: tuple[object, Backend] | None = vars(self).get("_opened")
-        if opened is None or opened[0] != key:
+        # A model that is in memory already may have been trained since.
+        if opened is None or opened[0] != key or not isinstance(predictor.spec.model[0], str):
             predictor.check_model()
             self._opened = opened = key, predictor.open_model()
         return opened[1]
