@@ -27,6 +27,9 @@ class Interval(NamedTuple):
     def half_width(self) -> float:
         return (self.high - self.low) / 2
 
+    def clipped(self, least: float, most: float) -> "Interval":
+        return Interval(*np.clip(self, least, most).tolist())
+
 
 def paired_interval(
     *differences: ArrayLike, weights: ArrayLike | None = None, level: float = 0.95, seed: int = 0
@@ -55,7 +58,7 @@ def paired_interval(
         raise ValueError("differences must have the same seeds, with at least one item for each")
     reach = max(1.0, *(float(np.nanmax(np.abs(part.values))) for part in parts))
     found = _interval(parts, weights, (-reach, reach), level)
-    return _clipped(found, -1, 1) if reach == 1 else found
+    return found.clipped(-1, 1) if reach == 1 else found
 
 
 def gain_interval(
@@ -79,14 +82,14 @@ def gain_interval(
     margin = max(1.96 * math.sqrt(baseline * abs(1 - baseline) / items), 1 - 0.025 ** (1 / items))
     low = min(-baseline, min(gain.mean, 0) - margin)
     high = max(1 - baseline, max(gain.mean, 0) + margin)
-    return _clipped(gain, max(low, -1), min(high, 1))
+    return gain.clipped(max(low, -1), min(high, 1))
 
 
 def score_interval(
     *scores: np.ndarray | Scores, weights: ArrayLike | None = None, level: float = 0.95
 ) -> Interval:
     """As `paired_interval`, for scores from 0 to 1."""
-    return _clipped(_interval(_checked(scores, level), weights, (0, 1), level), 0, 1)
+    return _interval(_checked(scores, level), weights, (0, 1), level).clipped(0, 1)
 
 
 def mean_interval(
@@ -94,6 +97,30 @@ def mean_interval(
 ) -> Interval:
     """As `paired_interval`, for values without bounds, such as log-odds."""
     return _interval(_checked(values, level), weights, None, level)
+
+
+def widened(interval: Interval, samples: Sequence[np.ndarray], level: float = 0.95) -> Interval:
+    """Adds a further source of luck to a mean over tasks, such as the choice of formats.
+
+    Args:
+        interval: for the mean of the samples' means, without that luck.
+        samples: for each task, its value under each draw. A single draw adds nothing.
+        level: the interval's coverage.
+
+    Returns:
+        The interval, with Welch's margin over the draws added in squares.
+    """
+    drawn = [sample for sample in samples if len(sample) > 1]
+    variances = np.array([sample.var(ddof=1) / len(sample) for sample in drawn])
+    if not variances.any():
+        return interval
+    degrees = variances.sum() ** 2 / (variances**2 / [len(sample) - 1 for sample in drawn]).sum()
+    margin, mean = (
+        student(degrees, level) * math.sqrt(variances.sum()) / len(samples),
+        interval.mean,
+    )
+    below, above = (math.hypot(end - mean, margin) for end in (interval.low, interval.high))
+    return Interval(mean, mean - below, mean + above)
 
 
 def ratio_interval(totals: ArrayLike, sizes: ArrayLike, level: float = 0.95) -> Interval:
@@ -120,10 +147,6 @@ def _checked(arrays: Sequence[ArrayLike | Scores], level: float) -> list[Scores]
     return parts
 
 
-def _clipped(interval: Interval, least: float, most: float) -> Interval:
-    return Interval(*np.clip(interval, least, most).tolist())
-
-
 def _interval(
     parts: Sequence[Scores], weights: ArrayLike | None, item_range: Range | None, level: float
 ) -> Interval:
@@ -144,9 +167,9 @@ def _interval(
         # A few seeds can agree by chance, so they are taken to differ by at least one seed's noise.
         least += share**2 * part.independent_variance() / degrees
         item_weight = max(item_weight, share / part.items)
-    variance = max(seed_errors @ seed_errors + by_items, least)
+    variance = max(float(seed_errors @ seed_errors) + by_items, least)
     normal = student(math.inf, level) ** 2
-    for_few_seeds = max(seed_margins @ seed_margins + normal * (by_items - variance), 0)
+    for_few_seeds = max(float(seed_margins @ seed_margins) + normal * (by_items - variance), 0)
     if item_range is None:
         t = student(max(1 / item_weight - 1, 1), level)
         margins = [math.sqrt(normal * (variance - by_items) + t**2 * by_items)] * 2

@@ -29,11 +29,11 @@ class Scores(NamedTuple):
         """Subtracts from each score the mean of its class, or of all if there are no classes."""
         seed, item = np.nonzero(~np.isnan(self.values))
         values, sizes = self.values[seed, item], np.bincount(seed)
-        seeds, items = np.count_nonzero(sizes), np.count_nonzero(np.bincount(item))
+        seeds, items = _distinct(seed), _distinct(item)
         weight = 1 / (seeds * sizes[seed])
         mean = float(np.mean(np.bincount(seed, values)[sizes > 0] / sizes[sizes > 0]))
         group = np.zeros_like(item) if self.classes is None else self.classes[item]
-        groups = np.count_nonzero(np.bincount(group))
+        groups = _distinct(group)
         if groups == items:  # the classes' means would leave nothing
             group, groups = np.zeros_like(item), 1
         residual = _less_group_means(values, weight, group)
@@ -153,7 +153,7 @@ def student(degrees: float, level: float) -> float:
 def _variances(part: Centred) -> tuple[float, float, float, float]:
     # Within one seed and class, scores vary only with the item and the rest.
     block = part.seed * (part.group.max() + 1) + part.group
-    degrees = len(block) - np.count_nonzero(np.bincount(block))
+    degrees = len(block) - _distinct(block)
     residual = _less_group_means(part.residual, part.weight, block) if degrees else part.residual
     within = residual @ residual / (degrees or len(block))
     if part.seeds == 1:
@@ -162,6 +162,10 @@ def _variances(part: Centred) -> tuple[float, float, float, float]:
     items = min(part.shared_variance() / overlap, within) if len(block) > part.items else 0
     over_seeds = part.seeds * np.square(part.seed_errors()).sum()
     return over_seeds - within / size + items * overlap, items, within - items, part.between_classes
+
+
+def _distinct(numbers: np.ndarray) -> int:
+    return int(np.count_nonzero(np.bincount(numbers)))
 
 
 def _less_group_means(values: np.ndarray, weight: np.ndarray, group: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from experiments.reporting.options import ReportOptions
 from experiments.reporting.section import Section
 from experiments.reporting.sections import terminal_text
 from experiments.reporting.writing import current_page, write_page
+from experiments.results.estimates import comparison_frame, estimate_frame
 from experiments.results.frames import cell_frame, item_frame
 from experiments.results.run import FinishedRun
 from experiments.store.merging import read_runs
@@ -36,6 +37,35 @@ class Results(FinishedRun):
 
     def __repr__(self) -> str:
         return self.preview or terminal_text(self, _study_sections(self))
+
+    def estimates(self) -> "pandas.DataFrame":
+        """Tabulates each method's accuracy over all seeds, with 95% intervals.
+
+        Returns:
+            A row for each method and combination of the axes. It has `accuracy`, `low` and `high`,
+            and the paired `gain` over `none` with `gain_low` and `gain_high`, all as fractions.
+            `seeds` and `items` count the seeds and the graded prompts, `shots_sd` is the spread
+            due to the shots, and `stopped` says why `precision` added no more seeds.
+        """
+        return estimate_frame(self.scores)
+
+    def compare(self, a: str | int, b: str | int) -> "pandas.DataFrame":
+        """Tabulates the accuracy of `b` minus that of `a`, on the same items.
+
+        Args:
+            a: a model, a method, or a value of another axis, as `--compare` takes it.
+            b: another of the same kind.
+
+        Returns:
+            A row for each `task`, `method` and value of the other axes, with the `difference` and
+            its 95% interval from `low` to `high`, as fractions. Formats are pooled, and several
+            tasks also have rows whose task is "mean". `verdict` says if `b` is "better" or "WORSE"
+            even allowing for the number of rows, and is otherwise empty.
+
+        Raises:
+            RunError: If the two cannot be paired.
+        """
+        return comparison_frame(self.scores, str(a), str(b))
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Tabulates the results, with a column for every axis, setting and metric.

@@ -1,4 +1,4 @@
-"""The sentences that open a report: which method to use, how sure that is, and what to watch."""
+"""The sentences that open a report: what to use, how sure that is, and what to watch."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,27 +8,36 @@ import numpy as np
 from calib.choice import choose
 from calib.intervals import Interval
 from data.values import counted, listing
-from experiments.reporting.columns import HURTS, verdict
+from experiments.reporting.columns import interval_text
+from experiments.reporting.comparisons import which_model
 from experiments.reporting.notes import chosen
 from experiments.results.consumes import LABELS, is_oracle
 from experiments.results.grouping import Frame, Row, grouped, rows, split
-from experiments.results.pairing import baseline, classes, credits, difference, gain
+from experiments.results.pairing import (
+    RISK,
+    classes,
+    credits,
+    difference,
+    gain,
+    interval,
+    sign_of_gain,
+)
+from experiments.results.scores import FEW_ITEMS
 from experiments.results.subsets import headline, scored, without_variants
 from experiments.results.titles import describe, qualifiers, shots_text, title
 
 _RECOMMENDED = "recommended"
 _MOST_TASKS = 4
-_FEW_ITEMS = 100
 _HIGH_ECE = 0.15
 _LOW_LABEL_MASS = 0.01
 
 
 def advice(scores: Frame) -> list[str]:
-    """Returns a paragraph on all the tasks, and one on each task if there are only a few."""
+    """Returns paragraphs on the models, on all the tasks, and on each task if there are few."""
     shown = scored(headline(without_variants(scores)))
     current = shown if all(shown.stale) else shown[~shown.stale.map(bool)]
     by_task = split(current, "task", "model_label")
-    paragraphs = [" ".join(_overall(current))] if len(by_task) > 1 else []
+    paragraphs = [*which_model(scores), " ".join(_overall(current)) if len(by_task) > 1 else ""]
     if len(by_task) <= _MOST_TASKS:
         paragraphs += [" ".join(_on_task(same)) for same in by_task]
     if len(_usable(current)) > current.condition.nunique():
@@ -42,7 +51,7 @@ def harm_warnings(scores: Frame) -> list[str]:
     return [
         f"Calibration hurts: {row.method} loses {-100 * loss.mean:.1f} points "
         f"{'of balanced accuracy ' * row.is_skewed}on {describe(row, seed=False)} "
-        f"({_interval_text(loss)})."
+        f"({interval_text(loss)})."
         for row, loss in _clear_harms(headline(scores))
     ]
 
@@ -52,18 +61,13 @@ def _is_clearly_ahead(row: Row, other: Row, comparisons: int) -> bool:
 
     Each of them is allowed its share of a 5% risk (Bonferroni).
     """
-    lead = difference(other, row, row.is_skewed, 1 - 0.05 / comparisons)
+    lead = difference(other, row, row.is_skewed, 1 - RISK / comparisons)
     return lead is not None and lead.low > 0
 
 
 def _clear_harms(scores: Frame) -> list[tuple[Row, Interval]]:
     """The methods that surely do worse than no calibration, each with its gain."""
-    gains = _gains(rows(scores))
-    return [
-        (row, found)
-        for row, found in gains
-        if found.high < 0 and _is_clearly_ahead(baseline(row), row, len(gains))
-    ]
+    return [(row, found) for row, found in _gains(rows(scores)) if sign_of_gain(row) < 0]
 
 
 def _gains(methods: Sequence[Row]) -> list[tuple[Row, Interval]]:
@@ -85,14 +89,11 @@ def _overall(scores: Frame) -> Iterator[str]:
     if means[best] <= 0:
         yield f"Over the {settings} here, no method beats the uncalibrated model on average."
         return
-    verdicts = [verdict(found) for _, found in gains[best]]
+    signs = [sign_of_gain(row) for row, _ in gains[best]]
     yield f"Over the {settings} here, {best} gains most: {100 * means[best]:.1f} points on average."
     if scores.is_skewed.any():
         yield "Where the classes are far from equally common, that is in balanced accuracy."
-    yield (
-        f"Its 95% interval lies above zero in {verdicts.count('helps')} of them, and below zero in "
-        f"{verdicts.count(HURTS)}."
-    )
+    yield f"It clearly helps in {signs.count(1)} of them, and clearly hurts in {signs.count(-1)}."
     worst, least = min(gains[best], key=lambda pair: pair[1].mean)
     if least.mean < 0:
         where = f"{title(worst)}, {shots_text(worst.shots)}"
@@ -116,15 +117,13 @@ def _on_task(scores: Frame) -> Iterator[str]:
         yield f"{opening}, use {_name(best)} ({setting}), which {gets}."
     if best.is_skewed:
         yield f"The classes are skewed, so its plain accuracy of {best.accuracy:.1%} says less."
-    # The winner and the runner-up were picked from all the candidates, and so were their leads.
     if lead := gain(best, best.is_skewed):
-        tried = sum(row.method != "none" for row in candidates)
-        yield f"It gains {100 * lead.mean:.1f} points over no calibration ({_interval_text(lead)})."
-        is_real = lead.low > 0 and _is_clearly_ahead(best, baseline(best), tried)
+        yield f"It gains {100 * lead.mean:.1f} points over no calibration ({interval_text(lead)})."
+        tried, is_real = best.gains_judged, sign_of_gain(best) > 0
         allowing = f"Allowing for the {tried} comparisons here, the" if tried > 1 else "The"
         yield f"{allowing} gain {'is real' if is_real else 'could be chance'}."
     rivals = [row for row in others if row.method != "none" and not _are_one_choice(row, best)]
-    if rivals:
+    if rivals:  # the two were picked from all the candidates, and so was the lead
         is_clear = _is_clearly_ahead(best, rivals[0], len(candidates) - 1)
         relation = "is clearly behind" if is_clear else "may be as good"
         yield f"The next method, {rivals[0].method}, gets {_score(rivals[0]):.1%} and {relation}."
@@ -161,7 +160,9 @@ def _are_one_choice(*methods: Row) -> bool:
 
 def _cautions(best: Row) -> Iterator[str]:
     if best.labels and not best.is_group:
-        constant = 1 / len(set(best.cells[0].answers)) if best.is_skewed else best.majority
+        constant = (
+            1 / len(set(classes(best.members[0], best.seeds))) if best.is_skewed else best.majority
+        )
         if _score(best) <= constant:
             yield f"Always predicting the commonest class would do as well, at {constant:.1%}."
         if best.ece > _HIGH_ECE:
@@ -170,19 +171,15 @@ def _cautions(best: Row) -> Iterator[str]:
             yield "The model puts under 1% of its probability on the label words, so try others."
     elif _score(best) <= best.chance:
         yield f"That is no better than chance, which is {best.chance:.1%}."
-    if best.size < _FEW_ITEMS:
+    if best.size < FEW_ITEMS:
         yield f"With only {counted(best.size, 'item')}, small differences mean little."
     if best.cells[0].info["demo_indices"] and best.has_one_prompt:
         yield "Only one set of shots was tried, and another may give a different result."
 
 
 def _score(row: Row) -> float:
-    return float(row.balanced_accuracy if row.is_skewed else row.accuracy)
+    return interval(row, balanced=True).mean if row.is_skewed else float(row.accuracy)
 
 
 def _metric(row: Row) -> str:
     return "balanced accuracy" if row.is_skewed else "accuracy"
-
-
-def _interval_text(found: Interval) -> str:
-    return f"95% interval {100 * found.low:+z.1f} to {100 * found.high:+z.1f}"

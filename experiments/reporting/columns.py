@@ -1,4 +1,4 @@
-"""The columns that many tables share: a spread over seeds, an interval, and a verdict."""
+"""The columns that many tables share: an accuracy, a spread, an interval, and a verdict."""
 
 import math
 
@@ -6,18 +6,27 @@ import numpy as np
 
 from calib.intervals import Interval
 from experiments.reporting.table import Number, Value, percent, points
+from experiments.results.comparing import WORSE
+from experiments.results.grouping import Row
+from experiments.results.pairing import interval, shots_sd
 
 SPREAD_COLUMNS = ("mean", "sd", "worst")
 INTERVAL_COLUMNS = ("95% low", "95% high")
-HURTS, MAY_HURT = HARMS = ("HURTS", "may hurt")
+ACCURACY_COLUMNS = ("mean", "low", "high", "shots sd")
+VERDICTS = {1: "helps", 0: "", -1: "HURTS"}
+HARMS = (VERDICTS[-1], WORSE)
+
+
+def accuracy_values(row: Row) -> list[Value]:
+    return [*map(percent, interval(row)), number(100 * shots_sd(row))]
 
 
 def spread_values(accuracies: np.ndarray) -> list[Value]:
     return [percent(accuracies.mean()), percent(accuracies.std()), percent(accuracies.min())]
 
 
-def interval_values(interval: Interval | None) -> list[Value]:
-    return [None] * 3 if interval is None else [points(value) for value in interval]
+def interval_values(found: Interval | None) -> list[Value]:
+    return [None] * 3 if found is None else [points(value) for value in found]
 
 
 def number(value: float, spec: str = ".1f") -> Number | None:
@@ -25,9 +34,5 @@ def number(value: float, spec: str = ".1f") -> Number | None:
     return None if math.isnan(value) else Number(value, spec)
 
 
-def verdict(gain: Interval | None) -> str:
-    if gain is None or abs(gain.mean) < 1e-12:
-        return ""
-    if gain.mean < 0:
-        return HURTS if gain.high < 0 else MAY_HURT
-    return "helps" if gain.low > 0 else "may help"
+def interval_text(found: Interval) -> str:
+    return f"95% interval {100 * found.low:+z.1f} to {100 * found.high:+z.1f}"

@@ -1,63 +1,158 @@
-"""Tables of paired differences between two values of an axis, or between two methods."""
+"""Which model is better, a table of models by tasks, and tables of paired differences."""
 
-import itertools
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Iterator, Sequence
 
 from calib.intervals import Interval
-from data.values import listing
+from data.values import counted
 from experiments.errors import RunError
-from experiments.reporting.columns import INTERVAL_COLUMNS, interval_values
+from experiments.reporting.columns import INTERVAL_COLUMNS, interval_text, interval_values
 from experiments.reporting.notes import same_weights_notes
-from experiments.reporting.table import Table, Value
-from experiments.results.comparing import NAMES, axis_of, differences, keeps_shots, names_on
-from experiments.results.grouping import Frame, Row, grouped, rows
+from experiments.reporting.table import Estimate, Table, Value
+from experiments.results import comparing
+from experiments.results.comparing import BETTER, NAMES, WORSE, comparisons, names_on
+from experiments.results.grouping import Frame, Row, distinct, grouped, rows
+from experiments.results.pooling import MEAN, Pool, pools
 from experiments.results.scores import WAYS
-from experiments.results.subsets import without_variants
-from experiments.results.titles import shortened, shots_text, stale_mark, value_name
+from experiments.results.subsets import headline, scored, without_variants
+from experiments.results.titles import qualifiers, shortened, shots_text, stale_mark, value_name
+
+_FORMATS_NOTE = "A task's formats are averaged, and the interval covers their choice too."
+
+
+def which_model(scores: Frame) -> list[str]:
+    """Returns a paragraph on the leading model against each of the others."""
+    pairs, questions = _usual_pairs(scores, "model")
+    return [" ".join(_on_two_models(scores, *pair, questions)) for pair in pairs]
+
+
+def _on_two_models(scores: Frame, other: str, best: str, questions: int) -> Iterator[str]:
+    found = comparisons(scores, "model", other, best)
+    lines = sorted(rows(comparing.differences(found, questions)), key=lambda row: row.is_main)
+    if not lines:
+        notes = comparing.unpaired_notes(scores, "model", other, best)
+        yield f"{best} cannot be compared with {other}."
+        yield from notes or ["They have no task, shots and seeds in common."]
+        return
+    main, pool = lines.pop(), comparing.main_comparison(found)
+    if main.verdict:
+        yield f"{best} is {main.verdict.lower()} than {other}."
+    else:
+        yield f"These results cannot tell whether {best} is better than {other}."
+    where = f"on average over {len(pool.tasks)} tasks" if pool.tasks[1:] else f"on {main.task}"
+    method = "no calibration" if main.method == "none" else main.method
+    setting = ", ".join([shots_text(main.shots), *qualifiers(pool.rows[1], "format")])
+    yield (
+        f"The difference is {100 * main.difference:+z.1f} points {where} "
+        f"({interval_text(_interval(main))}), with {setting} and {method}."
+    )
+    total = questions * (1 + len(lines))
+    allowing = f"Allowing for the {total} comparisons here, that" if total > 1 else "That"
+    yield f"{allowing} {'is beyond' if main.verdict else 'could be'} chance."
+    if verdicts := [line.verdict for line in lines]:
+        yield (
+            f"In {counted(len(lines), 'further comparison')}, {best} is clearly ahead in "
+            f"{verdicts.count(BETTER)} and clearly behind in {verdicts.count(WORSE)}."
+        )
+    if not main.verdict:
+        yield "To narrow the interval, run with a small --precision and --compare."
+
+
+def model_tables(scores: Frame) -> list[Table]:
+    """Returns the table of models by tasks, if there are several models."""
+    shown = scored(headline(without_variants(scores))).sort_values("shots", kind="stable")
+    if len(distinct(shown, "model_label")) < 2:
+        return []
+    tasks = distinct(shown, "task")
+    found = [p for p in pools((row,) for row in rows(shown)) if len(p.tasks) in (1, len(tasks))]
+    columns = [*tasks, *[MEAN] * (len(tasks) > 1)]
+    lines: list[list[Value]] = []
+    for (shots, method), same in grouped(
+        found, lambda p: (p.rows[0].shots, p.rows[0].method)
+    ).items():
+        models = list(grouped(same, lambda pool: pool.setting).values())
+        accuracies = [{p.task: p.interval() for p in sorted(m, key=_size)} for m in models]
+        for model, own in zip(models, accuracies, strict=True):
+            row = model[0].rows[0]
+            name = ", ".join([row.model_label, *qualifiers(row, "format", "told_apart_by")])
+            values = (
+                Estimate.of(own.get(c), [each.get(c) for each in accuracies]) for c in columns
+            )
+            lines.append([shots, method, name, *values])
+    notes = ["Accuracy in %, ± half of its 95% interval. Under each method, the best is bold."]
+    notes += [_FORMATS_NOTE] * _has_formats(found)
+    return [Table("Models by tasks", ["shots", "method", "model", *columns], lines, notes)]
 
 
 def comparison_tables(scores: Frame, pairs: Sequence[tuple[str, str]]) -> list[Table]:
-    """Compares each of `pairs`, or by default every two models, layouts or ways of prompting.
+    """Compares each of `pairs`, or else the `_usual_pairs` of models, layouts and ways to prompt.
 
     Runs that cannot be paired get no rows, but a note that says why.
     """
-    if not pairs:
-        # A study's many variants of a task would bury the comparison on its usual prompts.
-        usual = scores[(scores.variant == "") | ~scores.task.isin(without_variants(scores).task)]
-        found = [
-            _table(usual, axis, *pair)
-            for axis in ("model", "attention", *WAYS)
-            for pair in itertools.combinations(names_on(scores, axis).unique(), 2)
-        ]
-        return [table for table in found if table.notes]
     tables = []
     for first, second in pairs:
-        tables.append(_table(scores, axis_of(scores, first, second), first, second))
+        axis = comparing.axis_of(scores, first, second)
+        tables.append(_table(scores, axis, first, second, len(pairs)))
         if not tables[-1].notes:
-            raise RunError(
-                f"{first} and {second} were never run on the same task, shots and seeds, so they "
-                "cannot be paired. Run both with the same flags."
-            )
-    return tables
+            raise RunError(comparing.never_paired(first, second))
+    for axis in () if pairs else ("model", "attention", *WAYS):
+        usual, questions = _usual_pairs(scores, axis)
+        tables += [_table(scores, axis, *pair, questions) for pair in usual]
+    return [table for table in tables if table.notes]
 
 
-def _table(scores: Frame, axis: str, first: str, second: str) -> Table:
+def _usual_pairs(scores: Frame, axis: str) -> tuple[list[tuple[str, str]], int]:
+    """Pairs the leading model with each other one, or the axis's first value with each other one.
+
+    Also returns how many questions that asks. Any model could have led, so all their pairs count.
+    """
+    names = list(names_on(scores, axis).unique())
+    if axis != "model" or not names:
+        return [(names[0], name) for name in names[1:]], len(names) - 1
+
+    def leader(first: str, second: str) -> str:
+        found = comparisons(scores, axis, first, second)
+        lead = comparing.main_comparison(found).interval() if found else None
+        return second if lead and lead.mean > 0 else first
+
+    best = functools.reduce(leader, names)
+    return [(name, best) for name in names if name != best], math.comb(len(names), 2)
+
+
+def _table(scores: Frame, axis: str, first: str, second: str, questions: int) -> Table:
+    found = comparisons(scores, axis, first, second)
+    differences = comparing.differences(found, questions)
     varying = [k for k in NAMES if k in ("task", "shots") or names_on(scores, k).nunique() > 1]
     shown, has_stale = [key for key in (*varying, "method") if key != axis], any(scores.stale)
 
     def line(row: Row) -> list[Value]:
         names = (row.shots if key == "shots" else value_name(row[key]) for key in shown)
-        interval = interval_values(Interval(row.difference, row.low, row.high))
-        return [*names, row.uses, *interval, *[stale_mark(row)] * has_stale]
+        interval = interval_values(_interval(row))
+        return [*names, row.uses, *interval, row.verdict, *[stale_mark(row)] * has_stale]
 
-    by_reason = grouped(rows(differences(scores, axis, first, second)), lambda row: row.not_paired)
-    lines = list(map(line, by_reason.pop("", [])))
-    same = "shots and items" if keeps_shots(axis) else "items"
-    notes = [f"Differences are in points of accuracy, on the same {same}."] if lines else []
-    if lines and axis == "model":
-        notes += same_weights_notes(scores[scores.model_label.isin([first, second])])
-    for reasons, unpaired in by_reason.items():
-        where = dict.fromkeys(f"{row.task} at {shots_text(row.shots)}" for row in unpaired)
-        notes.append(f"Not paired, because the runs differ in {reasons}: {listing(list(where))}.")
-    columns = [*shown, "uses", "difference", *INTERVAL_COLUMNS, *[""] * has_stale]
+    notes = []
+    if lines := list(map(line, rows(differences))):
+        same = "shots and items" if comparing.keeps_shots(axis) else "items"
+        notes.append(
+            f"Differences are in points of accuracy, on the same {same}. Each interval stands "
+            "alone, but the verdicts allow for their number."
+        )
+        notes += [_FORMATS_NOTE] * _has_formats(found)
+        if axis == "model":
+            notes += same_weights_notes(scores[scores.model_label.isin([first, second])])
+    notes += comparing.unpaired_notes(scores, axis, first, second)
+    columns = [*shown, "uses", "difference", *INTERVAL_COLUMNS, "verdict", *[""] * has_stale]
     return Table(f"{shortened(second)} minus {shortened(first)}", columns, lines, notes)
+
+
+def _interval(row: Row) -> Interval:
+    return Interval(row.difference, row.low, row.high)
+
+
+def _size(pool: Pool) -> int:
+    return pool.prompts
+
+
+def _has_formats(found: Sequence[Pool]) -> bool:
+    return any(len(formats) > 1 for pool in found for formats in pool.tasks)

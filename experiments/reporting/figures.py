@@ -5,24 +5,35 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from calib.intervals import Interval
 from calib.metrics import confusion, reliability
 from data.files.text import UNSPACED
 from experiments.evaluate.methods.method import SINGLE_PROBE
-from experiments.reporting.plots import Axes, Plot, colours, method_label, side_by_side
+from experiments.reporting.plots import Axes, Plot, colours, method_label, model_colours
 from experiments.results.cell_result import CellResult
 from experiments.results.consumes import EVALUATED_LABELS, LABELS
 from experiments.results.frames import item_frame
-from experiments.results.grouping import Frame, Row, distinct, first, rows, split
-from experiments.results.subsets import methods_in_all, methods_in_any, scored
-from experiments.results.titles import shots_text, title
+from experiments.results.grouping import Frame, Row, distinct, first, grouped, rows, split
+from experiments.results.pairing import interval, shots_sd
+from experiments.results.subsets import alike_but_for, methods_in_all, methods_in_any, scored
+from experiments.results.titles import qualifiers, settings, shots_text, title
 
 _MOST_BANDS = 6
+_MOST_COLUMNS = 4
 _FEWEST_FOR_HISTOGRAM = 6
 _MOST_DRAWN_LABELS = 30
+
+
+class _Curve(NamedTuple):
+    label: str
+    colour: str
+    style: str
+    points: dict[int, Interval]
+    """By the number of shots."""
 
 
 def plotted_methods(scores: Frame) -> dict[str, str]:
@@ -39,38 +50,55 @@ def draw_curves(
     scores: Frame,
     methods: Mapping[str, str],
     sample: Callable[[Frame], np.ndarray],
-    spread_label: str = "± 1 sd over seeds",
+    spread_label: str,
 ) -> None:
     """Draws each method's mean and standard deviation at each number of shots.
 
-    `sample` gets the rows of one method at one number of shots, and returns their accuracies. With
-    one number of shots, or with too many methods for bands, the methods get bars side by side.
+    `sample` gets the rows of one method at one number of shots, and returns their accuracies.
     """
-    counts = distinct(scores, "shots")
-    has_bands = len(counts) > 1 and len(methods) <= _MOST_BANDS
-    step = min(np.diff(sorted(counts)), default=1)
+
+    def band(same: Frame) -> Interval:
+        mean, sd = float(sample(same).mean()), float(sample(same).std())
+        return Interval(mean, mean - sd, mean + sd)
+
+    _draw(axes, first(scores), _method_curves(scores, methods, band), spread_label)
+
+
+def _method_curves(
+    scores: Frame, methods: Mapping[str, str], measure: Callable[[Frame], Interval]
+) -> list[_Curve]:
     complete = [(same, methods_in_all(same)) for same in split(scores, "shots")]
-    for method, colour, offset in side_by_side(methods, 0 if has_bands else 0.6 * step):
-        points = [same[same.method == method] for same, having in complete if method in having]
+    curves = []
+    for method, colour in colours(methods).items():
+        found = (same[same.method == method] for same, having in complete if method in having)
+        points = {first(same).shots: measure(same) for same in found}
+        style = {EVALUATED_LABELS: ":", LABELS: "--"}.get(methods[method], "-")
+        curves.append(_Curve(method, colour, style, points))
+    return curves
+
+
+def _draw(axes: Axes, task: Row, curves: Sequence[_Curve], band_label: str) -> None:
+    """With one number of shots, or too many curves for bands, they get bars side by side."""
+    counts = sorted({shots for curve in curves for shots in curve.points})
+    has_bands = len(counts) > 1 and len(curves) <= _MOST_BANDS
+    width = 0 if has_bands else 0.6 * min(np.diff(counts), default=1)
+    for number, (label, colour, style, points) in enumerate(curves):
         if not points:
             continue
-        samples = list(map(sample, points))
-        means, spreads = (100 * np.array(list(map(f, samples))) for f in (np.mean, np.std))
-        style = {EVALUATED_LABELS: ":", LABELS: "--"}.get(methods[method], "-")
-        places = [first(point).shots + offset for point in points]
-        axes.plot(places, means, style, marker="o", markersize=3.5, color=colour, label=method)
+        places = np.add(sorted(points), width * ((number + 0.5) / len(curves) - 0.5))
+        means, *band = 100 * np.array([points[shots] for shots in sorted(points)]).T
+        axes.plot(places, means, style, marker="o", markersize=3.5, color=colour, label=label)
         if has_bands and len(points) > 1:
-            band = means - spreads, means + spreads
             axes.fill_between(places, *band, color=colour, alpha=0.13, linewidth=0)
         else:
-            axes.vlines(places, means - spreads, means + spreads, color=colour, linewidth=0.8)
+            axes.vlines(places, *band, color=colour, linewidth=0.8)
     if has_bands:
-        axes.fill_between([], [], [], color="black", alpha=0.13, linewidth=0, label=spread_label)
+        axes.fill_between([], [], [], color="black", alpha=0.13, linewidth=0, label=band_label)
     else:
-        axes.plot([], [], "|", color="black", markersize=9, label=spread_label)
+        axes.plot([], [], "|", color="black", markersize=9, label=band_label)
     if len(counts) == 1:
         axes.set_xlim(counts[0] - 0.5, counts[0] + 0.5)
-    _draw_baselines(axes, first(scores))
+    _draw_baselines(axes, task)
     axes.set(xlabel="Shots", ylabel="Accuracy (%)", xticks=counts)
 
 
@@ -82,30 +110,44 @@ def _draw_baselines(axes: Axes, task: Row) -> None:
         axes.axhline(100 * task.majority, linestyle="-.", label="majority class", **style)
 
 
-def shots_plot(scores: Frame, blocks: Sequence[Frame]) -> Plot:
-    """Has a panel for each of `blocks`, which are the scores' groups `by_shots`."""
-    methods = plotted_methods(scores)
-    # One scale for a task's panels, so that its models and prompts can be compared by eye.
+def shots_plot(scores: Frame) -> Plot:
+    """A panel has a curve for each method, or, if there are several models, for each of those."""
+    methods, models = plotted_methods(scores), model_colours(distinct(scores, "model_label"))
     drawn = scored(scores[scores.method.isin(list(methods))])
-    spreads = drawn.accuracies.map(np.std)
-    lows = (drawn.accuracy - spreads).groupby(drawn.task).min()
-    highs = (drawn.accuracy + spreads).groupby(drawn.task).max()
+    panels: list[tuple[str, Row, list[_Curve]]] = []
+    for same in alike_but_for(drawn, "shots", "model"):
+        task = first(same)
+        if len(models) == 1:
+            curves = _method_curves(same, methods, lambda point: interval(first(point)))
+            panels.append((title(task), task, curves))
+            continue
+        for method, found in grouped(rows(same), lambda row: row.method).items():
+            curves = [
+                _Curve(model, models[model], "-", {row.shots: interval(row) for row in own})
+                for model, own in grouped(found, lambda row: row.model_label).items()
+            ]
+            name = [task.task, *qualifiers(task), *settings(task, "chat", "endpoint"), method]
+            panels.append((", ".join(name), task, curves))
 
-    def draw(block: Frame, axes: Axes) -> None:
-        row = first(block)
-        draw_curves(axes, block, methods, lambda point: first(point).accuracies)
-        axes.set_title(title(row))
-        axes.update_datalim([(row.shots, 100 * ends[row.task]) for ends in (lows, highs)])
+    def draw(name: str, task: Row, curves: list[_Curve], axes: Axes) -> None:
+        _draw(axes, task, curves, "95% interval")
+        axes.set_title(name)
+        # One scale for a task's panels, so that they can be compared by eye.
+        alike = (curve for _, other, each in panels if other.task == task.task for curve in each)
+        ends = [end for curve in alike for point in curve.points.values() for end in point]
+        axes.update_datalim([(task.shots, 100 * end) for end in (min(ends), max(ends))])
         axes.autoscale_view()
 
-    caption = "Points are means over seeds, and bands or bars span one standard deviation each way."
-    return Plot("Accuracy by shots", caption, [partial(draw, block) for block in blocks])
+    caption = "Bands and bars are 95% intervals, which cover the choice of shots and items."
+    columns = len(methods) if len(models) > 1 and 1 < len(methods) <= _MOST_COLUMNS else 3
+    drawers = [partial(draw, *panel) for panel in panels]
+    return Plot("Accuracy by shots", caption, drawers, most_columns=columns)
 
 
 def spread_plots(scores: Frame) -> list[Plot]:
     """Returns figure 6 of Zhao et al. 2021, if there are enough conditions for a histogram."""
     varied = scored(scores[~scores.has_one_prompt])
-    spreads = varied[["condition", "method"]].assign(sd=varied.accuracies.map(np.std))
+    spreads = varied[["condition", "method"]].assign(sd=list(map(shots_sd, rows(varied))))
     table = spreads.pivot(index="condition", columns="method", values="sd")
     changes = {
         method: 100 * (table[method] - table["none"]).dropna()
@@ -123,8 +165,8 @@ def spread_plots(scores: Frame) -> list[Plot]:
         axes.locator_params(axis="y", integer=True)
 
     caption = (
-        "How calibration changes the standard deviation of accuracy over seeds. A setting is a "
-        "task at one number of shots. Left of zero, the choice of shots matters less than before."
+        "How calibration changes the standard deviation of accuracy due to the shots. A setting is "
+        "a task at one number of shots. Left of zero, their choice matters less than before."
     )
     panels = [partial(draw, method) for method in changes]
     return [Plot("Change in spread", caption, panels, most_columns=2)] if panels else []
@@ -175,12 +217,13 @@ def _reliability_plot(name: str, shown: Sequence[Row]) -> Plot:
         axes.plot(confidence, accuracy, color=colour, linewidth=1)
         axes.scatter(confidence, accuracy, 4 + 80 * counts / counts.sum(), colour, clip_on=False)
         axes.set(xlabel="Confidence", ylabel="Accuracy", xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
-        axes.set_title(f"{score.method}\nECE {score.ece:.2f}")
+        error = np.average(abs(confidence - accuracy), weights=counts)
+        axes.set_title(f"{score.method}\nECE {error:.2f}")
         axes.set_box_aspect(1)
 
     caption = (
         "The predictions of all seeds, in ten bins of confidence. A larger dot has more items. "
-        "On the diagonal, confidence equals accuracy. ECE is the mean over seeds."
+        "On the diagonal, confidence equals accuracy. ECE is the mean gap between the two."
     )
     panels = [partial(draw, row) for row in shown]
     return Plot(f"{name}: reliability", caption, panels, (2.1, 2.2), most_columns=5)

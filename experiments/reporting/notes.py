@@ -11,6 +11,11 @@ from experiments.results.grouping import Frame, Row, grouped, rows
 from experiments.results.subsets import cells_of, conditions
 from experiments.results.titles import shots_text
 
+_STOPPED_EARLY = {
+    "budget": "its time was up",
+    "test set": "the test set allows little more precision",
+}
+
 
 def method_notes(scores: Frame) -> list[str]:
     """Says which methods saw the test answers, why some have no result, and what scores lack."""
@@ -78,7 +83,8 @@ def task_notes(scores: Frame) -> Iterator[str]:
         for seed in one.baseline_seeds
     )
     seeds = span(len(seeds) for seeds in scores.seeds if seeds)
-    extent = f"{span(sizes)} items, {seeds} {'seed' if seeds == '1' else 'seeds'}."
+    items = "rotating items a seed" if task.rotate else "items"
+    extent = f"{span(sizes)} {items}, {seeds} {'seed' if seeds == '1' else 'seeds'}."
     if task.is_group:
         members = list(dict.fromkeys(cell.info["task"] for cell in task.cells))
         over = "all items of" if task.average in ("items", "files") else "the tasks"
@@ -106,6 +112,8 @@ def prompt_notes(scores: Frame) -> Iterator[str]:
             if "shots_digest" in infos[0]:
                 cause = "each item has the same shots at every seed"
             yield f"{at} {cause}, so the interval covers item sampling only."
+        if one.stopped in _STOPPED_EARLY:
+            yield f"{at} the run stopped, because {_STOPPED_EARLY[one.stopped]}."
         if dropped := sum(info["items_with_dropped_shots"] for info in infos):
             yield (
                 f"{at}, {dropped} of {sum(info['size'] for info in infos)} prompts overflowed the "

@@ -2,6 +2,7 @@
 
 import colorsys
 import hashlib
+import itertools
 import math
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
@@ -37,6 +38,7 @@ _COLOURS = {
     "oracle-heldout": "#332288",
     "oracle": "#000000",
 }
+_FAINT = ("none", "contextual-released")
 _LEGEND_ROW_INCHES = 0.22
 _LEAST_PANEL_INCHES = 1.6
 _AXIS_LABEL_INCHES = 0.8
@@ -84,6 +86,11 @@ class Plot:
 def colours(methods: Iterable[str]) -> dict[str, str]:
     """A colour depends on the method's name alone, so it is the same in every figure."""
     return {method: _COLOURS.get(method) or _colour_of_name(method) for method in methods}
+
+
+def model_colours(models: Sequence[str]) -> dict[str, str]:
+    palette = [colour for method, colour in _COLOURS.items() if method not in _FAINT]
+    return dict(zip(models, itertools.cycle(palette), strict=False))
 
 
 def _colour_of_name(name: str) -> str:

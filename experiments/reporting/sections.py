@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from experiments.reporting import benchmarks, curves, figures
-from experiments.reporting.comparisons import comparison_tables
+from experiments.reporting.comparisons import comparison_tables, model_tables, which_model
 from experiments.reporting.ensembles import ensemble_tables
 from experiments.reporting.example import example_text
 from experiments.reporting.section import Section
@@ -33,21 +33,23 @@ _FIRST_COLUMNS = (
 
 def terminal_text(results: FinishedRun, studies: Sequence[Section]) -> str:
     """Returns the studies' tables if there are any, and otherwise the benchmarks' and tasks'."""
+    whole, results = results, curves.at_last_checkpoints(results)
+    opening = [f"{paragraph}\n" for paragraph in which_model(results.scores)]
+    opening += [table.text() for table in model_tables(results.scores)]
     if studies:
         parts = [[*(table.text() for table in study.tables), *study.text] for study in studies]
-        return "\n".join(map("\n".join, parts))
-    by_step, results = curves.step_tables(results.scores), curves.at_last_checkpoints(results)
+        return "\n".join([*opening, *map("\n".join, parts)])
     gains = [
         accuracy_table(block)
         for blocks in _blocks_by_task(results.scores).values()
         for block in (_first_format(blocks) if first(blocks[0]).benchmark else blocks)
         if _needs_accuracy_table(block)
     ]
-    tables = by_step + _benchmark_section(results).tables + gains
+    tables = curves.step_tables(whole.scores) + _benchmark_section(results).tables + gains
     tables += ensemble_tables(results.ensembles)
     texts = [table.text() for table in tables + benchmarks.contamination_tables(results.cells)]
     texts[:0] = filter(None, [example_text(results.scores)])
-    return "\n".join([*texts, LEGEND if gains else ""]).rstrip()
+    return "\n".join([*opening, *texts, LEGEND if gains else ""]).rstrip()
 
 
 def report_sections(whole: FinishedRun, compare: Sequence[tuple[str, str]]) -> list[Section]:
@@ -61,9 +63,12 @@ def report_sections(whole: FinishedRun, compare: Sequence[tuple[str, str]]) -> l
     published.tables += benchmarks.contamination_tables(results.cells)
     overview = _overview([block for blocks in by_task.values() for block in _first_format(blocks)])
     ensembles = Section("Ensembles", tables=ensemble_tables(results.ensembles))
+    if models := model_tables(results.scores):
+        overview.tables, overview.details = models, overview.tables
     return [
+        *[overview] * bool(overview.tables),
         *curves.curve_sections(whole.scores, results.scores),
-        *(section for section in (published, overview, differences, ensembles) if section.tables),
+        *(section for section in (published, differences, ensembles) if section.tables),
         *(_task_section(task, blocks, scores) for task, blocks in by_task.items()),
         _provenance(whole.cells),
     ]
@@ -115,7 +120,7 @@ def _overview(blocks: Sequence[Frame]) -> Section:
     if shown := list(filter(_needs_accuracy_table, blocks)):
         scores = joined(shown)
         section.tables = paper_tables(scores)
-        section.plots = [figures.shots_plot(scores, shown), *figures.spread_plots(scores)]
+        section.plots = [figures.shots_plot(scores), *figures.spread_plots(scores)]
     return section
 
 

@@ -4,12 +4,13 @@ import csv
 import functools
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from tabulate import SEPARATING_LINE, tabulate
 
+from calib.intervals import Interval
 from data.values import escape_formula
 
 
@@ -21,18 +22,23 @@ class Number:
     spec: str = ".1f"
 
 
-class Spread(NamedTuple):
-    """A mean with its standard deviation, if it has one. The best of a column is shown in bold."""
+class Estimate(NamedTuple):
+    """An accuracy, shown in % with half its interval. The best of several is shown in bold."""
 
-    mean: float
-    sd: float | None
-    is_best: bool = False
+    interval: Interval
+    is_best: bool
+
+    @classmethod
+    def of(cls, interval: Interval | None, rivals: Iterable[Interval | None]) -> Self | None:
+        """Values are compared as they are shown, so those that look the same are all bold."""
+        best = max((round(100 * rival.mean, 1) for rival in rivals if rival), default=None)
+        return None if interval is None else cls(interval, round(100 * interval.mean, 1) == best)
 
     def __str__(self) -> str:
-        return f"{self.mean:.1f}" + ("" if self.sd is None else f" ± {self.sd:.1f}")
+        return f"{100 * self.interval.mean:.1f} ± {100 * self.interval.half_width:.1f}"
 
 
-Value = str | int | Number | Spread | None
+Value = str | int | Number | Estimate | None
 
 # Values arrive formatted, and a label such as "007" or " yes" must stay as it is.
 _tabulate = functools.partial(tabulate, disable_numparse=True, preserve_whitespace=True)
@@ -123,7 +129,7 @@ class Table:
 
 
 def is_best(value: Value) -> bool:
-    return isinstance(value, Spread) and value.is_best
+    return isinstance(value, Estimate) and value.is_best
 
 
 def spelt_out(text: str, keep: str = "") -> str:
@@ -144,4 +150,4 @@ def _latex(text: str) -> str:
 def _spreadsheet(value: Value) -> str | int | float | None:
     if isinstance(value, Number):
         return round(value.value, 6)
-    return escape_formula(str(value)) if isinstance(value, str | Spread) else value
+    return escape_formula(str(value)) if isinstance(value, str | Estimate) else value

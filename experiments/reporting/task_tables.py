@@ -3,50 +3,59 @@
 import numpy as np
 
 from experiments.reporting.columns import (
+    ACCURACY_COLUMNS,
     INTERVAL_COLUMNS,
-    SPREAD_COLUMNS,
+    VERDICTS,
+    accuracy_values,
     interval_values,
     number,
-    spread_values,
-    verdict,
 )
 from experiments.reporting.notes import method_notes, prompt_notes, span, task_notes
-from experiments.reporting.table import Spread, Table, Value, percent
+from experiments.reporting.table import Estimate, Table, Value, percent
 from experiments.results.consumes import is_oracle
 from experiments.results.grouping import Frame, Row, distinct, first, rows
-from experiments.results.pairing import gain, interval
+from experiments.results.pairing import gain, interval, sign_of_gain
 from experiments.results.right_probability import RIGHT_PROBABILITY
 from experiments.results.scores import WAYS
 from experiments.results.subsets import alike_but_for, by_shots, methods_in_any, scored
 from experiments.results.titles import shortened, title, value_name
 
 LEGEND = (
-    "Accuracy is in %. Mean, sd (population) and worst are over seeds, which draw the shots. "
-    "Balanced is the mean accuracy of the classes, which guessing the commonest one cannot raise. "
-    "ECE is the mean gap between confidence and accuracy, from 0 to 1. Gain "
-    "is a method's accuracy minus that of none, the uncalibrated model, on the same shots and "
-    "items; its 95% interval covers the random choice of both. Uses is the data that a method "
-    "needs besides the prompt."
+    "Accuracy is in %. Low and high bound the 95% interval of its mean, which covers the random "
+    "choice of shots and items. Shots sd is how much it varies with the shots, apart from the "
+    "items' noise. Balanced is the mean accuracy of the classes. Seeds with enough items also "
+    "show the worst seed, and ECE, the mean gap between confidence and accuracy. Gain is a "
+    "method's accuracy minus that of none, the uncalibrated model, on the same shots and items. "
+    "Its verdict allows for the number of gains in the run. Uses is the data that a method needs "
+    "besides the prompt."
 )
 _SKEWED = "The classes are far from equally common, so gains are in balanced accuracy."
+_BALANCED = ("balanced", "balanced low", "balanced high")
 _SHOWN_IN_TITLES_AS = {"probe_set": "probes", "verbalizer": "told_apart_by"}
 
 
 def accuracy_table(scores: Frame) -> Table:
     """Tabulates one group of `by_shots`."""
     task, is_skewed = first(scores), bool(scores.is_skewed.any())
-    beside = ["balanced", "ECE"] if task.labels and not task.benchmark else []
+    has_classes = bool(task.labels) and not task.benchmark
 
-    def values(row: Row) -> list[Value]:
-        if not row.has_result:
-            return [*[None] * (6 + len(beside)), "n/a"]
-        found = gain(row, is_skewed)
-        others = [number(100 * row.balanced_accuracy), number(row.ece, ".2f")] if beside else []
-        return [*spread_values(row.accuracies), *others, *interval_values(found), verdict(found)]
+    def values(row: Row) -> dict[str, Value]:
+        found = dict(zip(ACCURACY_COLUMNS, accuracy_values(row), strict=True))
+        if not (row.has_small_cells or row.has_one_prompt):
+            found["worst"] = percent(row.accuracies.min())
+        if has_classes:
+            balanced = interval(row, balanced=True)[: 3 if is_skewed else 1]
+            found |= zip(_BALANCED, map(percent, balanced), strict=False)
+            found["ECE"] = number(row.ece, ".2f")
+        found |= zip(gains, interval_values(gain(row, is_skewed)), strict=True)
+        return found | {"": VERDICTS[sign_of_gain(row)]}
 
-    columns = ["shots", "method", "uses", *SPREAD_COLUMNS, *beside]
-    columns += ["balanced gain" if is_skewed else "gain", *INTERVAL_COLUMNS, ""]
-    lines = [[row.shots, row.method, row.uses, *values(row)] for row in rows(scores)]
+    gains = ["balanced gain" if is_skewed else "gain", "gain low", "gain high"]
+    table = [(row, values(row) if row.has_result else {"": "n/a"}) for row in rows(scores)]
+    optional = (*ACCURACY_COLUMNS, "worst", *_BALANCED, "ECE")
+    shown = [*(key for key in optional if any(found.get(key) for _, found in table)), *gains, ""]
+    lines = [[row.shots, row.method, row.uses, *map(found.get, shown)] for row, found in table]
+    columns = ["shots", "method", "uses", *shown]
     notes = [*task_notes(scores), *[_SKEWED] * is_skewed, *prompt_notes(scores)]
     return Table(title(task), columns, lines, notes + method_notes(scores))
 
@@ -88,25 +97,24 @@ def _paper_table(scores: Frame) -> Table:
     axes = [key for key in ("attention", *WAYS) if len(distinct(scores, key)) > 1]
     counts, blocks = sorted(distinct(scores, "shots")), by_shots(scores)
     oracles = [method for method, uses in methods_in_any(scores).items() if is_oracle(method, uses)]
-    usable = scores[~scores.method.isin(oracles)]
-    best = usable.accuracy.groupby(usable.shots).max()
+    found = {(row.condition, row.method): interval(row) for row in rows(scored(scores))}
+    usable = rows(scored(scores[~scores.method.isin(oracles)]))
 
-    def spread(row: Row) -> Spread:
-        values = 100 * row.accuracies
-        sd = None if row.has_one_prompt and not np.ptp(values) else float(values.std())
-        # Rounded as they are shown, so that values which look the same are all bold.
-        is_best = round(100 * row.accuracy, 1) == round(100 * float(best[row.shots]), 1)
-        return Spread(float(values.mean()), sd, is_best and row.method not in oracles)
+    def estimate(row: Row) -> Value:
+        rivals = (found[r.condition, r.method] for r in usable if r.shots == row.shots)
+        return Estimate.of(
+            found[row.condition, row.method], () if row.method in oracles else rivals
+        )
 
     lines: list[list[Value]] = []
     for block in blocks:
         names = [shortened(value_name(first(block)[key])) for key in axes]
-        spreads = {(row.method, row.shots): spread(row) for row in rows(scored(block))}
+        estimates = {(row.method, row.shots): estimate(row) for row in rows(scored(block))}
         for method in methods_in_any(block):
-            lines.append([*names, method, *(spreads.get((method, count)) for count in counts)])
+            lines.append([*names, method, *(estimates.get((method, count)) for count in counts)])
     seeds = scores.baseline_seeds.map(len)
-    caption = "Accuracy in %"
-    caption += f", as mean ± sd over {span(seeds)} seeds." if seeds.max() > 1 else "."
+    caption = "Accuracy in %, ± half of its 95% interval"
+    caption += f" over {span(seeds)} seeds and their items." if seeds.max() > 1 else " over items."
     caption += " The best of each column is bold"
     caption += f", leaving out {', '.join(oracles)}, which saw the test labels." if oracles else "."
     name = title(first(blocks[0]), *(_SHOWN_IN_TITLES_AS.get(key, key) for key in axes))

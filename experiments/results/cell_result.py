@@ -86,8 +86,7 @@ class CellResult:
         Raises:
             RunError: If the task has no classes.
         """
-        labels = self._labels()
-        return np.array([labels.index(str(record["answer"])) for record in self.stream()])
+        return self._answers.copy()
 
     def correct(self, method: str) -> np.ndarray:
         """Returns whether a method answered each item correctly.
@@ -158,6 +157,11 @@ class CellResult:
 
         flat = np.fromiter((value for r in self.stream() for value in values(r)), float)
         return rearrange(flat, "(i v) -> i v", v=1 + 2 * len(self.info["metrics"]))
+
+    @functools.cached_property
+    def _answers(self) -> np.ndarray:
+        labels = self._labels()
+        return np.array([labels.index(str(record["answer"])) for record in self.stream()])
 
     def _labels(self) -> list[str]:
         if self.info["labels"] is None:

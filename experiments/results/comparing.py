@@ -1,18 +1,26 @@
 """Pairs the conditions that differ only on one axis, and gives their differences as a frame."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
+from data.values import listing
 from experiments.errors import RunError
-from experiments.results.grouping import Frame, Row, frame_of, rows
-from experiments.results.pairing import difference
+from experiments.results.consumes import is_oracle
+from experiments.results.grouping import Frame, Row, frame_of, grouped, rows
+from experiments.results.pairing import RISK, sign_of
+from experiments.results.pooling import Pool, pools
 from experiments.results.scores import WAYS
-from experiments.results.subsets import CHANGE_WITH
-from experiments.results.titles import option, value_name
+from experiments.results.subsets import CHANGE_WITH, without_variants
+from experiments.results.titles import option, shots_text, value_name
 from experiments.spec.roles import SETTINGS
 
 NAMES = ("model", "task", "format", "attention", "variant", *WAYS, "shots")
-_COLUMNS = (*NAMES, "method", "uses", "difference", "low", "high", "stale", "not_paired")
+BETTER, WORSE = "better", "WORSE"
+_COLUMNS = (
+    *(*NAMES, "method", "uses", "difference", "low", "high"),
+    *("verdict", "is_main", "items", "stale"),
+)
 _COMPARED = ("model", "attention", *WAYS, "format", "method", "shots")
 _SHOTS, _PROMPT, _TEMPLATE = "demo_indices", "data_digest", "template_digest"
 # What an axis has no effect on, so that a difference in it must have another cause. An axis that
@@ -49,40 +57,89 @@ def keeps_shots(axis: str) -> bool:
     return _SHOTS in _UNAFFECTED.get(axis, ())
 
 
-def differences(scores: Frame, axis: str, first: str, second: str) -> Frame:
-    """Returns the accuracy with `second` on the axis minus that with `first`.
+def comparisons(scores: Frame, axis: str, first: str, second: str) -> list[Pool]:
+    """Pairs each method's rows that have `first` and `second` on the axis, and pools the pairs."""
+    pairs = []
+    for ours, theirs in counterparts(scores, axis, first, second):
+        if not other_differences(ours["none"], theirs["none"], axis):
+            for a, b in [(first, second)] if axis == "method" else [(m, m) for m in ours]:
+                if a in ours and b in theirs and set(ours[a].seeds) & set(theirs[b].seeds):
+                    pairs.append((ours[a], theirs[b]))
+    return pools(pairs)
 
-    There is a row for each pair of conditions and each method, with `difference`, `low` and `high`.
-    A pair that differs in something else too has one row instead, and `not_paired` says in what.
+
+def main_comparison(found: Sequence[Pool]) -> Pool:
+    """The one with the most tasks and shots, and the usable method that suits both sides best.
+
+    The choice never looks at the difference, so it does not favour a lucky one.
     """
-    found = []
-    for ours, theirs in _counterparts(scores, axis, first, second):
-        one, other = next(iter(ours.values())), next(iter(theirs.values()))
-        names: dict[str, Any] = one | {
-            "model": one.model_label,
-            "attention": _both(one.attention, other.attention),
-            "stale": one.stale or other.stale,
-            "not_paired": " and ".join(_other_differences(one, other, axis)),
-        }
-        if names["not_paired"]:
-            found.append(names)
-            continue
-        for a, b in [(first, second)] if axis == "method" else [(m, m) for m in ours]:
-            if a in ours and b in theirs and (interval := difference(ours[a], theirs[b])):
-                about = {"method": a, "uses": _both(ours[a].uses, theirs[b].uses)}
-                ends = {"difference": interval.mean, "low": interval.low, "high": interval.high}
-                found.append(names | about | ends)
-    return frame_of(found, _COLUMNS)
+
+    def rank(pool: Pool) -> tuple[float, ...]:
+        row, tasks = pool.rows[0], sum(len(formats[0][0].members) for formats in pool.tasks)
+        accuracy = fmean(each.accuracy for each in pool.rows)
+        return not row.stale, not is_oracle(row.method, row.uses), tasks, row.shots, accuracy
+
+    return max(found, key=rank)
+
+
+def differences(found: Sequence[Pool], questions: int = 1) -> Frame:
+    """Returns a row for each of these `comparisons`, with its 95% interval and its verdict.
+
+    The verdicts share one risk of 5% with those of the other `questions`. The main comparison
+    gets half of their part, and the others divide the rest (a weighted Bonferroni correction).
+    """
+    main, lines = main_comparison(found) if found else None, []
+    for pool in found:
+        if interval := pool.interval():
+            share = 1 if len(found) == 1 else 1 / 2 if pool is main else 1 / 2 / (len(found) - 1)
+            sign = sign_of(interval) and sign_of(pool.interval(1 - RISK * share / questions))
+            verdict = {1: BETTER, -1: WORSE}.get(sign, "")
+            ends = {"difference": interval.mean, "low": interval.low, "high": interval.high}
+            lines.append(_names(pool) | ends | {"verdict": verdict, "is_main": pool is main})
+    return frame_of(lines, _COLUMNS)
+
+
+def unpaired_notes(scores: Frame, axis: str, first: str, second: str) -> list[str]:
+    """Says which conditions have no counterpart because something else differs too."""
+    pairs = [(a["none"], b["none"]) for a, b in counterparts(scores, axis, first, second)]
+    by_reason = grouped(pairs, lambda pair: " and ".join(other_differences(*pair, axis)))
+    met = {row.condition for pair in by_reason.pop("", []) for row in pair}
+    notes = []
+    for reasons, same in by_reason.items():
+        left = (one for one, other in same if not {one.condition, other.condition} <= met)
+        if where := list(dict.fromkeys(f"{one.task} at {shots_text(one.shots)}" for one in left)):
+            notes.append(f"Not paired, because the runs differ in {reasons}: {listing(where)}.")
+    return notes
+
+
+def never_paired(first: str, second: str) -> str:
+    return (
+        f"{first} and {second} were never run on the same task, shots and seeds, so they cannot be "
+        "paired. Run both with the same flags."
+    )
+
+
+def _names(pool: Pool) -> dict[str, Any]:
+    one, other = pool.pairs[0]
+    names = {key: _both(one[key], other[key]) for key in ("attention", "method", "uses")}
+    names |= {"model": one.model_label, "task": pool.task, "stale": one.stale or other.stale}
+    if len({sides[0].format for sides in pool.pairs}) > 1:
+        names["format"] = "all"
+    return one | names | {"items": pool.prompts}
 
 
 def _both(ours: str, theirs: str) -> str:
     return ours if ours == theirs else f"{ours} / {theirs}"
 
 
-def _counterparts(
+def counterparts(
     scores: Frame, axis: str, first: str, second: str
 ) -> Iterator[tuple[dict[str, Row], dict[str, Row]]]:
-    """Yields the pairs of conditions to compare, each as its rows by method."""
+    """Yields the pairs of conditions to compare, each as its rows by method.
+
+    A study's many variants of a task would bury its usual prompts, so they count only without any.
+    """
+    scores = scores[(scores.variant == "") | ~scores.task.isin(without_variants(scores).task)]
     involved = scores if axis == "method" else scores[names_on(scores, axis).isin([first, second])]
     by_method: dict[int, dict[str, Row]] = {}
     for row in rows(involved):
@@ -117,7 +174,7 @@ def _matches(each: Frame, axis: str, first: str, second: str) -> Frame:
     return pairs[is_kept].sort_values(["match", "crosses", "condition", "condition_other"])
 
 
-def _other_differences(one: Row, other: Row, axis: str) -> list[str]:
+def other_differences(one: Row, other: Row, axis: str) -> list[str]:
     """Lists what besides the axis could explain a difference between two conditions."""
     entries = [
         (ours[seed].info, theirs[seed].info)

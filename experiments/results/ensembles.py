@@ -7,7 +7,7 @@ import numpy as np
 
 import calib
 from calib.arrays import log_mean
-from calib.intervals import Interval, gain_interval
+from calib.intervals import Interval, gain_interval, score_interval
 from experiments.results.cell_result import CellResult
 from experiments.results.entry import ItemRecord
 from experiments.results.grouping import Frame, Row, first, frame_of, grouped
@@ -35,8 +35,8 @@ def ensemble_frame(scores: Frame) -> Frame:
     return frame_of(found, [*scores.columns, "over", "parts", "cell"])
 
 
-def against_parts(ensemble: Frame, method: str) -> tuple[float, float, Interval]:
-    """Returns the mean accuracy of one ensemble's parts, its own, and their paired difference."""
+def against_parts(ensemble: Frame, method: str, level: float = 0.95) -> tuple[Interval, Interval]:
+    """Returns one ensemble's accuracy, and its paired difference from the mean of its parts."""
     rows = _common_rows(ensemble.cell.tolist())
 
     def credits(cells: Sequence[CellResult]) -> np.ndarray:
@@ -44,8 +44,8 @@ def against_parts(ensemble: Frame, method: str) -> tuple[float, float, Interval]
 
     before, after = np.array(list(map(credits, ensemble.parts))), credits(ensemble.cell)
     before = before[0] if ensemble.over.iloc[0] == SEEDS else before.mean(1)
-    gain = gain_interval([before], [np.broadcast_to(after, before.shape)])
-    return float(before.mean()), float(after.mean()), gain
+    gain = gain_interval([before], [np.broadcast_to(after, before.shape)], level=level)
+    return score_interval(after, level=level), gain
 
 
 def _over_seeds(scores: Frame) -> Iterator[tuple[Row, str, list[list[CellResult]]]]:

@@ -33,7 +33,7 @@ def cell_frame(cells: Iterable[CellResult]) -> Frame:
 def cell_rows(cell: CellResult) -> Iterator[dict[str, Any]]:
     """Yields one cell's rows of `cell_frame`."""
     info = cell.info
-    names = _names(info)
+    names = axis_values(info)
     facts = {key: option(info, key) for key in (*_FACTS, *SETTINGS) if key not in names}
     facts["stale"] = bool(info.get("stale"))
     for method, metrics in cell.metrics.items():
@@ -51,7 +51,7 @@ def item_frame(cells: Iterable[CellResult], methods: Collection[str] | None = No
     names, counts, items = [], [], list[dict[str, Any]]()
     for cell in cells:
         found = list(_item_rows(cell, methods))
-        names.append(_names(cell.info))
+        names.append(axis_values(cell.info))
         counts.append(len(found))
         items += found
     by_cell = pandas.DataFrame(names)
@@ -76,7 +76,7 @@ def _item_rows(cell: CellResult, methods: Collection[str] | None) -> Iterator[di
             yield row | shared
 
 
-def _names(info: Named) -> dict[str, Any]:
+def axis_values(info: Named) -> dict[str, Any]:
     """An absent name is "", because `groupby` would drop the rows where it is None."""
     values = {key: option(info, key) for key in (*AXES, "variant", "chat", "endpoint")}
     names = {key: "" if value is None else value for key, value in values.items()}

@@ -3,8 +3,8 @@
 This module only lines the items up. The statistics are in `calib.intervals` and `calib.spread`.
 """
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,12 +15,8 @@ from experiments.results.consumes import EVALUATED_LABELS, NOTHING
 from experiments.results.grouping import Row
 from experiments.results.scores import Member
 
-
-class Paired(NamedTuple):
-    """Two rows' credits on the seeds and items that both have, for each of their tasks."""
-
-    before: list[Scores]
-    after: list[Scores]
+RISK = 0.05
+"""The chance of any false verdict among those on gains, and among those on a comparison."""
 
 
 def interval(row: Row, normalised: bool = False, balanced: bool = False) -> Interval:
@@ -57,12 +53,12 @@ def difference(
 
     If `balanced`, every class has the same weight. That needs a single task with classes.
     """
-    pair = paired(first, second)
-    if pair is None:
+    if not (pair := paired(first, second)):
         return None
+    before, after = pair
     if balanced:
-        return gain_interval(_by_class(pair.before), _by_class(pair.after), None, level)
-    mean, low, high = gain_interval(*pair, first.weights, level)
+        return gain_interval(_by_class(before), _by_class(after), None, level)
+    mean, low, high = gain_interval(before, after, first.weights, level)
     # An oracle starts its search from the uncalibrated model, so it can never do worse than that.
     if first.condition == second.condition:
         if (first.method, second.uses) == ("none", EVALUATED_LABELS):
@@ -70,6 +66,18 @@ def difference(
         if (second.method, first.uses) == ("none", EVALUATED_LABELS):
             high = min(high, 0)
     return Interval(mean, low, high)
+
+
+def sign_of(found: Interval | None) -> int:
+    """Returns 1 if the interval lies above zero, -1 if below, and otherwise 0."""
+    return 0 if found is None else (found.low > 0) - (found.high < 0)
+
+
+def sign_of_gain(row: Row) -> int:
+    """Whether the method surely helps (1) or hurts (-1), allowing for all the gains in the run."""
+    if row.part_of is not None or not sign_of(gain(row, row.is_skewed)):
+        return 0
+    return sign_of(difference(baseline(row), row, row.is_skewed, 1 - RISK / row.gains_judged))
 
 
 def spread(first: Row, second: Row | None = None) -> Spread:
@@ -85,21 +93,34 @@ def spread(first: Row, second: Row | None = None) -> Spread:
     return calib.spread.spread(parts, first.weights)
 
 
-def paired(first: Row, second: Row) -> Paired | None:
-    """Returns None if the rows have no seed in common, or a seed without an item in common."""
-    seeds = sorted(set(first.seeds) & set(second.seeds))
+def shots_sd(row: Row) -> float:
+    """The standard deviation of the accuracy over sets of shots, less the items' noise, or NaN."""
+    return math.nan if row.has_one_prompt or len(row.seeds) < 2 else spread(row).shots
+
+
+def paired(*rows: Row) -> list[list[Scores]] | None:
+    """Returns each row's credits in each of its tasks, on the seeds and items that all rows have.
+
+    Returns None if the rows have no seed in common, or a seed without an item in common.
+    """
+    seeds = sorted(set.intersection(*(set(row.seeds) for row in rows)))
     if not seeds:
         return None
-    found, has_one_prompt = Paired([], []), first.has_one_prompt and second.has_one_prompt
-    for ours, theirs in zip(first.members, second.members, strict=True):
-        before = credits(ours, seeds, first.method, first.metric)
-        after = credits(theirs, seeds, second.method, second.metric, _items(ours, seeds))
-        is_missing = np.isnan(before) | np.isnan(after)
+    found: list[list[Scores]] = [[] for _ in rows]
+    for members in zip(*(row.members for row in rows), strict=True):
+        items, info = _items(members[0], seeds), members[0][seeds[0]].info
+        each = zip(members, rows, strict=True)
+        values = np.array([credits(one, seeds, row.method, row.metric, items) for one, row in each])
+        is_missing = np.isnan(values).any(0)
         if is_missing.all(1).any():
             return None
-        for side, values in zip(found, (before, after), strict=True):
-            values[is_missing] = np.nan
-            side.append(_scores(values, ours, seeds, has_one_prompt))
+        values[:, is_missing] = np.nan
+        if all(row.has_one_prompt for row in rows):  # such seeds count as one that has all items
+            values = np.ma.masked_invalid(values).mean(1, keepdims=True).filled(np.nan)
+        answers = classes(members[0], seeds) if info["labels"] else None
+        test_size = info["test_rows"] if rows[0].rotate else None
+        for parts, table in zip(found, values, strict=True):
+            parts.append(Scores(table, answers, test_size))
     return found
 
 
@@ -136,19 +157,9 @@ def _items(member: Member, seeds: Sequence[int]) -> np.ndarray:
 
 
 def _parts(row: Row) -> list[Scores]:
-    return [
-        _scores(credits(one, row.seeds, row.method, row.metric), one, row.seeds, row.has_one_prompt)
-        for one in row.members
-    ]
-
-
-def _scores(values: np.ndarray, member: Member, seeds: Sequence[int], as_one: bool) -> Scores:
-    """Adds how the items were drawn. Seeds with one prompt count `as_one` that has all items."""
-    info = member[seeds[0]].info
-    if as_one:
-        values = np.ma.masked_invalid(values).mean(0, keepdims=True).filled(np.nan)
-    answers = classes(member, seeds) if info["labels"] else None
-    return Scores(values, answers, info.get("test_rows") if info.get("rotate") else None)
+    found = paired(row)
+    assert found is not None
+    return found[0]
 
 
 def _by_class(parts: Sequence[Scores]) -> list[np.ndarray]:

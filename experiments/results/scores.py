@@ -47,6 +47,7 @@ _METRICS = (
     *("accuracy", "balanced_accuracy", "macro_f1", "ece", "brier", "ties"),
     *("right_probability", "f1", "perplexity", "normalised_score"),
 )
+_BIASED_IN_SMALL_CELLS = ("macro_f1", "ece")
 # A title shows these only if two conditions would otherwise have the same title.
 _MARKS = {
     "verbalizer": "labels {}",
@@ -73,7 +74,9 @@ _COLUMNS = (
     "weights",  # each member's share in a mean
     "cells",
     "labels",  # empty for a task without classes
-    "size",  # the number of items, over all members
+    "size",  # the number of distinct items, over all members
+    "has_small_cells",  # whether a rotation gives a seed too few items for metrics of one cell
+    "stopped",  # why --precision added no more seeds, or None
     "chance",
     "partial_because",
     "is_skewed",  # whether methods must be judged by balanced accuracy
@@ -84,13 +87,16 @@ _COLUMNS = (
     "uses",
     "has_result",
     "seeds",  # those at which every member has a result
+    "prompts",  # how many were graded at those seeds
     "by_seed",  # for each of `_METRICS`, its value at each of `seeds`
     "accuracies",  # `by_seed["accuracy"]`
     *_METRICS,  # means over `seeds`, and NaN if a cell lacks the metric
     "metric",  # what `pairing` measures: accuracy, unless a copy of the row says otherwise
     "gains",  # where `pairing.gain` keeps its results
+    "gains_judged",  # how many gains in the whole frame get a verdict
 )
 _FLAGS = ("benchmark", "is_group", "is_skewed", "has_one_prompt", "has_result")
+FEW_ITEMS = 100
 _new_condition = itertools.count().__next__
 
 
@@ -123,6 +129,9 @@ def categories(group: Row) -> Frame:
 
 def _frame(conditions: Sequence[Row]) -> Frame:
     methods = [row for condition in conditions for row in _with_methods(condition)]
+    gains = [row for row in methods if row["has_result"] and row["method"] != "none"]
+    judged = max(sum(row["part_of"] is None and not row["variant"] for row in gains), 1)
+    methods = [row | {"gains_judged": judged} for row in methods]
     types = dict.fromkeys(_FLAGS, bool) | dict.fromkeys((*_MEANS, *_METRICS), float)
     return frame_of(methods, _COLUMNS).astype(types).copy()  # a copy is compact, and quick to slice
 
@@ -157,6 +166,14 @@ def _condition(members: list[Member], name: str = "", coverage: tuple[int, int] 
     shots = ({tuple(cell.info["demo_indices"]) for cell in each.values()} for each in members)
     entries: list[Named] = [cell.info for cell in cells]
     means = {key: float(np.mean([each.get(key, math.nan) for each in entries])) for key in _MEANS}
+    size = sum(info["size"] for info in infos)
+    has_small_cells = first.get("rotate", False) and first["size"] < FEW_ITEMS
+    if first.get("rotate"):
+        size = sum(
+            min(i["size"] * len(m), i["test_rows"]) for i, m in zip(infos, members, strict=True)
+        )
+        if first["labels"] and len(members) == 1:
+            means["majority"] = _class_counts(cells).max() / _class_counts(cells).sum()
     return Row(
         _names(first) | {key: first[key] for key in _FACTS} | means,
         condition=_new_condition(),
@@ -170,7 +187,9 @@ def _condition(members: list[Member], name: str = "", coverage: tuple[int, int] 
         weights=weights,
         cells=cells,
         labels=tuple(first["labels"] or ()),
-        size=sum(info["size"] for info in infos),
+        size=size,
+        has_small_cells=has_small_cells,
+        stopped=members[0][max(members[0])].info.get("stopped"),
         chance=float(weights @ [info["chance"] for info in infos]),
         partial_because=_partial_because(infos, ran, wanted),
         is_skewed=len(members) == 1 and _is_skewed(cells),
@@ -188,13 +207,15 @@ def _with_methods(condition: Row) -> Iterator[dict[str, Any]]:
         table = np.array(values, float)  # [members, metrics, seeds]
         weighted = np.average(table, 0, condition.weights) if condition.is_group else table[0]
         means = weighted.mean(1).tolist() if seeds else [math.nan] * len(_METRICS)
+        prompts = sum(each[s].info["size"] for each in condition.members for s in seeds)
         by_seed = dict(zip(_METRICS, weighted, strict=True))
         yield (
             condition
             | dict(zip(_METRICS, means, strict=True))
+            | dict.fromkeys(_BIASED_IN_SMALL_CELLS * condition.has_small_cells, math.nan)
             | {"method": method, "uses": uses, "has_result": bool(seeds), "seeds": seeds}
             | {"by_seed": by_seed, "accuracies": by_seed["accuracy"], "gains": {}}
-            | {"metric": "accuracy"}
+            | {"metric": "accuracy", "prompts": prompts}
         )
 
 
@@ -209,8 +230,13 @@ def _is_skewed(cells: Sequence[CellResult]) -> bool:
     has_balanced = all("balanced_accuracy" in c.info["metrics"].get("none", ()) for c in cells)
     if info["benchmark"] or not (info["labels"] and has_balanced):
         return False
-    counts = np.bincount(cells[0].answers, minlength=len(info["labels"]))
+    counts = _class_counts(cells if info.get("rotate") else cells[:1])
     return is_skewed(counts) and int(np.count_nonzero(counts)) > 1
+
+
+def _class_counts(cells: Sequence[CellResult]) -> np.ndarray:
+    answers = np.concatenate([cell.answers for cell in cells])
+    return np.bincount(answers, minlength=len(cells[0].info["labels"] or ()))
 
 
 def _groups(tasks: Sequence[Row]) -> Iterator[Row]:
@@ -227,7 +253,7 @@ def _groups(tasks: Sequence[Row]) -> Iterator[Row]:
 
 def _weights(infos: Sequence[Named]) -> np.ndarray:
     if infos[0]["average"] in ("items", "files"):
-        weights = np.array([info["size"] for info in infos])
+        weights = np.array([info["test_rows" if info.get("rotate") else "size"] for info in infos])
     else:
         subtasks = collections.Counter(map(_parent_task, infos))
         weights = np.array([1 / subtasks[_parent_task(info)] for info in infos])

@@ -97,11 +97,8 @@ def test_convert_then_run(tare, tiny_folder, make_task, tmp_path):
     assert [(c.info["shots"], c.info["seed"]) for c in cells[2:4]] == [(0, 3), (2, 1)]
     assert cells[0].info["probes"] == ["a,b", ""]
     scores = [100 * cell.correct("contextual").mean() for cell in cells[3:]]
-    mean = sum(scores) / 3
-    spread = (sum((score - mean) ** 2 for score in scores) / 3) ** 0.5
-    assert f"2 contextual nothing {mean:.1f} {spread:.1f} {min(scores):.1f}" in " ".join(
-        output.split()
-    )
+    shown = rf"2 contextual nothing {sum(scores) / 3:.1f} \S+ \S+ \S+ {min(scores):.1f}"
+    assert re.search(shown, " ".join(output.split()))
     assert (tmp_path / "run/report/index.html").exists()
 
 

@@ -94,23 +94,6 @@ def test_skewed_classes_are_judged_by_balanced_accuracy(files, tmp_path, caplog)
     assert re.search(rf"eager .* \+{gain:.1f} .* helps", str(results))
 
 
-def test_a_gain_is_called_real_only_if_it_survives_the_number_of_comparisons(files, tmp_path):
-    def right_on_more(count):
-        def method(evidence):
-            chosen, answers = evidence.logprobs.argmax(1), ["q" in text for text in evidence.inputs]
-            chosen[np.flatnonzero(chosen != answers)[:count]] ^= 1
-            return np.eye(2)[chosen]
-
-        return experiments.Method(f"plus-{count}", method)
-
-    options = files(rows(4), rows(100, 100)) | {"seeds": 0, "report": False}
-    for counts, verdict in [([7], "is real"), (range(8), "could be chance")]:
-        methods = list(map(right_on_more, counts))
-        results = experiments.run(**options, methods=methods, out=tmp_path / verdict)
-        assert re.search("plus-7 .* helps", str(results))
-        assert f"gain {verdict}" in advice(results.scores)[0]
-
-
 def test_shots_that_do_not_all_fit_are_dropped(files):
     result = experiments.predict(**files(rows(30), rows(3, 100)) | {"shots": 16})
     assert result.labels == [label for _, label in rows(3, 100)]

@@ -31,7 +31,8 @@ def test_the_advice_admits_when_nothing_is_known():
 @pytest.mark.parametrize(("counts", "verdict"), [([7], "is real"), (range(8), "could be chance")])
 def test_a_verdict_allows_for_the_number_of_comparisons(counts, verdict):
     run = results(cell({"none": HALF} | {f"plus-{n}": better_by(n) for n in counts}))
-    assert " helps" in str(run) and f"gain {verdict}" in advice(run.scores)[0]
+    assert f"gain {verdict}" in advice(run.scores)[0] and run.estimates().gain_low.max() > 0
+    assert (" helps" in str(run)) == (verdict == "is real")
 
 
 def test_skewed_classes_are_judged_by_balanced_accuracy():

@@ -4,7 +4,8 @@ import pytest
 from hand_made import cell, lines, results
 
 from experiments import RunError
-from experiments.reporting.comparisons import comparison_tables
+from experiments.reporting.advice import advice
+from experiments.reporting.comparisons import comparison_tables, model_tables
 
 
 def compared(cells, *pairs):
@@ -96,7 +97,39 @@ def test_identical_weights_are_named():
         assert ("small and copy have identical weights" in table.text()) == is_named
 
 
-def test_a_study_s_variants_are_compared_only_on_request():
+def test_a_study_s_variants_are_compared_only_without_the_usual_prompts():
     cells = [cell("10", attention=a, variant=v) for a in ("causal", "block") for v in ("", "order")]
-    assert len(compared(cells)[0].rows) == 1
-    assert len(compared(cells, ("causal", "block"))[0].rows) == 2
+    assert [line["variant"] for line in lines(compared(cells)[0])] == [""]
+    assert len(compared(cells[1::2])[0].rows) == 1
+
+
+def right(count):
+    return "1" * count + "0" * (200 - count)
+
+
+def test_the_summary_opens_with_the_leading_model_against_each_other_one():
+    counts = {"small": 100, "large": 150, "twin": 148}
+    tasks = {"moods": 0, "tones": 20}
+    run = results(
+        *(
+            cell(right(n + more), model=m, task=t)
+            for m, n in counts.items()
+            for t, more in tasks.items()
+        )
+    )
+    clear, unclear, *_ = advice(run.scores)
+    assert str(run).startswith(clear) and clear.startswith("large is better than small.")
+    assert "+25.0 points on average over 2 tasks" in clear
+    assert unclear.startswith("These results cannot tell whether large is better than twin.")
+    assert [table.title for table in compared(run.cells)] == [
+        "large minus small",
+        "large minus twin",
+    ]
+    header, *shown = model_tables(run.scores)[0].shown(bold="*%s")
+    assert header[2:] == ["model", "moods", "tones", "mean"]
+    assert [line[-1].split()[0] for line in shown] == ["55.0", "*80.0", "79.0"]
+
+
+def test_models_that_cannot_be_paired_get_no_winner():
+    opening = advice(results(cell(right(50)), cell(right(150), model="large", limit=4)).scores)[0]
+    assert "cannot be compared" in opening and "differ in limit" in opening

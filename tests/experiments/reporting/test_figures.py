@@ -22,12 +22,22 @@ def test_curves_show_each_method_in_its_colour_with_the_baselines():
         cell({"none": "1100", "mine": "1111"}),
         cell({"none": "1100", "mine": "1100"}, seed=1),
     ).scores
-    (axes,) = drawn(figures.shots_plot(scores, [scores])).axes
+    (axes,) = drawn(figures.shots_plot(scores)).axes
     curves = {line.get_label(): line for line in axes.lines}
     assert list(curves) == ["none", "mine", "chance", "majority class"]
     assert curves["mine"].get_xydata().tolist() == [[0, 50], [2, 75]]
     _, reliability = figures.class_plots(scores[scores.shots == 2])
     assert drawn(reliability).axes[-1].lines[-1].get_color() == curves["mine"].get_color()
+
+
+def test_models_share_a_panel_whose_bands_are_the_intervals():
+    marks = {"small": "1000" * 9, "large": "1110" * 9}
+    run = results(*(cell(m, model=model, shots=n) for model, m in marks.items() for n in (0, 2)))
+    (axes,) = drawn(figures.shots_plot(run.scores)).axes
+    assert [line.get_label() for line in axes.lines[:2]] == ["small", "large"]
+    for band, (_, row) in zip(axes.collections, run.estimates()[::2].iterrows(), strict=False):
+        heights = band.get_paths()[0].vertices[:, 1] / 100
+        np.testing.assert_allclose([heights.min(), heights.max()], [row.low, row.high])
 
 
 def test_confusions_are_summed_over_seeds_and_titles_stay_inside():

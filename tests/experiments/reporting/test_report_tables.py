@@ -2,7 +2,6 @@
 
 import re
 
-import numpy as np
 import pytest
 from hand_made import cell, lines, results
 
@@ -18,21 +17,27 @@ def test_the_accuracy_table_summarises_the_seeds():
     ]
     table = accuracy_table(results(*cells).scores)
     none, batch, pmi = lines(table)
-    assert (none["mean"], none["sd"], none["worst"]) == (
-        "50.0",
-        f"{np.std([1, 2, 3]) * 25:.1f}",
-        "25.0",
-    )
+    assert (none["mean"], none["worst"]) == ("50.0", "25.0")
+    assert float(none["low"]) < 25 and float(none["high"]) > 75
     assert (batch["mean"], batch["gain"], pmi[""]) == ("91.7", "+41.7", "n/a")
     assert "n/a for pmi: it does not suit the task." in table.notes
 
 
-@pytest.mark.parametrize(
-    ("none", "other", "verdict"), [("0", "1", "may help"), ("1", "0", "may hurt")]
-)
-def test_one_item_settles_nothing(none, other, verdict):
+def test_small_rotating_cells_show_only_what_is_meaningful():
+    """The seeds differ no more than their items explain, so none of that is due to the shots."""
+    entry = {"rotate": True, "test_rows": 400}
+    cells = [
+        cell(marks, rows=range(4 * seed, 4 * seed + 4), seed=seed, **entry)
+        for seed, marks in enumerate(["1100", "0011", "1000", "0111"] * 3)
+    ]
+    (line,) = lines(accuracy_table(results(*cells).scores))
+    assert line["shots sd"] == "0.0" and not line.keys() & {"worst", "ECE"}
+
+
+@pytest.mark.parametrize(("none", "other"), ["01", "10"])
+def test_one_item_settles_nothing(none, other):
     table = accuracy_table(results(cell({"none": none, "batch": other})).scores)
-    assert lines(table)[1][""] == verdict
+    assert lines(table)[1][""] == ""
 
 
 def test_the_table_for_a_paper_has_methods_by_shots_with_the_best_in_bold():
@@ -46,11 +51,11 @@ def test_the_table_for_a_paper_has_methods_by_shots_with_the_best_in_bold():
     (table,) = paper_tables(run.scores)
     assert table.shown(bold="*%s*") == [
         ["select", "method", "1-shot", "2-shot"],
-        ["random", "none", "50.0 ± 25.0", "*75.0*"],
-        ["random", "oracle", "100.0 ± 0.0", "75.0"],
-        ["balanced", "none", "*75.0*", "*75.0*"],
+        ["random", "none", "50.0 ± 50.0", "*75.0 ± 40.0*"],
+        ["random", "oracle", "100.0 ± 30.1", "75.0 ± 40.0"],
+        ["balanced", "none", "*75.0 ± 40.0*", "*75.0 ± 40.0*"],
     ]
-    assert "**75.0**" in table.markdown() and r"\textbf{75.0}" in table.latex()
+    assert "**75.0 ± 40.0**" in table.markdown() and r"\textbf{75.0 $\pm$ 40.0}" in table.latex()
     assert r"\label{tab:x}" in table.latex("tab:x")
 
 

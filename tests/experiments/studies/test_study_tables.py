@@ -10,7 +10,6 @@ from scipy.special import log_softmax
 from scipy.stats import pearsonr
 
 from experiments import CellResult, studies
-from experiments.reporting.comparisons import comparison_tables
 from experiments.results.scores import score_frame
 
 
@@ -191,12 +190,6 @@ def test_attention_compares_accuracy_order_and_bias(layouts):
     assert block["95% low"] < 25 < block["95% high"]
     biases = table(found, "Attention and bias")
     assert values(biases, "% glad, majority, recency", attention="block") == [25, 25, 50]
-
-
-def test_a_studys_variants_are_compared_only_on_request(layouts):
-    scores = score_frame(layouts)
-    assert [len(each.rows) for each in comparison_tables(scores, [])] == [1]
-    assert len(comparison_tables(scores, [("causal", "block")])[0].rows) == 1 + 2 + 4
 
 
 def test_attention_tells_ways_of_prompting_apart():
