@@ -61,7 +61,7 @@ def against(
     numbers = np.unique(np.linspace(0, count - 1, size).round().astype(int)).tolist()
     items = [(cell.contexts[number], cell.options[number]) for number in numbers]
     job |= {"peer": peer.function, "batches": peer.batches, "sample": peer.sample, "items": items}
-    theirs = _run(flags.peers, job | {"model": str(hub.locate("gpt2"))})
+    theirs = run_script(flags.peers, job | {"model": str(hub.locate("gpt2"))})
     yield f"{peer.title} ({theirs['versions']})"
     yield "  " + agreement([ours.result[number] for number in numbers], theirs["results"])
     tokens = np.array(token_counts(lm, cell))
@@ -95,7 +95,7 @@ def against_runtimes(lm: gpt.LanguageModel, cell: Cell, flags: Namespace) -> Lin
             ours += timing.seconds
             for title, settings in _RUNTIMES.items():
                 chosen = {"batches": [rounds[title][0]["batch"]]} if rounds[title] else {}
-                theirs = _run(flags.peers, job | settings | chosen, "in_runtimes.py")
+                theirs = run_script(flags.peers, job | settings | chosen, "in_runtimes.py")
                 finding = agreement(timing.result, theirs["results"], _RUNTIME_TOLERANCE)
                 rounds[title].append(theirs | {"agreement": finding})
     yield f"taking turns with the runtimes, tare: {each_round(ours)}"
@@ -122,7 +122,7 @@ def agreement(ours: Sequence[Any], theirs: Sequence[Any], tolerance: float = _TO
     return finding
 
 
-def _run(python: str, job: dict[str, Any], name: str = "in_torch.py") -> dict[str, Any]:
+def run_script(python: str, job: dict[str, Any], name: str = "in_torch.py") -> dict[str, Any]:
     script = Path(__file__).with_name(name)
     done = subprocess.run([python, script], input=json.dumps(job), capture_output=True, text=True)
     if done.returncode:
