@@ -47,7 +47,6 @@ setup(
         "sentencepiece>=0.2",
         "tabulate[widechars]>=0.10",
         "tensorflow-datasets>=4.9.10",
-        "tensorstore>=0.1.84",
         "threadpoolctl>=3",
         "tokenizers>=0.23",
         "typer>=0.15.4",

@@ -25,8 +25,6 @@ from benchmarks.speed import prompts
 from experiments.reporting.table import Number, Table, Value
 from gpt import planning
 from gpt.config import ModelConfig
-from gpt.decoder.model import Layer
-from gpt.decoder.sliding import AttentionInputs
 from gpt.devices import memory
 from gpt.devices.sharding import make_mesh
 from gpt.inference import scoring
@@ -94,35 +92,18 @@ def useful_flops(config: ModelConfig, requests: Sequence[Request]) -> float:
     return config.num_layers * per_layer + 2 * width * config.vocab_size * sum(fed.values())
 
 
-def compiled_flops(engine: PaperEngine, program: Any, arguments: tuple[Any, ...]) -> float:
-    """For one chip. XLA counts a loop's body once, so one layer is compiled too, and added."""
-    (cache, *_), inputs = arguments
-    head, layers = engine.weights
-
-    def layer(layers: Layer, cache: Any, inputs: Any, x: Any, rotation: Any) -> Any:
-        one, past = jax.tree.map(lambda stack: stack[0], (layers, cache[0]))
-        seen = AttentionInputs(inputs.visible(0), rotation, 0, inputs.key_positions)
-        return one.feed_forward(one.attend(x, seen, past)[0], x)
-
-    with jax.set_mesh(engine.mesh):
-        embedded = jax.eval_shape(type(head).embed, head, inputs.tokens, inputs.positions)
-        body: Any = jax.jit(layer).lower(layers, cache, inputs, *embedded).compile()
-    repeats = engine.config.num_layers - 1
-    return float(program.cost_analysis()["flops"] + repeats * body.cost_analysis()["flops"])
-
-
 def count(name: str, mesh: Any, cells: int, length: int) -> list[Value]:
     config, (data, model) = MODELS[name], mesh.devices.shape
     requests = sst2(cells) if cells else documents(data, length)
     engine = PaperEngine(config, mesh, lambda program, *args: program.lower(*args).compile())
     scoring.score(engine, requests)
-    steps, useful = engine.calls.total(), None
-    if cells:  # a document's steps have further loops, whose bodies XLA would count only once
+    steps, useful = sum(n for (program, *_), n in engine.calls.items() if program == "step"), None
+    if cells:  # a document's steps have loops, whose bodies XLA would count only once
         flops = sum(
-            n * compiled_flops(engine, *engine.programs[k]) for k, n in engine.calls.items()
+            n * engine.programs[key].cost_analysis()["flops"] for key, n in engine.calls.items()
         )
         useful = Number(100 * useful_flops(config, requests) / (mesh.size * flops))
-    compiled = [program for program, _ in engine.programs.values()]
+    compiled = list(engine.programs.values())
     largest = max(compiled, key=lambda program: program.memory_analysis().temp_size_in_bytes)
     collectives = collections.Counter(re.findall(r" (all-\w+?)(?:-start)?\(", largest.as_text()))
     used, planned = (

@@ -27,6 +27,7 @@ from gpt.text.requests import Done, Request, Scores
 from gpt.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
+    from gpt.decoder.model import Decoder
     from gpt.inference.engine import Engine
 
 NUMERICS_VERSION = 1
@@ -244,6 +245,11 @@ class LanguageModel:
         """The first use of the engine imports JAX and loads the weights."""
         with self._starting:
             return self._engine()
+
+    @property
+    def decoder(self) -> Decoder:
+        """The Flax module with the model's weights. If it is trained, the model's scores follow."""
+        return self.engine.decoder
 
     @property
     def is_loaded(self) -> bool:

@@ -72,7 +72,7 @@ def open_model(
         with ThreadPoolExecutor(1) as pool:  # checks the files while JAX is imported
             verifying = pool.submit(found.verify, found.own_part())
             from gpt.checkpoints import weights
-            from gpt.inference import dispatch, fused, layerwise
+            from gpt.inference import dispatch, engine
         is_damaged = hosts.on_any(verifying.exception() is not None)
         intact = conversion.verified(found) if is_damaged else found
         dispatch.enable_compilation_cache()
@@ -80,15 +80,7 @@ def open_model(
             mesh, lambda shape: sum(memory.footprint(config, dtype, shape.model))
         )
         hosts.check_same("--mesh or --dtype", [dict(devices.shape), fsdp, dtype])
-        name = engine_name(devices.devices.flat[0].platform)
-        slots = memory.generation_slots(config, dtype, devices.shape["model"], meshes.capacity())
-        hosts.check_same("TARE_ENGINE or devices' memory", [name, slots])
-        stored = intact, config, dtype, devices, fsdp
-        if name == "layerwise":
-            return layerwise.LayerwiseEngine(weights.restore(*stored), devices)
-        engine = fused.FusedEngine(weights.restore_stacked(*stored), devices)
-        engine.shapes = dataclasses.replace(engine.shapes, generation_slots=slots)
-        return engine
+        return engine.Engine(weights.restore(intact, config, dtype, devices, fsdp), devices)
 
     lm = LanguageModel(found, config, dtype, tokenizer, start_engine, os.fspath(model))
     lm.reopen = functools.partial(open_model, model, dtype=dtype, mesh=mesh, **overrides)
@@ -112,14 +104,6 @@ def find_checkpoint(
     if (folder / checkpoint.UNFINISHED).is_dir() and not (folder / "config.json").exists():
         raise ModelError(f"{folder} is not trained to the end. Repeat its `tare adapt` command.")
     return conversion.cached_copy(model, folder, num_heads)
-
-
-def engine_name(platform: str) -> str:
-    """`TARE_ENGINE` overrides the choice, so that each engine can be tried on any device."""
-    name = os.environ.get("TARE_ENGINE") or ("layerwise" if platform == "cpu" else "fused")
-    if name not in ("fused", "layerwise"):
-        raise ModelError(f"TARE_ENGINE must be fused or layerwise, not {name!r}.")
-    return name
 
 
 def check_dtype(dtype: str) -> None:

@@ -10,19 +10,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 
 import gpt
 from benchmarks.speed import products
 from benchmarks.speed.figures import Lines, each_round
 from benchmarks.speed.prompts import Cell, distinct_tokens
-from gpt.checkpoints import weights
 from gpt.checkpoints.checkpoint import Checkpoint
 from gpt.config import ModelConfig
-from gpt.decoder.stacked import stacked
 from gpt.devices.sharding import make_mesh
-from gpt.inference.fused import FusedEngine
-from gpt.inference.layerwise import LayerwiseEngine
-from gpt.loading import engine_name
+from gpt.inference.engine import Engine
 from gpt.text.tokenizer import Tokenizer
 
 
@@ -65,8 +62,7 @@ def token_counts(lm: gpt.LanguageModel, cell: Cell) -> list[int]:
 
 
 def efficiency(lm: gpt.LanguageModel, cells: Sequence[Cell], timing: Timing) -> Lines:
-    decoder = lm.engine.decoder
-    leaves = jax.tree.leaves((decoder.layers, decoder.embedding_and_head.final_norm))
+    leaves = jax.tree.leaves((lm.decoder.layers, lm.decoder.final_norm))
     contexts = [[lm.context(text, "causal").tokens for text in cell.contexts] for cell in cells]
     distinct, total = sum(map(distinct_tokens, contexts)), sum(len(t) for c in contexts for t in c)
     operations = 2 * sum(math.prod(leaf.shape) for leaf in leaves) * distinct
@@ -81,20 +77,7 @@ def efficiency(lm: gpt.LanguageModel, cells: Sequence[Cell], timing: Timing) -> 
 def with_random_weights(
     config: ModelConfig, dtype: str, tokenizer: Tokenizer | None = None
 ) -> gpt.LanguageModel:
-    mesh = make_mesh()
-    abstract, structure = jax.tree.flatten(weights.abstract_decoder(config, dtype, mesh))
-    with jax.set_mesh(mesh):
-        arrays = [
-            (0.02 * jax.random.normal(jax.random.key(seed), like.shape)).astype(like.dtype)
-            if like.ndim == 2
-            else jnp.ones(like.shape)
-            for seed, like in enumerate(abstract)
-        ]
-        decoder = jax.tree.unflatten(structure, arrays)
-        is_fused = engine_name(device().platform) == "fused"
-        engine = (
-            FusedEngine(stacked(*decoder), mesh) if is_fused else LayerwiseEngine(decoder, mesh)
-        )
+    engine = Engine(gpt.Decoder(config, dtype=dtype, param_dtype=dtype, rngs=nnx.Rngs(0)))
     nowhere = Checkpoint(Path(), config, "random", [], {}, {})
     return gpt.LanguageModel(nowhere, config, dtype, tokenizer, lambda: engine)
 

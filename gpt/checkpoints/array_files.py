@@ -1,14 +1,15 @@
-"""Saves weights, and saves and restores training states. No other module calls Orbax."""
+"""Saves and restores weights and training states. No other module calls Orbax."""
 
 import contextlib
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 
 from gpt import paths
 from gpt.errors import ModelError
@@ -16,6 +17,7 @@ from gpt.errors import ModelError
 _CHUNK_BYTES = 16 << 20
 """Devices read whole chunks, so with small chunks each reads little more than its own shard."""
 T = TypeVar("T")
+Arrays = dict[str, Any]
 
 
 def save(path: Path, arrays: Any) -> None:
@@ -27,7 +29,7 @@ def save(path: Path, arrays: Any) -> None:
     )
     handler = ocp.PyTreeCheckpointHandler(
         type_handler_registry=registry,
-        use_ocdbt=True,  # this and the next fix the format that `array_reader` expects
+        use_ocdbt=True,
         use_zarr3=False,
         use_compression=False,  # weights barely compress, and would load at half the speed
         multiprocessing_options=_single_host(),
@@ -40,6 +42,21 @@ def save(path: Path, arrays: Any) -> None:
         checkpointer.save(folder / path.name, args=ocp.args.PyTreeSave(arrays, save_args=chunks))
     if sum(array.nbytes for array in jax.tree.leaves(arrays)) > _CHUNK_BYTES:
         gc.collect()  # Orbax leaves the arrays in reference cycles
+
+
+def restore(path: Path, like: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> Arrays:
+    """Reads arrays of these `shapes` into the shards, dtypes and zero-padded shapes of `like`."""
+    handler = ocp.StandardCheckpointHandler(multiprocessing_options=_single_host())
+    is_padded = any(array.shape != shapes[name] for name, array in like.items())
+    with paths.plainly_named(path.parent) as folder:
+        place = epath.Path(folder / path.name)
+        # When Orbax may pad an array, it may also cut one.
+        for name, stored in handler.metadata(place).items() if is_padded else ():
+            if stored.shape != shapes[name]:
+                raise ValueError(f"{name} has the shape {stored.shape}, not {shapes[name]}")
+        return dict(
+            handler.restore(place, args=ocp.args.StandardRestore(like, strict=not is_padded))
+        )
 
 
 def save_state(folder: Path, step: int, state: Any, facts: dict[str, Any]) -> None:

@@ -32,7 +32,7 @@ UNFINISHED = "training"
 _AGAIN = "Convert the model again."
 
 Weights = dict[str, Any]
-"""Arrays under the attribute names of `EmbeddingAndHead` or `Layer`, either nested or dotted."""
+"""Arrays under the attribute names of `Decoder` or `Layer`, either nested or dotted."""
 Lazy = Callable[[], np.ndarray]
 
 
@@ -76,18 +76,18 @@ class Checkpoint:
         status = (self.folder / MANIFEST).stat() if self.checksums else None
         return hosts.share_among_equals(status and [status.st_ino, status.st_ctime_ns])
 
-    def read(self, group: str, like: Weights, padded: bool) -> Weights:
-        """Reads one group's weights into the shapes, dtypes and shardings of `like`."""
-        from gpt.checkpoints import array_reader  # loads JAX
+    def read(self, group: str, like: Weights, shapes: Weights) -> Weights:
+        """Reads one group's weights, which have these `shapes`, as `like` pads and shards them."""
+        from gpt.checkpoints import array_files  # loads Orbax and JAX
 
         found: dict[str, Any] = {}
         try:
             for number, names in enumerate(self.parts.get(group, [list(like)])):
                 part = {name: like[name] for name in names}
                 path = _part_path(self.folder, group, number)
-                found |= array_reader.read(path, part, padded)
+                found |= array_files.restore(path, part, shapes)
             return {name: found[name] for name in like}
-        except (ValueError, KeyError) as error:
+        except Exception as error:  # Orbax wraps TensorStore's errors in plain Exception
             cause = str(error).partition("\n")[0][:200]
             raise ModelError(
                 f"{self.folder / 'weights' / group} is damaged or does not fit the config "

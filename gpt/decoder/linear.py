@@ -1,4 +1,6 @@
-"""Matrix products, with plain or quantised weights."""
+"""Parameters, and matrix products with plain or quantised weights."""
+
+import math
 
 import jax
 import jax.numpy as jnp
@@ -7,18 +9,22 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from gpt.config import ModelConfig
-from gpt.devices.sharding import abstract_array, padded, spec
+from gpt.devices.sharding import laid_out, shard, spec
+
+_DEVIATION = 0.02
 
 
 def contract(formula: str, left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:
     """An einsum in `dtype` that accumulates in float32. The axis letters decide the sharding."""
+    operands, result = formula.split("->")
+    sizes = dict(zip(operands.replace(",", ""), left.shape + right.shape, strict=True))
     return jnp.einsum(
         formula,
         left.astype(dtype),
         right.astype(dtype),
         precision=precision_for(dtype),
         preferred_element_type=jnp.float32,
-        out_sharding=spec(formula.split("->")[1]),
+        out_sharding=spec(result, [sizes[letter] for letter in result]),
     )
 
 
@@ -27,14 +33,23 @@ def precision_for(dtype: DTypeLike) -> jax.lax.Precision | None:
     return jax.lax.Precision.HIGHEST if jnp.dtype(dtype) == jnp.float32 else None
 
 
-def parameter(axes: str, *shape: int, dtype: DTypeLike = "float32") -> nnx.Param:
-    """Declares a parameter's shape and sharding. `gpt.checkpoints.weights` fills in its values."""
-    return nnx.Param(abstract_array(axes, shape, dtype))
+def normal(rngs: nnx.Rngs, shape: tuple[int, ...], dtype: DTypeLike = "float32") -> jax.Array:
+    return nnx.initializers.normal(_DEVIATION)(rngs.params(), shape).astype(dtype)
+
+
+def parameter(axes: str, values: jax.Array, unit: int = 1) -> nnx.Param:
+    """Pads and shards `values` for the current mesh. An n or f has `unit` entries for each one."""
+    return nnx.Param(laid_out(values, axes, unit), axes=axes)
+
+
+def gathered(weights: nnx.Param) -> jax.Array:
+    """Returns a parameter as its axis letters shard it, however it is stored, as under FSDP."""
+    return shard(weights[...], weights.axes)
 
 
 def by_feature(vector: nnx.Param) -> jax.Array:
     """Reshapes a vector so that it broadcasts against states [features, b, t]."""
-    return rearrange(vector[...], "features -> features 1 1")
+    return rearrange(gathered(vector), "features -> features 1 1")
 
 
 class Linear(nnx.Module):
@@ -49,41 +64,52 @@ class Linear(nnx.Module):
     """
 
     def __init__(
-        self, source: str, target: str, config: ModelConfig, dtype: DTypeLike, unit_width: int = 1
+        self,
+        config: ModelConfig,
+        dtype: DTypeLike,
+        param_dtype: DTypeLike,
+        rngs: nnx.Rngs,
+        source: str,
+        target: str,
+        unit_width: int = 1,
+        has_bias: bool = True,
     ) -> None:
         self.axes, self.dtype, self.bits = target + source, dtype, config.weight_bits
         self.formula = f"{self.axes},{source}bt->{target}bt"
-        in_mlp = "f" in self.axes
-        units = config.mlp_size if in_mlp else config.kv_heads
-        if self.bits == 4 and in_mlp:
-            units, unit_width = units // 2, 2  # so that no byte is split between devices
-        width = padded(units) * unit_width
+        width = config.mlp_size if "f" in self.axes else config.kv_heads * unit_width
         outputs, inputs = (config.hidden_size if axis == "d" else width for axis in self.axes)
+        if self.bits == 4 and "f" in self.axes:
+            unit_width = 2  # so that no byte is split between devices
+        # The more layers add to the residual stream, the less each adds at first.
+        damping = 1 / math.sqrt(2 * config.num_layers) if target == "d" else 1.0
         if self.bits:
             groups = config.scale_groups if target == "d" else 1
-            self.group_size = (units * unit_width if target == "d" else inputs) // groups
-            self.scale = parameter(f"{target}g", outputs, groups)
-            inputs, dtype = inputs * self.bits // 8, "int8"
-        self.weight = parameter(self.axes, outputs, inputs, dtype=dtype)
-        self.has_bias = config.mlp_bias if in_mlp else config.attention_bias
-        if self.axes == "dn" and not config.attention_output_bias:
-            self.has_bias = False
-        if self.has_bias:
-            self.bias = parameter(target, outputs)
+            self.group_size = inputs // groups
+            step = damping * _DEVIATION * math.sqrt(12) / 2**self.bits
+            self.scale = parameter(
+                f"{target}g", jnp.full((outputs, groups), step, "f4"), unit_width
+            )
+            steps = rngs.params.randint((outputs, inputs * self.bits // 8), -128, 128, jnp.int8)
+            stored_width = unit_width * self.bits // 8 if target == "d" else unit_width
+            self.weight = parameter(self.axes, steps, stored_width)
+        else:
+            matrix = damping * normal(rngs, (outputs, inputs), param_dtype)
+            self.weight = parameter(self.axes, matrix, unit_width)
+        self.bias = parameter(target, jnp.zeros(outputs), unit_width) if has_bias else None
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        matrix = self._dequantised() if self.bits else self.weight[...]
+        matrix = self._dequantised() if self.bits else gathered(self.weight)
         product = contract(self.formula, matrix, x, self.dtype)
-        return product + by_feature(self.bias) if self.has_bias else product
+        return product if self.bias is None else product + by_feature(self.bias)
 
     def _dequantised(self) -> jax.Array:
-        steps, scale = self.weight[...], self.scale[...]
+        steps, scale = gathered(self.weight), gathered(self.scale)
         if self.bits == 4:
             pairs = jnp.stack([steps >> 4, (steps << 4) >> 4], axis=-1)
             steps = rearrange(pairs, "o i two -> o (i two)")
         if (count := scale.shape[1]) > 1:
-            inputs = jnp.arange(steps.shape[1], out_sharding=spec(self.axes[1]))
+            inputs = shard(jnp.arange(steps.shape[1]), self.axes[1])
             groups = jnp.minimum(inputs // self.group_size, count - 1)
-            scale = scale.at[:, groups].get(out_sharding=spec(self.axes))
+            scale = scale.at[:, groups].get(out_sharding=spec(self.axes, steps.shape))
         # The official kernels round the product to float16; a plain cast may be compiled away.
         return jax.lax.reduce_precision(steps * scale, exponent_bits=8, mantissa_bits=10)

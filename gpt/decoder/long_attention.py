@@ -1,7 +1,7 @@
 """Attention over long windows, a block of keys at a time, skipping blocks that the mask hides.
 
 It never holds all the scores. On a TPU, bfloat16 uses Pallas's splash kernel, and anything else
-runs the same online softmax in plain JAX. `Attention.weights` is the reference for both.
+runs the same online softmax in plain JAX. `Attention` has the reference for both.
 """
 
 import functools
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from einops import rearrange
 
 from gpt.decoder.linear import precision_for
-from gpt.devices.sharding import device_kind, spec
+from gpt.devices.sharding import device_kind, shard, spec
 
 MASK_VALUE = -1e30
 """Masks a score or a logit. It is finite, so that a token that sees nothing gives no NaN."""
@@ -43,9 +43,9 @@ def attend_in_blocks(
     has_splash = "TPU" in device_kind() and queries.dtype == jnp.bfloat16 and fits_lanes
     kernel = functools.partial(splash if has_splash else online_softmax, cap=cap)
     if visible.shape[1] > 1:
-        visible = jax.sharding.reshard(visible, spec("bn"))
+        visible = shard(visible, "bn")
     # Each device decides for itself which blocks to skip.
-    on_each_device = jax.shard_map(kernel, out_specs=spec("bngth"), check_vma=False)
+    on_each_device = jax.shard_map(kernel, out_specs=spec("bngth", queries.shape), check_vma=False)
     return on_each_device(queries, list(parts), visible)
 
 

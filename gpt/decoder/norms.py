@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from gpt.config import ModelConfig
-from gpt.decoder.linear import by_feature, parameter
+from gpt.decoder.linear import by_feature, gathered, parameter
 
 
 class Norm(nnx.Module):
@@ -13,9 +13,9 @@ class Norm(nnx.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         self.epsilon, self.centres = config.norm_epsilon, config.norm == "layer"
-        self.gain = parameter("d", config.hidden_size)
+        self.gain = parameter("d", jnp.ones(config.hidden_size))
         if self.centres:
-            self.bias = parameter("d", config.hidden_size)
+            self.bias = parameter("d", jnp.zeros(config.hidden_size))
 
     def __call__(self, x: jax.Array) -> jax.Array:
         if self.centres:
@@ -29,8 +29,8 @@ class HeadNorm(nnx.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         self.epsilon = config.norm_epsilon
-        self.gain = parameter("h", config.head_size)
+        self.gain = parameter("h", jnp.ones(config.head_size))
 
     def __call__(self, x: jax.Array) -> jax.Array:
         mean_square = jnp.square(x).mean(-1, keepdims=True)
-        return x * jax.lax.rsqrt(mean_square + self.epsilon) * self.gain[...]
+        return x * jax.lax.rsqrt(mean_square + self.epsilon) * gathered(self.gain)

@@ -32,7 +32,7 @@ class Rotation(NamedTuple):
 
 def rotation(positions: jax.Array, config: ModelConfig) -> Rotation:
     if config.positions == "rotary-fp16":
-        sharding = spec("bth")
+        sharding = spec("bth", positions.shape)
         tables = map(jnp.asarray, _half_precision_tables(config))
         return Rotation(*(table.at[positions].get(out_sharding=sharding) for table in tables))
     return _rotation_at(positions, _frequencies(config))

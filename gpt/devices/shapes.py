@@ -13,19 +13,19 @@ class Shapes:
     """Tokens that one data shard computes in a step."""
     slots: tuple[int, ...] = (128, 256, 320, 384, 512, 640, 768, 1024)
     """Cached tokens that a step attends to."""
-    reads: tuple[int, ...] = (32,)
+    reads: tuple[int, ...] = (16, 32)
     """States per data shard in one run of the output head.
 
-    The first size is also how many tokens the last layer computes when it skips unread ones.
+    If a row has no more tokens to read, the last layer computes only that many.
     """
-    targets: int = 2048
-    """Target tokens that one run of the output head scores."""
+    targets: int = 512
+    """Target tokens that one data shard scores in a step."""
     state_sums: tuple[int, ...] = (32, 128)
     """Sums of hidden states that one data shard computes in a step, if states are kept."""
     generation_slots: int = 2048
     """Cached tokens in one batch of generation."""
-    loop_rows: tuple[int, ...] = (1,)
-    """Continuations per data shard, when generation loops on the devices."""
+    loop_rows: tuple[int, ...] = ()
+    """Continuations per data shard when greedy generation loops on the devices, if it does."""
 
     def slots_for(self, width: int, used: int) -> int:
         """Short rows are rare, so they get coarser buckets and need fewer programs."""
@@ -42,12 +42,10 @@ class Shapes:
 
 CPU = Shapes()
 """On a CPU, longer rows are no faster, and the output head is fastest with few logits at once."""
-ACCELERATOR = Shapes(rows=(128, 512), slots=(128, 256, 384, 512, 768, 1024), reads=(32, 128))
+ACCELERATOR = Shapes(
+    rows=(128, 512), slots=(128, 256, 384, 512, 768, 1024), reads=(32, 128), loop_rows=(1,)
+)
 """Rows are longer, since reading the weights takes as long as computing a few hundred tokens."""
-
-
-def device_shapes(platform: str) -> Shapes:
-    return CPU if platform == "cpu" else ACCELERATOR
 
 
 def bucket(size: int, sizes: Sequence[int]) -> int:

@@ -2,22 +2,26 @@
 
 On the devices, n, f and v are padded with zeros until the `model` axis divides them. A head or an
 MLP unit of zeros adds nothing and gets no gradient, and the logits of the padding are masked.
+
+A user's own mesh may have other axes, all of which then count as `data`. If it has Auto axes, the
+compiler decides how a forward pass is split.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
 from jax.experimental import mesh_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, PartitionSpec
-from jax.typing import DTypeLike
 
 from gpt.devices.shapes import round_up
 
 AXES = _DATA, _MODEL = ("data", "model")
-_MESH_AXIS = {"b": _DATA, "n": _MODEL, "f": _MODEL, "v": _MODEL}
+_BATCH, _SPLIT_BY_MODEL = "b", "nfv"
 _EXPLICIT = (AxisType.Explicit, AxisType.Explicit)
 T = TypeVar("T")
 
@@ -48,26 +52,77 @@ def abstract_mesh(data: int, model: int) -> AbstractMesh:
     return AbstractMesh((data, model), AXES, axis_types=_EXPLICIT)
 
 
+def explicit_mesh_of(arrays: Any) -> Mesh:
+    """Returns the mesh that a tree of arrays lies on, with Explicit axes."""
+    shardings = (jnp.asarray(array).sharding for array in jax.tree.leaves(arrays))
+    widest = max(shardings, key=lambda sharding: sharding.num_devices)
+    if not isinstance(widest, jax.NamedSharding):
+        return make_mesh(widest.num_devices, 1, widest.device_set)
+    mesh = widest.mesh
+    return Mesh(mesh.devices, mesh.axis_names, (AxisType.Explicit,) * len(mesh.axis_names))
+
+
+def viewed_on(arrays: T, mesh: Mesh) -> T:
+    """Presents arrays as lying on `mesh`. Those on all its devices keep their buffers."""
+
+    def view(array: Any) -> jax.Array:
+        own = getattr(array, "sharding", None)
+        if getattr(own, "mesh", None) == mesh:
+            return array
+        sharding = jax.NamedSharding(mesh, getattr(own, "spec", PartitionSpec()))
+        if own is None or not own.is_equivalent_to(sharding, array.ndim):
+            return jax.device_put(array, sharding)
+        buffers = [part.data for part in array.addressable_shards]
+        return jax.make_array_from_single_device_arrays(array.shape, sharding, buffers)
+
+    return jax.tree.map(view, arrays)
+
+
 def data_shards(mesh: Mesh | AbstractMesh) -> int:
-    return mesh.shape[_DATA]
+    return mesh.size // mesh.shape.get(_MODEL, 1)
 
 
-def padded(size: int) -> int:
-    """Rounds the size of an axis n, f or v up to a multiple of the current mesh's model axis."""
-    return round_up(size, _current()[_MODEL])
+def padded(size: int, unit: int = 1) -> int:
+    """Rounds up the size of an axis n, f or v, so that each device gets whole `unit`s of it."""
+    return round_up(size, unit * _current().get(_MODEL, 1))
 
 
-def spec(axes: str) -> PartitionSpec:
-    """Returns the sharding, on the current mesh, of an array whose axes are the letters `axes`."""
+def spec(axes: str, shape: Sequence[int] = ()) -> PartitionSpec | None:
+    """Returns the sharding of an array whose axes are the letters `axes`, on an Explicit mesh."""
+    return _partition(axes, shape) if jax.sharding.get_abstract_mesh().explicit_axes else None
+
+
+def _partition(axes: str, shape: Sequence[int]) -> PartitionSpec:
+    """An axis is left whole if `shape` has a size for it that the devices do not divide."""
     # Mesh axes of size 1 are left out, because JAX's reshapes lose track of them.
-    splitting = {letter: axis for letter, axis in _MESH_AXIS.items() if _current()[axis] > 1}
-    return PartitionSpec(*map(splitting.get, axes))
+    splitting = {name: size for name, size in _current().items() if size > 1}
+    model = {_MODEL: splitting.pop(_MODEL)} if _MODEL in splitting else {}
+    table = {_BATCH: splitting} | dict.fromkeys(_SPLIT_BY_MODEL, model)
+    names = []
+    for letter, size in zip(axes, [*shape, *[0] * len(axes)], strict=False):
+        over = table.get(letter, {})
+        names.append(tuple(over) if over and size % math.prod(over.values()) == 0 else None)
+    return PartitionSpec(*names)
 
 
-def abstract_array(axes: str, shape: Sequence[int], dtype: DTypeLike) -> Any:
-    """Returns a shape with its sharding on the current mesh, without allocating memory."""
-    sharding = jax.NamedSharding(jax.sharding.get_abstract_mesh(), spec(axes))
-    return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
+def shard(array: jax.Array, axes: str) -> jax.Array:
+    """Splits `array` as the letters of its first axes say, and gathers it along all others."""
+    partition = spec(axes, array.shape)
+    return array if partition is None else jax.sharding.reshard(array, partition)
+
+
+def reshape(array: jax.Array, axes: str, shape: Sequence[int]) -> jax.Array:
+    return jnp.reshape(array, shape, out_sharding=spec(axes, shape))
+
+
+def laid_out(values: jax.Array, axes: str, unit: int) -> jax.Array:
+    """Pads a new parameter with zeros, and splits it over the current mesh, if there is one."""
+    sizes = zip(axes, values.shape, strict=True)
+    room = [(0, padded(size, unit) - size if a in _SPLIT_BY_MODEL else 0) for a, size in sizes]
+    values = shard(jnp.pad(values, room), axes)
+    if jax.sharding.get_abstract_mesh().auto_axes:
+        return jax.lax.with_sharding_constraint(values, _partition(axes, values.shape))
+    return values
 
 
 def on_mesh(abstract: T, mesh: Mesh | AbstractMesh) -> T:
@@ -89,24 +144,13 @@ def spread(sharding: PartitionSpec, shape: tuple[int, ...]) -> PartitionSpec:
     return PartitionSpec(*names)
 
 
-def gathered(weights: T) -> T:
-    """All-gathers the weights that `spread` split, just before they are used."""
-
-    def gather(array: jax.Array) -> jax.Array:
-        names = list(jax.typeof(array).sharding.spec)
-        whole = PartitionSpec(*(None if name == _DATA else name for name in names))
-        return jax.sharding.reshard(array, whole) if _DATA in names else array
-
-    return jax.tree.map(gather, weights)
-
-
 def replicated(arrays: T) -> T:
     return jax.tree.map(lambda array: jax.sharding.reshard(array, PartitionSpec()), arrays)
 
 
 def gather_sharded(logits: jax.Array, tokens: jax.Array, reads: jax.Array) -> jax.Array:
     """Picks entries [b, k] of logits [v, b, r]. The devices exchange only the picked numbers."""
-    is_split = _current()[_MODEL] > 1
+    is_split = _MODEL in jax.typeof(logits).sharding.spec
 
     def on_device(logits: jax.Array, tokens: jax.Array, reads: jax.Array) -> jax.Array:
         own = tokens - jax.lax.axis_index(_MODEL) * len(logits) if is_split else tokens
@@ -119,7 +163,7 @@ def gather_sharded(logits: jax.Array, tokens: jax.Array, reads: jax.Array) -> ja
 def to_devices(array: np.ndarray, axes: str, mesh: Mesh) -> jax.Array:
     """Shards an `array` that all hosts have. Each host keeps the parts for its own devices."""
     with jax.set_mesh(mesh):
-        sharding = jax.NamedSharding(mesh, spec(axes))
+        sharding = jax.NamedSharding(mesh, _partition(axes, array.shape))
     return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
 

@@ -1,63 +1,47 @@
 """Compiles each program once for each shape of its arguments, runs it, and keeps count."""
 
 import contextlib
+import functools
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
 from gpt import paths
-from gpt.devices.sharding import fetch
+from gpt.devices.sharding import fetch, viewed_on
 from gpt.errors import ModelError
 
-
-class FlatModule(NamedTuple):
-    """A module that was flattened once, because flattening it for every call is slow."""
-
-    arrays: list[jax.Array]
-    structure: Any
-    variant: int
-    """Equal for modules with the same static settings and shapes. Only those share programs."""
+_REMEMBERED_PROGRAMS = 128
 
 
 class Dispatcher:
     """`seconds` is the time spent computing, which leaves out `compile_seconds`."""
 
     def __init__(self, mesh: Mesh) -> None:
-        self._mesh, self._signatures = mesh, list[Any]()
+        self._mesh = mesh
         self.programs: dict[tuple[Any, ...], jax.stages.Compiled] = {}
         self.seconds = self.compile_seconds = 0.0
         self.dispatches = self.bytes_fetched = 0
 
-    def flatten(self, module: Any) -> FlatModule:
-        arrays, structure = jax.tree.flatten(module)
-        # The structure holds every attribute that is not an array, those of submodules too.
-        signature = structure, [jax.typeof(array) for array in arrays]
-        if signature not in self._signatures:
-            self._signatures.append(signature)
-        return FlatModule(arrays, structure, self._signatures.index(signature))
-
-    def call(
-        self, function: Callable[..., Any], module: FlatModule, *args: Any, donate: bool = False
-    ) -> Any:
-        """Starts `function(module, *args)`. With `donate`, the first of `args` is donated."""
-        leaves, structure = jax.tree.flatten(args)
-        key = (function, module.variant, structure, *map(np.shape, leaves))
-        if key not in self.programs:
+    def call(self, function: Callable[..., Any], *args: Any, donate: bool = False) -> Any:
+        """Starts `function(*args)`. With `donate`, the first of `args` is donated."""
+        # The structure holds every attribute of a module that is not an array.
+        arrays, structure = jax.tree.flatten(args)
+        arrays = viewed_on(arrays, self._mesh)
+        key = function, structure, tuple((a.shape, a.dtype, a.sharding) for a in arrays), donate
+        if (program := self.programs.get(key)) is None:
             with self._timed():
-                jax.block_until_ready(args)  # or the devices' work would count as compilation
+                jax.block_until_ready(arrays)  # or the devices' work would count as compilation
             started = time.perf_counter()
-            with jax.set_mesh(self._mesh):
-                lowered = jitted(function, module.structure, donate).lower(module.arrays, *args)
-            self.programs[key] = lowered.compile()
+            program = self.programs[key] = _compiled(*key, self._mesh)
             self.compile_seconds += time.perf_counter() - started
         self.dispatches += 1
         with self._timed():
-            return self.programs[key](module.arrays, *args)
+            return program(*arrays)
 
     def fetch(self, array: jax.Array) -> np.ndarray:
         """Waits for the array, and refuses NaN and infinity."""
@@ -75,14 +59,20 @@ class Dispatcher:
         self.seconds += time.perf_counter() - started
 
 
-def jitted(function: Callable[..., Any], structure: Any, donate: bool) -> Any:
-    """Makes `function` take the arrays of a `FlatModule` in place of the module."""
+@functools.lru_cache(_REMEMBERED_PROGRAMS)
+def _compiled(
+    function: Callable[..., Any], structure: Any, types: tuple[Any, ...], donate: bool, mesh: Mesh
+) -> jax.stages.Compiled:
+    """All engines share the programs, so a model with new weights compiles nothing."""
 
-    def method(arrays: list[jax.Array], *args: Any) -> Any:
-        return function(jax.tree.unflatten(structure, arrays), *args)
+    def program(*arrays: jax.Array) -> Any:
+        return function(*jax.tree.unflatten(structure, arrays))
 
-    method.__name__ = function.__name__  # the name in profiles and in the compilation cache
-    return jax.jit(method, donate_argnums=(1,) if donate else ())
+    program.__name__ = function.__name__  # the name in profiles and in the compilation cache
+    donated = range(structure.children()[0].num_leaves if donate else 0)
+    abstract = (jax.ShapeDtypeStruct(shape, dtype, sharding=at) for shape, dtype, at in types)
+    with jax.set_mesh(mesh):
+        return jax.jit(program, donate_argnums=donated).lower(*abstract).compile()
 
 
 def enable_compilation_cache() -> None:

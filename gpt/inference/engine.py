@@ -1,33 +1,36 @@
-"""Runs the decoder's `forward` on the mesh, in a few fixed shapes that are each compiled once.
+"""Runs a decoder on its mesh, in a few fixed shapes that are each compiled once.
 
-This class walks over trees of tokens and reads the output head. Its two subclasses differ in how
-they compute one step: `FusedEngine` for accelerators, and `LayerwiseEngine` for CPUs.
+The engine walks over trees of tokens, pads each row, and hands it to `gpt.inference.programs`.
 """
 
-import abc
+import dataclasses
 import functools
 import itertools
 import math
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from einops import rearrange
+from einops import rearrange, repeat
 from jax.sharding import Mesh
 
-from gpt.decoder import model
-from gpt.decoder.model import Cache, Decoder, EmbeddingAndHead, KeyValues, Layer
-from gpt.devices.shapes import Shapes, bucket, device_shapes
-from gpt.devices.sharding import data_shards, padded, spec, to_devices
+from gpt.decoder.attention import Cache, KeyValues
+from gpt.decoder.model import Decoder
+from gpt.devices import hosts, memory, meshes
+from gpt.devices.shapes import ACCELERATOR, CPU, Shapes, bucket, round_up
+from gpt.devices.sharding import data_shards, explicit_mesh_of, spec, to_devices
 from gpt.inference import programs
-from gpt.inference.dispatch import Dispatcher, FlatModule
-from gpt.inference.packing import Cut, Row, Step, Targets, Tree, pad_rows
+from gpt.inference.dispatch import Dispatcher
+from gpt.inference.packing import Cut, Masks, Row, Step, Targets, Tree, pad_rows
 from gpt.inference.states import StateSums
 from gpt.inference.turns import in_turn
 from gpt.text.contexts import Arranged
+
+_STOP_TOKENS = 16
 
 
 class Write(NamedTuple):
@@ -55,51 +58,43 @@ class Started(NamedTuple):
     """The states [b, r, depths, d] that were added up, if any were."""
 
 
-class Engine(abc.ABC):
-    """Owns a model's weights on the mesh and its compiled programs.
+class Engine:
+    """Computes with a decoder's parameters as they are at each call, and never copies them.
 
     `tokens` counts the tokens fed to the model, and `padded_tokens` includes the padding.
     """
 
-    def __init__(self, head: EmbeddingAndHead, mesh: Mesh, shapes: Shapes | None) -> None:
-        self.config, self.mesh, self.dispatcher = head.config, mesh, Dispatcher(mesh)
-        self.shapes = shapes or device_shapes(mesh.devices.flat[0].platform)
-        self.data_shards = data_shards(mesh)
+    def __init__(
+        self, decoder: Decoder, mesh: Mesh | None = None, shapes: Shapes | None = None
+    ) -> None:
+        self.decoder, self.config = decoder, decoder.config
+        self.mesh = mesh or explicit_mesh_of(decoder)
+        self.shapes = shapes or _shapes_for(decoder, self.mesh)
+        self.data_shards, self.dispatcher = data_shards(self.mesh), Dispatcher(self.mesh)
         self.tokens = self.padded_tokens = 0
-        self._dtype, self._head = head.dtype, self.dispatcher.flatten(head)
-        self._call, self._fetch = self.dispatcher.call, self.dispatcher.fetch
-        self._spare_stack: Cache = []
         self.lock = threading.RLock()
+        self._call, self._fetch = self.dispatcher.call, self.dispatcher.fetch
+        self._first_weights = [
+            weakref.ref(a) for a in jax.tree.leaves(decoder) if isinstance(a, jax.Array)
+        ]
+        self._spare_stack: Cache = []
 
     @property
-    @abc.abstractmethod
-    def decoder(self) -> Decoder: ...
-
-    @abc.abstractmethod
-    def scores(
-        self, trees: Sequence[Tree], targets: Sequence[Targets], sums: Sequence[StateSums] = ()
-    ) -> Iterator[Picked]:
-        """Computes one tree per data shard, and yields its targets' scores as they become known."""
-
-    @abc.abstractmethod
-    def _start(
-        self,
-        step: Step,
-        reads: Sequence[np.ndarray],
-        writes: Sequence[Write],
-        sum_masks: jax.Array | None,
-        targets: Sequence[Targets] | None,
-    ) -> Started: ...
-
-    @abc.abstractmethod
-    def _layer(self, index: int) -> FlatModule: ...
-
-    @abc.abstractmethod
-    def _empty_cache(self, capacity: int) -> Cache: ...
+    def is_trained(self) -> bool:
+        """Whether any parameter has been replaced since the engine was made."""
+        pairs = itertools.zip_longest(self._first_weights, jax.tree.leaves(self.decoder))
+        return any(first is None or first() is not array for first, array in pairs)
 
     @property
     def seconds(self) -> float:
         return self.dispatcher.seconds
+
+    def scores(
+        self, trees: Sequence[Tree], targets: Sequence[Targets], sums: Sequence[StateSums] = ()
+    ) -> Iterator[Picked]:
+        """Computes one tree per data shard, and yields its targets' scores as they become known."""
+        nodes = [np.unique(each.nodes) for each in targets]
+        return (picked for _, picked in self.walk(trees, nodes, sums=sums, targets=targets))
 
     def new_cache(self, slots: int, old: Cache | None = None, widest_row: int = 0) -> Cache:
         """Makes room for `slots` tokens per data shard. `old` is reused if it has the same size."""
@@ -108,8 +103,7 @@ class Engine(abc.ABC):
             return old  # the attention mask hides its stale entries
         if old:
             old.clear()
-        with jax.set_mesh(self.mesh):
-            return self._empty_cache(capacity)
+        return self._empty_cache(capacity)
 
     def forward(
         self,
@@ -132,12 +126,16 @@ class Engine(abc.ABC):
         slots = self.shapes.slots_for(width, max(row.sees_cache.shape[1] for row in rows))
         self.tokens += sum(len(row.tokens) for row in rows)
         self.padded_tokens += self.data_shards * width
-        masks = None
-        if sum_masks:
-            count = bucket(max(map(len, sum_masks)), self.shapes.state_sums)
-            masks = self._padded(sum_masks, count, width, dtype=bool)
-        step = pad_rows(rows, self.data_shards, width, slots)
-        return self._start(step, reads, writes, masks, targets)
+        step = self._on_devices(pad_rows(rows, self.data_shards, width, slots))
+        wanted = self._wanted(reads, targets, sum_masks, width)
+        outputs, sums, new = self._call(programs.step, self.decoder, writes[0].cache, step, wanted)
+        for cache, indices, starts in writes:
+            if any(map(len, indices)):
+                placement = self._padded(indices, width), self._padded(np.array(starts))
+                cache[:] = self._call(programs.write, cache, new, *placement, donate=True)
+        if targets is None:
+            return Started(functools.partial(self._states, outputs, reads), sums)
+        return Started(functools.partial(self._picked, outputs, targets), sums)
 
     def walk(
         self,
@@ -178,6 +176,53 @@ class Engine(abc.ABC):
         yield from (finish() for finish in running)
         self._spare_stack = stack
 
+    def generate(
+        self,
+        cache: Cache,
+        sees_context: Sequence[np.ndarray],
+        context_positions: Sequence[np.ndarray],
+        positions: Sequence[np.ndarray],
+        tokens: Sequence[np.ndarray],
+        is_live: Sequence[np.ndarray],
+        first_step: int,
+        stop_tokens: Sequence[int],
+    ) -> np.ndarray:
+        """Decodes greedily in one dispatch, until each live continuation has had a stop token.
+
+        Every sequence has an entry for each data shard.
+
+        Args:
+            cache: It holds the contexts, and the tokens of any earlier call for this batch.
+            sees_context: Masks [t, s] of each continuation's context.
+            context_positions: The positions [s, 2] of the contexts' tokens.
+            positions: The positions [steps, t, 2] of the tokens that are fed at each step.
+            tokens: The tokens [t] to feed at `first_step`.
+            is_live: Which continuations [t] are unfinished.
+            first_step: The step at which an earlier call stopped, or 0.
+            stop_tokens: Tokens that probably end a continuation. The first 16 count.
+
+        Returns:
+            The tokens [b, steps that ran, t] that follow. They go on after a stop token.
+        """
+        slots, width = self.shapes.for_loop(max(map(len, context_positions)), max(map(len, tokens)))
+        stops = np.array([*stop_tokens, *[-1] * _STOP_TOKENS][:_STOP_TOKENS], np.int32)
+        inputs = programs.LoopInputs(
+            sees_context=self._padded(sees_context, width, slots, dtype=bool),
+            context_positions=self._padded(context_positions, slots, 2),
+            positions=self._padded(positions, len(positions[0]), width, 2),
+            tokens=self._padded(tokens, width),
+            is_live=self._padded(is_live, width, dtype=bool),
+            first_step=self._placed(np.array(first_step, np.int32), ""),
+            stop_tokens=self._placed(stops, ""),
+        )
+        cache[:], found, last_step = self._call(
+            programs.generate, cache, self.decoder, inputs, donate=True
+        )
+        end = int(self._fetch(last_step))
+        self.tokens += (end - first_step) * sum(map(len, tokens))
+        self.padded_tokens += (end - first_step) * self.data_shards * width
+        return self._fetch(found)[:, first_step:end]
+
     @property
     def max_reads(self) -> int:
         """The most states that `best` takes at once."""
@@ -185,26 +230,21 @@ class Engine(abc.ABC):
 
     def logprobs(self, states: np.ndarray) -> np.ndarray:
         """Returns log-probabilities [states, v]. Every host gets them all, so pass few states."""
-        filled = np.pad(states, [(0, bucket(len(states), self.shapes.reads) - len(states)), (0, 0)])
-        result = self._call(programs.logprobs, self._head, self._placed(filled.T, ""))
+        result = self._call(programs.logprobs, self.decoder, self._sharded_states(states))
         return self._fetch(result)[: len(states), : self.config.vocab_size]
 
     def best(self, states: np.ndarray) -> np.ndarray:
         """Returns the likeliest token after each state."""
-        tokens, nan_check = self._call(programs.best, self._head, self._sharded_states(states))
+        tokens, nan_check = self._call(programs.best, self.decoder, self._sharded_states(states))
         self._fetch(nan_check)
         return rearrange(self._fetch(tokens), "b t -> (b t)")[: len(states)]
 
     @in_turn
     def logits(self, tokens: np.ndarray, positions: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """Returns the logits [t, v] of one sequence, with no packing, padding or cache."""
-
-        def copied(array: np.ndarray) -> np.ndarray:
-            return np.stack([array] * self.data_shards)
-
-        inputs = copied(tokens), copied(positions), copied(positions[:, 0])
-        x, _ = self._by_layer(Step(*inputs, lambda n: copied(masks[n]), len(masks) > 1))
-        logits = self._fetch(self._call(EmbeddingAndHead.logits, self._head, x))
+        copied = functools.partial(repeat, pattern="... -> b ...", b=self.data_shards)
+        step = Step(copied(tokens), copied(positions), Masks.of(map(copied, masks)))
+        logits = self._fetch(self._call(programs.logits, self.decoder, self._on_devices(step)))
         return logits[: self.config.vocab_size, 0].T
 
     @in_turn
@@ -213,23 +253,35 @@ class Engine(abc.ABC):
 
         Both are those of the tokens `rows`.
         """
-        size, weights, states = len(sequence), [], []
+        size = len(sequence)
         indices, (cut,) = np.arange(size)[rows], Tree([sequence]).cuts(size)
         reads = self._padded([indices], bucket(len(indices), self.shapes.reads))
-
-        def watch(method: Callable[..., Any], module: FlatModule, *args: Any) -> Any:
-            result = self._call(method, module, *args)
-            if method is Layer.attend:
-                found = self._fetch(self._call(Layer.attention_weights, module, *args[:2], reads))
-                weights.append(found[0, : self.config.num_heads, : len(indices), :size])
-            else:
-                x = result[0] if method is EmbeddingAndHead.embed else result
-                states.append(self._fetch(x)[:, 0, indices].T)
-            return result
-
         step = pad_rows([cut.row], self.data_shards, bucket(size, self.shapes.rows), slots=0)
-        self._by_layer(step, call=watch)
-        return np.array(weights), np.array(states)
+        found = self._call(programs.inspect, self.decoder, self._on_devices(step), reads)
+        weights, states = (np.array([self._fetch(array)[0] for array in each]) for each in found)
+        return weights[:, : self.config.num_heads, : len(indices), :size], states[:, : len(indices)]
+
+    def _wanted(
+        self,
+        reads: Sequence[np.ndarray],
+        targets: Sequence[Targets] | None,
+        sum_masks: Sequence[np.ndarray],
+        width: int,
+    ) -> programs.Wanted:
+        most, size = max(map(len, reads)), self.shapes.reads[-1]
+        count = bucket(most, self.shapes.reads) if most <= size else round_up(width, size)
+        size = min(size, count)
+        in_chunks = [np.pad(each, (0, count - len(each))).reshape(-1, size) for each in reads]
+        chunks = self._placed(np.array(math.ceil(most / size), np.int32), "")
+        wanted = programs.Wanted(self._padded(in_chunks, count // size, size), chunks)
+        if targets is not None:
+            room = bucket(max(len(each.tokens) for each in targets), [self.shapes.targets])
+            pairs = [np.array([each.nodes, each.tokens]) for each in targets]
+            wanted = wanted._replace(targets=self._padded(pairs, 2, room))
+        if sum_masks:
+            room = bucket(max(map(len, sum_masks)), self.shapes.state_sums)
+            wanted = wanted._replace(sum_masks=self._padded(sum_masks, room, width, dtype=bool))
+        return wanted
 
     def _finish(
         self, started: Started, nodes: list[np.ndarray], adders: Sequence[Callable[..., None]]
@@ -239,59 +291,47 @@ class Engine(abc.ABC):
                 add(of_shard)
         return nodes, started.wait()
 
-    def _by_layer(
-        self,
-        step: Step,
-        cache: Cache | None = None,
-        reads: jax.Array | None = None,
-        call: Callable[..., Any] | None = None,
-    ) -> tuple[jax.Array, Cache]:
-        """Runs the decoder with one program for each half of a layer."""
-        masks_of = functools.lru_cache(1)(lambda layer: self._sharded(step.masks(layer)))
-        layer_at = functools.lru_cache(1)(self._layer)
+    def _states(self, x: jax.Array, reads: Sequence[np.ndarray]) -> list[np.ndarray]:
+        by_shard = rearrange(self._fetch(x), "d b r -> b r d")
+        return [states[: len(indices)] for states, indices in zip(by_shard, reads, strict=False)]
 
-        def call_by_index(method: Callable[..., Any], module: Any, *args: Any) -> Any:
-            flat = layer_at(module) if isinstance(module, int) else module
-            return (call or self._call)(method, flat, *args)
+    def _picked(self, outputs: Sequence[jax.Array], targets: Sequence[Targets]) -> Picked:
+        def unpadded(array: jax.Array) -> np.ndarray:
+            rows = zip(self._fetch(array), targets, strict=False)
+            return np.concatenate([row[: len(each.tokens)] for row, each in rows])
 
-        return model.forward(
-            (self._head, range(self.config.num_layers)),
-            self._sharded(step.tokens),
-            self._sharded(step.positions),
-            lambda layer: masks_of(layer if step.varies_by_layer else 0),
-            cache,
-            reads,
-            key_positions=self._sharded(step.key_positions),
-            call=call_by_index,
-        )
+        return Picked(np.concatenate([each.owners for each in targets]), *map(unpadded, outputs))
 
-    def _states_at(self, x: jax.Array, reads: Sequence[np.ndarray]) -> list[np.ndarray]:
-        by_shard = rearrange(self._fetch(x), "d b t -> b t d")
-        return [states[indices] for states, indices in zip(by_shard, reads, strict=False)]
+    def _empty_cache(self, capacity: int) -> Cache:
+        layers = self.decoder.layers
+        shape = self.data_shards, layers[0].attention.heads, capacity, self.config.head_size
+        with jax.set_mesh(self.mesh):
+            zeros = functools.partial(jnp.zeros, out_sharding=spec("bnsh", shape))
+            return [KeyValues(*(zeros(shape, self.decoder.dtype) for _ in "kv")) for _ in layers]
 
-    def _key_values(self, capacity: int, *layers: int) -> KeyValues:
-        heads, size = padded(self.config.kv_heads), self.config.head_size
-        shape, axes = (*layers, self.data_shards, heads, capacity, size), "l" * len(layers) + "bnsh"
-        return KeyValues(*(jnp.zeros(shape, self._dtype, out_sharding=spec(axes)) for _ in "kv"))
-
-    def _placement(self, write: Write, width: int) -> tuple[jax.Array, jax.Array]:
-        """Returns the arguments `order` and `starts` of `programs.write`."""
-        return self._padded(write.indices, width), self._padded(np.array(write.starts))
+    def _on_devices(self, step: Step) -> Step:
+        return jax.tree.map(lambda array: self._placed(array, "b"), step)
 
     def _placed(self, array: np.ndarray, axes: str) -> jax.Array:
         return to_devices(array, axes, self.mesh)
-
-    def _sharded(self, array: np.ndarray) -> jax.Array:
-        return self._placed(array, "b")
 
     def _padded(self, by_shard: Any, *shape: int, dtype: Any = np.int32) -> jax.Array:
         """Pads an array for each data shard with zeros to `shape`, and puts them on the devices."""
         filled = np.zeros((self.data_shards, *shape), dtype)
         for shard, array in enumerate(by_shard):
             filled[shard : shard + 1][:, *(slice(size) for size in array.shape)] = array
-        return self._sharded(filled)
+        return self._placed(filled, "b")
 
     def _sharded_states(self, states: np.ndarray) -> jax.Array:
         per_shard = bucket(math.ceil(len(states) / self.data_shards), self.shapes.reads)
         filled = np.pad(states, [(0, self.data_shards * per_shard - len(states)), (0, 0)])
         return self._placed(rearrange(filled, "(b t) d -> d b t", t=per_shard), "db")
+
+
+def _shapes_for(decoder: Decoder, mesh: Mesh) -> Shapes:
+    if mesh.devices.flat[0].platform == "cpu":
+        return CPU
+    model = mesh.size // data_shards(mesh)
+    slots = memory.generation_slots(decoder.config, decoder.dtype.name, model, meshes.capacity())
+    hosts.check_same("devices' memory", slots)
+    return dataclasses.replace(ACCELERATOR, generation_slots=slots)

@@ -21,9 +21,8 @@ from gpt.inference.turns import in_turn
 from gpt.text.contexts import Context, arrange, shared_length
 
 if TYPE_CHECKING:
-    from gpt.decoder.model import Cache
+    from gpt.decoder.attention import Cache
     from gpt.inference.engine import Engine
-    from gpt.inference.fused import FusedEngine
 
 FirstTokenRule = Callable[[np.ndarray], np.ndarray]
 """Maps log-probabilities [contexts, v] to the first token [contexts] of each answer."""
@@ -135,8 +134,6 @@ def decode(
     engine: Engine, contexts: Sequence[Context], strategy: Strategy, done: Callable | None
 ) -> list[Any]:
     """Returns each context's answer, and calls `done(index, answer)` as soon as one is final."""
-    from gpt.inference.fused import FusedEngine  # loads JAX
-
     if not _has_cache(engine):
         return _decode_without_cache(contexts, strategy, done)
     answers: dict[int, Any] = {}
@@ -144,9 +141,7 @@ def decode(
     cache: Cache = []
     stop_tokens = dict.fromkeys(engine.config.end_tokens)
     # A mask function runs on the host, so it needs the host at every step.
-    loops = (
-        isinstance(engine, FusedEngine) and strategy.is_greedy and not any(c.rule for c in contexts)
-    )
+    loops = engine.shapes.loop_rows and strategy.is_greedy and not any(c.rule for c in contexts)
     groups = list(_groups(engine, contexts, strategy.width * fed_steps))
     for together in _chunks(groups, engine.data_shards):
         batches = [_Batch({index: contexts[index] for index in group}) for group in together]
@@ -160,7 +155,7 @@ def decode(
         for batch, states in zip(batches, _prefill(engine, trees, cache or None), strict=True):
             batch.start(strategy, states)
         steps = _steps_from_host(engine, batches, strategy, cache)
-        if loops and isinstance(engine, FusedEngine):
+        if loops:
             steps = _steps_on_devices(engine, batches, fed_steps, cache, stop_tokens)
         while True:
             for index, answer in itertools.chain(*(batch.pop_finished() for batch in batches)):
@@ -213,7 +208,7 @@ def _steps_from_host(
 
 
 def _steps_on_devices(
-    engine: FusedEngine,
+    engine: Engine,
     batches: Sequence[_Batch],
     steps: int,
     cache: Cache,
@@ -237,7 +232,7 @@ def _steps_on_devices(
         found = engine.generate(
             cache,
             sees_context,
-            [batch.tree.positions[:, 0] for batch in batches],
+            [batch.tree.positions for batch in batches],
             positions,
             [np.array([each.tokens[-1] for each in row]) for row in rows],
             [np.array([id(each) in live for each in row]) for row in rows],

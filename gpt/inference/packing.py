@@ -6,12 +6,14 @@ nodes that one forward pass computes. Of earlier rows, it attends only to its fi
 ancestors, so the key/value cache can be a stack that holds one path from the root.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpt.devices.shapes import bucket
 from gpt.text.contexts import Arranged, shared_length
 from gpt.text.masks import MaskRule
 
@@ -48,27 +50,44 @@ class Row:
         return np.vstack([self.cache_roles, self.roles])
 
 
-class Step(NamedTuple):
-    """The inputs of one forward pass: tokens [b, t], positions [b, t, 2], and attention masks."""
+class Masks(NamedTuple):
+    """The layers' different masks, with eight keys in a byte, and which of them each layer has."""
 
-    tokens: np.ndarray
-    positions: np.ndarray
-    key_positions: np.ndarray
-    """The positions [b, s] of the cached tokens and then of `tokens`, for sliding windows."""
-    masks: Callable[[int], np.ndarray]
-    """Maps a layer to its masks [b, heads or 1, t, s], so that only one layer's are in memory."""
-    varies_by_layer: bool
+    bits: Any
+    """[b, masks, a or 1, t, s / 8]"""
+    of_layer: Any
+    """[1, layers or 1]"""
+
+    @classmethod
+    def of(cls, by_layer: Iterable[np.ndarray]) -> "Masks":
+        """Packs masks [b, a or 1, t, s], one for each layer or one for all, as they are made."""
+        found: dict[bytes, int] = {}
+        distinct, numbers = list[np.ndarray](), []
+        for mask in by_layer:
+            bits = np.packbits(mask, axis=-1)
+            numbers.append(found.setdefault(hashlib.sha256(bits.data).digest(), len(distinct)))
+            if len(found) > len(distinct):
+                distinct.append(bits)
+        distinct += distinct[:1] * (bucket(len(distinct), [1]) - len(distinct))
+        return cls(np.stack(np.broadcast_arrays(*distinct), axis=1), np.array([numbers], np.int32))
+
+
+class Step(NamedTuple):
+    """The inputs of one forward pass, as `Decoder.hidden_states` describes them."""
+
+    tokens: Any
+    positions: Any
+    masks: Masks
 
 
 def pad_rows(rows: Sequence[Row], data_shards: int, width: int, slots: int) -> Step:
     """Pads one row per data shard to `width` tokens, which attend to `slots` of the cache."""
     tokens = np.zeros((data_shards, width), np.int32)
-    positions = np.zeros((data_shards, width, 2), np.int32)
-    cached = np.zeros((data_shards, slots), np.int32)
+    positions = np.zeros((data_shards, slots + width, 2), np.int32)
     for shard, row in enumerate(rows):
         tokens[shard, : len(row.tokens)] = row.tokens
-        positions[shard, : len(row.tokens)] = row.positions
-        cached[shard, : len(row.cache_positions)] = row.cache_positions[:, 0]
+        positions[shard, : len(row.cache_positions)] = row.cache_positions
+        positions[shard, slots : slots + len(row.tokens)] = row.positions
 
     def masks(layer: int) -> np.ndarray:
         by_row = [row.masks(layer) for row in rows]
@@ -79,8 +98,9 @@ def pad_rows(rows: Sequence[Row], data_shards: int, width: int, slots: int) -> S
             target[:, :size, slots : slots + size] = mask[..., used:]
         return padded
 
-    varies = any(row.rule.varies_by_layer(row.roles, row.key_roles) for row in rows if row.rule)
-    return Step(tokens, positions, np.hstack([cached, positions[..., 0]]), masks, varies)
+    varying = (r.rule for r in rows if r.rule and r.rule.varies_by_layer(r.roles, r.key_roles))
+    layers = max((rule.layers for rule in varying), default=1)
+    return Step(tokens, positions, Masks.of(map(masks, range(layers))))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec
 
 from gpt.checkpoints.weights import Groups
 from gpt.config import ModelConfig
-from gpt.devices.sharding import gathered, padded
+from gpt.devices.sharding import padded, shard
 from gpt.text.layouts import Layout, built_in
 
 _NOISE = 0.1
@@ -58,7 +58,7 @@ def extended_weights(groups: Groups, old: ModelConfig, new: ModelConfig) -> Grou
         table = jnp.concatenate([table, table.mean(0) + _NOISE * table.std(0) * noise])
         weights[name] = jnp.pad(table, [(0, padded(len(table)) - len(table)), (0, 0)])
     if new.positions != old.positions:
-        table = jnp.pad(gathered(weights["position_embedding"]), [(0, 1), (0, 0)])
+        table = jnp.pad(shard(weights["position_embedding"], "td"), [(0, 1), (0, 0)])
         weights |= {"position_embedding": table, "block_position_embedding": jnp.zeros_like(table)}
     if new.gated_lookahead and not old.gated_lookahead:
         shape = padded(new.kv_heads), new.num_heads // new.kv_heads

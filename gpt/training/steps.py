@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +11,11 @@ import numpy as np
 import optax
 from einops import rearrange
 
-from gpt.decoder.model import Cache, Decoder, Layer, forward, select, vocabulary
-from gpt.decoder.stacked import Stacked, stacked
+from gpt.decoder.model import Decoder, vocabulary
 from gpt.devices.sharding import data_shards, on_mesh, to_devices
 from gpt.training.objectives import Batch, Sample, collate, padded_sizes
 from gpt.training.recipe import HELD_OUT_TARGETS, Pacing, Recipe
+from gpt.training.stacked import Stacked, stacked
 
 _FINAL_RATE = 0.1
 _GATE_RATE = 0.02
@@ -52,7 +52,7 @@ class Stepper:
         self._update = jax.jit(self._updated, donate_argnums=0)
 
     def start(self, decoder: Decoder) -> TrainState:
-        weights = stacked(*decoder)
+        weights = stacked(decoder)
         return TrainState(weights, jax.jit(self._optimiser.init)(weights))
 
     def abstract(self, decoder: Decoder) -> TrainState:
@@ -70,7 +70,7 @@ class Stepper:
 
     def held_out_loss(self, decoder: Stacked, samples: Sequence[Sample]) -> float:
         """Returns nats per token. `eop` is left out of the softmax, since the text goes on."""
-        eop_token = decoder.embedding_and_head.config.eop_token
+        eop_token = decoder.shared.config.eop_token
         total, width = 0.0, max(len(sample.sequence) for sample in samples)
         for first in range(0, len(samples), self._rows):
             batch = collate(samples[first:][: self._rows], self._rows, width, HELD_OUT_TARGETS)
@@ -107,23 +107,12 @@ class Stepper:
 def _summed_loss(
     decoder: Stacked, batch: Any, rematerialise: bool = False, banned: int | None = None
 ) -> jax.Array:
-    in_reach = jnp.arange(batch.reach.shape[1]) <= batch.reach[:, None, :, None]
-
-    def visible(index: jax.Array) -> jax.Array:
-        if batch.allowed is None:
-            return in_reach
-        return in_reach & batch.allowed[:, index % batch.allowed.shape[1]]
-
-    def scan(apply_layer: Callable, x: jax.Array, layers: Layer, *_: Any) -> tuple[Any, Cache]:
-        def apply(x: jax.Array, numbered: tuple[jax.Array, Layer]) -> tuple[jax.Array, None]:
-            return apply_layer(x, *numbered, past=None, reads=None)[0], None
-
-        step = jax.checkpoint(apply, prevent_cse=False) if rematerialise else apply
-        indices = jnp.arange(decoder.embedding_and_head.config.num_layers)
-        return jax.lax.scan(step, x, (indices, layers))[0], []
-
-    x, _ = forward(decoder, batch.tokens, batch.positions, visible, over_layers=scan)
-    logits = decoder.embedding_and_head.logits(select(x, batch.reads))
+    masks = jnp.arange(batch.reach.shape[1]) <= rearrange(batch.reach, "b t -> b 1 1 t 1")
+    if batch.allowed is not None:
+        masks &= batch.allowed
+    model = decoder.scanned(rematerialise)
+    x, _ = model.hidden_states(batch.tokens, batch.positions, [masks], reads=batch.reads)
+    logits = model.logits(x)
     if banned is not None:
         logits = jnp.where(vocabulary(logits) == banned, -jnp.inf, logits)
     of_targets = jnp.where(vocabulary(logits) == batch.targets, logits, 0).sum(0)

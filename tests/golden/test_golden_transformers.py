@@ -13,6 +13,7 @@ from scipy.special import log_softmax
 
 import experiments
 import gpt
+from gpt.devices.shapes import ACCELERATOR, CPU
 
 pytestmark = pytest.mark.real_models
 
@@ -20,20 +21,17 @@ GOLDEN = json.loads((Path(__file__).parent / "transformers.json").read_text())
 
 
 @pytest.mark.parametrize(
-    ("model", "engine", "mesh"),
+    ("model", "shapes", "mesh"),
     [
-        ("distilbert/distilgpt2", "layerwise", None),
-        pytest.param("distilbert/distilgpt2", "fused", None, marks=pytest.mark.slow),
-        pytest.param("openai-community/gpt2", "layerwise", None, marks=pytest.mark.slow),
-        pytest.param(
-            "HuggingFaceTB/SmolLM2-135M", "layerwise", "data=2,model=2", marks=pytest.mark.slow
-        ),
+        ("distilbert/distilgpt2", CPU, None),
+        pytest.param("distilbert/distilgpt2", ACCELERATOR, None, marks=pytest.mark.slow),
+        pytest.param("openai-community/gpt2", CPU, None, marks=pytest.mark.slow),
+        pytest.param("HuggingFaceTB/SmolLM2-135M", CPU, "data=2,model=2", marks=pytest.mark.slow),
     ],
 )
-def test_scores_and_greedy_text(model, engine, mesh, monkeypatch):
-    monkeypatch.setenv("TARE_ENGINE", engine)
+def test_scores_and_greedy_text(model, shapes, mesh):
     lm, cases = gpt.load(model, mesh=mesh), GOLDEN["models"][model]
-    assert type(lm.engine).__name__.lower() == f"{engine}engine"
+    lm.engine.shapes = shapes
     contexts = [case["context"] for case in cases]
     for case, scores in zip(cases, lm.score(contexts, [c["options"] for c in cases]), strict=True):
         np.testing.assert_allclose(scores, case["logprobs"], atol=1e-3, rtol=0)

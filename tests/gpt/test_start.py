@@ -3,8 +3,6 @@
 import subprocess
 import sys
 
-import pytest
-
 
 def test_an_opened_model_makes_requests_without_jax(tiny_folder, lm):
     code = f"""
@@ -22,9 +20,3 @@ print(lm.is_loaded, lm.seconds, [n for n in ("jax", "flax", "orbax", "scipy") if
     output = subprocess.check_output([sys.executable, "-c", code], text=True)
     facts = f"{lm.digest} {lm.tokenizer.digest} {lm.requests('a', ['b'], 'causal')}"
     assert output.splitlines() == [facts, "False 0.0 []"]
-
-
-@pytest.mark.slow
-def test_converted_weights_load_without_orbax(tiny_folder, lm):
-    code = f"import sys, gpt; gpt.load({str(tiny_folder)!r}); print('orbax' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

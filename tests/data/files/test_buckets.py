@@ -16,7 +16,7 @@ import experiments
 import gpt
 from experiments.store.folder import RunFolder
 from gpt import paths
-from gpt.checkpoints import array_files, array_reader, checkpoint
+from gpt.checkpoints import array_files, checkpoint
 
 
 class ObjectStore(MemoryFileSystem):
@@ -99,7 +99,7 @@ def test_a_run_in_a_bucket_resumes(
 
 def test_a_model_in_a_bucket(bucket, tiny_folder, lm, tmp_path, monkeypatch):
     """TensorStore has its own C++ client for buckets, so the weights pass through a disk here."""
-    save, read = array_files.save, array_reader.read
+    save, read = array_files.save, array_files.restore
 
     def on_disk(path):
         assert os.fspath(path).startswith("gs://b/model/weights/")
@@ -111,7 +111,7 @@ def test_a_model_in_a_bucket(bucket, tiny_folder, lm, tmp_path, monkeypatch):
             bucket.pipe(f"{path}/{file.relative_to(on_disk(path))}", file.read_bytes())
 
     monkeypatch.setattr(array_files, "save", upload)
-    monkeypatch.setattr(array_reader, "read", lambda path, *rest: read(on_disk(path), *rest))
+    monkeypatch.setattr(array_files, "restore", lambda path, *rest: read(on_disk(path), *rest))
     gpt.convert(tiny_folder, "gs://b/model")
     remote = gpt.load("gs://b/model")
     assert (remote.digest, remote.tokenizer.digest) == (lm.digest, lm.tokenizer.digest)

@@ -71,21 +71,18 @@ def by_head(query, key, layer, head):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("engine", "attention", "dtype", "tolerance"),
+    ("attention", "dtype", "tolerance"),
     [
-        ("fused", "causal", "float32", 1e-4),
-        ("layerwise", by_head, "float32", 1e-4),
-        ("fused", "causal", "bfloat16", 0.2),
+        ("causal", "float32", 1e-4),
+        (by_head, "float32", 1e-4),
+        ("causal", "bfloat16", 0.2),
     ],
 )
-def test_a_model_on_a_mesh_scores_the_same(
-    tmp_path, monkeypatch, engine, attention, dtype, tolerance
-):
+def test_a_model_on_a_mesh_scores_the_same(tmp_path, monkeypatch, attention, dtype, tolerance):
     folder, texts = save_family(tmp_path, "gemma2"), [[9, 8] * 9 + [n] * n for n in range(3, 8)]
     plain = gpt.load(folder).score(texts, [[[4, 5]]] * 5, attention=attention)
     monkeypatch.setattr(long_attention, "MOST_PLAIN_KEYS", 0)
     monkeypatch.setattr(long_attention, "_BLOCK", 8)
-    monkeypatch.setenv("TARE_ENGINE", engine)
     lm = gpt.load(folder, mesh="data=2,model=2", dtype=dtype)
     lm.engine.shapes = Shapes((16,), (64,), reads=(4,))
     found = lm.score(texts, [[[4, 5]]] * 5, attention=attention)

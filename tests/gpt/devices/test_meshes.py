@@ -21,7 +21,7 @@ from gpt.devices import memory, meshes
 from gpt.devices.shapes import ACCELERATOR, Shapes
 from gpt.devices.sharding import device_grid
 from gpt.inference import generation, scoring
-from gpt.inference.layerwise import LayerwiseEngine
+from gpt.inference.engine import Engine
 from gpt.inference.packing import Tree
 from gpt.text.contexts import Context, arrange
 from gpt.text.layouts import CAUSAL, GMASK, INFILL
@@ -106,7 +106,7 @@ def trained(lm):
 
 
 def unstacked(state):
-    with jax.set_mesh(state.decoder.embedding_and_head.token_embedding[...].sharding.mesh):
+    with jax.set_mesh(state.decoder.shared.token_embedding[...].sharding.mesh):
         return state.decoder.unstacked()
 
 
@@ -140,7 +140,7 @@ def test_a_split_model_gains_its_blanks_and_keeps_its_scores(load):
     config, mesh = extended_config(lm.config, [INFILL, GMASK], gate=True), lm.engine.mesh
     with jax.set_mesh(mesh):
         weights = extended_weights(weights_of(lm.engine.decoder), lm.config, config)
-    engine = LayerwiseEngine(assemble(config, "float32", weights, mesh, fsdp=True), mesh)
+    engine = Engine(assemble(config, "float32", weights, mesh, fsdp=True), mesh)
     positions = np.array([[0, 0], [1, 0]], np.int32)
     logits = engine.logits(np.array([5, 6], np.int32), positions, np.tri(2, dtype=bool)[None, None])
     assert logits.shape == (2, 305)
@@ -158,7 +158,7 @@ def test_the_planned_weights_and_cache_are_those_on_a_device(load, family, mesh)
     planned = memory.footprint(lm.config, "float32", meshes.parse(mesh, 8).model)
     assert planned.weights == bytes_a_device(lm.engine.decoder)
     widest = 0 if lm.config.trained_attention == "causal" else lm.config.window
-    engine = LayerwiseEngine(lm.engine.decoder, lm.engine.mesh, ACCELERATOR)
+    engine = Engine(lm.engine.decoder, lm.engine.mesh, ACCELERATOR)
     room = engine.new_cache(lm.config.window, widest_row=widest)
     assert planned.cache == bytes_a_device(room)
 
@@ -179,17 +179,15 @@ def test_a_device_holds_its_share_of_the_matrices(load):
 @pytest.mark.parametrize("family", ["llama", "int4"])
 def test_model_sharding_sums_twice_a_layer_and_gathers_nothing(load, family):
     lm = load(family, HEADS)
+    lm.engine.dispatcher.programs.clear()
     lm.score([[5, 6]], [[[7]]])
-    expected = {"embed": 1, "attend": 1, "feed_forward": 1, "write": 0}
-    names = [function.__name__ for function, *_ in lm.engine.dispatcher.programs]
-    for name, program in zip(names, lm.engine.dispatcher.programs.values(), strict=True):
-        pattern = r" (all-\w+|collective-\w+|reduce-scatter)(?:-\w+)*\("
-        collectives = re.findall(pattern, program.as_text())
-        if name in expected:
-            assert collectives == ["all-reduce"] * expected[name]
-        elif name == "pick":
-            assert "all-gather" not in collectives
-    assert {"embed", "attend", "feed_forward", "pick"} <= set(names)
+    (step,) = (p for (f, *_), p in lm.engine.dispatcher.programs.items() if f.__name__ == "step")
+    pattern = r"= \(?\w+\[([\d,]*)\].* (all-\w+|collective-\w+|reduce-scatter)(?:-start)?\("
+    shapes, kinds = zip(*re.findall(pattern, step.as_text()), strict=True)
+    assert set(kinds) == {"all-reduce"}
+    # The embedding, and attention and the MLP in each layer. The head exchanges single numbers.
+    states = [shape for shape in shapes if str(lm.config.hidden_size) in shape.split(",")]
+    assert len(states) == 1 + 2 * lm.config.num_layers
 
 
 @given(

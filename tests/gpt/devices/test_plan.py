@@ -1,4 +1,6 @@
-"""`tare plan`, and the full-size GLM-130B on a mesh that exists only on paper."""
+"""`tare plan`, and layers of full size on a mesh that exists only on paper."""
+
+import dataclasses
 
 import jax
 import numpy as np
@@ -101,20 +103,20 @@ def test_scoring_and_generation_lower_for_64_tpu_chips(name, tokens, has_kernel)
     def export(program, *arguments):
         return jax.export.export(program, platforms=["tpu"])(*arguments)
 
-    engine = PaperEngine(MODELS[name], mesh, export)
+    engine = PaperEngine(dataclasses.replace(MODELS[name], num_layers=3), mesh, export)
     scoring.score(engine, documents(8, tokens))
     rows = [np.zeros(4, bool)]
     engine.generate(
         engine.new_cache(256),
         [np.ones((4, 9))],
-        [np.arange(9)],
+        [np.zeros((9, 2))],
         [np.zeros((3, 4, 2))],
         rows,
         rows,
         0,
         [],
     )
-    exported = [program for program, _ in engine.programs.values()]
+    exported = engine.programs.values()
     assert {(program.platforms, program.nr_devices) for program in exported} == {(("tpu",), 64)}
     assert any("tpu_custom_call" in program.mlir_module() for program in exported) == has_kernel
     assert engine.bytes_fetched < 8 * tokens * 20

@@ -13,19 +13,15 @@ from hypothesis import strategies as st
 from tiny import END_ID, Tiny
 
 import gpt
-from gpt.checkpoints import checkpoint, weights
-from gpt.decoder.model import Decoder, forward
 from gpt.devices.shapes import Shapes
-from gpt.devices.sharding import make_mesh
 from gpt.inference import generation, scoring
-from gpt.inference.fused import FusedEngine
-from gpt.inference.layerwise import LayerwiseEngine
+from gpt.inference.engine import Engine
 from gpt.inference.packing import Tree
 from gpt.text.contexts import Context, arrange
 from gpt.text.layouts import as_layout
 
 # Small enough that short prompts cross rows, buckets and batches.
-SMALL = Shapes(rows=(8,), slots=(64,), reads=(4,), targets=8, generation_slots=40, loop_rows=(8,))
+SMALL = Shapes(rows=(8,), slots=(64,), reads=(4,), targets=8, generation_slots=40)
 LAYOUTS = ("causal", "block", pytest.param("prefix", marks=pytest.mark.slow))
 
 
@@ -45,28 +41,8 @@ def prefix_trees(draw):
 
 
 @pytest.fixture(scope="module")
-def converted(tiny_folder, tmp_path_factory):
-    return checkpoint.inspect(gpt.convert(tiny_folder, tmp_path_factory.mktemp("converted")))
-
-
-def engine_on(converted):
-    mesh = make_mesh()
-    return LayerwiseEngine(
-        weights.restore(converted, converted.config, "float32", mesh), mesh, SMALL
-    )
-
-
-@pytest.fixture(scope="module")
-def layerwise(converted):
-    return engine_on(converted)
-
-
-@pytest.fixture(scope="module", params=["layerwise", "fused"])
-def engine(request, converted, layerwise):
-    if request.param == "layerwise":
-        return layerwise
-    decoder = weights.restore_stacked(converted, converted.config, "float32", layerwise.mesh)
-    return FusedEngine(decoder, layerwise.mesh, SMALL)
+def engine(lm):
+    return Engine(lm.decoder, shapes=SMALL)
 
 
 def test_logits_follow_any_positions_and_mask(lm, tiny):
@@ -123,9 +99,12 @@ def test_shots_are_shared_unless_they_see_the_input(engine, attention, computed)
 
 
 @pytest.mark.parametrize("attention", LAYOUTS)
+@pytest.mark.parametrize("loop_rows", [(), (8,)])
 @settings(max_examples=15)
 @given(contexts=prefix_trees(), count=st.integers(1, 5))
-def test_cached_generation_equals_recomputing(engine, tiny, attention, contexts, count):
+def test_cached_generation_equals_recomputing(lm, tiny, attention, loop_rows, contexts, count):
+    engine = Engine(lm.decoder, shapes=dataclasses.replace(SMALL, loop_rows=loop_rows))
+
     def finished(ids):
         return ids[-1] == END_ID
 
@@ -150,8 +129,8 @@ def test_scores_do_not_depend_on_padding_or_batch(lm):
 
 
 @pytest.mark.slow
-def test_programs_and_their_memory_do_not_grow_with_the_work(converted):
-    engine = engine_on(converted)
+def test_programs_and_their_memory_do_not_grow_with_the_work(lm):
+    engine = Engine(lm.decoder, shapes=SMALL)
     random = np.random.default_rng(0)
 
     def programs_after(prompts):
@@ -160,15 +139,15 @@ def test_programs_and_their_memory_do_not_grow_with_the_work(converted):
         scoring.score(engine, requests)
         return list(engine.dispatcher.programs.values())
 
-    few, many = programs_after(1), programs_after(32)
+    few, many = programs_after(8), programs_after(32)
     assert few == many
-    vocabulary = converted.config.vocab_size
+    vocabulary = lm.config.vocab_size
     logit_rows = re.findall(rf"f32\[{vocabulary},1,(\d+)\]", "".join(p.as_text() for p in many))
     assert set(logit_rows) == {"4"}
 
 
-def test_programs_do_not_grow_with_tasks_shots_or_seeds(layerwise):
-    engine = layerwise
+def test_programs_do_not_grow_with_tasks_shots_or_seeds(lm):
+    engine = Engine(lm.decoder, shapes=dataclasses.replace(SMALL, targets=64))
 
     def programs_after(labels, shots, seeds):
         for options, count, seed in itertools.product(labels, shots, seeds):
@@ -179,44 +158,23 @@ def test_programs_do_not_grow_with_tasks_shots_or_seeds(layerwise):
             scoring.score(engine, [scoring.Request(c, a) for c in contexts for a in answers])
         return set(engine.dispatcher.programs)
 
-    engine = LayerwiseEngine(engine.decoder, engine.mesh, SMALL)
     few = programs_after([4], [1], [0])
     assert few == programs_after([2, 6], [0, 4, 8], [1, 2, 3])
-    assert len(few) == 7  # embedding, cache, head, and each half of a layer for all tokens or few
+    assert len(few) == 3  # the cache, and a step that reads all its tokens or few
 
 
-TOKENS = np.array([5, 6, 7, 8], np.int32)
-POSITIONS = np.array([[0, 0], [1, 0], [2, 0], [3, 0]], np.int32)
+def test_layers_that_differ_in_a_static_setting_do_not_share_a_program(lm):
+    decoder, tokens = jax.tree.map(lambda array: array, lm.decoder), np.array([5, 6, 7, 8], "i4")
+    decoder.layers[1].mlp.config = dataclasses.replace(lm.config, activation="relu")
+    decoder.layers[1].attention_norm.epsilon = 0.5
+    (expected,) = jax.jit(gpt.Decoder.__call__)(decoder, tokens[None])
+    inputs = tokens, np.column_stack([tokens - 5, 0 * tokens]), np.tri(4, dtype=bool)[None, None]
+    assert np.abs(Engine(lm.decoder).logits(*inputs) - expected).max() > 0.1
+    np.testing.assert_allclose(Engine(decoder).logits(*inputs), expected, atol=1e-4)
 
 
-def plain_logits(decoder):
-    x, _ = forward(
-        decoder, TOKENS[None], POSITIONS[None], lambda _: np.tri(4, dtype=bool)[None, None]
-    )
-    return decoder.embedding_and_head.logits(x)[:, 0].T
-
-
-def test_layers_that_differ_in_a_static_setting_do_not_share_a_program(layerwise):
-    engine = layerwise
-    first, second = jax.tree.map(lambda array: array, engine.decoder.layers)
-    second.mlp.config = dataclasses.replace(engine.config, activation="relu")
-    second.attention_norm.epsilon = 0.5
-    decoder = Decoder(engine.decoder.embedding_and_head, [first, second])
-    with jax.set_mesh(engine.mesh):
-        expected = jax.jit(plain_logits)(decoder)
-    inputs = TOKENS, POSITIONS, np.tri(4, dtype=bool)[None, None]
-    np.testing.assert_allclose(
-        LayerwiseEngine(decoder, engine.mesh).logits(*inputs), expected, atol=1e-4
-    )
-    assert (
-        np.abs(LayerwiseEngine(engine.decoder, engine.mesh).logits(*inputs) - expected).max() > 0.1
-    )
-
-
-def test_float32_products_ask_for_full_precision(layerwise):
-    engine = layerwise
-    with jax.set_mesh(engine.mesh):
-        program = jax.jit(plain_logits).lower(engine.decoder).as_text()
+def test_float32_products_ask_for_full_precision(lm):
+    program = jax.jit(gpt.Decoder.__call__).lower(lm.decoder, np.array([[5, 6]])).as_text()
     products = [line for line in program.splitlines() if "dot_general" in line]
     assert len(products) == 2 * 8 + 1
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)

@@ -164,9 +164,7 @@ def test_the_output_is_a_model_with_blanks_and_its_losses(adapted, command, lm):
     assert (model.choose_layout(None).name, model.config.positions) == ("infill", "learned-2d")
     assert model.config.vocab_size == lm.config.vocab_size + 4
     assert [*filter(model.config.is_trained_for, LAYOUTS)] == ["causal", "infill", "gmask"]
-    assert np.asarray(model.engine.decoder.embedding_and_head.block_position_embedding[...])[
-        1:5
-    ].all()
+    assert np.asarray(model.decoder.block_position_embedding[...])[1:5].all()
     first, *_, last = csv.DictReader((adapted / "loss.csv").open())
     assert float(last["held-out gmask"]) < float(first["held-out gmask"]) - 1
     assert (adapted / "loss.png").read_bytes().startswith(b"\x89PNG")

@@ -1,11 +1,11 @@
-"""What Orbax wrote, read without Orbax."""
+"""Weights are read straight into their shards."""
 
 import jax
 import ml_dtypes
 import numpy as np
 import pytest
 
-from gpt.checkpoints import array_files, array_reader
+from gpt.checkpoints import array_files
 from gpt.devices.sharding import make_mesh
 
 
@@ -40,28 +40,24 @@ def test_each_shard_holds_its_part_cast_and_padded(saved, mesh, dtype):
         for name, array in arrays.items()
     }
     like = {name: abstract(a.shape, dtype, mesh, ["model", "data"]) for name, a in expected.items()}
-    for name, array in array_reader.read(path, like, padded=True).items():
+    for name, array in array_files.restore(path, like, jax.tree.map(np.shape, arrays)).items():
         assert (array.dtype, array.sharding) == (dtype, like[name].sharding)
         for shard in array.addressable_shards:
             np.testing.assert_array_equal(shard.data, expected[name][shard.index])
 
 
-def test_replicas_are_read_once_and_not_copied(saved):
-    like = {"a.weight": abstract((5, 12), np.float32, (8, 1))}
-    (array,) = array_reader.read(saved[0], like, padded=False).values()
-    assert len({shard.data.unsafe_buffer_pointer() for shard in array.addressable_shards}) == 1
-
-
-@pytest.mark.parametrize(
-    ("shape", "padded"), [((6, 12), False), ((4, 12), False), ((4, 12), True), ((5, 12, 1), True)]
-)
-def test_weights_are_never_cut_or_padded_unasked(saved, shape, padded):
-    with pytest.raises(ValueError, match=r"a.weight has the shape \(5, 12\)"):
-        array_reader.read(saved[0], {"a.weight": abstract(shape, np.float32)}, padded)
+@pytest.mark.parametrize(("stored", "rows"), [(6, 6), (4, 4), (3, 4), (7, 8)])
+def test_weights_are_never_cut_or_padded_unasked(saved, stored, rows):
+    like = {name: abstract(array.shape, np.float32) for name, array in saved[1].items()}
+    like["a.weight"] = abstract((rows, 12), np.float32)
+    with pytest.raises(ValueError, match=r"shape:? \(5, 12\)"):
+        array_files.restore(
+            saved[0], like, jax.tree.map(np.shape, saved[1]) | {"a.weight": (stored, 12)}
+        )
 
 
 def test_a_chunk_of_zeros_is_read_as_zeros(tmp_path):
     """A reader that refuses missing chunks relies on the writer to store the empty ones too."""
     array_files.save(tmp_path / "layer", {"bias": np.zeros(7, np.float32)})
-    found = array_reader.read(tmp_path / "layer", {"bias": abstract((7,), np.float32)}, False)
+    found = array_files.restore(tmp_path / "layer", {"bias": abstract((7,), "f4")}, {"bias": (7,)})
     assert found["bias"].tolist() == [0] * 7

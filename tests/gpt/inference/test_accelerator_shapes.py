@@ -1,5 +1,6 @@
-"""The accelerators' engine, run on CPU devices: its results, dispatches and bytes fetched."""
+"""The engine as accelerators run it, on CPU devices: its results, dispatches and bytes fetched."""
 
+import dataclasses
 import re
 
 import numpy as np
@@ -10,25 +11,20 @@ from tiny import Tiny
 
 import experiments
 import gpt
-from gpt.devices.shapes import Shapes
-from gpt.inference import generation, layerwise, scoring
+from gpt.devices.shapes import ACCELERATOR, Shapes
+from gpt.inference import generation, scoring
 from gpt.inference.states import WantedStates
 from gpt.text.contexts import Context
 
-SMALL = Shapes((16,), (64,), reads=(4,), state_sums=(8,), generation_slots=64, loop_rows=(4,))
+SMALL = Shapes((16,), (64,), (4,), targets=8, state_sums=(8,), generation_slots=64, loop_rows=(4,))
 SQUARE = "data=2,model=2"
 TEXTS = [[9] * 11 + [n + 3] * (3 * n + 1) for n in range(5)]
 
 
-@pytest.fixture
-def load(monkeypatch):
-    def loaded(folder, engine="fused", **options):
-        monkeypatch.setenv("TARE_ENGINE", engine)
-        lm = gpt.load(folder, **options)
-        lm.engine.shapes = SMALL
-        return lm
-
-    return loaded
+def load(folder, shapes=SMALL, **options):
+    lm = gpt.load(folder, **options)
+    lm.engine.shapes = shapes
+    return lm
 
 
 def by_layer_and_head(query, key, layer, head):
@@ -53,21 +49,23 @@ def results(lm, attention):
         pytest.param("qwen3", "data=1,model=8", "window:5+1", marks=pytest.mark.slow),
     ],
 )
-def test_on_a_mesh_it_agrees_with_the_other_engine(load, tmp_path, family, mesh, attention):
+def test_on_a_mesh_it_agrees_with_one_device_that_the_host_steps(tmp_path, family, mesh, attention):
     folder = save_family(tmp_path, family)
-    fused, expected = load(folder, mesh=mesh), load(folder, "layerwise")
-    for ours, theirs in zip(results(fused, attention), results(expected, attention), strict=True):
+    split, expected = (
+        load(folder, mesh=mesh),
+        load(folder, dataclasses.replace(SMALL, loop_rows=())),
+    )
+    for ours, theirs in zip(results(split, attention), results(expected, attention), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-3)
-    programs = fused.engine.dispatcher.programs.items()
+    programs = split.engine.dispatcher.programs.items()
     for text in (program.as_text() for (f, *_), program in programs if f.__name__ == "step"):
         # Only the weights under FSDP, and the few numbers that leave the devices, are gathered.
         gathered = re.findall(r"= \w+\[([\d,]*)\]\S* all-gather", text)
-        assert "fsdp" in mesh or all(str(fused.config.vocab_size) not in g for g in gathered)
+        assert "fsdp" in mesh or all(str(split.config.vocab_size) not in g for g in gathered)
 
 
 def test_a_whole_command_gives_numpy_s_results(tare, make_task, tmp_path, monkeypatch):
-    monkeypatch.setenv("TARE_ENGINE", "fused")
-    monkeypatch.delattr(layerwise, "LayerwiseEngine")  # so that it cannot stand in
+    monkeypatch.setattr("gpt.inference.engine.CPU", ACCELERATOR)
     model, out = Tiny(seed=3), tmp_path / "run"
     labels = make_task("labels", classes=LONG_LABELS, test_rows=ROWS)
     answers = make_task("answers", classes=None, generation={"max_tokens": 3}, test_rows=ROWS)
@@ -83,21 +81,23 @@ def test_a_whole_command_gives_numpy_s_results(tare, make_task, tmp_path, monkey
 
 
 @pytest.mark.parametrize("layers", [1, pytest.param(5, marks=pytest.mark.slow)])
-def test_dispatches_and_bytes_do_not_grow_with_layers_or_tokens(load, tmp_path, layers):
+def test_dispatches_and_bytes_do_not_grow_with_layers_or_tokens(tmp_path, layers):
     engine = load(Tiny(layers=layers).save(tmp_path)).engine
     counts = engine.dispatcher
     scoring.score(engine, [scoring.Request(Context((7,) * 48), (1,))])
-    assert counts.dispatches == 3  # steps of 16 tokens
+    assert counts.dispatches == 3 + 2  # steps of 16 tokens, of which the first two are cached
     assert counts.bytes_fetched == 3 * 8 * 5  # each has room for 8 scores and 8 flags
     for tokens in (3, 12):
         before = counts.dispatches
         decoding = generation.Decoding(tokens, lambda _: False)
         ((answer,),) = generation.generate(engine, [Context((7, 8))], decoding)
         assert len(answer) == tokens
-        assert counts.dispatches - before == 3  # the context, the first token, and the loop
+        assert (
+            counts.dispatches - before == 4
+        )  # the context, its cache, the first token, and the loop
 
 
-def test_the_loop_learns_where_answers_end_and_resumes_after_a_false_alarm(load, tiny, tiny_folder):
+def test_the_loop_learns_where_answers_end_and_resumes_after_a_false_alarm(tiny, tiny_folder):
     engine = load(tiny_folder).engine
     expected = tiny.greedy([5, 6], 30)
 
@@ -121,7 +121,7 @@ def test_the_loop_learns_where_answers_end_and_resumes_after_a_false_alarm(load,
     assert answers == [expected[:3]] * 2 + [expected[:9]] * 2
 
 
-def test_nan_is_an_error_in_the_step_and_in_the_loop(load, tmp_path):
+def test_nan_is_an_error_in_the_step_and_in_the_loop(tmp_path):
     model = Tiny()
     model.tensors["wpe.weight"][3] = np.nan
     lm = load(model.save(tmp_path))

@@ -1,0 +1,149 @@
+"""Attention, in four steps: scores, softmax, a weighted sum of values, and the output projection.
+
+`gpt.decoder.model` explains the axis letters.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from einops import rearrange
+from flax import nnx
+from jax.typing import DTypeLike
+
+from gpt.config import ModelConfig
+from gpt.decoder import long_attention, sliding
+from gpt.decoder.linear import Linear, contract, gathered, parameter
+from gpt.decoder.long_attention import MASK_VALUE, soft_cap
+from gpt.decoder.norms import HeadNorm
+from gpt.decoder.rotary import Rotation
+from gpt.decoder.transforms import select, sow
+from gpt.devices.sharding import reshape
+
+
+class KeyValues(NamedTuple):
+    """One layer's keys and values, each [b, n, s, h]."""
+
+    keys: jax.Array
+    values: jax.Array
+
+
+Cache = list[KeyValues]
+
+
+class AttentionInputs(NamedTuple):
+    """What a layer's attention takes besides the hidden states."""
+
+    layer: Any
+    """The layer's index. It is an input, so that one trace, or one scan, serves all layers."""
+    visible: jax.Array
+    """The masks [b, a or 1, t, s]."""
+    positions: jax.Array
+    """The positions [b, s] of the keys, of which the last t are also those of the queries."""
+    rotation: Rotation | None
+    past: KeyValues | None
+    """The layer's cache, whose first s - t slots are the first keys."""
+
+
+class Attention(nnx.Module):
+    """softmax(Q K^T / sqrt(h) + mask) V, with queries only for the tokens that are read.
+
+    A causal model that `tare adapt` makes bidirectional has a gate from 0 to 1 for each head. Its
+    weights are (1 - gate) times the softmax over the earlier keys, plus gate times that over all.
+    """
+
+    def __init__(
+        self, config: ModelConfig, dtype: DTypeLike, param_dtype: DTypeLike, rngs: nnx.Rngs
+    ) -> None:
+        self.config, self.dtype, self.group = config, dtype, config.num_heads // config.kv_heads
+        linear = functools.partial(Linear, config, dtype, param_dtype, rngs)
+        width, has_bias = config.head_size, config.attention_bias
+        self.query = linear("d", "n", self.group * width, has_bias)
+        self.key = linear("d", "n", width, has_bias)
+        self.value = linear("d", "n", width, has_bias)
+        self.output = linear(
+            "n", "d", self.group * width, has_bias and config.attention_output_bias
+        )
+        if config.query_key_norms:
+            self.query_norm = HeadNorm(config)
+            self.key_norm = HeadNorm(config)
+        if config.gated_lookahead:
+            self.lookahead_gate = parameter("ng", jnp.zeros((config.kv_heads, self.group)))
+
+    def __call__(
+        self, x: jax.Array, inputs: AttentionInputs, reads: jax.Array | None
+    ) -> tuple[jax.Array, KeyValues]:
+        """Returns the update [d, b, r] of the tokens `reads`, and every token's key and value."""
+        config, (layer, visible, positions, rotation, past) = self.config, inputs
+        visible, rotation = sliding.in_layer(layer, visible, rotation, positions, config)
+        queries, new = self._project(x, rotation, reads)
+        visible = self._by_head(select(visible, reads, "b 1 r 1"))
+        cached, parts = visible.shape[-1] - x.shape[2], [new]
+        if past:
+            parts.insert(0, KeyValues(*(each[:, :, :cached] for each in past)))
+
+        is_long = past and visible.shape[-1] > long_attention.MOST_PLAIN_KEYS
+        if is_long and not config.gated_lookahead:
+            mixed = long_attention.attend_in_blocks(queries, parts, visible, config.score_cap)
+        else:
+            keys, values = (jnp.concatenate(each, axis=2) for each in zip(*parts, strict=True))
+            scores = contract("bngth,bnsh->bngts", queries, keys, self.dtype)
+            scores = soft_cap(scores, config.score_cap)
+            weights, total = _softmax(scores, visible)
+            if config.gated_lookahead:
+                causal = jnp.divide(*_softmax(scores, _earlier(visible, cached, reads)))
+                gate = rearrange(gathered(self.lookahead_gate), "n g -> n g 1 1")
+                weights = (1 - gate) * causal * total + gate * weights
+            sow(self, "weights", weights / total, "b n g t s -> b (n g) t s")
+            mixed = contract("bngts,bnsh->bngth", weights, values, self.dtype) / total
+        return self.output(rearrange(mixed, "b n g t h -> (n g h) b t")), new
+
+    @property
+    def heads(self) -> int:
+        """The number n of key/value heads, with those that pad it for a mesh."""
+        return len(self.key.weight) // self.config.head_size
+
+    def _project(
+        self, x: jax.Array, rotation: Rotation | None, reads: jax.Array | None
+    ) -> tuple[jax.Array, KeyValues]:
+        """Returns the scaled queries [b, n, g, r, h] of `reads`, and all keys and values."""
+        config = self.config
+
+        def split(projected: jax.Array, group: int = 1) -> jax.Array:
+            shape = self.heads, group, config.head_size, *projected.shape[1:]
+            return rearrange(reshape(projected, "nghbt", shape), "n g h b t -> b n g t h")
+
+        queries = split(self.query(select(x, reads)), self.group)
+        keys, values = split(self.key(x)), split(self.value(x))
+        if config.query_key_norms:
+            queries, keys = self.query_norm(queries), self.key_norm(keys)
+        queries /= math.sqrt(config.score_width or config.head_size)
+        if rotation:
+            at_reads = Rotation(*(select(part, reads, "b r 1") for part in rotation))
+            queries, keys = at_reads.apply(queries), rotation.apply(keys)
+        new = KeyValues(keys[:, :, 0].astype(self.dtype), values[:, :, 0].astype(self.dtype))
+        return queries.astype(self.dtype), new
+
+    def _by_head(self, visible: jax.Array) -> jax.Array:
+        """Turns masks [b, a or 1, t, s] into [b, n or 1, g or 1, t, s]. Padded heads see all."""
+        if visible.shape[1] == 1:
+            return visible[:, None]
+        extra_heads = self.heads * self.group - visible.shape[1]
+        visible = jnp.pad(visible, [(0, 0), (0, extra_heads), (0, 0), (0, 0)], constant_values=True)
+        return rearrange(visible, "b (n g) t s -> b n g t s", g=self.group)
+
+
+def _softmax(scores: jax.Array, visible: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns weights and their sum. Dividing after the product takes h divisions instead of s."""
+    scores += jnp.where(visible, 0.0, MASK_VALUE)
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+    return weights, weights.sum(-1, keepdims=True)
+
+
+def _earlier(visible: jax.Array, cached: int, reads: jax.Array | None) -> jax.Array:
+    """Hides the keys after each query, unless it sees no others."""
+    rows = jnp.arange(visible.shape[3])[None] if reads is None else reads
+    is_earlier = jnp.arange(visible.shape[4]) <= cached + rearrange(rows, "b t -> b 1 1 t 1")
+    return visible & (is_earlier | ~(visible & is_earlier).any(-1, keepdims=True))
