@@ -6,6 +6,7 @@ from experiments.reporting import benchmarks, curves, figures
 from experiments.reporting.comparisons import comparison_tables, model_tables, which_model
 from experiments.reporting.ensembles import ensemble_tables
 from experiments.reporting.example import example_text
+from experiments.reporting.precision_advice import precision_advice
 from experiments.reporting.section import Section
 from experiments.reporting.table import Number, Table, Value, percent
 from experiments.reporting.task_tables import LEGEND, accuracy_table, paper_tables, quality_table
@@ -36,9 +37,10 @@ def terminal_text(results: FinishedRun, studies: Sequence[Section]) -> str:
     whole, results = results, curves.at_last_checkpoints(results)
     opening = [f"{paragraph}\n" for paragraph in which_model(results.scores)]
     opening += [table.text() for table in model_tables(results.scores)]
+    advice = ["", *precision_advice(results.scores)]
     if studies:
         parts = [[*(table.text() for table in study.tables), *study.text] for study in studies]
-        return "\n".join([*opening, *map("\n".join, parts)])
+        return "\n".join([*opening, *map("\n".join, parts), *advice])
     gains = [
         accuracy_table(block)
         for blocks in _blocks_by_task(results.scores).values()
@@ -49,7 +51,7 @@ def terminal_text(results: FinishedRun, studies: Sequence[Section]) -> str:
     tables += ensemble_tables(results.ensembles)
     texts = [table.text() for table in tables + benchmarks.contamination_tables(results.cells)]
     texts[:0] = filter(None, [example_text(results.scores)])
-    return "\n".join([*opening, *texts, LEGEND if gains else ""]).rstrip()
+    return "\n".join([*opening, *texts, LEGEND if gains else "", *advice]).rstrip()
 
 
 def report_sections(whole: FinishedRun, compare: Sequence[tuple[str, str]]) -> list[Section]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from calib.stopping import FEWEST_SEEDS, Standing
 from experiments.results.cell_result import CellResult
-from experiments.results.targets import Target
+from experiments.results.targets import Target, standing_of
 from experiments.spec.cell import Cell
 
 
@@ -54,12 +54,3 @@ def judge(arms: Sequence[Arm], targets: Iterable[Target], precision: float) -> N
     for arm in arms:
         if not arm.standings:
             arm.wanted = arm.expected = FEWEST_SEEDS
-
-
-def standing_of(target: Target, seeds: int) -> Standing:
-    """Of a group's tasks, the largest counts, since it is the last to run out of items."""
-    infos = [cell.info for row in target.rows for cell in row.cells]
-    largest = max(infos, key=lambda info: info["test_rows"])
-    has_one_prompt = all(row.has_one_prompt for row in target.rows)
-    sizes = largest["size"], largest["test_rows"]
-    return Standing(target.interval.half_width, target.spread, seeds, *sizes, has_one_prompt)

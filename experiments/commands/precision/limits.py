@@ -6,7 +6,6 @@ from statistics import fmean
 from calib.stopping import FEWEST_SEEDS, items_a_seed
 from experiments.backends import Backend
 from experiments.commands import runner
-from experiments.commands.precision.arms import standing_of
 from experiments.commands.preview import count_tokens
 from experiments.evaluate.evaluators import EVALUATORS
 from experiments.evaluate.job import Job
@@ -15,7 +14,7 @@ from experiments.evaluate.prompts.label_words import LabelWords
 from experiments.results.cell_result import CellResult
 from experiments.results.grouping import grouped
 from experiments.results.scores import score_frame
-from experiments.results.targets import accuracies_and_gains
+from experiments.results.targets import accuracies_and_gains, standing_of
 from experiments.spec.cell import Cell
 from experiments.spec.options import Spec
 
