@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from data.errors import warn_unused
 from data.files.buckets import as_path
 from data.values import counted
+from experiments import studies
 from experiments.backends import is_function
 from experiments.commands import pods, runner
 from experiments.commands.checks import check_cells, check_compared, warn_of_options
@@ -93,6 +94,8 @@ def execute(
 
 def _targets(spec: Spec, study: str | None, scores: Frame) -> Iterator[Target]:
     yield from accuracies_and_gains(without_variants(scores))
+    if study:
+        yield from studies.find(study).targets(scores, spec.compare)
 
 
 def rows_to_learn_from(methods: Sequence[Method], spec: Spec) -> int | None:

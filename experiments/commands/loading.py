@@ -1,6 +1,7 @@
 """`experiments.load`, the results that it and `run` return, and their report."""
 
 import dataclasses
+import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from experiments.results.frames import cell_frame, item_frame
 from experiments.results.run import FinishedRun
 from experiments.store.merging import read_runs
 from experiments.store.provenance import software
+from experiments.studies.study import Pairs
 
 if TYPE_CHECKING:
     import pandas
@@ -102,7 +104,8 @@ def load(*folders: str | os.PathLike[str]) -> Results:
 
 
 def write_report(results: FinishedRun, folder: Path, options: ReportOptions) -> Path:
-    return write_page(results, folder, options, _study_sections, _inputs(results, options))
+    sections = functools.partial(_study_sections, compare=options.compare)
+    return write_page(results, folder, options, sections, _inputs(results, options))
 
 
 def update_report(results: FinishedRun, folder: Path) -> Path:
@@ -116,6 +119,7 @@ def _inputs(results: FinishedRun, options: ReportOptions) -> str:
     return digest(infos, results.studies, dataclasses.asdict(options), software())
 
 
-def _study_sections(results: FinishedRun) -> list[Section]:
-    found = [studies.find(n).section(results.scores, facts) for n, facts in results.studies.items()]
+def _study_sections(results: FinishedRun, compare: Pairs = ()) -> list[Section]:
+    each = results.studies.items()
+    found = [studies.find(name).section(results.scores, facts, compare) for name, facts in each]
     return [section for section in found if section.tables]

@@ -123,8 +123,9 @@ def _names(pool: Pool) -> dict[str, Any]:
     one, other = pool.pairs[0]
     names = {key: _both(one[key], other[key]) for key in ("attention", "method", "uses")}
     names |= {"model": one.model_label, "task": pool.task, "stale": one.stale or other.stale}
-    if len({sides[0].format for sides in pool.pairs}) > 1:
-        names["format"] = "all"
+    for key in ("format", "variant"):
+        if len({sides[0][key] for sides in pool.pairs}) > 1:
+            names[key] = "all"
     return one | names | {"items": pool.prompts}
 
 

@@ -1,7 +1,7 @@
 """Averages accuracies, or differences between two, over a task's formats and then over tasks.
 
 The tasks are the ones asked about, so their differences are not luck. Formats are a sample of the
-prompts that could have been written, so theirs are.
+prompts that could have been written, so theirs are. A study's variants count as formats.
 """
 
 from collections.abc import Hashable, Iterable
@@ -20,8 +20,11 @@ MEAN = "mean"
 Sides = tuple[Row, ...]
 """One row, which stands for its accuracy, or two, for the second's minus the first's."""
 
-_ACROSS_TASKS = ("model_label", "attention", "variant", *WAYS, "shots", "method", "stale")
-_ACROSS_FORMATS = (*(k for k in OPTIONS if k != "format"), *VERSIONS, "rows_digest", "is_group")
+_ACROSS_TASKS = ("model_label", "attention", *WAYS, "shots", "method", "stale")
+_ACROSS_FORMATS = (
+    *(key for key in OPTIONS if key not in ("format", "variant")),
+    *(*VERSIONS, "rows_digest", "is_group"),
+)
 
 
 class Pool(NamedTuple):

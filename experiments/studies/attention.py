@@ -1,23 +1,24 @@
 """`tare study attention`: accuracy, bias and attention weights under several masks (layouts)."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from calib.intervals import Interval
 from experiments.backends import supported_layouts
 from experiments.errors import RunError
 from experiments.reporting import columns
-from experiments.reporting.columns import INTERVAL_COLUMNS, SPREAD_COLUMNS
+from experiments.reporting.columns import ACCURACY_COLUMNS, INTERVAL_COLUMNS
 from experiments.reporting.figures import plotted_methods
 from experiments.reporting.notes import method_notes, same_weights_notes
 from experiments.reporting.plots import Axes, Plot, side_by_side
 from experiments.reporting.section import Section
-from experiments.reporting.table import Table, Value, percent, points
-from experiments.results.grouping import Frame, Row, distinct, first, rows
-from experiments.results.pairing import difference
+from experiments.reporting.table import Table, Value
+from experiments.results.grouping import Frame, Row, first, rows
+from experiments.results.pairing import difference, interval, spread
 from experiments.results.subsets import (
     alike_but_for,
     conditions,
@@ -25,21 +26,19 @@ from experiments.results.subsets import (
     scored,
     without_variants,
 )
-from experiments.results.titles import qualifiers, settings, stale_mark
+from experiments.results.targets import Target
 from experiments.spec.cell import Cell
 from experiments.spec.options import Spec
 from experiments.studies import order, patterns
-from experiments.studies.common import by_method
-from experiments.studies.study import Facts, Study, StudyPlan
+from experiments.studies.common import NAME_COLUMNS, UNTRAINED, name_values, short_name, subject
+from experiments.studies.study import Facts, Pairs, Study, StudyPlan
 
 _PATTERN_DIVISOR = 8
 """There are many patterns of labels, so each is run on an eighth of the items."""
 _INSPECTED_ITEMS = 4
 """Each takes a whole forward pass, and the shares vary more with the shots than with the item."""
-_NAME_COLUMNS = ("model", "attention", "")
-_UNTRAINED = "never trained for"
 _UNTRAINED_NOTE = (
-    f"In a row marked '{_UNTRAINED}', the model runs with an attention mask that it was not "
+    f"In a row marked '{UNTRAINED}', the model runs with an attention mask that it was not "
     "trained with, so a low score does not mean that the mask is bad. Fine-tune the model for it "
     "with tare adapt."
 )
@@ -68,97 +67,72 @@ def _with_fewer_items(cell: Cell) -> Cell:
     return dataclasses.replace(cell, limit=max(len(cell.test_indices) // _PATTERN_DIVISOR, 2))
 
 
-def _name_values(row: Row) -> list[Value]:
-    return [row.model_label, row.attention, "" if row.trained_for_attention else _UNTRAINED]
-
-
 def _short_name(row: Row, among: Frame) -> str:
-    """Names the model and layout, without the model's parent folders unless two need them."""
-    short = {m: m.rstrip("/").rpartition("/")[2] for m in distinct(among, "model_label")}
-    model = short[row.model_label] if len(set(short.values())) == len(short) else row.model_label
-    return f"{model}, {row.attention}" + ("" if row.trained_for_attention else f" ({_UNTRAINED})")
+    return short_name(row, among) + ("" if row.trained_for_attention else f" ({UNTRAINED})")
 
 
-def _subject(compared: Frame) -> str:
-    row = first(compared)
-    unusual = [*qualifiers(row, "attention", "variant", "stale"), *settings(row)]
-    return ", ".join([row.task, *unusual, f"{row.shots}-shot {stale_mark(row)}"]).rstrip()
+def _comparable(scores: Frame) -> list[Frame]:
+    """Groups the ordinary conditions that differ only in model and layout."""
+    usual = headline(without_variants(scores))
+    having_results = usual[usual.condition.isin(scored(usual).condition)]
+    return alike_but_for(having_results, "model", "attention")
+
+
+def _changes(compared: Frame) -> Iterator[tuple[Row, Row, Interval | None]]:
+    """Yields each row with that of the first model and layout, and its difference from that."""
+    every, base = rows(scored(compared)), first(compared)
+    baselines = {row.method: row for row in every if row.condition == base.condition}
+    for row in every:
+        baseline = baselines.get(row.method, row)
+        yield row, baseline, None if baseline is row else difference(baseline, row)
+
+
+def targets(scores: Frame, compare: Pairs) -> list[Target]:
+    """The main table is that of accuracy. Order and bias are measured on as many seeds."""
+    changes = (change for compared in _comparable(scores) for change in _changes(compared))
+    return [Target(change, spread(a, b), [a, b]) for b, a, change in changes if change]
 
 
 def _accuracy_table(compared: Frame) -> Table:
-    every, base = rows(scored(compared)), first(compared)
-    baselines = {row.method: row for row in every if row.condition == base.condition}
     lines: list[list[Value]] = []
-    for row in every:
-        baseline = baselines.get(row.method, row)
-        change = None if baseline is row else difference(baseline, row)
+    for row, _, change in _changes(compared):
         mass = columns.number(100 * row.label_mass, ".3g")
-        values = columns.spread_values(row.accuracies) + columns.interval_values(change)
-        lines.append([*_name_values(row), mass, row.method, *values])
-    header = [*_NAME_COLUMNS, "% on labels", "method", *SPREAD_COLUMNS, "change", *INTERVAL_COLUMNS]
+        values = columns.accuracy_values(row) + columns.interval_values(change)
+        lines.append([*name_values(row), mass, row.method, *values])
+    header = [
+        *NAME_COLUMNS,
+        "% on labels",
+        "method",
+        *ACCURACY_COLUMNS,
+        "change",
+        *INTERVAL_COLUMNS,
+    ]
     notes = [
-        f"Accuracy is in %, over seeds. Change is the difference from "
-        f"{_short_name(base, compared)} with the same method, shots and items. '% on labels' is "
-        "the probability of the label words.",
+        f"Accuracy is in %. Change is the difference from {_short_name(first(compared), compared)} "
+        "with the same method, shots and items. '% on labels' is the probability of the label "
+        "words.",
         *same_weights_notes(compared),
         *([] if compared.trained_for_attention.all() else [_UNTRAINED_NOTE]),
         *method_notes(compared),
     ]
-    return Table(f"Attention: {_subject(compared)}", header, lines, notes)
-
-
-def _bias_table(compared: Frame) -> Table:
-    lines: list[list[Value]] = []
-    for of_layout in alike_but_for(compared, "variant"):
-        for method, same in by_method(patterns.in_order(of_layout)).items():
-            share = percent(patterns.shares(same).mean())
-            biases = [points(end) for bias in patterns.intervals(same) for end in bias]
-            lines.append([*_name_values(first(same)), method, share, *biases])
-    label, size = first(compared).labels[1], first(compared)["size"]
-    note = (
-        f"Every pattern of the shots' labels was run on {size} items, half of each "
-        f"class. Majority is how many points more often {label} is predicted when one more shot "
-        f"is labelled {label}. Recency is that effect for the last shot minus that for the first. "
-        "A model that nearly always gives the same answer shows neither bias."
-    )
-    header = [*_NAME_COLUMNS, "method", f"% {label}"]
-    header += ["majority", *INTERVAL_COLUMNS, "recency", *INTERVAL_COLUMNS]
-    return Table(f"Attention and bias: {_subject(compared)}", header, lines, [note])
-
-
-def _order_table(compared: Frame) -> Table:
-    lines: list[list[Value]] = []
-    layouts = alike_but_for(compared, "variant")
-    for of_layout in layouts:
-        for method, same in by_method(of_layout).items():
-            spreads = [accuracies.std() for accuracies in order.accuracies_by_seed(same).values()]
-            values = map(percent, [np.mean(spreads), *order.disagreement(same)])
-            lines.append([*_name_values(first(same)), method, *values])
-    count = layouts[0].variant.nunique()
-    note = (
-        f"Each set of shots was run in {count} orders. Sd is the standard deviation "
-        "of accuracy over the orders, in points, averaged over the sets. '% changed' is how often "
-        "two orders of the same shots give an item different predictions."
-    )
-    header = [*_NAME_COLUMNS, "method", "sd", "% changed", *INTERVAL_COLUMNS]
-    return Table(f"Attention and order: {_subject(compared)}", header, lines, [note])
+    return Table(f"Attention: {subject(compared)}", header, lines, notes)
 
 
 def _accuracy_plot(compared: Frame) -> Plot:
-    name, layouts = _subject(compared), conditions(compared)
+    name, layouts = subject(compared), conditions(compared)
     places = {row.condition: place for place, row in enumerate(layouts)}
 
     def draw(axes: Axes) -> None:
         for method, colour, offset in side_by_side(plotted_methods(compared), 0.6):
             same = scored(compared[compared.method == method])
             heights = same.condition.map(places) + offset
-            lows, highs = 100 * same.accuracies.map(min), 100 * same.accuracies.map(max)
+            lows, highs = 100 * np.array([interval(row)[1:] for row in rows(same)]).T
             axes.hlines(heights, lows, highs, color=colour, linewidth=1)
             axes.plot(100 * same.accuracy, heights, "o", color=colour, label=method)
         axes.set_yticks(range(len(layouts)), [_short_name(row, compared) for row in layouts])
         axes.set(title=name, xlabel="Accuracy (%)", ylim=(len(layouts) - 0.5, -0.5))
 
-    caption = "Dots are means over seeds; lines run from the worst seed to the best."
+    caption = "Dots are means over seeds; lines are 95% intervals."
     return Plot(f"Attention: {name}", caption, [draw], (7.5, 0.45 * len(layouts) + 0.8))
 
 
@@ -171,7 +145,7 @@ def _last_token_plots(compared: Frame) -> list[Plot]:
     ]
     if not panels:
         return []
-    name, prompts = _subject(compared), sum(shares["items"] for shares in panels[0][1])
+    name, prompts = subject(compared), sum(shares["items"] for shares in panels[0][1])
     by_part = Plot(
         f"What the last token attends to: {name}",
         "The last token of a prompt predicts the answer. These are its attention weights, summed "
@@ -212,16 +186,12 @@ def _draw_places(name: str, shares: Sequence[Any], axes: Axes) -> None:
     axes.locator_params(axis="x", integer=True)
 
 
-def section(scores: Frame, facts: Facts) -> Section:
+def section(scores: Frame, facts: Facts, compare: Pairs) -> Section:
     result = Section("Attention layouts")
-    usual = headline(without_variants(scores))
-    having_results = usual[usual.condition.isin(scored(usual).condition)]
-    for compared in alike_but_for(having_results, "model", "attention"):
+    for compared in _comparable(scores):
         result.tables.append(_accuracy_table(compared))
         result.plots += [_accuracy_plot(compared), *_last_token_plots(compared)]
-    varying = ("model", "attention", "variant")
-    result.tables += map(_order_table, alike_but_for(order.reordered(headline(scores)), *varying))
-    result.tables += map(_bias_table, alike_but_for(patterns.patterned(scores), *varying))
+    result.tables += [*order.tables(scores, compare), *patterns.tables(scores, compare)]
     return result
 
 
@@ -230,4 +200,5 @@ STUDY = Study(
     methods=("contextual", "batch"),
     plan=plan,
     section=section,
+    targets=targets,
 )

@@ -23,9 +23,9 @@ from experiments.results.subsets import alike_but_for, without_variants
 from experiments.results.titles import describe, title
 from experiments.spec.cell import Cell
 from experiments.spec.options import Spec
-from experiments.studies import patterns
+from experiments.studies import measures, patterns
 from experiments.studies.common import correlation, items_of, method_table
-from experiments.studies.study import Facts, Study, StudyPlan
+from experiments.studies.study import Facts, Pairs, Study, StudyPlan
 
 _MOST_ANSWERS = 15
 _WHOLE_WORD_FORMAT = "whole-words"
@@ -179,11 +179,13 @@ def _threshold_plot(cell: CellResult, labels: tuple[str, str]) -> Plot:
     return Plot(f"Threshold: {describe(cell.info)}", caption, [draw], (8, 2.4))
 
 
-def section(scores: Frame, facts: Facts) -> Section:
+def section(scores: Frame, facts: Facts, compare: Pairs) -> Section:
     result = Section("Majority-label, recency and common-token bias")
+    result.tables += patterns.tables(scores, compare)
     for same in map(patterns.in_order, alike_but_for(patterns.patterned(scores), "variant")):
         name = f"{title(first(same), 'variant')}, {first(same).shots}-shot"
-        result.tables.append(patterns.table(name, same))
+        if patterns.is_measurable(same):
+            result.tables.append(patterns.effect_table(name, same))
         result.plots.append(patterns.plot(name, same))
     tasks = without_variants(scores[~scores.is_group])
     for same in split(tasks[tasks.shots > 0], "condition"):
@@ -215,4 +217,5 @@ STUDY = Study(
     },
     plan=plan,
     section=section,
+    targets=lambda scores, compare: measures.targets(patterns.biases(scores), compare),
 )

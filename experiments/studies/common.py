@@ -4,14 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from calib.intervals import Interval
 from experiments.reporting.columns import SPREAD_COLUMNS, spread_values
 from experiments.reporting.notes import method_notes
 from experiments.reporting.plots import Axes, side_by_side
 from experiments.reporting.table import Number, Table, Value, percent
 from experiments.results.frames import item_frame
-from experiments.results.grouping import Frame, Row, distinct, first, rows
+from experiments.results.grouping import Frame, Row, distinct, first
 from experiments.results.subsets import methods_in_all
+from experiments.results.titles import qualifiers, settings, stale_mark
 
+NAME_COLUMNS = ("model", "attention", "")
+UNTRAINED = "never trained for"
 RANGE_COLUMNS = (*SPREAD_COLUMNS, "best")
 BOX_CAPTION = "Boxes show the quartiles of accuracy over {}, and whiskers the extremes."
 
@@ -26,26 +30,30 @@ def items_of(row: Row) -> Frame:
     return item_frame(row.cells, [row.method]).fillna({"prediction": ""})
 
 
-def item_measures(variants: Frame, measure: Callable[[np.ndarray], np.ndarray]) -> list[np.ndarray]:
-    """Compares one method's predictions for each item under several variants of the same shots.
+def name_values(row: Row) -> list[Value]:
+    return [row.model_label, row.attention, "" if row.trained_for_attention else UNTRAINED]
 
-    `measure` maps predictions [variants, items] to a number for each item. The result has an array
-    [seeds, items] for each task, with NaN where a seed did not evaluate an item.
-    """
-    seeds = sorted(set.intersection(*map(set, variants.seeds)))
-    parts = []
-    for of_task in zip(*(row.members for row in rows(variants)), strict=True):
-        cells = [member[seed] for member in of_task for seed in seeds]
-        items = item_frame(cells, [first(variants).method])
-        table = items.pivot(index=["seed", "index"], columns="variant", values="prediction")
-        predictions = table[distinct(variants, "variant")].fillna("").to_numpy().T
-        measured = table.assign(measure=measure(predictions)).measure
-        parts.append(measured.unstack("index").to_numpy(float))
-    return parts
+
+def short_name(row: Row, among: Frame) -> str:
+    """Names the model and layout, without the model's parent folders unless two need them."""
+    short = {m: m.rstrip("/").rpartition("/")[2] for m in distinct(among, "model_label")}
+    model = short[row.model_label] if len(set(short.values())) == len(short) else row.model_label
+    return f"{model}, {row.attention}"
+
+
+def subject(compared: Frame) -> str:
+    """Names what the rows of several models and layouts have in common."""
+    row = first(compared)
+    unusual = [*qualifiers(row, "attention", "variant", "stale"), *settings(row)]
+    return ", ".join([row.task, *unusual, f"{row.shots}-shot {stale_mark(row)}"]).rstrip()
 
 
 def range_values(accuracies: np.ndarray) -> list[Value]:
     return [*spread_values(accuracies), percent(accuracies.max())]
+
+
+def numbers(interval: Interval | None, spec: str, scale: float = 1) -> list[Value]:
+    return [Number(scale * end, spec) for end in interval] if interval else [None] * 3
 
 
 def correlation(x: np.ndarray, y: np.ndarray, spec: str) -> Number | None:

@@ -16,7 +16,7 @@ from experiments.results.subsets import by_shots, headline, without_variants
 from experiments.results.titles import shots_text, title
 from experiments.spec.cell import Cell
 from experiments.spec.options import Spec
-from experiments.studies.study import Facts, Study, StudyPlan
+from experiments.studies.study import Facts, Pairs, Study, StudyPlan
 
 _GIBBERISH = ("qzvkwrtplo", "blorf wug snee-tarn vox")
 _SINGLE_PROBES = (*PROBES, "the", "abc", "the man.", *_GIBBERISH)
@@ -45,7 +45,7 @@ def _draw_gains(scores: Frame, axes: Axes) -> None:
     axes.set_xlabel("Gain over none (points)")
 
 
-def section(scores: Frame, facts: Facts) -> Section:
+def section(scores: Frame, facts: Facts, compare: Pairs) -> Section:
     probed = scores.condition[scores.method.str.startswith(SINGLE_PROBE)]
     blocks = by_shots(headline(without_variants(scores[scores.condition.isin(probed)])))
     caption = (

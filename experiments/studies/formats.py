@@ -5,20 +5,26 @@ from functools import partial
 import numpy as np
 
 from experiments.errors import RunError
-from experiments.reporting.columns import INTERVAL_COLUMNS, interval_values
+from experiments.reporting.columns import (
+    ACCURACY_COLUMNS,
+    INTERVAL_COLUMNS,
+    accuracy_values,
+    interval_values,
+)
 from experiments.reporting.figures import draw_curves, plotted_in_all, plotted_methods
 from experiments.reporting.notes import method_notes
 from experiments.reporting.plots import Axes, Plot
 from experiments.reporting.section import Section
-from experiments.reporting.table import Table, Value, percent
+from experiments.reporting.table import Table, Value
 from experiments.results.grouping import Frame, first, grouped, rows, split
 from experiments.results.pairing import gain
+from experiments.results.pooling import Pool
 from experiments.results.subsets import alike_but_for, scored, without_variants
 from experiments.results.titles import title
 from experiments.spec.cell import Cell
 from experiments.spec.options import Spec
 from experiments.studies import common
-from experiments.studies.study import Facts, Study, StudyPlan
+from experiments.studies.study import Facts, Pairs, Study, StudyPlan
 
 
 def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
@@ -36,15 +42,18 @@ def _summary_table(name: str, scores: Frame) -> Table:
     for formats in split(scores, "shots"):
         by_method = common.by_method(formats)
         for method, same in by_method.items():
-            row, means = first(same), same.accuracy.to_numpy()
-            gains = np.round(means - by_method["none"].accuracy.to_numpy(), 12)
-            counts = [None if method == "none" else int(n.sum()) for n in (gains > 0, gains < 0)]
-            lines.append([row.shots, method, row.uses, len(same), *common.range_values(means)])
-            lines[-1] += counts
-    columns = ["shots", "method", "uses", "formats", *common.RANGE_COLUMNS, "gains on", "loses on"]
+            row, means, plain = first(same), same.accuracy.to_numpy(), by_method["none"]
+            accuracy = Pool([[(each,) for each in rows(same)]]).interval()
+            lines.append([row.shots, method, row.uses, len(same)])
+            lines[-1] += [*common.numbers(accuracy, ".1f", 100), *common.range_values(means)[1:]]
+            gains = np.round(means - plain.accuracy.to_numpy(), 12)
+            lines[-1] += [None if same is plain else int(n.sum()) for n in (gains > 0, gains < 0)]
+    columns = ["shots", "method", "uses", "formats", "mean", *INTERVAL_COLUMNS]
+    columns += [*common.RANGE_COLUMNS[1:], "gains on", "loses on"]
     note = (
-        "Accuracy is in %, over formats. The last two columns count the formats on which the "
-        "method is better, and worse, than no calibration."
+        "Accuracy is in %, over formats. The interval covers the choice of formats, shots and "
+        "items. The last two columns count the formats on which the method scored higher, and "
+        "lower, than no calibration."
     )
     return Table(f"Across formats: {name}", columns, lines, [note, *method_notes(scores)])
 
@@ -52,10 +61,11 @@ def _summary_table(name: str, scores: Frame) -> Table:
 def _detail_table(name: str, scores: Frame) -> Table:
     names = ["format", "shots", "method", "uses"]
     lines = [
-        [*(row[key] for key in names), percent(row.accuracy), *interval_values(gain(row))]
+        [*(row[key] for key in names), *accuracy_values(row), *interval_values(gain(row))]
         for row in rows(scored(scores))
     ]
-    return Table(f"Each format: {name}", [*names, "mean", "gain", *INTERVAL_COLUMNS], lines)
+    columns = [*names, *ACCURACY_COLUMNS, "gain", *INTERVAL_COLUMNS]
+    return Table(f"Each format: {name}", columns, lines)
 
 
 def _box_plot(name: str, formats: Frame) -> Plot:
@@ -73,7 +83,7 @@ def _draw_curves(name: str, scores: Frame, axes: Axes) -> None:
     axes.set_title(name)
 
 
-def section(scores: Frame, facts: Facts) -> Section:
+def section(scores: Frame, facts: Facts, compare: Pairs) -> Section:
     result = Section("Format of the prompt")
     tasks = without_variants(scores[~scores.is_group]).sort_values("shots", kind="stable")
     curves = []

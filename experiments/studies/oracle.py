@@ -10,22 +10,24 @@ from functools import partial
 import numpy as np
 
 import calib
+from calib.agreement import correlation_interval, share_interval
+from calib.intervals import Interval
 from experiments.errors import RunError
 from experiments.evaluate.methods.builtin import resolve
-from experiments.reporting.columns import SPREAD_COLUMNS, spread_values
+from experiments.reporting.columns import ACCURACY_COLUMNS, INTERVAL_COLUMNS, accuracy_values
 from experiments.reporting.notes import method_notes
 from experiments.reporting.plots import Axes, Plot, colours
 from experiments.reporting.section import Section
 from experiments.reporting.table import Number, Table, Value, percent
 from experiments.results.cell_result import CellResult
 from experiments.results.grouping import Frame, Row, first, rows, split
-from experiments.results.pairing import gain
+from experiments.results.pairing import baseline, paired
 from experiments.results.subsets import by_shots, conditions, scored, without_variants
 from experiments.results.titles import shots_text, title
 from experiments.spec.cell import Cell
 from experiments.spec.options import Spec
-from experiments.studies.common import correlation
-from experiments.studies.study import Facts, Study, StudyPlan
+from experiments.studies.common import numbers
+from experiments.studies.study import Facts, Pairs, Study, StudyPlan
 
 _HELD_OUT = "oracle-heldout"
 _MARKERS = {"none": "s", "contextual": "o", "oracle": "*"}
@@ -39,6 +41,13 @@ def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
     return StudyPlan(cells, methods=resolve(["contextual", _HELD_OUT, "oracle"]))
 
 
+def _share_of_gap(row: Row, held_out: Row | None) -> Interval | None:
+    if held_out is None or row.method in ("none", _HELD_OUT):
+        return None
+    found = paired(baseline(row), row, held_out)
+    return share_interval(found[0], found[1], found[2], row.weights) if found else None
+
+
 def _gap_table(name: str, scores: Frame) -> Table:
     lines: list[list[Value]] = []
     for same in split(scored(scores), "condition"):
@@ -47,15 +56,15 @@ def _gap_table(name: str, scores: Frame) -> Table:
         overflowing = sum(cell.info["items_with_dropped_shots"] for cell in base.cells)
         share = overflowing / sum(cell.info["size"] for cell in base.cells)
         prompts = [base.shots, Number(base.mean_shots_kept), percent(share)]
-        held_out = gain(by_method[_HELD_OUT]) if _HELD_OUT in by_method else None
-        gap = held_out.mean if held_out and held_out.low > 0 else None
         for row in by_method.values():
-            closed = Number(100 * (row.accuracy - base.accuracy) / gap, "z.0f") if gap else None
-            lines.append([*prompts, row.method, row.uses, *spread_values(row.accuracies), closed])
-    columns = ["shots", "kept", "% overflow", "method", "uses", *SPREAD_COLUMNS, "% of gap"]
+            share_of_gap = _share_of_gap(row, by_method.get(_HELD_OUT))
+            closed = numbers(share_of_gap, "z.0f", scale=100)
+            lines.append([*prompts, row.method, row.uses, *accuracy_values(row), *closed])
+    columns = ["shots", "kept", "% overflow", "method", "uses", *ACCURACY_COLUMNS]
+    columns += ["% of gap", *INTERVAL_COLUMNS]
     notes = [
-        "Accuracy is in %, over seeds. Kept is the mean number of shots that fit the context "
-        "window, and '% overflow' is the share of prompts that lost some.",
+        "Accuracy is in %. Kept is the mean number of shots that fit the context window, "
+        " and '% overflow' is the share of prompts that lost some.",
         "'% of gap' is the method's gain over no calibration, as a share of the gain of "
         f"{_HELD_OUT}. It is blank unless the 95% interval of that gain lies above zero.",
     ]
@@ -99,7 +108,7 @@ class _Fits:
         self.shots, self.labels = task.shots, task.labels
         self.content_free = _log_weights(cells, "contextual")
         self.oracle = _log_weights(cells, "oracle")
-        self.correlation = correlation(self.content_free, self.oracle, "z.2f")
+        self.correlation = correlation_interval(self.content_free, self.oracle)
         metrics = [cell.info["metrics"] for cell in cells]
         self.accuracy = {m: float(np.mean([of[m]["accuracy"] for of in metrics])) for m in _MARKERS}
         # Accuracies [seeds, strengths], with the content-free log-weights times each strength.
@@ -112,44 +121,37 @@ class _Fits:
 
 
 def _summary(name: str, found: Sequence[_Fits]) -> Table:
-    lines: list[dict[str, Value]] = [
-        {
-            "shots": fits.shots,
-            "correlation": fits.correlation,
-            "none": percent(fits.accuracy["none"]),
-            "contextual": percent(fits.accuracy["contextual"]),
-            "best strength": Number(_STRENGTHS[fits.along_line.mean(0).argmax()], ".2f"),
-            "at that strength": percent(fits.along_line.mean(0).max()),
-            "transferred oracle": fits.transferred,
-            "oracle": percent(fits.accuracy["oracle"]),
-        }
-        for fits in found
-    ]
+    lines: list[list[Value]] = []
+    for fits in found:
+        curve, (none, contextual, oracle) = fits.along_line.mean(0), fits.accuracy.values()
+        best = [Number(_STRENGTHS[curve.argmax()], ".2f"), percent(curve.max())]
+        values = [percent(none), percent(contextual), *best, fits.transferred, percent(oracle)]
+        lines.append([fits.shots, *numbers(fits.correlation, "z.2f"), *values])
+    columns = ["shots", "correlation", *INTERVAL_COLUMNS, "none", "contextual", "best strength"]
+    columns += ["at that strength", "transferred oracle", "oracle"]
     notes = [
         "The correlation is Pearson's, between the content-free and the oracle's log-weights, over "
-        "all classes and seeds. Strength multiplies the content-free log-weights, from 0 to 2.",
+        "all classes and seeds. Its interval covers the choice of shots, and needs four sets of "
+        "them. Strength multiplies the content-free log-weights, from 0 to 2.",
         "Transferred oracle applies one seed's oracle W to another seed's prompt, over all pairs. "
-        "Like the best strength, it has seen the labels of these items.",
+        "Like the best strength, it has seen the labels of test items.",
     ]
-    return Table.of(f"Content-free and oracle W: {name}", lines, notes)
+    return Table(f"Content-free and oracle W: {name}", columns, lines, notes)
 
 
 def _by_class(name: str, found: Sequence[_Fits]) -> Table:
-    lines: list[dict[str, Value]] = [
-        {
-            "shots": fits.shots,
-            "class": label,
-            "content-free": Number(ours.mean(), "+z.2f"),
-            "content-free sd": Number(ours.std(), ".2f"),
-            "oracle": Number(oracle.mean(), "+z.2f"),
-            "oracle sd": Number(oracle.std(), ".2f"),
-            "correlation": correlation(ours, oracle, "z.2f"),
-        }
+    def spread(values: np.ndarray) -> list[Value]:
+        return [Number(values.mean(), "+z.2f"), Number(values.std(), ".2f")]
+
+    lines: list[list[Value]] = [
+        [fits.shots, label, *spread(x), *spread(y), *numbers(correlation_interval(x, y), "z.2f")]
         for fits in found
-        for label, ours, oracle in zip(fits.labels, fits.content_free.T, fits.oracle.T, strict=True)
+        for label, x, y in zip(fits.labels, fits.content_free.T, fits.oracle.T, strict=True)
     ]
+    columns = ["shots", "class", "content-free", "content-free sd", "oracle", "oracle sd"]
+    columns += ["correlation", *INTERVAL_COLUMNS]
     note = "Means, standard deviations and correlations are over seeds."
-    return Table.of(f"Log-weights by class: {name}", lines, [note])
+    return Table(f"Log-weights by class: {name}", columns, lines, [note])
 
 
 def _draw_scatter(fits: _Fits, axes: Axes) -> None:
@@ -162,7 +164,7 @@ def _draw_scatter(fits: _Fits, axes: Axes) -> None:
         points = fits.content_free[:, number], fits.oracle[:, number]
         axes.scatter(*points, s=18, color=palette(number % palette.N), label=shown)
     axes.axline((0, 0), slope=1, color="#cccccc", linewidth=1, zorder=0)
-    r = f", r = {fits.correlation.value:.2f}" if fits.correlation else ""
+    r = f", r = {fits.correlation.mean:.2f}" if fits.correlation else ""
     axes.set_title(shots_text(fits.shots) + r)
     axes.set(xlabel="Content-free log-weight", ylabel="Oracle log-weight")
 
@@ -197,7 +199,7 @@ def _plots(name: str, found: Sequence[_Fits]) -> list[Plot]:
     ]
 
 
-def section(scores: Frame, facts: Facts) -> Section:
+def section(scores: Frame, facts: Facts, compare: Pairs) -> Section:
     result = Section("Content-free calibration and the oracle")
     having_oracle = scores.condition[scores.has_result & (scores.method == "oracle")]
     for block in by_shots(without_variants(scores[scores.condition.isin(having_oracle)])):

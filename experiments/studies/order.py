@@ -3,28 +3,30 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from calib.intervals import Interval, score_interval
 from experiments.errors import RunError
 from experiments.reporting.figures import plotted_methods
 from experiments.reporting.notes import method_notes
 from experiments.reporting.plots import Axes, Plot
 from experiments.reporting.section import Section
-from experiments.reporting.table import Table, Value
+from experiments.reporting.table import Table, Value, percent
 from experiments.results.grouping import Frame, first
-from experiments.results.subsets import alike_but_for, scored
+from experiments.results.subsets import alike_but_for, headline, scored
 from experiments.results.titles import title
 from experiments.spec.cell import Cell
 from experiments.spec.grid import check_size
 from experiments.spec.options import Spec
-from experiments.studies import common
-from experiments.studies.study import Facts, Study, StudyPlan
+from experiments.studies import common, measures
+from experiments.studies.measures import Measures
+from experiments.studies.study import Facts, Pairs, Study, StudyPlan
 
 _ORDERS = 24
+_MOST_DRAWN_SEEDS = 10
 _VARIANT = "order "
 
 
@@ -65,15 +67,33 @@ def reordered(scores: Frame) -> Frame:
     return scores[scores.variant.str.startswith(_VARIANT)]
 
 
-def disagreement(orders: Frame) -> Interval:
-    """Returns how often one method predicts differently under two orders of the same shots."""
+def _measures(scores: Frame) -> list[Measures]:
+    def measure(items: Frame) -> dict[str, ArrayLike]:
+        pairs = itertools.combinations(items.prediction.to_numpy().T, 2)
+        changed = np.mean([one != other for one, other in pairs], axis=0)
+        return {"accuracy": items.correct.mean(axis=1), "% changed": changed}
 
-    def share_of_pairs(predictions: np.ndarray) -> np.ndarray:
-        pairs = itertools.combinations(predictions, 2)
-        return np.mean([one != other for one, other in pairs], axis=0)
+    found = measures.by_setup(reordered(headline(scores)))
+    return [Measures.of(orders, measure, are_log_odds=False) for orders in found if len(orders) > 1]
 
-    parts = common.item_measures(orders, share_of_pairs)
-    return score_interval(*parts, weights=first(orders).weights)
+
+def tables(scores: Frame, compare: Pairs) -> Iterator[Table]:
+    """Tabulates how much the order matters, over all the sets of shots."""
+
+    def spread(orders: Frame) -> dict[str, Value]:
+        return {
+            "sd": percent(np.mean([each.std() for each in accuracies_by_seed(orders).values()]))
+        }
+
+    def note(orders: Frame) -> str:
+        return (
+            f"Each set of shots was run in {len(orders)} orders. Sd is the standard deviation of "
+            "accuracy over the orders, in points, averaged over the sets; it grows as a set gets "
+            "fewer items. '% changed' is how often two orders of the same shots give an item "
+            "different predictions."
+        )
+
+    return measures.tables("Effect of order", _measures(scores), compare, spread, note)
 
 
 def accuracies_by_seed(orders: Frame) -> dict[str, np.ndarray]:
@@ -99,7 +119,7 @@ def _table(name: str, orders: Frame) -> Table:
 def _plot(name: str, orders: Frame) -> Plot:
     def draw(axes: Axes) -> None:
         found = {m: accuracies_by_seed(orders[orders.method == m]) for m in plotted_methods(orders)}
-        seeds = sorted(set.intersection(*map(set, found.values())), key=int)
+        seeds = sorted(set.intersection(*map(set, found.values())), key=int)[:_MOST_DRAWN_SEEDS]
         common.draw_boxes(axes, seeds, {m: [found[m][seed] for seed in seeds] for m in found})
         axes.set(xlabel="Set of shots (seed)", title=name)
 
@@ -107,13 +127,18 @@ def _plot(name: str, orders: Frame) -> Plot:
     return Plot(f"Order: {name}", caption, [draw], (8, 3.4))
 
 
-def section(scores: Frame, facts: Facts) -> Section:
-    result = Section("Order of the shots")
+def section(scores: Frame, facts: Facts, compare: Pairs) -> Section:
+    result = Section("Order of the shots", tables=list(tables(scores, compare)))
     for orders in alike_but_for(reordered(scores), "variant"):
         name = f"{title(first(orders), 'variant')}, {first(orders).shots} shots"
-        result.tables.append(_table(name, orders))
+        result.details.append(_table(name, orders))
         result.plots.append(_plot(name, orders))
     return result
 
 
-STUDY = Study(defaults={"task": "sst2", "shots": 4, "limit": 100}, plan=plan, section=section)
+STUDY = Study(
+    defaults={"task": "sst2", "shots": 4, "limit": 100},
+    plan=plan,
+    section=section,
+    targets=lambda scores, compare: measures.targets(_measures(scores), compare),
+)

@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from experiments.reporting.columns import number
 from experiments.reporting.notes import method_notes
 from experiments.reporting.section import Section
 from experiments.reporting.table import Number, Table, Value, percent, points
 from experiments.results.consumes import NOTHING
 from experiments.results.grouping import Frame, Row, first, rows, split
-from experiments.results.pairing import gain
+from experiments.results.pairing import gain, interval, shots_sd, sign_of_gain
 from experiments.results.subsets import by_shots, headline, methods_in_any, scored, without_variants
 from experiments.results.titles import model_and_options
-from experiments.studies.study import Facts, Study
+from experiments.studies.study import Facts, Pairs, Study
 
 TASKS = (
     *("agnews", "trec", "cb", "rte", "sst2", "dbpedia", "lama"),
@@ -35,15 +36,16 @@ def _published_lines(task: Row, shot_counts: Sequence[int]) -> Iterator[list[Val
     with (Path(__file__).parent / "gpt2_xl_published.csv").open(encoding="utf-8") as file:
         entries = {int(e["shots"]): e for e in csv.DictReader(file) if e["task"] == task.name}
     for method in ("none", "contextual") if entries else ():
-        texts = [entries.get(n, {}).get(k) for n in shot_counts for k in (method, f"{method}_sd")]
+        found = [entries.get(n, {}) for n in shot_counts]
+        texts = [text for at in found for text in (at.get(method), None, at.get(f"{method}_sd"))]
         numbers = [Number(float(text)) if text else None for text in texts]
         yield [task.task, f"GPT-2 XL, published: {method}", NOTHING, *numbers]
 
 
-def _mean_and_sd(row: Row | None) -> list[Value]:
+def _values(row: Row | None) -> list[Value]:
     if row is None:
-        return [None, None]
-    return [percent(row.accuracy), None if row.has_one_prompt else percent(row.accuracies.std())]
+        return [None] * 3
+    return [percent(row.accuracy), percent(interval(row).half_width), number(100 * shots_sd(row))]
 
 
 def _main_table(name: str, scores: Frame) -> Table:
@@ -52,11 +54,16 @@ def _main_table(name: str, scores: Frame) -> Table:
     for block in by_shots(scores):
         task, found = first(block), {(row.method, row.shots): row for row in rows(scored(block))}
         for method, uses in methods_in_any(block).items():
-            values = [v for n in shot_counts for v in _mean_and_sd(found.get((method, n)))]
+            values = [v for n in shot_counts for v in _values(found.get((method, n)))]
             lines.append([task.task, method, uses, *values])
         lines += _published_lines(task, shot_counts)
-    columns = ["task", "method", "uses", *(c for n in shot_counts for c in (f"{n}-shot", "sd"))]
-    note = "Accuracy is in %: the mean over seeds, and its standard deviation (sd)."
+    columns = [
+        "task",
+        "method",
+        "uses",
+        *(c for n in shot_counts for c in (f"{n}-shot", "±", "sd")),
+    ]
+    note = "Accuracy is in %, with half of its 95% interval, and its sd over the sets of shots."
     return Table(f"The paper's table: {name}", columns, lines, [note, *method_notes(scores)])
 
 
@@ -70,25 +77,28 @@ def _wins_table(name: str, scores: Frame) -> Table:
         for method in [m for m in methods_in_any(same_kind) if m != "none"]:
             same = scored(same_kind[same_kind.method == method])
             worst = min(rows(same), key=lambda row: row.gain.mean)
-            means, lows, highs = zip(*same.gain, strict=True)
+            signs = list(map(sign_of_gain, rows(same)))
             lines.append(
                 [
                     *(worst.answers, method, worst.uses, len(same)),
-                    *(percent(fmean(same.accuracy)), points(fmean(means))),
-                    *(sum(low > 0 for low in lows), sum(high < 0 for high in highs)),
+                    *(
+                        percent(fmean(same.accuracy)),
+                        points(fmean(each.mean for each in same.gain)),
+                    ),
+                    *(signs.count(1), signs.count(-1)),
                     *(points(worst.gain.mean), f"{worst.task}, {worst.shots}-shot"),
                 ]
             )
     columns = ["answers", "method", "uses", "settings", "mean", "gain", "helps", "hurts", "worst"]
     note = (
         "A setting is a task at one number of shots, and free answers are those without classes. "
-        "Helps and hurts count the settings where the 95% interval of the gain over no "
-        "calibration excludes 0. Worst is the lowest gain."
+        "Helps and hurts count the settings where the gain over no calibration is beyond "
+        "chance, allowing for their number. Worst is the lowest gain."
     )
     return Table(f"Wins and losses: {name}", [*columns, "where"], lines, [note])
 
 
-def section(scores: Frame, facts: Facts) -> Section:
+def section(scores: Frame, facts: Facts, compare: Pairs) -> Section:
     result = Section("The paper's main table", CAVEATS)
     usual = headline(without_variants(scores))
     for same in split(usual.assign(setup=list(map(model_and_options, rows(usual)))), "setup"):

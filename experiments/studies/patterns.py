@@ -1,27 +1,36 @@
-"""Majority-label and recency bias: how the shots' labels shift predictions between two classes.
+"""Majority-label and recency bias: how the shots' labels shift the odds between two classes.
 
-The studies of bias and of attention both run every pattern of labels, such as 0011.
+Every pattern of labels, such as 0011, is run on the same items. A shot's *effect* is the mean rise
+in the log-odds of class 1 when that shot is of class 1. Majority bias is the mean of the shots'
+effects, and recency bias is the last one's less the first one's.
 """
 
 import dataclasses
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from calib.intervals import Interval, paired_interval
-from data.prompting.sampling import draw_items
+from data.prompting.sampling import draw_items, turn
 from experiments.errors import RunError
 from experiments.reporting.figures import plotted_in_all
 from experiments.reporting.plots import Axes, Plot, side_by_side
-from experiments.reporting.table import Table, Value, percent, points
+from experiments.reporting.table import Table, Value, percent
 from experiments.results.grouping import Frame, distinct, first, rows
+from experiments.results.subsets import cells_of
 from experiments.spec.cell import Cell
-from experiments.studies.common import item_measures, items_of, method_table
+from experiments.studies import measures
+from experiments.studies.common import items_of, method_table
+from experiments.studies.measures import Measures, log_odds
+from experiments.studies.study import Pairs
 
 _VARIANT = "labels "
 _MOST_SHOTS = 6
+_ROTATING_ITEMS = 4
+"""A bias varies far more with the shots than with the item, so a seed needs few items."""
+_MOST_CONFIDENCE = 1 - 1e-15
 _log = logging.getLogger("tare")
 
 
@@ -42,17 +51,19 @@ def _pattern_cells(cell: Cell) -> list[Cell]:
     taken = {*drawn[0], *drawn[1]} if dataset.shares_rows else set()
     rows = [row for row in draw_items(dataset, len(dataset.test)) if row not in taken]
     by_class = [[row for row in rows if dataset.test[row].answer == c] for c in (0, 1)]
-    each = min(*map(len, by_class), (cell.limit or len(rows)) // 2)
+    limit = min(cell.limit or len(rows), _ROTATING_ITEMS if cell.rotates else len(rows))
+    each = min(*map(len, by_class), limit // 2)
     if not each or min(map(len, drawn)) < shot_count:
         raise RunError(
             f"{dataset.task.name} needs {shot_count} training rows and a test row of each class "
             "for the patterns of labels. Lower --shots, or raise --limit."
         )
+    items = [turn(np.array(rows), each, cell.seed if cell.rotates else 0) for rows in by_class]
     return [
         dataclasses.replace(
             cell,
             demo_indices=tuple(drawn[answer][index] for index, answer in enumerate(pattern)),
-            test_indices=tuple(sorted(by_class[0][:each] + by_class[1][:each])),
+            test_indices=tuple(sorted(items[0] + items[1])),
             variant=_VARIANT + "".join(map(str, pattern)),
         )
         for pattern in itertools.product((0, 1), repeat=shot_count)
@@ -76,41 +87,66 @@ def shares(patterns: Frame) -> np.ndarray:
     return np.array([(items_of(row).prediction == row.labels[1]).mean() for row in rows(patterns)])
 
 
-def _regression(patterns: Frame) -> np.ndarray:
-    """Returns the least-squares map [shots, patterns] from an outcome to each shot's effect."""
-    return np.linalg.pinv(np.array([[1, *map(int, pattern)] for pattern in patterns.pattern]))[1:]
+def _effects(shots: int) -> np.ndarray:
+    """Returns weights [shots, patterns] that turn the sorted patterns' log-odds into effects."""
+    signs = np.array(list(itertools.product((-1, 1), repeat=shots))).T
+    return np.asarray(signs / 2 ** (shots - 1))
 
 
-def intervals(patterns: Frame) -> list[Interval]:
-    """Returns one method's majority and recency bias, by regressing each item's predictions."""
-    second, by_position = first(patterns).labels[1], _regression(patterns)
-
-    def interval(weights: np.ndarray) -> Interval:
-        # The exact part of the interval is tighter if it knows how large an effect can be.
-        largest = float(weights.clip(0).sum()) or 1
-        parts = item_measures(patterns, lambda predicted: weights @ (predicted == second))
-        scaled = paired_interval(*((part / largest).round(12) for part in parts))
-        return Interval(*(largest * value for value in scaled))
-
-    return [interval(by_position.mean(0)), interval(by_position[-1] - by_position[0])]
+def bias_weights(shots: int) -> dict[str, np.ndarray]:
+    """Returns the weights [patterns] that turn the sorted patterns' log-odds into each bias."""
+    effects = _effects(shots)
+    return {"majority": effects.mean(0), "recency": effects[-1] - effects[0]}
 
 
-def table(name: str, patterns: Frame) -> Table:
-    label = first(patterns).labels[1]
+def _weighted(patterns: Frame, weights: dict[str, np.ndarray]) -> Measures:
+    def measure(items: Frame) -> dict[str, ArrayLike]:
+        # With two classes, a method's prediction and confidence tell its log-odds.
+        confidence = items.confidence.clip(upper=_MOST_CONFIDENCE)
+        signs = np.where(items.prediction == first(patterns).labels[1], 1, -1)
+        odds = (signs * np.log(confidence / (1 - confidence))).sort_index(axis=1)
+        return {name: odds @ each for name, each in weights.items()}
+
+    return Measures.of(patterns, measure, are_log_odds=True)
+
+
+def is_measurable(patterns: Frame) -> bool:
+    """Log-odds need every pattern, and the scores of both labels, which a server may withhold."""
+    is_whole = patterns.variant.nunique() == 2 ** first(patterns).shots
+    return is_whole and not any(
+        c.info.get("items_with_unlisted_labels") for c in cells_of(patterns)
+    )
+
+
+def biases(scores: Frame) -> list[Measures]:
+    found = filter(is_measurable, measures.by_setup(patterned(scores)))
+    return [_weighted(same, bias_weights(first(same).shots)) for same in found]
+
+
+def tables(scores: Frame, compare: Pairs) -> Iterator[Table]:
+    def share(patterns: Frame) -> dict[str, Value]:
+        return {f"% {first(patterns).labels[1]}": percent(shares(patterns).mean())}
+
+    def note(patterns: Frame) -> str:
+        row = first(patterns)
+        return (
+            f"Every pattern of the shots' labels was run on {row['size']} items a seed, half of "
+            f"each class. Majority is the rise in the log-odds of {row.labels[1]} when one more "
+            "shot has that label. Recency is that rise for the last shot minus that for the first."
+        )
+
+    return measures.tables("Majority and recency", biases(scores), compare, share, note)
+
+
+def effect_table(name: str, patterns: Frame) -> Table:
+    weights = {f"shot {n}": each for n, each in enumerate(_effects(first(patterns).shots), 1)}
 
     def measure(same: Frame) -> dict[str, Value]:
-        found = shares(same)
-        rises = _regression(same) @ found
-        by_shot = {f"shot {n}": points(rise) for n, rise in enumerate(rises, 1)}
-        biases = {"majority": points(rises.mean()), "recency": points(rises[-1] - rises[0])}
-        return {f"% {label}": percent(found.mean()), **by_shot, **biases}
+        effects = _weighted(same, weights)
+        return {shot: log_odds(effects.interval(shot).mean) for shot in weights}
 
-    note = (
-        f"Half of the items are {label}. Each shot's column shows how many points more often "
-        f"{label} is predicted when that shot is labelled {label}. Majority is the mean of these "
-        "effects, and recency is the last minus the first."
-    )
-    return method_table(f"Majority and recency: {name}", patterns, measure, note)
+    note = f"The rise in the log-odds of {first(patterns).labels[1]} when a shot has that label."
+    return method_table(f"Effect of each shot: {name}", patterns, measure, note)
 
 
 def plot(name: str, patterns: Frame) -> Plot:

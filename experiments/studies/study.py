@@ -1,16 +1,19 @@
 """A study chooses which cells to run, and makes a section of the report from their results."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from experiments.evaluate.methods.method import Method
 from experiments.reporting.section import Section
 from experiments.results.grouping import Frame
+from experiments.results.targets import Target
 from experiments.spec.cell import Cell
 from experiments.spec.options import Spec
 
 Facts = dict[str, Any]
+Pairs = Sequence[tuple[str, str]]
+"""What --compare names."""
 
 
 @dataclass(frozen=True)
@@ -32,4 +35,6 @@ class Study:
     defaults: dict[str, Any]
     methods: tuple[str, ...] = ("contextual", "batch")
     plan: Callable[[Spec, list[Cell]], StudyPlan] = lambda spec, cells: StudyPlan(cells)
-    section: Callable[[Frame, Facts], Section]
+    section: Callable[[Frame, Facts, Pairs], Section]
+    targets: Callable[[Frame, Pairs], Iterable[Target]] = lambda scores, compare: ()
+    """The intervals that --precision narrows, besides those of the ordinary cells."""

@@ -43,6 +43,14 @@ def test_bias_runs_every_pattern_of_labels_on_balanced_items(plan):
         assert answers == [0] * 6 + [1] * 6
 
 
+def test_rotating_patterns_get_a_few_new_items_at_each_seed(plan):
+    cells = [
+        cell for cell in plan("bias", shots=1, seeds=[0, 1], rotate=True).cells if cell.variant
+    ]
+    first, second = (set(items) for items in dict.fromkeys(cell.test_indices for cell in cells))
+    assert len(first) == len(second) == 4 and not first & second
+
+
 def test_bias_skips_too_many_patterns(plan, caplog):
     assert [cell.variant for cell in plan("bias", shots=7).cells] == [""]
     assert "above 6 shots" in caplog.text

@@ -4,17 +4,17 @@ import itertools
 
 import numpy as np
 import pytest
-from hand_made import cell
+from hand_made import LABELS, cell
 from matplotlib.figure import Figure
-from scipy.special import log_softmax
-from scipy.stats import pearsonr
+from scipy.special import expit, log_softmax
+from scipy.stats import pearsonr, ttest_1samp
 
 from experiments import CellResult, studies
 from experiments.results.scores import score_frame
 
 
-def section(name, cells, facts=None):
-    return studies.find(name).section(score_frame(cells), facts or {})
+def section(name, cells, facts=None, compare=()):
+    return studies.find(name).section(score_frame(cells), facts or {}, compare)
 
 
 def table(found, title):
@@ -54,9 +54,10 @@ def test_paper_sets_the_published_values_beside_ours():
     cells = [cell("1100", task="sst2", shots=0, seed=seed) for seed in (0, 1)]
     cells += [cell(right, task="sst2", shots=4, seed=n) for n, right in enumerate(["1000", "1110"])]
     ours, _, published = section("paper", cells).tables[0].rows
-    assert [value and value.value for value in ours[3:]] == [50, None, 50, 25]
+    assert (ours[3].value, ours[5], ours[6].value) == (50, None, 50)
+    assert ours[4].value == pytest.approx(43.24, abs=0.01)  # Clopper and Pearson's, for 2 of 4
     assert published[1] == "GPT-2 XL, published: contextual"
-    assert (published[3].value, published[5].value) == (82.0, 73.8)
+    assert (published[3].value, published[6].value) == (82.0, 73.8)
 
 
 def test_paper_counts_only_clear_wins_and_losses():
@@ -70,7 +71,9 @@ def test_paper_counts_only_clear_wins_and_losses():
 def test_order_spreads_over_the_orders_of_each_seed():
     right = {(0, "1-2"): "1111", (0, "2-1"): "1100", (1, "1-2"): "1000", (1, "2-1"): "1000"}
     cells = [cell(right[seed, name], seed=seed, variant=f"order {name}") for seed, name in right]
-    found, columns = table(section("order", [*cells, cell("0000")]), "Order"), "sd, worst, best"
+    whole = section("order", [*cells, cell("0000")])
+    assert values(table(whole, "Effect of order"), "sd, accuracy, % changed") == [12.5, 50, 25]
+    found, columns = table(whole, "Order"), "sd, worst, best"
     assert values(found, columns, seed="0") == [25, 50, 100]
     assert values(found, columns, seed="1") == [0, 25, 25]
     assert values(found, columns, seed="all") == [np.std([100, 50, 25, 25]), 25, 100]
@@ -87,10 +90,52 @@ def test_format_counts_the_formats_on_which_a_method_gains():
     assert len(summary) == 2
 
 
-def test_bias_measures_a_planted_recency():
-    found = table(section("bias", list(pattern_cells(3))), "Majority and recency")
-    columns = "% glad, shot 1, shot 2, shot 3, majority, recency"
-    assert values(found, columns) == [25, 0, 0, 50, 50 / 3, 50]
+def planted(effects, **entry):
+    """Pattern cells whose log-odds add up the `effects` [seeds, shots]. Items rotate."""
+    for seed, by_shot in enumerate(effects):
+        for labels in itertools.product((0, 1), repeat=len(by_shot)):
+            name, items = "labels " + "".join(map(str, labels)), [2 * seed, 2 * seed + 1]
+            base = cell("11", rows=items, shots=len(labels), seed=seed, variant=name, **entry)
+            odds = np.dot(labels, by_shot) + np.array([-2, 1]) + seed
+            changes = [
+                {"predictions": {"none": LABELS[int(x > 0)]}, "confidence": {"none": expit(abs(x))}}
+                for x in odds
+            ]
+            yield with_records(base, changes)
+
+
+def test_bias_measures_planted_effects_in_log_odds():
+    effects = np.random.default_rng(0).normal([0.2, 0.5, 1], 0.3, (6, 3))
+    found = section("bias", list(planted(effects)))
+    assert values(table(found, "Effect of each"), "shot 1, shot 2, shot 3") == list(effects.mean(0))
+    (line,), recency = table(found, "Majority and recency"), effects[:, 2] - effects[:, 0]
+    assert values([line], "majority, recency") == [effects.mean(), recency.mean()]
+    assert values([line], "95% low, 95% high") == list(
+        ttest_1samp(recency, 0).confidence_interval()
+    )
+
+
+def test_biases_are_paired_between_models_on_the_seeds_that_both_have():
+    effects = np.random.default_rng(0).normal(0, 2, (5, 2))
+    cells = [*planted(effects), *planted(effects[:4] + np.array([0, 0.1]), model="large")]
+    (usual,) = table(section("bias", cells), "Majority and recency: paired")
+    assert values([usual], "majority, recency, 95% low") == [0.05, 0.1, 0.1]
+    (asked,) = table(
+        section("bias", cells, compare=[("large", "small")]), "Majority and recency: p"
+    )
+    assert (asked["difference"], asked["recency"]) == ("small minus large", pytest.approx(-0.1))
+
+
+def test_precision_takes_log_odds_as_points_at_even_odds():
+    scores = score_frame(list(planted([[0, 1], [0, 2], [0, 3]])))
+    _, recency = studies.find("bias").targets(scores, ())
+    low, high = ttest_1samp([1, 2, 3], 0).confidence_interval()
+    assert recency.interval == pytest.approx([2 / 4, low / 4, high / 4])
+
+
+def test_bias_needs_every_pattern_and_both_labels_scores():
+    for cells in (list(pattern_cells(2))[:3], list(pattern_cells(2, items_with_unlisted_labels=1))):
+        assert not section("bias", cells).tables
 
 
 def test_bias_counts_repeats_of_only_the_shots_that_were_kept():
@@ -139,16 +184,17 @@ def oracle_gaps(held_out, **entry):
 def test_oracle_shows_the_shots_kept_and_the_share_of_a_clear_gap_only():
     found = oracle_gaps("1" * 80, shots=16, mean_shots_kept=5.5, items_with_dropped_shots=20)
     assert values(found, "kept, % overflow, % of gap", method="batch") == [5.5, 25, 50]
+    assert found[1]["95% low"] < 50 < found[1]["95% high"] < 100
     assert {row["% of gap"] for row in oracle_gaps("11" + "10" * 39)} == {None}
 
 
 def test_oracle_compares_both_fits():
     random = np.random.default_rng(0)
-    answers, free = np.arange(30) % 2, random.normal(size=(3, 2))
-    oracle = free + random.normal(0, 0.5, (3, 2))
-    logprobs = log_softmax(random.normal(size=(3, 30, 2)) + np.eye(2)[answers] - free[:, None], -1)
+    answers, free = np.arange(30) % 2, random.normal(size=(4, 2))
+    oracle = free + random.normal(0, 0.5, (4, 2))
+    logprobs = log_softmax(random.normal(size=(4, 30, 2)) + np.eye(2)[answers] - free[:, None], -1)
     cells = []
-    for seed in range(3):
+    for seed in range(4):
         fits = {"contextual": free[seed], "oracle": oracle[seed]}
         stored = {m: [{"shots_kept": 2, "log_weights": w.tolist()}] for m, w in fits.items()}
         base = cell(dict.fromkeys(["none", *fits], "1" * 30), seed=seed, calibrations=stored)
@@ -158,8 +204,8 @@ def test_oracle_compares_both_fits():
         return 100 * np.mean((logprobs[seed] + log_weights).argmax(1) == answers)
 
     centred = ((each - each.mean(1, keepdims=True)).ravel() for each in (free, oracle))
-    transferred = np.mean([accuracy(a, oracle[b]) for a in range(3) for b in range(3) if a != b])
-    curve = [np.mean([accuracy(s, n / 20 * free[s]) for s in range(3)]) for n in range(41)]
+    transferred = np.mean([accuracy(a, oracle[b]) for a in range(4) for b in range(4) if a != b])
+    curve = [np.mean([accuracy(s, n / 20 * free[s]) for s in range(4)]) for n in range(41)]
     found = table(section("oracle", cells), "Content-free and oracle W")
     columns = "correlation, transferred oracle, at that strength"
     assert values(found, columns) == [pearsonr(*centred)[0], transferred, max(curve)]
@@ -184,12 +230,14 @@ def test_attention_compares_accuracy_order_and_bias(layouts):
     causal, block = table(found, "Attention:")
     assert (causal[""], causal["change"]) == ("", None)
     assert (block[""], block["change"]) == ("never trained for", pytest.approx(25))
-    causal, block = table(found, "Attention and order")
+    causal, block = table(found, "Effect of order: moods")
     assert values([causal], "sd, % changed") == [0, 0]
     assert values([block], "sd, % changed") == [12.5, 25]
     assert block["95% low"] < 25 < block["95% high"]
-    biases = table(found, "Attention and bias")
-    assert values(biases, "% glad, majority, recency", attention="block") == [25, 25, 50]
+    assert values(table(found, "Effect of order: paired"), "% changed") == [25]
+    biases = table(found, "Majority and recency: moods")
+    expected = [25, np.log(3) / 2, np.log(3)]
+    assert values(biases, "% glad, majority, recency", attention="block") == expected
 
 
 def test_attention_tells_ways_of_prompting_apart():

@@ -33,7 +33,7 @@ def study(run, make_task):
 def drawn_titles(results):
     """Draws the study's figures without rendering them, which is the slow part."""
     ((name, facts),) = results.studies.items()
-    plots = studies.find(name).section(results.scores, facts).plots
+    plots = studies.find(name).section(results.scores, facts, ()).plots
     for plot in plots:
         plot.draw(Figure())
     return [plot.title.partition(":")[0] for plot in plots]
@@ -63,6 +63,19 @@ def test_a_study_takes_a_users_method_and_can_be_loaded(study, name, options, fi
     assert str(experiments.load(tmp_path / "run")) == str(results)
     titles = drawn_titles(results)
     assert all(title.startswith(start) for title, start in zip(titles, figures, strict=True))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["paper", "order", "format", "bias", "content-free", "oracle", "attention"]
+)
+def test_every_study_runs_to_a_precision_and_compares(study, name):
+    layouts = ["causal", "prefix"]
+    options = {"seeds": None, "limit": 4, "attention": layouts, "methods": "none"}
+    results = study(name, precision=45, compare=["causal,prefix"], **options)
+    assert set(results.estimates().stopped) <= {"precision", "test set"}
+    assert len({tuple(cell.rows) for cell in results.cells}) > 2
+    assert len(results.compare(*layouts)) == results.estimates().method.nunique()
 
 
 def test_content_free_equals_a_run_with_one_probe(study, run):
