@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from gpt.checkpoints.conversion import convert
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
-from gpt.in_memory import from_function
+from gpt.in_memory import from_decoder, from_function
 from gpt.language_model import LanguageModel
 from gpt.loading import load
 from gpt.text.layouts import Layout
@@ -27,6 +27,7 @@ __all__ = [
     "Prompt",
     "TokenRoles",
     "convert",
+    "from_decoder",
     "from_function",
     "load",
 ]

@@ -1,16 +1,21 @@
-"""Models that are already on the devices: a `Decoder`, or any JAX function with its parameters."""
+"""Models that are already on the devices: a `Decoder`, or any JAX function with its parameters.
+
+JAX is imported only inside functions, since `import gpt` must not load it.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import hashlib
 import numbers
 import os
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from gpt.checkpoints import tokenizer_folder
 from gpt.checkpoints.checkpoint import Checkpoint
-from gpt.checkpoints.converters.source import SourceModel
 from gpt.config import ModelConfig
 from gpt.devices import hosts
 from gpt.errors import ModelError
@@ -19,15 +24,45 @@ from gpt.loading import with_generation_ends
 from gpt.text.contexts import Tokens
 from gpt.text.layouts import Layout, LayoutLike, as_layout
 from gpt.text.roles import Span, role_table
-from gpt.text.tokenizer import Tokenizer
+from gpt.text.tokenizer import Tokenizer, open_tokenizer
+from gpt.text.user_code import code_digest
 
 if TYPE_CHECKING:
-    import jax
-
+    from gpt.decoder.model import Decoder
     from gpt.inference.function_checks import Trial
 
 _SHORTEST_WINDOW = 8
 _LEAST_COVERED = 0.99  # a tokenizer may have a few ids that its model lacks, as Gemma 3's does
+
+
+def from_decoder(
+    decoder: Decoder,
+    tokenizer: str | os.PathLike[str],
+    *,
+    name: str = "model",
+    step: int | None = None,
+) -> LanguageModel:
+    """Makes a model of a `Decoder`, for `model=`. On several hosts, each must call this.
+
+    Args:
+        decoder: Its parameters are neither moved, copied nor donated.
+        tokenizer: A Hugging Face id or a folder.
+        name: What tables and run folders call the model.
+        step: The training step. A run folder keeps each step of a name as a model of its own.
+
+    Returns:
+        The model with the parameters as they are now. Further training does not change it.
+    """
+    from gpt.decoder.model import Decoder
+
+    if not isinstance(decoder, Decoder):
+        raise ModelError(
+            f"from_decoder takes a gpt.Decoder, not a {type(decoder).__name__}. For any other "
+            "model, use gpt.from_function."
+        )
+    found = _find_tokenizer(tokenizer)
+    _check_vocabulary("The decoder", decoder.config.vocab_size, found.tokenizer)
+    return _snapshot(decoder, *found.for_model(decoder.config), name, step)
 
 
 def from_function(
@@ -42,11 +77,10 @@ def from_function(
 ) -> LanguageModel:
     """Makes a model of any JAX function, for `model=`. On several hosts, each must call this.
 
-    The function is tried out at once. The parameters are neither moved, copied nor donated.
-
     Args:
         apply: `apply(params, tokens)` maps token ids [batch, T] to causal logits [batch, T, V].
-        params: Any tree of arrays, sharded in any way.
+            It is tried out at once.
+        params: Any tree of arrays, sharded in any way. They are neither moved, copied nor donated.
         tokenizer: A Hugging Face id or a folder.
         window: The most tokens that the model takes.
         name: What tables and run folders call the model.
@@ -58,65 +92,75 @@ def from_function(
     Returns:
         The model with the parameters as they are now.
     """
-    from gpt.inference.function import ModelFunction  # these load JAX
+    from gpt.inference.function import ModelFunction
     from gpt.inference.function_checks import Trial
     from gpt.inference.function_engine import FunctionEngine
 
     if not callable(apply):
         raise ModelError(f"from_function takes the function first, not a {type(apply).__name__}.")
-    window = _whole("window", window, _SHORTEST_WINDOW)
-    source, reader, start, ends = _tokenizer(tokenizer)
-    function = ModelFunction(apply, params, window, takes_mask)
-    if function.vocab_size < _LEAST_COVERED * reader.size:
-        raise ModelError(
-            f"{function.where()} returns {function.vocab_size} logits for each token, but the "
-            f"tokenizer has {reader.size} ids. Return the logits, and give the model's tokenizer."
-        )
-    known_ids = min(reader.size, function.vocab_size)
+    found = _find_tokenizer(tokenizer)
+    function = ModelFunction(apply, params, _whole("window", window, _SHORTEST_WINDOW), takes_mask)
+    _check_vocabulary(function.where(), function.vocab_size, found.tokenizer)
+    known_ids = min(found.tokenizer.size, function.vocab_size)
     trial = Trial(function, known_ids)
     trial.check()
     config = ModelConfig(
-        family=f"function {function.digest}",  # this is how it enters the model's digest
         vocab_size=max(known_ids, int(trial.live_tokens[-1]) + 1),
-        window=window,
-        start_token=start[0] if start and start != reader.start else None,
-        end_token=next(iter(ends), None),
-        other_end_tokens=ends[1:],
+        window=function.window,
+        start_token=None if found.start == found.tokenizer.start else found.start[0],
+        end_token=next(iter(found.ends), None),
+        other_end_tokens=found.ends[1:],
         # The sizes are unknown. With two layers and heads, a mask shows if it tells them apart.
-        **dict.fromkeys(["num_layers", "num_heads", "hidden_size", "mlp_size"], 2),
+        num_layers=2,
+        num_heads=2,
+        hidden_size=2,
+        mlp_size=2,
     )
-    engine = FunctionEngine(function, config)
-    lm = FunctionModel(source, config, reader, engine, function.arrays, name, step)
-    lm.trial, lm.parameters = trial, sum(array.size for array in function.arrays)
+    arrays = function.arrays
+    dtype = max(arrays, key=lambda array: array.size).dtype if arrays else "float32"
+    parts = _Parts(FunctionEngine(function, config), arrays, str(dtype), function.digest)
+    lm = FunctionModel(parts, *found.for_model(config), name, step)
+    lm.trial, lm.parameters = trial, sum(array.size for array in arrays)
     return lm
 
 
+def as_it_is_now(lm: LanguageModel) -> LanguageModel:
+    """If `lm.decoder` has been trained in place, returns a model with a digest of its own."""
+    if not lm.engine.is_trained:
+        return lm
+    source = dataclasses.replace(lm.source, config=lm.config)
+    return _snapshot(lm.decoder, source, lm.tokenizer if lm.has_tokenizer else None, lm.name, None)
+
+
+class _Parts(NamedTuple):
+    engine: Any
+    arrays: list[Any]
+    dtype: str
+    code: object
+    """Identifies any code of the user's that takes part in the forward pass."""
+
+
 class ModelInMemory(LanguageModel):
-    """A model whose identity is a digest of its arrays, and whose folder has only a tokenizer."""
+    """A model whose identity is a digest of its arrays, and whose `source` has no weights."""
 
     def __init__(
         self,
-        source: SourceModel,
-        config: ModelConfig,
-        tokenizer: Tokenizer,
-        engine: Any,
-        arrays: Sequence[jax.Array],
+        parts: _Parts,
+        source: Checkpoint,
+        tokenizer: Tokenizer | None,
         name: str,
         step: int | None,
     ) -> None:
-        from gpt.devices.digests import digest_on_devices  # loads JAX
+        from gpt.devices.digests import digest_on_devices
 
         if not isinstance(name, str) or not name:
             raise ModelError(f"name must be a string, not {name!r:.60}.")
         step = None if step is None else _whole("step", step, 0)
-        found = Checkpoint(source.folder, config, digest_on_devices(arrays), [], {}, {})
-        largest = max(arrays, key=lambda array: array.size, default=None)
-        dtype = "float32" if largest is None else str(largest.dtype)
-        super().__init__(
-            found, with_generation_ends(found), dtype, tokenizer, lambda: engine, name, step
-        )
-        self._arrays = arrays
-        hosts.check_same("model", [self.digest, tokenizer.digest, name, step])
+        source = dataclasses.replace(source, weights_digest=digest_on_devices(parts.arrays))
+        config, self._arrays = with_generation_ends(source), parts.arrays
+        super().__init__(source, config, parts.dtype, tokenizer, lambda: parts.engine, name, step)
+        self.digest = hashlib.sha256(f"{self.digest}{parts.code}".encode()).hexdigest()
+        hosts.check_same("model", [self.digest, tokenizer and tokenizer.digest, step])
 
     @property
     def engine(self) -> Any:
@@ -158,6 +202,66 @@ class FunctionModel(ModelInMemory):
         raise ModelError(f"{self.name} is a function, and this needs the insides of a gpt.Decoder.")
 
     logits = inspect = _needs_insides
+    decoder = property(_needs_insides)
+
+
+def _snapshot(
+    decoder: Decoder, source: Checkpoint, tokenizer: Tokenizer | None, name: str, step: int | None
+) -> LanguageModel:
+    """An optimiser replaces a module's arrays, so a second module around them keeps these."""
+    import jax
+    from flax import nnx
+
+    from gpt.inference.engine import Engine
+
+    arrays, structure = jax.tree.flatten(decoder)
+    code = [
+        (path, code_digest((*vars(type(part)).values(), *vars(part).values())))
+        for path, part in nnx.iter_modules(decoder)
+        if not type(part).__module__.startswith("gpt.")
+    ]
+    parts = _Parts(Engine(jax.tree.unflatten(structure, arrays)), arrays, str(decoder.dtype), code)
+    return ModelInMemory(parts, source, tokenizer, name, step)
+
+
+class _FoundTokenizer(NamedTuple):
+    folder: Path
+    tokenizer: Tokenizer
+    start: Tokens
+    ends: Tokens
+
+    def for_model(self, config: ModelConfig) -> tuple[Checkpoint, Tokenizer]:
+        """A config's start token replaces the tokenizer's own, and its ids may have an offset."""
+        is_plain = not config.first_text_token and (
+            config.start_token is None or not self.tokenizer.start
+        )
+        adjusted = None if is_plain else open_tokenizer(self.folder, config)
+        return Checkpoint(self.folder, config, "", [], {}, {}), adjusted or self.tokenizer
+
+
+def _find_tokenizer(name: str | os.PathLike[str]) -> _FoundTokenizer:
+    if not isinstance(name, str | os.PathLike):
+        raise ModelError(f"tokenizer takes a hub id or a folder, not a {type(name).__name__}.")
+    _, unparsed = tokenizer_folder.locate(os.fspath(name))
+    return _parsed_tokenizer(os.fspath(name), unparsed.digest)
+
+
+@functools.lru_cache(2)
+def _parsed_tokenizer(name: str, digest: str) -> _FoundTokenizer:
+    """Parsing a large vocabulary at every step would take longer than all else."""
+    source, tokenizer = tokenizer_folder.locate(name)
+    usual = tuple(n for n in map(tokenizer.token_id, tokenizer_folder.USUAL_ENDS) if n is not None)
+    start = tokenizer_folder.start_tokens(source, tokenizer)
+    ends = tokenizer_folder.end_tokens(source.folder) or usual[:1]
+    return _FoundTokenizer(source.folder, tokenizer, start, ends)
+
+
+def _check_vocabulary(subject: str, size: int, tokenizer: Tokenizer) -> None:
+    if size < _LEAST_COVERED * tokenizer.size:
+        raise ModelError(
+            f"{subject} returns {size} logits for each token, but the tokenizer has "
+            f"{tokenizer.size} ids. Give the model's own tokenizer."
+        )
 
 
 def _whole(name: str, value: Any, least: int) -> int:
@@ -166,20 +270,3 @@ def _whole(name: str, value: Any, least: int) -> int:
     if isinstance(number, bool) or not isinstance(number, numbers.Integral) or number < least:
         raise ModelError(f"{name} must be a whole number, at least {least}, not {value!r:.60}.")
     return int(number)
-
-
-def _tokenizer(name: str | os.PathLike[str]) -> tuple[SourceModel, Tokenizer, Tokens, Tokens]:
-    """Returns the folder, the tokenizer, and the start and end tokens."""
-    if not isinstance(name, str | os.PathLike):
-        raise ModelError(f"tokenizer takes a hub id or a folder, not a {type(name).__name__}.")
-    source, tokenizer = tokenizer_folder.locate(os.fspath(name))
-    return source, *_parsed(os.fspath(name), tokenizer.digest)
-
-
-@functools.lru_cache(2)
-def _parsed(name: str, digest: str) -> tuple[Tokenizer, Tokens, Tokens]:
-    """Parsing a large vocabulary at every step would take longer than all else."""
-    source, tokenizer = tokenizer_folder.locate(name)
-    usual = tuple(n for n in map(tokenizer.token_id, tokenizer_folder.USUAL_ENDS) if n is not None)
-    ends = tokenizer_folder.end_tokens(source.folder) or usual[:1]
-    return tokenizer, tokenizer_folder.start_tokens(source, tokenizer), ends

@@ -98,7 +98,8 @@ class LanguageModel:
 
     def __reduce__(self) -> tuple[Callable[[], object], tuple[()]]:
         """A pickle never holds the weights, only the way to load them again."""
-        return self.reopen, ()
+        is_trained = self.is_loaded and self._engine().is_trained
+        return (functools.partial(LeftBehind, self.name) if is_trained else self.reopen), ()
 
     def score(
         self,

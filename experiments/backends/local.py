@@ -14,7 +14,7 @@ from gpt import LanguageModel, loading
 from gpt.checkpoints import hub
 from gpt.checkpoints.checkpoint import Checkpoint
 from gpt.devices import hosts, meshes
-from gpt.in_memory import FunctionModel
+from gpt.in_memory import FunctionModel, as_it_is_now
 from gpt.inference import beams, generation, scoring, states
 from gpt.language_model import LeftBehind
 from gpt.text.chat import read_chat_template
@@ -36,7 +36,7 @@ def open_local(model: ModelLike, dtype: str, mesh: meshes.MeshLike, chat: bool) 
     if isinstance(model, FunctionModel):
         return FunctionBackend(model)
     if isinstance(model, LanguageModel):
-        return LocalBackend(model)
+        return LocalBackend(as_it_is_now(model))
     opener = loading.load if hosts.are_several() else loading.open_model
     lm = opener(model, dtype=dtype, mesh=mesh)
     if chat:

@@ -10,12 +10,12 @@ from jax.sharding import Mesh
 
 
 def digest_on_devices(arrays: Iterable[jax.Array]) -> str:
-    """Covers the arrays' order, shapes, types and bits, but not how they are sharded."""
+    """Covers the arrays' order, types and bits, but not their sharding or the zeros it adds."""
     digest = hashlib.sha256()
     for array in arrays:
         with jax.set_mesh(mesh_of([array])):
             sums = np.array(_hash_sums(array), "<u4")
-        digest.update(f"{array.dtype}{array.shape}".encode() + sums.tobytes())
+        digest.update(str(array.dtype).encode() + sums.tobytes())
     return digest.hexdigest()
 
 
@@ -34,7 +34,7 @@ def _hash_sums(array: jax.Array) -> tuple[jax.Array, jax.Array]:
     first = _mixed(bits + _mixed(place))
     # XLA computes one reduction of both in a single pass, without storing either.
     return jax.lax.reduce(
-        (first, _mixed(first ^ place)),
+        (first * (bits != 0), _mixed(first ^ place) * (bits != 0)),
         (np.uint32(0), np.uint32(0)),
         lambda left, right: (left[0] + right[0], left[1] + right[1]),
         range(bits.ndim),
@@ -53,7 +53,7 @@ def _bits(array: jax.Array) -> jax.Array:
 
 
 def _mixed(x: jax.Array) -> jax.Array:
-    """MurmurHash3's finaliser. It is a bijection, so one changed element always changes a sum."""
+    """MurmurHash3's finaliser. It is a bijection, so no two values of an element hash alike."""
     x = (x ^ x >> 16) * np.uint32(0x85EBCA6B)
     x = (x ^ x >> 13) * np.uint32(0xC2B2AE35)
     return x ^ x >> 16

@@ -33,7 +33,7 @@ class _Row(NamedTuple):
 class FunctionEngine:
     """What scoring and generation need of an engine. In place of states it takes sequences."""
 
-    data_shards, shapes, max_reads = 1, Shapes(), 256
+    data_shards, shapes, max_reads, is_trained = 1, Shapes(), 256, False
 
     def __init__(self, function: ModelFunction, config: ModelConfig) -> None:
         self.function, self.config, self.lock = function, config, threading.RLock()
