@@ -63,7 +63,7 @@ def save_state(folder: Path, step: int, state: Any, facts: dict[str, Any]) -> No
     """Saves a training state with its JSON `facts` and removes older ones. All hosts call it."""
     with paths.writing_to(folder.parent), _state_manager(folder) as manager:
         arrays = ocp.args.StandardSave(jax.tree.leaves(state))
-        manager.save(step, args=ocp.args.Composite(arrays=arrays, facts=ocp.args.JsonSave(facts)))
+        manager.save(step, args=ocp.args.Composite(state=arrays, facts=ocp.args.JsonSave(facts)))
 
 
 def latest_step(folder: Path) -> int | None:
@@ -71,7 +71,7 @@ def latest_step(folder: Path) -> int | None:
     return max(ocp.utils.checkpoint_steps(folder), default=None) if folder.is_dir() else None
 
 
-def restore_state(folder: Path, like: T) -> tuple[T, dict[str, Any]]:
+def restore_state(folder: Path, like: T, item: str = "state") -> tuple[T, dict[str, Any]]:
     """Restores the latest state, sharded and padded as `like` is, whichever mesh saved it."""
     with _state_manager(folder) as manager:
         step = manager.latest_step()
@@ -79,13 +79,13 @@ def restore_state(folder: Path, like: T) -> tuple[T, dict[str, Any]]:
         arrays = ocp.args.StandardRestore(leaves, strict=False)
         try:
             saved = manager.restore(
-                step, args=ocp.args.Composite(arrays=arrays, facts=ocp.args.JsonRestore())
+                step, args=ocp.args.Composite(**{item: arrays}, facts=ocp.args.JsonRestore())
             )
         except Exception:  # Orbax wraps TensorStore's errors in plain Exception
             raise ModelError(
                 f"The saved state {folder / str(step)} is damaged. Remove it to start again."
             ) from None
-        return jax.tree.unflatten(structure, saved["arrays"]), dict(saved["facts"])
+        return jax.tree.unflatten(structure, saved[item]), dict(saved["facts"])
 
 
 def _single_host() -> Any:

@@ -133,16 +133,16 @@ def write(contents: Contents, folder: Path, adaptations: Sequence[dict[str, Any]
         (staged / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
 
-def read_versioned(path: Path) -> dict[str, Any]:
+def read_versioned(path: Path, newest: int = FORMAT_VERSION) -> dict[str, Any]:
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
-        is_newer = content["format_version"] > FORMAT_VERSION
+        is_newer = content["format_version"] > newest
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ModelError(f"{path} is damaged ({error}). {_AGAIN}") from None
     if is_newer:
         raise ModelError(
             f"{path} has format version {content['format_version']}, but this tare reads up to "
-            f"{FORMAT_VERSION}. Upgrade tare."
+            f"{newest}. Upgrade tare."
         )
     return content
 

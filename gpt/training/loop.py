@@ -24,20 +24,22 @@ from gpt.checkpoints.conversion import verified
 from gpt.config import ModelConfig
 from gpt.decoder.model import Decoder
 from gpt.devices import hosts, memory, meshes
+from gpt.devices.sharding import fetch
 from gpt.errors import ModelError
 from gpt.inference import dispatch
 from gpt.loading import check_dtype
 from gpt.text.chat import chat_files
 from gpt.text.tokenizer import Tokenizer, open_tokenizer
-from gpt.training import objectives, text
+from gpt.training import objectives, saved_state, text
 from gpt.training.extension import extended_config, extended_weights
 from gpt.training.recipe import Pacing, Recipe
-from gpt.training.steps import Stepper, TrainState
+from gpt.training.steps import Stepper, TrainState, gates_of
 
 Record = dict[str, Any]
 """One entry of a checkpoint's `adaptations`."""
 
 _SETTINGS = "tare-run.json"
+_VERSION = 2
 _EVALUATIONS = 4
 _log = logging.getLogger("tare")
 
@@ -124,23 +126,25 @@ class _TrainingRun:
                     self._evaluate(state, done)
                 if done % self.pacing.save_every == 0 and done < recipe.steps:
                     array_files.save_state(work, done, state, self.losses)
-            if self.config.gated_lookahead:
-                gates = state.decoder.gates()
+            if by_layer := [fetch(gate[...]).ravel() for gate in gates_of(state.decoder)]:
+                gates = np.array(by_layer)[:, : self.config.num_heads]
                 self.losses["gates"] = gates.tolist()
                 _log.info(
                     "The gates on later tokens opened to %.3f on average, and %.3f at most, where "
                     "0 is causal attention and 1 is the new mask.",
                     *(gates.mean(), gates.max()),
                 )
-            return state.decoder.unstacked(), self.losses
+            return state.decoder, self.losses
 
     def _first_state(self, base: Checkpoint, work: Path) -> TrainState:
         if array_files.latest_step(work) is None:
             state = self.stepper.start(self._extended(verified(base)))
             self._evaluate(state, 0)
             return state
-        decoder = weights.abstract_decoder(self.config, self.recipe.dtype, self.mesh, self.fsdp)
-        state, self.losses = array_files.restore_state(work, self.stepper.abstract(decoder))
+        decoder = weights.abstract_decoder(
+            self.config, self.recipe.dtype, self.mesh, self.fsdp, "float32"
+        )
+        state, self.losses = saved_state.restore(work, self.stepper.abstract(decoder))
         _log.info("Resuming after step %d.", len(self.losses["loss"]))
         return state
 
@@ -203,7 +207,7 @@ def _earlier_settings(out: Path) -> Record | None:
     if (out / checkpoint.MANIFEST).exists():
         return dict(checkpoint.inspect(out).adaptations[-1]["settings"])
     if array_files.latest_step(work) is not None:
-        return dict(checkpoint.read_versioned(work / _SETTINGS)["settings"])
+        return dict(checkpoint.read_versioned(work / _SETTINGS, _VERSION)["settings"])
     return None
 
 
@@ -212,7 +216,7 @@ def _claim(work: Path, settings: Record) -> None:
     path = work / _SETTINGS
     if hosts.is_first() and array_files.latest_step(work) is None:
         work.mkdir(parents=True, exist_ok=True)
-        content = {"format_version": checkpoint.FORMAT_VERSION, "settings": settings}
+        content = {"format_version": _VERSION, "settings": settings}
         paths.write_whole(path, json.dumps(content).encode())
     hosts.wait_for_all()
     if not path.exists():
@@ -220,7 +224,7 @@ def _claim(work: Path, settings: Record) -> None:
             f"This host does not see what host 0 wrote to {work.parent}. With several hosts, "
             "--out must be a gs:// path or a folder that all of them share."
         )
-    _check_same(checkpoint.read_versioned(path)["settings"], settings, work.parent)
+    _check_same(checkpoint.read_versioned(path, _VERSION)["settings"], settings, work.parent)
 
 
 def _check_same(earlier: Record, settings: Record, out: Path) -> None:

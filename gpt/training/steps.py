@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from einops import rearrange
+from flax import nnx
 
-from gpt.decoder.model import Decoder, vocabulary
+from gpt.decoder.model import Decoder, Layer, vocabulary, with_layers
 from gpt.devices.sharding import data_shards, on_mesh, to_devices
 from gpt.training.objectives import Batch, Sample, collate, padded_sizes
 from gpt.training.recipe import HELD_OUT_TARGETS, Pacing, Recipe
-from gpt.training.stacked import Stacked, stacked
 
 _FINAL_RATE = 0.1
 _GATE_RATE = 0.02
@@ -23,8 +23,8 @@ _GATE_RATE = 0.02
 
 
 class TrainState(NamedTuple):
-    decoder: Stacked
-    optimiser: Any
+    decoder: Decoder
+    optimiser: nnx.Optimizer
 
 
 def schedule(recipe: Recipe) -> optax.Schedule:
@@ -40,7 +40,7 @@ class Stepper:
 
     def __init__(self, recipe: Recipe, pacing: Pacing, mesh: jax.sharding.Mesh) -> None:
         self._pacing, self._mesh = pacing, mesh
-        self._optimiser = optax.chain(
+        self._transformation = optax.chain(
             optax.clip_by_global_norm(recipe.clip),
             optax.adamw(schedule(recipe), b2=0.95, weight_decay=recipe.weight_decay, mask=_decays),
             optax.masked(optax.scale(_GATE_RATE / recipe.learning_rate), _gates),
@@ -52,13 +52,11 @@ class Stepper:
         self._update = jax.jit(self._updated, donate_argnums=0)
 
     def start(self, decoder: Decoder) -> TrainState:
-        weights = stacked(decoder)
-        return TrainState(weights, jax.jit(self._optimiser.init)(weights))
+        return TrainState(decoder, nnx.Optimizer(decoder, self._transformation, wrt=nnx.Param))
 
     def abstract(self, decoder: Decoder) -> TrainState:
-        """Returns the shapes and shardings of a state. Its weights are always float32."""
-        in_float32 = jax.tree.map(lambda array: array.update(dtype=np.float32), decoder)
-        return on_mesh(jax.eval_shape(self.start, in_float32), self._mesh)
+        """Returns the shapes and shardings of the state that `start` makes."""
+        return on_mesh(jax.eval_shape(self.start, decoder), self._mesh)
 
     def step(self, state: TrainState, samples: Sequence[Sample]) -> tuple[TrainState, float]:
         """Returns the next state and the mean loss per target. `state` is donated."""
@@ -68,9 +66,9 @@ class Stepper:
         state, loss = self._update(state, self._sharded(split, "pb"))
         return state, float(loss)
 
-    def held_out_loss(self, decoder: Stacked, samples: Sequence[Sample]) -> float:
+    def held_out_loss(self, decoder: Decoder, samples: Sequence[Sample]) -> float:
         """Returns nats per token. `eop` is left out of the softmax, since the text goes on."""
-        eop_token = decoder.shared.config.eop_token
+        eop_token = decoder.config.eop_token
         total, width = 0.0, max(len(sample.sequence) for sample in samples)
         for first in range(0, len(samples), self._rows):
             batch = collate(samples[first:][: self._rows], self._rows, width, HELD_OUT_TARGETS)
@@ -81,46 +79,55 @@ class Stepper:
         return jax.tree.map(lambda array: to_devices(array, axes, self._mesh), batch)
 
     def _updated(self, state: TrainState, batch: Batch) -> tuple[TrainState, jax.Array]:
-        def mean_loss(decoder: Stacked, part: Batch) -> jax.Array:
-            total = _summed_loss(decoder, part, rematerialise=self._pacing.rematerialise)
-            return total / jnp.sum(batch.weights)
+        decoder, optimiser = state
+
+        @jax.value_and_grad
+        def differentiate(decoder: Decoder, part: Batch) -> jax.Array:
+            model = _rematerialised(decoder) if self._pacing.rematerialise else decoder
+            return _summed_loss(model, part) / jnp.sum(batch.weights)
 
         def add(sums: Any, part: Batch) -> tuple[Any, None]:
-            return jax.tree.map(jnp.add, sums, differentiate(part)), None
+            return jax.tree.map(jnp.add, sums, differentiate(decoder, part)), None
 
-        differentiate = functools.partial(jax.value_and_grad(mean_loss), state.decoder)
         if self._pacing.accumulate == 1:
-            loss, gradients = differentiate(jax.tree.map(lambda array: array[0], batch))
+            loss, gradients = differentiate(decoder, jax.tree.map(lambda array: array[0], batch))
         else:
-            zeros = jax.tree.map(jnp.zeros_like, (np.float32(0), state.decoder))
+            zeros = jax.tree.map(jnp.zeros_like, (np.float32(0), decoder))
             (loss, gradients), _ = jax.lax.scan(add, zeros, batch)
-        updates, optimiser = self._optimiser.update(gradients, state.optimiser, state.decoder)
-        decoder = jax.tree.map(
-            lambda array, is_gate: jnp.clip(array, 0, 1) if is_gate else array,
-            optax.apply_updates(state.decoder, updates),
-            _gates(state.decoder),
-        )
-        return TrainState(decoder, optimiser), loss
+        optimiser.update(decoder, gradients)
+        for gate in gates_of(decoder):
+            gate[...] = jnp.clip(gate[...], 0, 1)
+        return state, loss
 
 
-@functools.partial(jax.jit, static_argnames=("rematerialise", "banned"))
-def _summed_loss(
-    decoder: Stacked, batch: Any, rematerialise: bool = False, banned: int | None = None
-) -> jax.Array:
+def gates_of(decoder: Decoder) -> list[nnx.Param]:
+    """Returns each layer's gates on later tokens [n, g], if the model has any."""
+    gated = decoder.layers if decoder.config.gated_lookahead else ()
+    return [layer.attention.lookahead_gate for layer in gated]
+
+
+def _rematerialised(decoder: Decoder) -> Decoder:
+    """Returns a decoder whose layers compute their activations again in the backward pass."""
+    call = jax.checkpoint(Layer.__call__)
+    return with_layers(decoder, (jax.tree_util.Partial(call, layer) for layer in decoder.layers))
+
+
+@functools.partial(jax.jit, static_argnames="banned")
+def _summed_loss(decoder: Decoder, batch: Any, banned: int | None = None) -> jax.Array:
     masks = jnp.arange(batch.reach.shape[1]) <= rearrange(batch.reach, "b t -> b 1 1 t 1")
     if batch.allowed is not None:
         masks &= batch.allowed
-    model = decoder.scanned(rematerialise)
-    x, _ = model.hidden_states(batch.tokens, batch.positions, [masks], reads=batch.reads)
-    logits = model.logits(x)
+    by_layer = [masks[:, layer % masks.shape[1]] for layer in range(decoder.config.num_layers)]
+    x, _ = decoder.hidden_states(batch.tokens, batch.positions, by_layer, reads=batch.reads)
+    logits = decoder.logits(x)
     if banned is not None:
         logits = jnp.where(vocabulary(logits) == banned, -jnp.inf, logits)
     of_targets = jnp.where(vocabulary(logits) == batch.targets, logits, 0).sum(0)
     return jnp.sum((jax.nn.logsumexp(logits, axis=0) - of_targets) * batch.weights)
 
 
-def _named(word: str, decoder: Stacked) -> Any:
-    return jax.tree.map_with_path(lambda path, _: word in jax.tree_util.keystr(path), decoder)
+def _named(word: str, parameters: nnx.State) -> Any:
+    return jax.tree.map_with_path(lambda path, _: word in jax.tree_util.keystr(path), parameters)
 
 
 _decays = functools.partial(_named, "weight")  # weight decay applies only to the layers' matrices

@@ -111,7 +111,6 @@ def test_inspect(load, name):
 @pytest.mark.slow
 @every_family
 def test_the_first_training_loss(load, name):
-    """Training scans over stacked layers, where scoring unrolls them."""
     lm = load(name, SQUARE)
     sample = objectives.draw_sample(lm.config, CAUSAL, tuple(TOKENS), None, start=())
     pacing = Pacing(accumulate=1, rematerialise=True, save_every=1)

@@ -105,21 +105,16 @@ def trained(lm):
     return [first, second], state
 
 
-def unstacked(state):
-    with jax.set_mesh(state.decoder.shared.token_embedding[...].sharding.mesh):
-        return state.decoder.unstacked()
-
-
 @cases(lambda family, _: family != "int4", quick=[("gpt2", FSDP)])
 def test_training_does_not_depend_on_the_mesh(load, family, mesh):
     (losses, state), (expected, alone) = (trained(load(family, m)) for m in (mesh, ONE))
     assert losses == pytest.approx(expected, abs=1e-4)
     assert losses[1] < losses[0] - 0.1
     ours, theirs = (
-        dict(dict(contents_of(unstacked(s), {}).groups())["layer_001"]) for s in (state, alone)
+        dict(dict(contents_of(s.decoder, {}).groups())["layer_001"]) for s in (state, alone)
     )
     np.testing.assert_allclose(ours["mlp.down.weight"](), theirs["mlp.down.weight"](), atol=2e-3)
-    moments = state.optimiser[1][0].nu
+    moments = state.optimiser.opt_state[1][0].nu
     assert bytes_a_device(moments) == bytes_a_device(load(family, mesh).engine.decoder)
 
 

@@ -129,10 +129,10 @@ def test_a_step_has_numpy_s_loss_and_gradient_however_it_is_computed(lm, tiny):
             decoder = jax.tree.map(lambda array: array.copy(), lm.engine.decoder)
             state, loss = stepper.step(stepper.start(decoder), samples)
         assert loss == pytest.approx(numpy_loss(), abs=1e-4)
-        return jax.tree.map(lambda mean: np.asarray(mean) / 0.1, state.optimiser[1][0].mu)
+        return jax.tree.map(lambda mean: np.asarray(mean) / 0.1, state.optimiser.opt_state[1][0].mu)
 
     plain = first_step(clip=1e9, accumulate=1, rematerialise=False)
-    np.testing.assert_allclose(plain.layers.attention_norm.bias[0, :4], slopes, atol=1e-3)
+    np.testing.assert_allclose(plain.layers[0].attention_norm.bias[:4], slopes, atol=1e-3)
     clipped = first_step(clip=0.5, accumulate=2, rematerialise=True)
     whole, short = (np.concatenate(jax.tree.leaves(g), axis=None) for g in (plain, clipped))
     np.testing.assert_allclose(short, 0.5 * whole / np.linalg.norm(whole), atol=1e-6)
