@@ -72,8 +72,6 @@ def check_models(
 def supported_layouts(model: ModelLike) -> list[Layout]:
     """Lists the built-in attention layouts that a model can run, starting with its default."""
     config = _found(model).config
-    if isinstance(model, FunctionModel):
-        return [layout for layout in LAYOUTS.values() if not model.why_not(layout)]
     layouts = filter(None, [built_in(config.trained_attention), *LAYOUTS.values()])
     return [layout for layout in dict.fromkeys(layouts) if layout.can_run(config)]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from calib.intervals import Interval
-from experiments.backends import supported_layouts
+from experiments.backends import is_function, supported_layouts
 from experiments.errors import RunError
 from experiments.reporting import columns
 from experiments.reporting.columns import ACCURACY_COLUMNS, INTERVAL_COLUMNS
@@ -50,6 +50,11 @@ def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
         raise RunError(
             "The study attention does not apply to --endpoint, because a server neither takes "
             "attention masks nor shows its weights. Leave out --endpoint, or choose another study."
+        )
+    if any(map(is_function, spec.model)):
+        raise RunError(
+            "The study attention reads attention weights, which a function does not show. To "
+            "compare masks, give them to experiments.run as attention=."
         )
     if len(spec.model) == 1 and all(cell.attention is None for cell in cells):
         layouts = supported_layouts(spec.model[0])
