@@ -90,9 +90,10 @@ def check_compared(spec: Spec, cells: Sequence[Cell], methods: Sequence[Method])
         **{key: [getattr(cell, key) for cell in cells] for key in _NAMED_AXES},
     }
     names = {axis: list(dict.fromkeys(map(value_name, each))) for axis, each in values.items()}
+    # A model's label may add a step, a server or a chat mode to its name.
+    labels = tuple(name + mark for name in names["model"] for mark in ("@step", " "))
     for first, second in spec.compare:
-        # A model's label may add a step, a server or a chat mode to its name.
-        are_models = all(name.startswith(tuple(names["model"])) for name in (first, second))
+        are_models = all(f"{name} ".startswith(labels) for name in (first, second))
         if first == second or not (
             are_models or any({first, second} <= {*n} for n in names.values())
         ):

@@ -23,7 +23,7 @@ from experiments.reporting.writing import check_report_folder
 from experiments.results.consumes import LABELS
 from experiments.results.grouping import Frame
 from experiments.results.subsets import without_variants
-from experiments.results.targets import Target, accuracies_and_gains
+from experiments.results.targets import Target, accuracies_and_gains, can_compare, differences
 from experiments.spec.cell import CHANNEL, Cell
 from experiments.spec.grid import check_size
 from experiments.spec.options import Spec
@@ -73,7 +73,7 @@ def execute(
             finished = PrecisionRun(spec, folder, plan, methods_for, targets).run()
         else:
             finished = runner.run_cells(cells, methods_for, spec, folder)
-        results = Results(finished, facts)
+        results = Results(finished, facts, compared=spec.compare)
         stored = folder.results()
         for over in spec.ensemble:
             if over not in set(stored.ensembles.over):
@@ -87,15 +87,21 @@ def execute(
         if spec.report and hosts.is_first():
             # With one object for both, the report and the terminal compute each interval once.
             is_same = (stored.cells, stored.studies) == (results.cells, results.studies)
-            page = update_report(results if is_same else stored, folder.path / "report")
+            page = update_report(
+                results if is_same else stored, folder.path / "report", spec.compare
+            )
             _log.info("Report: %s", page)
     return results
 
 
 def _targets(spec: Spec, study: str | None, scores: Frame) -> Iterator[Target]:
+    """A comparison of two models waits until both have results."""
+    has_every_model = scores.model_label.nunique() >= len(spec.model)
+    pairs = [pair for pair in spec.compare if has_every_model or can_compare(scores, *pair)]
     yield from accuracies_and_gains(without_variants(scores))
+    yield from differences(scores, pairs)
     if study:
-        yield from studies.find(study).targets(scores, spec.compare)
+        yield from studies.find(study).targets(scores, pairs)
 
 
 def rows_to_learn_from(methods: Sequence[Method], spec: Spec) -> int | None:

@@ -11,6 +11,7 @@ from data.files.buckets import as_path
 from experiments import studies
 from experiments.errors import RunError
 from experiments.files import digest
+from experiments.reporting.comparisons import comparison_tables
 from experiments.reporting.options import ReportOptions
 from experiments.reporting.section import Section
 from experiments.reporting.sections import terminal_text
@@ -36,9 +37,14 @@ class Results(FinishedRun):
 
     preview: str = ""
     """What a dry run shows, in place of cells."""
+    compared: Pairs = ()
 
     def __repr__(self) -> str:
-        return self.preview or terminal_text(self, _study_sections(self))
+        if self.preview:
+            return self.preview
+        tables = comparison_tables(self.scores, self.compared) if self.compared else []
+        summary = terminal_text(self, _study_sections(self, self.compared))
+        return "\n\n".join([summary, *(table.text() for table in tables)])
 
     def estimates(self) -> "pandas.DataFrame":
         """Tabulates each method's accuracy over all seeds, with 95% intervals.
@@ -108,9 +114,9 @@ def write_report(results: FinishedRun, folder: Path, options: ReportOptions) -> 
     return write_page(results, folder, options, sections, _inputs(results, options))
 
 
-def update_report(results: FinishedRun, folder: Path) -> Path:
+def update_report(results: FinishedRun, folder: Path, compare: Pairs) -> Path:
     """Writes the report, unless the folder has an undamaged report of the same results."""
-    options = ReportOptions()
+    options = ReportOptions(compare=compare)
     return current_page(folder, _inputs(results, options)) or write_report(results, folder, options)
 
 

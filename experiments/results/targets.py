@@ -6,6 +6,7 @@ from typing import NamedTuple
 from calib.intervals import Interval
 from calib.spread import Spread
 from calib.stopping import Standing
+from experiments.errors import RunError
 from experiments.results import pairing
 from experiments.results.comparing import axis_of, comparisons
 from experiments.results.grouping import Frame, Row, rows
@@ -38,6 +39,13 @@ def differences(scores: Frame, pairs: Sequence[tuple[str, str]]) -> Iterator[Tar
             is_headline = len(pool.tasks) == 1 and pool.rows[0].part_of is None
             if is_headline and (interval := pool.interval(formats=False)):
                 yield Target(interval, pairing.spread(*pool.pairs[0]), pool.rows)
+
+
+def can_compare(scores: Frame, first: str, second: str) -> bool:
+    try:
+        return bool(axis_of(scores, first, second))
+    except RunError:
+        return False
 
 
 def standing_of(target: Target, seeds: int) -> Standing:

@@ -126,6 +126,14 @@ def test_two_hosts_survive_a_kill_and_give_one_host_s_result(
     assert_same_cells(experiments.load(tmp_path / "host0/run").cells, expected)
 
 
+def test_two_hosts_run_out_of_budget_at_the_same_seed(launch, make_task, tiny_folder):
+    flags = "--precision", "0.1", "--budget", "3s", "--methods", "none", "--no-report"
+    hosts = launch("run", "--model", tiny_folder, "--task", make_task(test_rows=2000), *flags)
+    outputs, errors = zip(*(host.communicate(timeout=240) for host in hosts), strict=True)
+    first, second = (output[output.index("moods on ") :] for output in outputs)
+    assert first == second and all("when the budget ran out" in text for text in errors)
+
+
 def test_two_hosts_train_as_one_does(launch, tiny_folder, tmp_path):
     (tmp_path / "text.txt").write_text("Mood: very good, not bad, sad enough. " * 40)
     flags = {"model": tiny_folder, "attention": "infill", "text": tmp_path / "text.txt"}

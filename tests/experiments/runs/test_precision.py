@@ -103,7 +103,7 @@ def test_a_comparison_keeps_two_models_going_one_at_a_time(run, task, tmp_path, 
         return backend
 
     monkeypatch.setattr(runner, "open_model", open_alone)
-    options = {"model": models, "precision": 6, "methods": "none", "limit": 8}
+    options = {"model": models, "precision": 9, "methods": "none", "limit": 8}
     gc.disable()
     try:
         alone = run(task, **options)
@@ -111,7 +111,7 @@ def test_a_comparison_keeps_two_models_going_one_at_a_time(run, task, tmp_path, 
     finally:
         gc.enable()
     before, after = (each.compare(*models) for each in (alone, compared))
-    assert (after.high - after.low).item() <= 0.12 < (before.high - before.low).item()
+    assert (after.high - after.low).item() <= 0.18 < (before.high - before.low).item()
     assert len(opened) <= 2 + 5 and " minus " in str(compared)
 
 
@@ -137,3 +137,12 @@ def test_a_dry_run_counts_the_first_seeds(run, task, tmp_path):
     text = str(run(task, precision=5, dry_run=True))
     assert " 12      384 " in text and "These are the first seeds" in text
     assert not (tmp_path / "run").exists()
+
+
+@SLOW
+@pytest.mark.parametrize("name", ["order", "bias"])
+def test_a_study_stops_with_all_variants_of_its_last_seed(run, task, name):
+    options = {"name": name, "shots": 2, "methods": "none", "precision": 40, "limit": 4}
+    frame = run(task, experiments.study, **options).estimates()
+    assert frame.variant.nunique() > 1 and frame.seeds.nunique() == 1
+    assert set(frame.stopped) == {"precision"} and frame.seeds[0] >= 12

@@ -116,6 +116,21 @@ def test_a_study_s_facts_add_up(tmp_path):
     assert len(list(tmp_path.glob("journal/*"))) == 2
 
 
+@pytest.mark.parametrize("fault", ["damaged", "missing"])
+def test_a_lost_note_cannot_make_a_stale_result_current(tmp_path, fault):
+    with RunFolder(tmp_path) as folder:
+        folder.put(cell())
+        folder.note_seen([USUAL | {"rows_digest": "edited"}])
+        folder.note_study("order", {})
+    assert read_runs([tmp_path]).cells[0].info["stale"] == ["data"]
+    note = min(tmp_path.glob("journal/*"))
+    note.unlink() if fault == "missing" else note.write_text(
+        note.read_text().replace("edited", "e")
+    )
+    with pytest.raises(RunError, match=f"is {fault}, .* delete journal/ and cells/"):
+        read_runs([tmp_path])
+
+
 def test_merged_folders_give_a_cell_the_methods_of_all(tmp_path):
     store(tmp_path / "a", cell({"none": "sad", "batch": "glad"}))
     store(tmp_path / "b", cell({"none": "sad", "pmi": "sad"}), cell(seed=1))
