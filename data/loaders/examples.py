@@ -47,7 +47,8 @@ def read_examples(task: Task, source: RowSource) -> Split:
     for number, row in source.rows:
         where = f"{source.path}, {unit} {number}"
         fields, answers = reader.fields(row, where), reader.answers(row, where)
-        has_input = not all(is_blank(fields[column]) for column in reader.input_columns)
+        texts = [fields[column] for column in reader.input_columns]
+        has_input = not (texts and all(map(is_blank, texts)))
         if has_input and (answers or not source.is_labelled):
             if answers and answers[0].strip() == task.unlabelled:
                 skipped[f"the label {task.unlabelled}"].append(number)
@@ -96,7 +97,8 @@ class _RowReader:
     def __init__(self, task: Task, source: RowSource) -> None:
         default = task.formats["default"]
         self._task, self._source, self._columns = task, source, task.columns
-        self.input_columns = [*templates.fields(default.input), *templates.fields(default.after)]
+        slots = [*templates.fields(default.input), *templates.fields(default.after)]
+        self.input_columns = [name for name in slots if name in self._columns]
         self._should_tidy = source.is_table and not task.keeps_spaces
         self._class_of = labels.Matcher(task.classes or (), default.labels or (), task.known_as)
         self.spellings: dict[int, Counter[str]] = defaultdict(Counter)
@@ -132,7 +134,7 @@ class _RowReader:
         if not answers:
             return Example(fields, "", line=line)
         if options:
-            self.candidates.append(candidates_of(task, answers[0], options, where))
+            self.candidates.append(candidates_of(task, answers[0], options, row, where))
             return Example(fields, "", options, line=line)
         if task.classes:
             return Example(fields, self._class_index(tidy(answers[0]), where), line=line)

@@ -1,7 +1,7 @@
 """Loads the tasks that a user names, with the loader that fits the files of each."""
 
 import dataclasses
-import itertools
+import importlib.util
 import logging
 import os
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ from data.loaders.splits import Unlabelled, load_dataset, load_unlabelled
 from data.loaders.user_data import UserData
 from data.loaders.user_task import apply_flags, inferred_task
 from data.schema.dataset import Dataset
-from data.schema.task import Task
+from data.schema.task import HARNESS_PREFIX, Task
 
 _log = logging.getLogger("tare")
 
@@ -27,7 +27,8 @@ def load_datasets(
 
     Args:
         names: each is a built-in task (`sst2`), a group (`mmlu`), a group's member (`lama/P19`) or
-            category (`mmlu/stem`), or the path of a task file of tare, GLM-130B or BIG-bench.
+            category (`mmlu/stem`), the path of a task file of tare, GLM-130B or BIG-bench, or a
+            task of lm-evaluation-harness (`harness:piqa`).
         data_dir: the folder that holds the data files. The default is `TARE_DATA_DIR`; without
             that, the built-in tasks' files are downloaded to the cache.
 
@@ -51,14 +52,24 @@ def load_with_flags(
     names: Iterable[str | os.PathLike[str]], data_dir: DataDir, user_data: UserData
 ) -> list[Dataset]:
     """The user's files and flags override the named tasks'. Without names, a task is inferred."""
-    groups = [_tasks_with_flags(name, user_data) for name in names] or [[inferred_task(user_data)]]
+    groups: list[Iterable[Dataset]] = []
+    tasks: list[Task] = []
+    for name in [*map(os.fspath, names)] or [None]:
+        if name and name.startswith(HARNESS_PREFIX):
+            groups.append(_load_from_harness(name, user_data))
+        else:
+            found = (
+                [inferred_task(user_data)] if name is None else _tasks_with_flags(name, user_data)
+            )
+            groups.append(_load_group(found, data_dir, user_data))
+            tasks += found
     datasets: dict[str, Dataset] = {}
-    for tasks in groups:
-        for dataset in _load_group(tasks, data_dir, user_data):
+    for group in groups:
+        for dataset in group:
             task = dataset.task
             if datasets.setdefault(task.name, dataset).task != task:
                 raise DataError(f"Two tasks are called {task.name}. Set name in {task.path}.")
-    _warn_of_unused_flags(itertools.chain(*groups), data_dir, user_data)
+    _warn_of_unused_flags(tasks, data_dir, user_data)
     return list(datasets.values())
 
 
@@ -92,6 +103,8 @@ def _warn_of_unused_flags(tasks: Iterable[Task], data_dir: DataDir, user_data: U
 
 
 def _tasks_with_flags(name: str | os.PathLike[str], user_data: UserData) -> list[Task]:
+    if os.fspath(name).startswith(HARNESS_PREFIX):
+        raise DataError(f"{name} can be evaluated, but not used to label rows. Give a task file.")
     tasks = find_tasks(name)
     if len(tasks) > 1 and user_data.files:
         raise DataError(
@@ -99,6 +112,17 @@ def _tasks_with_flags(name: str | os.PathLike[str], user_data: UserData) -> list
             f"a member, such as {tasks[0].name}."
         )
     return [apply_flags(task, user_data) for task in tasks]
+
+
+def _load_from_harness(name: str, user_data: UserData) -> Iterator[Dataset]:
+    if not importlib.util.find_spec("lm_eval"):
+        raise DataError(
+            f"{name} needs lm-evaluation-harness, but no PyTorch. Install the extra `harness`: "
+            "in tare's folder, run pip install -e '.[harness]'."
+        )
+    from data.loaders.harness import loading  # imported late, because the harness loads slowly
+
+    yield from loading.load(name, user_data)
 
 
 def _load_group(tasks: list[Task], data_dir: DataDir, user_data: UserData) -> Iterator[Dataset]:

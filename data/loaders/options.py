@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from data.errors import DataError
+from data.loaders.lettering import LETTERS
 from data.schema.dataset import Example
 from data.schema.task import Task
 from data.values import cite_rows
@@ -14,6 +15,8 @@ _REMEDIES = {
     "text": "answer_gives: text",
     "number from 0": "numbered_from: 0",
     "number from 1": "numbered_from: 1",
+    "letter": "answer_gives: letter",
+    "name": "option_names: COLUMN",
 }
 """The notations in which an answer can refer to an option, each with the key that selects it."""
 
@@ -38,13 +41,21 @@ def options_of(task: Task, row: dict[str, Any], where: str) -> tuple[str, ...]:
     return tuple(str(text).strip() for text in options)
 
 
-def candidates_of(task: Task, answer: str, options: tuple[str, ...], where: str) -> Candidates:
+def candidates_of(
+    task: Task, answer: str, options: tuple[str, ...], row: dict[str, Any], where: str
+) -> Candidates:
     names: dict[str, Sequence[str]] = {"column": (task.options or ())[: len(options)]}
     names["text"] = options
     for first in (0, 1) if task.numbered_from is None else (task.numbered_from,):
         names[f"number from {first}"] = [str(first + index) for index in range(len(options))]
+    names["letter"] = LETTERS[: len(options)]
     allowed = task.answer_gives or ("" if task.numbered_from is None else "number")
     names = {n: values for n, values in names.items() if n.startswith(allowed) and values[1:]}
+    if task.option_names:
+        given = row.get(task.option_names)
+        if not (isinstance(given, list) and len(given) == len(options)):
+            raise DataError(f"{where}: {task.option_names} must list a name for each option.")
+        names = {"name": given}
     answer = answer.strip()
     found = {n: values.index(answer) for n, values in names.items() if answer in values}
     if not found:

@@ -10,7 +10,9 @@ from data.errors import DataError
 from data.files.sources import DataDir
 from data.loaders import columns
 from data.loaders.examples import RowSource, Split, check_gold_answers, read_examples
+from data.loaders.lettering import with_letters
 from data.loaders.locating import is_same_file, is_table, locate_files, locate_split
+from data.loaders.nested import with_nested_columns
 from data.loaders.readers import READERS
 from data.loaders.user_data import UserData
 from data.schema.dataset import Dataset, Example, digest_of, fewer_than_published
@@ -41,6 +43,10 @@ def load_dataset(task: Task, data_dir: DataDir, user_data: UserData) -> Dataset:
     train = test if is_one_file else read_examples(task, _row_source(task, files.train, user_data))
     shortfall = files.shortfall or fewer_than_published(len(test.examples), task.size)
     _report_classes(task, train, user_data)
+    if task.shows_letters:
+        task = with_letters(
+            task, [test.examples] if is_one_file else [train.examples, test.examples]
+        )
     return _dataset(task, train, test, shortfall)
 
 
@@ -80,6 +86,8 @@ def _row_source(task: Task, files: Sequence[str], user_data: UserData) -> RowSou
 def _table_source(
     task: Task, table: DataTable, user_data: UserData, is_labelled: bool = True
 ) -> RowSource:
+    named = [*task.columns, task.answer, *_option_columns(task)]
+    table = with_nested_columns(table, named, task.blank)
     name, chosen = table.file_name, _columns(task, table, user_data, is_labelled)
     if _is_from_flag(table, user_data):
         shown = " and ".join(repr(table.names[chosen[field]]) for field in task.columns)
@@ -111,6 +119,10 @@ def _table_source(
     return RowSource(table.source, name, table.unit, rows, True, is_labelled, tuple(notes))
 
 
+def _option_columns(task: Task) -> list[str]:
+    return [*(task.options or ()), *filter(None, [task.option_names])]
+
+
 def _is_from_flag(table: DataTable, user_data: UserData) -> bool:
     """Whether the table came from --train or --test, so that the task cannot know its columns."""
     return split_sheet(table.source)[0] in [split_sheet(name)[0] for name in user_data.files]
@@ -135,7 +147,7 @@ def _columns(
         is_sure = is_labelled or table.is_headerless or columns.has_common_names(table, text)
         if len(text) != len(fields) or not is_sure:
             text = []
-    text, options = text or columns.find_named(table, fields, remedy), task.options or ()
+    text, options = text or columns.find_named(table, fields, remedy), _option_columns(task)
     chosen = columns.assign_fields(table, fields, text)
     chosen |= zip(options, columns.find_named(table, options, remedy), strict=True)
     if not is_labelled:

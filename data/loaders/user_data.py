@@ -34,6 +34,8 @@ class UserData:
     template: str | None = None
     encoding: str | None = None
     balanced: bool = False
+    shots: tuple[int, ...] = field(default=(), compare=False)
+    """The numbers of shots that were asked for, which tell whether training rows are needed."""
     in_memory: DataTable | None = field(default=None, compare=False)
     """The rows of `train`, if they come from no file."""
     _tables: dict[str, DataTable] = field(default_factory=dict, init=False, compare=False)
@@ -124,6 +126,7 @@ def user_data_from_flags(flags: Mapping[str, Any]) -> UserData:
         template=flags.get("template"),
         encoding=flags.get("encoding"),
         balanced=bool(flags.get("balanced")),
+        shots=tuple(flags.get("shots") or ()),
     )
 
 

@@ -38,6 +38,7 @@ def extract(texts: Sequence[str], rules: Generation, published: bool = False) ->
 
     With `published`, BIG-bench's rules apply, under which the answer includes the stop string.
     """
+    texts = [cut_at_stops(text, rules) for text in texts]
     if rules.extract == "first-word":
         return _first_word(texts)
     text = texts[0].strip().partition("\n")[0] if rules.extract == "first-line" else texts[0]
@@ -52,6 +53,12 @@ def extract(texts: Sequence[str], rules: Generation, published: bool = False) ->
         match = re.search(rules.pattern, text)
         text = match[_answer_group(match)] if match else ""
     return (text if published else text.removesuffix(rules.stop)).strip()
+
+
+def cut_at_stops(text: str, rules: Generation) -> str:
+    for stop in rules.until:
+        text = text.partition(stop)[0]
+    return text
 
 
 def gold_answer(gold: str, rules: Generation) -> str:
@@ -144,7 +151,8 @@ def before_ending(answer: str, ending: str) -> str:
 
 def is_complete(text: str, rules: Generation) -> bool:
     """Whether no further token could change the answer."""
-    if rules.extract == "first-line" and "\n" in text.lstrip():
+    has_line = rules.extract == "first-line" and "\n" in text.lstrip()
+    if has_line or cut_at_stops(text, rules) != text:
         return True
     text = text.lstrip(" ")
     clause = re.search(FIRST_CLAUSE, text) if rules.pattern == FIRST_CLAUSE else None

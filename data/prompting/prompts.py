@@ -32,6 +32,8 @@ class Item:
     options: tuple[str, ...] = ()
     shown_answer: str = ""
     """If set, a shot shows this instead of `answer`. It is a BIG-bench example's `target`."""
+    as_shot: tuple[str, str, str] | None = None
+    """If a shot departs from the format: the text before its answer, the answer, and the rest."""
     fields: Mapping[str, str] | None = field(default=None, compare=False, repr=False)
     """The row that the texts were made from. Without one, all of `input` counts as one field."""
 
@@ -44,7 +46,7 @@ class Prompter:
         self.constants = {name: dataset.test[0].fields[name] for name in self.format.constants}
         following = templates.fields(self.format.after)
         rows = dataset.train + dataset.test
-        for name in following:
+        for name in () if self.task.shared_continuation else following:
             if all(row.fields[name] == rows[0].fields[name] for row in rows):
                 self.constants[name] = rows[0].fields[name]
         self.columns_after = [name for name in following if name not in self.constants]
@@ -96,7 +98,9 @@ class Prompter:
             shown_answer = "".join(example.accepted[:1])
         ending = templates.fill(self.format.shot_ending, fields)
         input, after = self.input(fields), self._after(fields)
-        return Item(input, answer, after, ending, example.options, shown_answer, fields)
+        return Item(
+            input, answer, after, ending, example.options, shown_answer, example.as_shot, fields
+        )
 
     def probe(self, text: str) -> Item:
         """A content-free item, with `text` in the fields of `probe_replaces` and the rest empty."""
@@ -133,6 +137,9 @@ class Prompter:
 
     def shot_pieces(self, shot: Item) -> list[Piece]:
         """A shot as the prompt shows it, up to and including the separator."""
+        if shot.as_shot:
+            question, answer, rest = shot.as_shot
+            return [(question, "input"), (answer, "label"), (rest, "template")]
         pieces = self.query_pieces(shot)
         pieces += [(self.gap, "template"), (shot.shown_answer or shot.answer, "label")]
         if shot.fields is None:

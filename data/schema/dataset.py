@@ -4,10 +4,11 @@ import collections
 import functools
 import hashlib
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 from data.errors import DataError
 from data.schema.task import Task
@@ -30,6 +31,8 @@ class Example:
     input_ids: Ids | None = None
     answer_ids: tuple[Ids, ...] | None = None
     """Token ids of the options or accepted answers. Only GLM-130B's files give token ids."""
+    as_shot: tuple[str, str, str] | None = None
+    """If a shot departs from the format: the text before its answer, the answer, and the rest."""
     line: int = field(default=0, compare=False)
     """Its line or row number, if its file has one example a row."""
 
@@ -37,6 +40,13 @@ class Example:
     def question(self) -> tuple[object, ...]:
         """What two rows share if one repeats the other, whatever their case, spacing or answer."""
         return (*map(folded, [*self.fields.values(), *sorted(self.options)]), self.input_ids)
+
+
+class Graded(NamedTuple):
+    """The answer found in a generated text, and its scores by name. The first is its accuracy."""
+
+    answer: str
+    scores: dict[str, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +66,8 @@ class Dataset:
     """The total size of the documents."""
     test_file: tuple[str, str] | None = None
     """The test file's name, and what `Example.line` counts in it, such as `line` or `row`."""
+    grader: Callable[[int, str], Graded] | None = None
+    """Grades the text generated for a test row, if the task has code of its own for that."""
 
     def cite_rows(self, rows: Sequence[int]) -> str:
         """Cites test rows for a message, as in ` (test.csv, line 4)`. It is empty if unknown."""
@@ -71,7 +83,9 @@ class Dataset:
     @property
     def has_one_file(self) -> bool:
         """Whether shots and items come from the same rows, and a row may be only one of the two."""
-        return self.shares_rows and self.task.shots_from != "others"
+        rule = self.task.shots_from
+        evaluates_shots = rule == "others" or (rule == "first" and self.task.harness)
+        return self.shares_rows and not evaluates_shots
 
     def class_counts(self, without: Collection[int] = ()) -> list[int]:
         """How many training rows each class has, apart from the rows `without`."""
@@ -98,7 +112,9 @@ def digest_of(*splits: Sequence[Example]) -> str:
         digest.update(b"%d rows" % len(split))
         for e in split:
             texts = [*e.fields.values()], e.answer, e.options, e.credits, e.accepted
-            digest.update(json.dumps([texts, e.input_ids, e.answer_ids]).encode())
+            digest.update(
+                json.dumps([texts, e.input_ids, e.answer_ids, *(e.as_shot or ())]).encode()
+            )
     return digest.hexdigest()
 
 

@@ -13,6 +13,9 @@ from data.schema.task_parts import Format, Strict, Word, Words
 
 FORMAT_VERSION = 1
 BUILT_IN_TASKS = Path(__file__).absolute().parents[1] / "tasks"
+HARNESS_PREFIX = "harness:"
+LETTERED_OPTIONS = "lettered_options"
+"""The slot of a format's input that stands for the row's options, each after a letter."""
 PLAIN_FORMAT = {"template": "{input} {answer}"}
 
 Kind = Literal["classes", "options", "generation", "greedy_match", "documents"]
@@ -51,10 +54,14 @@ class TaskFile(Strict):
     test: Word | None = None
     fallback: Word | None = None
     answer: Word = "label"
-    answer_gives: Literal["column", "text", "number"] | None = None
+    answer_gives: Literal["column", "text", "number", "letter"] | None = None
     """How the answer column identifies the correct option, if the file is ambiguous."""
     numbered_from: Annotated[int, Field(ge=0, le=1)] | None = None
     """The number of the first option, if the answer column holds numbers."""
+    option_names: Word | None = None
+    """A column with a list of the names by which the answer column refers to the row's options."""
+    blank: Word | None = None
+    """The mark at which `{COLUMN.before}` and `{COLUMN.after}` divide a text."""
     unlabelled: Word | None = None
     # What kind of answer it has. Exactly one of the first five keys is given.
     classes: tuple[Word, ...] | None = None
@@ -64,6 +71,8 @@ class TaskFile(Strict):
     documents: parts.Documents | None = None
     lettered: Words | None = None
     length_normalised: bool = False
+    shared_continuation: bool = False
+    """Whether each option ends a context, after which only the rest of the template is scored."""
     # How its prompts are built.
     verbatim: bool = False
     strip: tuple[str, ...] = ()
@@ -94,6 +103,8 @@ class TaskFile(Strict):
             raise ValueError("lettered needs one column for each of the classes")
         if self.numbered_from is not None and not self.options:
             raise ValueError("numbered_from needs options")
+        if self.option_names and not self.options:
+            raise ValueError("option_names needs options")
         if self.numbered_from is not None and self.answer_gives not in (None, "number"):
             raise ValueError(f"numbered_from contradicts answer_gives: {self.answer_gives}")
         if self.documents and self.average == "normalised":
@@ -117,6 +128,13 @@ class TaskFile(Strict):
                 raise ValueError(f"format {name} shows the answer column {self.answer!r}")
             if self.probe_replaces != ("input",) and set(self.probe_replaces) - set(columns):
                 raise ValueError(f"probe_replaces must be input, or among {', '.join(columns)}")
+            if self.shared_continuation and not (self.options and format.continues_its_answer):
+                raise ValueError(
+                    "shared_continuation needs options, and templates such as "
+                    "'{input} {answer}{after}', with only spaces between the first two"
+                )
+            if self.shows_letters != (bool(self.options) and LETTERED_OPTIONS in format.shown):
+                raise ValueError("{lettered_options} needs options, and a place in every input")
             if hidden := set(self.lettered or ()) - set(columns):
                 raise ValueError(f"lettered names {hidden.pop()!r}, which format {name} leaves out")
         if unknown := set(self.strip) - set(self.columns):
@@ -140,10 +158,15 @@ class TaskFile(Strict):
         )
 
     @property
+    def shows_letters(self) -> bool:
+        return any(LETTERED_OPTIONS in format.shown for format in self.formats.values())
+
+    @property
     def columns(self) -> list[str]:
         """The columns that the prompts use."""
         used = [(*f.shown, *templates.fields(f.shot_ending)) for f in self.formats.values()]
-        return list(dict.fromkeys(column for columns in used for column in columns))
+        names = dict.fromkeys(column for columns in used for column in columns)
+        return [name for name in names if name != LETTERED_OPTIONS]
 
     def format(self, name: str) -> Format:
         if name not in self.formats:
@@ -166,6 +189,7 @@ class Task(TaskFile):
     known_as: tuple[Words, ...] = ()
     """Each class's label words before flags changed them. A data file may still use these."""
     glm: parts.GlmRules | None = None
+    harness: parts.HarnessRules | None = None
     metric: str = "accuracy"
     """The benchmark's own name for its score."""
 
@@ -177,7 +201,7 @@ class Task(TaskFile):
     @property
     def has_published_rules(self) -> bool:
         """Whether generated answers are extracted and graded by a published benchmark's rules."""
-        return self.reader == "bigbench" or self.path.parent == BUILT_IN_TASKS
+        return bool(self.harness) or self.reader == "bigbench" or self.path.parent == BUILT_IN_TASKS
 
 
 def validate(

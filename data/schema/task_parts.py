@@ -117,6 +117,12 @@ class Format(Strict):
         return templates.partition(self.template, "answer")[1]
 
     @property
+    def continues_its_answer(self) -> bool:
+        """Whether the input, the answer and a further column make one running text."""
+        is_joined = "{input}{answer}" in self.template.replace(" ", "")
+        return is_joined and bool(templates.fields(self.after))
+
+    @property
     def channel_template(self) -> str:
         """In a template of one line, the words after the input move to the front."""
         if self.channel is not None:
@@ -154,6 +160,8 @@ class Generation(Strict):
     max_tokens: PositiveInt = 5
     extract: Literal["first-line", "first-word", "all"] = "first-line"
     stop: str = ""
+    until: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    """The text is cut before any of these, wherever it stands."""
     pattern: str = ""
     match: Literal["exact", "caseless", "normalised", "squad", "rouge-l"] = "exact"
     beams: Beams | None = None
@@ -190,6 +198,15 @@ class GlmRules(Strict):
     multitask: bool = False
     recounts: bool = False
     """Whether causal scoring counts every token of each window, so that overlaps count again."""
+
+
+class HarnessRules(Strict):
+    """What tare keeps of a task of lm-evaluation-harness, besides its prompts."""
+
+    metrics: dict[str, str]
+    """For each method whose accuracy is one of the harness's metrics, that metric's name."""
+    grading: str = ""
+    """A digest of all that decides how generated text is graded."""
 
 
 class Defaults(Strict):

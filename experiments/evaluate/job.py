@@ -94,6 +94,13 @@ class Job:
     def prompter(self) -> Prompter:
         return Prompter(self.dataset, self.cell.format)
 
+    @property
+    def scores_text_after_blank(self) -> bool:
+        """A model that cannot see a row's text after the blank scores it after each answer."""
+        if self.task.kind not in ("classes", "options") or self.cell.scoring != DIRECT:
+            return False
+        return bool(self.prompter.columns_after) and not self.layout.shows_text_after_blank
+
     @functools.cached_property
     def prior(self) -> tuple[float, ...] | None:
         """The classes' known shares."""

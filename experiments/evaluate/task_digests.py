@@ -17,6 +17,7 @@ from experiments.files import digest
 _SHAPES_THE_PROMPT = {
     *("replace", "probe_replaces", "generation", "documents", "glm"),
     *("lettered", "length_normalised", "greedy_match", "size", "shots_from", "shot_pool"),
+    *("shared_continuation", "harness"),
 }
 _ALWAYS_DIGESTED = {
     Task: "replace probe_replaces generation documents glm lettered length_normalised "

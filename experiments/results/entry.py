@@ -51,6 +51,7 @@ class CellHeader(TypedDict):
     explain: NotRequired[bool]
     ensemble: NotRequired[list[str]]  # the flag --ensemble, if it was given
     metric: str  # the benchmark's own name for its score
+    harness_metrics: NotRequired[dict[str, str]]  # the harness's name for a method's accuracy
     chance: float
     released: str | None
     not_zero_shot: bool
@@ -186,6 +187,8 @@ class ItemRecord(TypedDict):
     demo_indices: NotRequired[list[int]]  # the item's own shots, before any is dropped
     credit: NotRequired[dict[str, float]]  # from 0 to 1, where an answer can be partly right
     f1: NotRequired[dict[str, float]]
+    generated: NotRequired[dict[str, str]]  # the whole text, if the harness found the answer in it
+    harness_scores: NotRequired[Metrics]  # all that the harness gave that text
     first_token: NotRequired[dict[str, int | None]]
     options: NotRequired[list[str]]
     greedy: NotRequired[bool]

@@ -239,6 +239,12 @@ CORRECTIONS = (
         "generation ran past an end token",
         lambda job: job.task.generation and job.model.added_end_tokens,
     ),
+    Correction("the text after a blank was left out", lambda job: job.scores_text_after_blank),
+    Correction(
+        "contextual did not apply to options",
+        lambda job: job.task.options and not job.task.glm,
+        ("contextual",),
+    ),
 )
 
 

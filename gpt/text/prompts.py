@@ -90,6 +90,13 @@ class Prompt:
         return "".join(p.value if p is BLANK else str(p) for p in (self.shots, *self.parts))
 
 
+class HarnessPrompt(Prompt):
+    """A prompt that is divided from its answers just as lm-evaluation-harness does it.
+
+    All white space at its end goes to the answer, and it keeps the tokens that it has by itself.
+    """
+
+
 ContextLike = Text | Prompt
 
 
@@ -123,7 +130,9 @@ class Encoder:
         last, finish = self._split_at_answer(context, layout)
         texts = [answer for answer in given if isinstance(answer, str) and answer]
         pairs: dict[str | Tokens, tuple[Tokens, Tokens]] = {}
-        if isinstance(last, str) and texts:
+        if isinstance(last, str) and isinstance(context, HarnessPrompt):
+            pairs.update(zip(texts, self._split_as_the_harness(last, texts), strict=True))
+        elif isinstance(last, str) and texts:
             pairs.update(zip(texts, self.tokenizer.split(last, texts), strict=True))
         if layout.has_blank or len(pairs) < len(set(given)):
             head = self._encode(last, before_blank=layout.has_blank)
@@ -145,6 +154,12 @@ class Encoder:
                 "Check that the ids or the tokenizer belong to this model."
             )
         return tokens
+
+    def _split_as_the_harness(self, text: str, answers: list[str]) -> list[tuple[Tokens, Tokens]]:
+        stem = text.rstrip()
+        pairs = self.tokenizer.split(stem, [text[len(stem) :] + answer for answer in answers])
+        alone = self.tokenizer.encode_context(stem)
+        return [(alone, (head + tail)[len(alone) :]) for head, tail in pairs]
 
     def _split_at_answer(
         self, context: ContextLike, layout: Layout

@@ -106,6 +106,8 @@ def calibrate_listed(plan: ClassPlan, scores: ScoredClasses) -> CalibratedClasse
     items, by_method, not_applicable, recommended = scores.items, {}, {}, None
     for method in plan.methods:
         try:
+            if method.traits.divides_by_length and plan.job.cell.scoring != DIRECT:
+                raise NotApplicable("channel scoring scores the same input for every class")
             if method is RECOMMENDED:
                 recommended = recommend(plan.prompts, items, scores.scorer)
             used, prior = recommended if recommended and method is RECOMMENDED else (method, None)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from data.prompting import answers
-from data.schema.dataset import Example
+from data.schema.dataset import Example, Graded
 from data.schema.task_parts import Generation
 from experiments.evaluate.evaluators.evaluator import (
     Evaluator,
@@ -83,28 +83,39 @@ def score(plan: GenerationPlan, scorer: Scorer) -> Generated:
 
 
 def record(plan: GenerationPlan, generated: Generated) -> Outcome:
-    job, rules, published = plan.job, plan.rules, plan.job.task.has_published_rules
-    records = list(blank_records(plan.items))
-    # Under infill the text after the answer is in the prompt, so the model does not write it.
-    ending = "" if job.layout.shows_text_after_blank else job.prompter.ending
-    grades: dict[str, list[dict[str, float]]] = {method.name: [] for method in plan.methods}
-    for index, record in enumerate(records):
-        accepted = _accepted_answers(plan, job.dataset.test[record["index"]])
-        record["first_token"], record["credit"] = {}, {}
-        for name, candidates in zip(grades, generated[index], strict=True):
+    job, records = plan.job, list(blank_records(plan.items))
+    outcome = start_outcome(plan.items, records)
+    for number, name in enumerate(method.name for method in plan.methods):
+        grades = []
+        for index, record in enumerate(records):
+            candidates = generated[index][number]
             texts = [as_text(job.backend, tokens) for tokens in candidates]
-            answer = answers.before_ending(answers.extract(texts, rules, published), ending)
-            record["predictions"][name] = answer = _comparable(plan, answer)
-            grades[name].append(grade := answers.grade(answer, accepted, rules, published))
-            record["first_token"][name] = next(iter(candidates[0]), None)
-            record["credit"][name] = grade["accuracy"]
+            if grader := job.dataset.grader:
+                text = answers.cut_at_stops(texts[0], plan.rules)
+                answer, scores = grader(record["index"], text)
+                record.setdefault("generated", {})[name] = text
+                record.setdefault("harness_scores", {})[name] = scores
+                grade = {"accuracy": next(iter(scores.values())), **scores}
+            else:
+                answer, grade = _graded(plan, job.dataset.test[record["index"]], texts)
+            grades.append(grade)
+            record["predictions"][name] = answer
+            record.setdefault("first_token", {})[name] = next(iter(candidates[0]), None)
+            record.setdefault("credit", {})[name] = grade["accuracy"]
             if "f1" in grade:
                 record.setdefault("f1", {})[name] = grade["f1"]
-    outcome = start_outcome(plan.items, records)
-    for name, by_item in grades.items():
-        outcome.metrics[name] = {key: fmean(grade[key] for grade in by_item) for key in by_item[0]}
+        outcome.metrics[name] = {key: fmean(grade[key] for grade in grades) for key in grades[0]}
     outcome.notes += truncated_probes_notes(plan.truncated_probes)
     return outcome
+
+
+def _graded(plan: GenerationPlan, example: Example, texts: Sequence[str]) -> Graded:
+    job, rules, published = plan.job, plan.rules, plan.job.task.has_published_rules
+    # Under infill the text after the answer is in the prompt, so the model does not write it.
+    ending = "" if job.layout.shows_text_after_blank else job.prompter.ending
+    answer = answers.before_ending(answers.extract(texts, rules, published), ending)
+    answer = _comparable(plan, answer)
+    return Graded(answer, answers.grade(answer, _accepted_answers(plan, example), rules, published))
 
 
 def _accepted_answers(plan: GenerationPlan, example: Example) -> list[str]:

@@ -11,6 +11,7 @@ import numpy as np
 import calib
 from calib.arrays import count_ties
 from calib.metrics import perplexity
+from data.prompting.prompts import Item
 from experiments.evaluate.evaluators.evaluator import (
     Evaluator,
     Outcome,
@@ -19,20 +20,24 @@ from experiments.evaluate.evaluators.evaluator import (
     start_outcome,
 )
 from experiments.evaluate.job import Job
-from experiments.evaluate.methods.method import Method
-from experiments.evaluate.prompts.classes import ItemGroup
+from experiments.evaluate.methods.method import Method, OptionScores
+from experiments.evaluate.prompts.continuations import ContinuationFitter
+from experiments.evaluate.prompts.fitting import FittedPrompt, Shots
 from experiments.evaluate.prompts.items import ItemPrompts
 from experiments.evaluate.prompts.spool import PreparedPrompt, Spool
 from experiments.evaluate.scoring.scorer import Scorer
 from gpt.text.prompts import Prompt, Text
 from gpt.text.requests import Request
 
+Scored = dict[str, list[float]]
+"""The scores of each prompt, under its key."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class OptionPlan(Plan):
-    """`to_score` has each item's prompt and then, if a method needs it, each item's answer cue."""
-
     items: ItemPrompts[PreparedPrompt]
+    baselines: dict[str, list[list[PreparedPrompt]]]
+    """For each `option_baseline` that a method needs, every item's prompts."""
 
 
 class RankedOptions(NamedTuple):
@@ -55,27 +60,60 @@ def plan(job: Job, methods: Sequence[Method]) -> OptionPlan:
         requests = job.backend.prepare(prompt, options, job.layout)
         return add(requests), max(request.length for request in requests)
 
-    items = ItemPrompts(job, tokenise)
-    to_score = items.tokenised
-    if any(ItemGroup.answer_cue in method.traits.prefetch for method in methods):
+    def in_place_of(item: Item, probe: Item, shots: Shots) -> PreparedPrompt:
+        """The item's options, with any text that is scored along with them, after another input."""
+        after = item.after if job.scores_text_after_blank else probe.after
+        probe = dataclasses.replace(probe, options=item.options, after=after, fields=None)
+        return items.fitter.truncate_input(probe, shots).tokenised
+
+    def after_cue(fit: FittedPrompt[PreparedPrompt]) -> list[PreparedPrompt]:
+        if isinstance(items.fitter, ContinuationFitter):
+            return [in_place_of(fit.item, Item(""), ())]
         cue = job.backend.prepare_context(items.fitter.answer_cue(), job.layout)
-        to_score += [add([Request(cue, r.answer) for r in p.requests()]) for p in items.tokenised]
-    return OptionPlan(job=job, methods=methods, to_score=to_score, items=items)
+        return [add([Request(cue, request.answer) for request in fit.tokenised.requests()])]
+
+    def after_probes(fit: FittedPrompt[PreparedPrompt]) -> list[PreparedPrompt]:
+        probes = map(job.prompter.probe, job.settings.probe_texts)
+        return [in_place_of(fit.item, probe, fit.shots) for probe in probes]
+
+    items = ItemPrompts(job, tokenise, spool.merge)
+    makers = {"answer cue": after_cue, "probes": after_probes}
+    needed = dict.fromkeys(method.traits.option_baseline for method in methods)
+    baselines = {name: list(map(makers[name], items.fitted)) for name in needed if name}
+    extra = [prompt for by_item in baselines.values() for prompts in by_item for prompt in prompts]
+    return OptionPlan(
+        job=job, methods=methods, to_score=items.tokenised + extra, items=items, baselines=baselines
+    )
 
 
-def score(plan: OptionPlan, scorer: Scorer) -> list[list[float]]:
-    return list(scorer.scores(plan.to_score))
+def score(plan: OptionPlan, scorer: Scorer) -> Scored:
+    keys = (prompt.key for prompt in plan.to_score)
+    return dict(zip(keys, scorer.scores(plan.to_score), strict=True))
 
 
-def calibrate(plan: OptionPlan, raw: list[list[float]]) -> RankedOptions:
-    count, is_per_token = len(plan.items.fitted), plan.job.task.length_normalised
-    lengths = [prompt.answer_lengths if is_per_token else 1 for prompt in plan.to_score]
-    scores, by_method = list(map(np.divide, raw, lengths)), {}
-    for method in plan.methods:
-        assert method.traits.on_options is not None
-        calibrated = method.traits.on_options(scores[:count], scores[count:])
-        by_method[method.name] = [calib.normalise(row) for row in calibrated]
-    return RankedOptions(raw[:count], by_method)
+def calibrate(plan: OptionPlan, raw: Scored) -> RankedOptions:
+    job, fitted = plan.job, plan.items.fitted
+
+    def logprobs(prompt: PreparedPrompt) -> np.ndarray:
+        return np.divide(
+            raw[prompt.key], prompt.answer_lengths if job.task.length_normalised else 1
+        )
+
+    def calibrated(method: Method, index: int) -> np.ndarray:
+        item, prompt, traits = fitted[index].item, fitted[index].tokenised, method.traits
+        after = item.after if job.scores_text_after_blank else ""
+        baselines = plan.baselines[traits.option_baseline][index] if traits.option_baseline else []
+        scores = OptionScores(
+            logprobs=logprobs(prompt),
+            characters=np.array([len(option + after) for option in item.options]),
+            tokens=np.array(prompt.answer_lengths),
+            baselines=np.array([logprobs(baseline) for baseline in baselines]),
+        )
+        assert traits.on_options is not None
+        return calib.normalise(traits.on_options(scores))
+
+    by_method = {m.name: [calibrated(m, n) for n in range(len(fitted))] for m in plan.methods}
+    return RankedOptions([raw[fit.tokenised.key] for fit in fitted], by_method)
 
 
 def record(plan: OptionPlan, ranked: RankedOptions) -> Outcome:
@@ -101,9 +139,9 @@ def record(plan: OptionPlan, ranked: RankedOptions) -> Outcome:
     return outcome
 
 
-def record_greedy_match(plan: OptionPlan, scores: list[list[float]]) -> Outcome:
+def record_greedy_match(plan: OptionPlan, raw: Scored) -> Outcome:
     """An item is right if each token of its answer is the likeliest. Nothing is generated."""
-    records = list(blank_records(plan.items))
+    records, scores = list(blank_records(plan.items)), [raw[p.key] for p in plan.items.tokenised]
     for record, (logprob, is_greedy) in zip(records, scores, strict=True):
         record["logprobs"], record["greedy"] = [logprob], bool(is_greedy)
         record["predictions"] = {"none": record["answer"] if is_greedy else None}

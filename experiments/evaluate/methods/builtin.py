@@ -21,9 +21,10 @@ from calib.hidden_states import HiddenFit, fit_hidden
 from calib.label_free import fit_batch, fit_leave_one_out
 from calib.supervised import Form, fit_linear, fit_oracle
 from calib.weights import ClassWeights
+from data.schema.task import Task
 from experiments.errors import NotApplicable, RunError
 from experiments.evaluate.methods.evidence import Evidence
-from experiments.evaluate.methods.method import FirstTokenRule, Fit, Method, Traits
+from experiments.evaluate.methods.method import FirstTokenRule, Fit, Method, OptionScores, Traits
 from experiments.evaluate.prompts.classes import ItemGroup
 from experiments.results.consumes import EVALUATED_LABELS, LABELS, NOTHING, UNLABELLED
 
@@ -34,6 +35,7 @@ FEWEST_LABELLED_ROWS = 4
 FEWEST_FOR_BATCH = 10
 _FOLDS = 5
 _MANY_ITEMS = 256
+_EMPTY_LENGTH = 1e-6  # so that an empty option loses, as in lm-evaluation-harness
 
 
 def built_in(
@@ -108,6 +110,10 @@ def _replaced(evidence: Evidence) -> NoReturn:
     raise AssertionError("`recommending.recommend` puts another method in the place of this one")
 
 
+def _contextual_options(item: OptionScores) -> np.ndarray:
+    return item.logprobs + fit_contextual(item.baselines).log_weights
+
+
 def with_probes(name: str, probes: Sequence[str] = ()) -> Method:
     """Contextual calibration with these content-free inputs; by default, the run's."""
     return built_in(
@@ -119,6 +125,8 @@ def with_probes(name: str, probes: Sequence[str] = ()) -> Method:
             probes=lambda given, rules: probes or given or PROBES,
             choose=lambda items, content_free, rules: calib.first_token(items, content_free),
         ),
+        on_options=None if probes else _contextual_options,
+        option_baseline="probes",
         can_be_saved=True,
         reads_probes=True,
     )
@@ -149,7 +157,7 @@ _MAIN = [
         NOTHING,
         lambda evidence: ClassWeights(np.zeros(len(evidence.labels))),
         first_token=FirstTokenRule(lambda *_: (), lambda items, *_: items.argmax(-1)),
-        on_options=lambda scores, after_cue: scores,
+        on_options=lambda item: item.logprobs,
         can_be_saved=True,
     ),
     with_probes("contextual"),
@@ -171,7 +179,8 @@ _MAIN = [
         NOTHING,
         lambda evidence: fit_contextual(evidence.cue_logprobs),
         prefetch=(ItemGroup.answer_cue,),
-        on_options=lambda scores, after_cue: list(map(np.subtract, scores, after_cue)),
+        on_options=lambda item: item.logprobs - item.baselines[0],
+        option_baseline="answer cue",
         can_be_saved=True,
     ),
     built_in(
@@ -260,6 +269,20 @@ RECOMMENDED = built_in(
 _VARIANTS = [
     RECOMMENDED,
     built_in(
+        "per-character",
+        NOTHING,
+        lambda evidence: evidence.logprobs / [len(label) for label in evidence.labels],
+        on_options=lambda item: item.logprobs / np.maximum(item.characters, _EMPTY_LENGTH),
+        divides_by_length=True,
+    ),
+    built_in(
+        "per-token",
+        NOTHING,
+        lambda evidence: evidence.logprobs / evidence.label_lengths,
+        on_options=lambda item: item.logprobs / item.tokens,
+        divides_by_length=True,
+    ),
+    built_in(
         "contextual-softmax",
         NOTHING,
         lambda evidence: fit_contextual_softmax(evidence.probe_logprobs),
@@ -282,6 +305,13 @@ def resolve(given: Sequence[MethodLike]) -> list[Method]:
             if methods.setdefault(method.name, method) is not method:
                 raise RunError(f"Two methods are called {method.name!r}. Rename one.")
     return list(methods.values())
+
+
+def usual_for(task: Task) -> list[str]:
+    """The methods that a task adds to the default ones, and to `all`."""
+    if task.options and not task.glm:
+        return ["per-character", "per-token", "pmi"]
+    return list(task.harness.metrics) if task.harness else []
 
 
 def _as_method(entry: MethodLike) -> Method:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,6 +36,16 @@ class FirstTokenRule:
     """Maps the items' and the probes' next-token log-probabilities to token ids."""
 
 
+class OptionScores(NamedTuple):
+    """What a method may know of an item with options of its own. The last axis is the options'."""
+
+    logprobs: np.ndarray
+    characters: np.ndarray
+    tokens: np.ndarray
+    baselines: np.ndarray
+    """The scores [prompts, options] after the method's `option_baseline`."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Traits:
     """What the runner knows of a method before calling it."""
@@ -45,9 +55,11 @@ class Traits:
     prefetch: tuple[PromptSet, ...] = ()
     """Prompts that it will ask for. Scoring them with the items computes the shots only once."""
     first_token: FirstTokenRule | None = None
-    on_options: Callable[[list[np.ndarray], list[np.ndarray]], list[np.ndarray]] | None = None
-    """For items with options of their own: maps their scores, and those after the answer cue if
-    `prefetch` names that, to calibrated scores."""
+    on_options: Callable[[OptionScores], np.ndarray] | None = None
+    """Calibrates an item with options of its own."""
+    option_baseline: Literal["answer cue", "probes"] | None = None
+    """The prompts after which it needs each item's options scored too."""
+    divides_by_length: bool = False
     fewest_items: int = 0
     """The items that --precision gives each seed for its fit, if the usual 32 are too few."""
     can_be_saved: bool = False
@@ -108,8 +120,14 @@ class Method:
 
     def why_unsuited(self, task: Task, has_vocabulary_scores: bool = True) -> str | None:
         """The reason why the method cannot apply to this kind of task, or None if it can."""
+        if self.traits.divides_by_length and task.length_normalised:
+            return "this task's scores are per token already"
+        if self.traits.divides_by_length and task.shared_continuation:
+            return "it divides by length, and all of an item's options are scored on the same text"
         if self.name == "none" or task.classes:
             return None
+        if task.glm and self.traits.reads_probes:
+            return "this task's prompts come finished, with no input for a probe"
         if task.options:
             reason = "it weights classes, and each item has its own options"
             return None if self.traits.on_options else reason
@@ -121,7 +139,7 @@ class Method:
             return "it picks a first token, which a beam search does not"
         if not has_vocabulary_scores:
             return "it needs scores for the whole vocabulary, which this model does not give"
-        return "this task's prompts come finished, with no input for a probe" if task.glm else None
+        return None
 
 
 def _call_users(function: Callable[[Evidence], ArrayLike | Fit], evidence: Evidence) -> Any:

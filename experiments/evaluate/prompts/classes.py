@@ -32,17 +32,13 @@ class ClassPrompts:
 
     def __init__(self, job: Job) -> None:
         self.job, self.words, spool = job, LabelWords(job), Spool()
-        answers = None if job.cell.scoring == CHANNEL else self.words.answers
 
         def tokenise(prompt: ContextLike, texts: Sequence[Text] = ()) -> tuple[PreparedPrompt, int]:
-            requests = job.backend.prepare(prompt, answers or texts, job.layout)
+            requests = job.backend.prepare(prompt, texts or self.words.answers, job.layout)
             return spool.add(requests), max(request.length for request in requests)
 
-        def merge(by_class: Sequence[PreparedPrompt]) -> PreparedPrompt:
-            return spool.add([request for prompt in by_class for request in prompt.requests()])
-
         self._tokenise, self._truncated = tokenise, set[Item]()
-        self.items = ItemPrompts(job, tokenise, merge)
+        self.items = ItemPrompts(job, tokenise, spool.merge)
 
     def groups(self) -> list["ItemGroup"]:
         return [ItemGroup(self, *group) for group in self.items.by_shots().items()]

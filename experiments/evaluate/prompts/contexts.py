@@ -27,7 +27,7 @@ def contexts_with_roles(job: Job, count: int) -> list[Context]:
     few.layout = dataclasses.replace(job.layout, records_roles=True)
 
     def measured(prompt: Prompt, options: Sequence[Text]) -> tuple[Context, int]:
-        context, lengths = tokenise(few, prompt, label_words or options)
+        context, lengths = tokenise(few, prompt, options or label_words)
         return context, len(context.tokens) + max(lengths) - 1
 
     return ItemPrompts(few, measured).tokenised

@@ -17,9 +17,12 @@ _CHAT_MARKUP = re.compile(r"<([|\uff5c])[^\s<>]+\1>|\[/?INST\]|</?s>|<(start|end
 def conversation(job: Job, item: Item, shots: Sequence[Item]) -> Prompt:
     prompter, exchanges = job.prompter, []
     for shot in shots:
-        user, prefill = _exchange(job, marked(prompter.query_pieces(shot)))
-        answer = Label(job.spaced(shot.shown_answer or shot.answer))
-        exchanges.append(Exchange(user, [*prefill, answer]))
+        question, answer = marked(prompter.query_pieces(shot)), shot.shown_answer or shot.answer
+        if shot.as_shot:
+            question, answer = [Input(shot.as_shot[0])], shot.as_shot[1]
+        user, prefill = _exchange(job, question)
+        rest = [shot.after] if job.scores_text_after_blank else []
+        exchanges.append(Exchange(user, [*prefill, Label(job.spaced(answer)), *rest]))
     exchanges.append(_exchange(job, marked(prompter.query_pieces(item))))
     assert job.chat_template is not None
     with_roles = job.layout.reads_roles or job.layout.has_blocks

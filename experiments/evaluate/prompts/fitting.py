@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -13,7 +14,7 @@ from experiments.evaluate.job import Job
 from experiments.evaluate.prompts import conversations
 from experiments.evaluate.prompts.answer_ends import options_to_score
 from experiments.evaluate.prompts.conversations import marked, sliced
-from gpt.text.prompts import BLANK, Part, Prompt, Text
+from gpt.text.prompts import BLANK, HarnessPrompt, Part, Prompt, Text
 
 T = TypeVar("T")
 Shots = tuple[Item, ...]
@@ -44,14 +45,17 @@ class PromptFitter(Generic[T]):
         if self.job.chat_template:
             return conversations.conversation(self.job, item, shots)
         prompter, query = self._prompter, self._prompter.query(item.input)
-        if self.job.task.generation:  # a generated answer starts with a space of its own
+        task, kind = self.job.task, Prompt
+        if task.harness and not self.job.layout.has_blank:
+            kind = HarnessPrompt
+        elif task.generation:  # a generated answer starts with a space of its own
             query = query.rstrip(" ")
         if not self.job.layout.reads_roles:
-            return Prompt(query, *self._from_blank(item.after), shots=self._shots_text(shots))
+            return kind(query, *self._from_blank(item.after), shots=self._shots_text(shots))
         parts = sliced(marked(prompter.query_pieces(item)), 0, len(query))
         by_shot = [marked(prompter.shot_pieces(shot)) for shot in shots]
         parts_after = self._from_blank(item.after)
-        return Prompt(*parts, *parts_after, shots=by_shot, instruction=prompter.opening)
+        return kind(*parts, *parts_after, shots=by_shot, instruction=prompter.opening)
 
     def answer_cue(self) -> Prompt:
         """The template's words around the answer, with no input and no shots."""
@@ -62,7 +66,7 @@ class PromptFitter(Generic[T]):
 
     def notes(self) -> list[str]:
         layout, columns = self.job.layout, self._prompter.columns_after
-        if layout.shows_text_after_blank or not columns:
+        if self._reads_text_after_blank or not columns:
             return []
         return [
             f"Only infill attention shows the text after the blank, so under {layout.name} "
@@ -105,7 +109,7 @@ class PromptFitter(Generic[T]):
         """
         if (tokenised := self._try(item, shots)) is not None:
             return FittedPrompt(tokenised, item, shots)
-        shows_after = self.job.layout.shows_text_after_blank and self._prompter.columns_after
+        shows_after = self._reads_text_after_blank and self._prompter.columns_after
         before, after = len(item.input), len(item.after) if shows_after else 0
 
         def shortened(cut: int) -> Item:
@@ -123,6 +127,10 @@ class PromptFitter(Generic[T]):
             )
         return FittedPrompt(tokenised, shortened(cut), shots, cut)
 
+    @property
+    def _reads_text_after_blank(self) -> bool:
+        return self.job.layout.shows_text_after_blank or self.job.scores_text_after_blank
+
     def _from_blank(self, after: str) -> tuple[Part, ...]:
         return (BLANK, after) if self.job.layout.shows_text_after_blank and after.strip() else ()
 
@@ -134,7 +142,14 @@ class PromptFitter(Generic[T]):
         return len(tokens) > 2 * self._window
 
     def _measure(self, item: Item, shots: Shots) -> tuple[T, int]:
-        return self._tokenise(self.prompt(item, shots), options_to_score(self.job, item.options))
+        return self._tokenise(self.prompt(item, shots), self._answers(item))
+
+    def _answers(self, item: Item) -> Sequence[Text]:
+        """What is scored after the prompt. It is empty if that is just the label words."""
+        if not (self.job.scores_text_after_blank and item.after):
+            return options_to_score(self.job, item.options)
+        words = item.options or itertools.chain(*self._prompter.format.labels or ())
+        return [self.job.spaced(word) + item.after for word in words]
 
     def _try(self, item: Item, shots: Shots) -> T | None:
         """None if it is too long. Cached, as each probe is needed to plan and to calibrate."""

@@ -7,6 +7,7 @@ from typing import Generic
 from data.prompting.sampling import shot_pool
 from experiments.evaluate.job import Job
 from experiments.evaluate.prompts.channel import ChannelFitter
+from experiments.evaluate.prompts.continuations import ContinuationFitter
 from experiments.evaluate.prompts.fitting import PromptFitter, Shots, T, Tokenise
 from experiments.evaluate.prompts.glm_fitting import GlmPromptFitter
 from experiments.spec.cell import CHANNEL
@@ -27,11 +28,13 @@ class ItemPrompts(Generic[T]):
         tokenise: Tokenise[T],
         merge: Callable[[Sequence[T]], T] = lambda by_class: by_class[0],
     ) -> None:
-        """Under channel scoring each class is tokenised by itself, and `merge` joins them."""
+        """Where each class or option has a context of its own, `merge` joins their prompts."""
         cell, self.job = job.cell, job
         self.fitter: PromptFitter[T]
         if cell.scoring == CHANNEL:
             self.fitter = ChannelFitter(job, tokenise, merge)
+        elif job.task.shared_continuation and job.scores_text_after_blank:
+            self.fitter = ContinuationFitter(job, tokenise, merge)
         else:
             self.fitter = (GlmPromptFitter if job.task.glm else PromptFitter)(job, tokenise)
         self._shots_of = functools.cache(

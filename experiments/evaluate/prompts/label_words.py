@@ -30,6 +30,7 @@ class LabelWords:
         if not is_scored:  # the input is scored instead, after each class's first word
             by_class = tuple(synonyms[:1] for synonyms in by_class)
         self._has_own_lengths = is_scored and not job.task.length_normalised
+        self._may_nest = bool(job.task.harness)  # the harness scores its choices as they are
         self.words = [word for synonyms in by_class for word in synonyms]
         self.classes = [number for number, synonyms in enumerate(by_class) for _ in synonyms]
         self.is_length_normalised = job.task.length_normalised
@@ -50,7 +51,7 @@ class LabelWords:
 
     def _rivals(self) -> list[tuple[int, int]]:
         """The nested pairs in which one class could never lose to another."""
-        pairs = self.nested if self._has_own_lengths else []
+        pairs = self.nested if self._has_own_lengths and not self._may_nest else []
         return [(short, long) for short, long in pairs if self.classes[short] != self.classes[long]]
 
     @property

@@ -10,6 +10,7 @@ import io
 import pickle
 import tempfile
 import weakref
+from collections.abc import Sequence
 from typing import IO, NamedTuple
 
 from gpt.text.requests import Request
@@ -60,3 +61,7 @@ class Spool:
         self.file.write(pickle.dumps(requests))
         lengths = _interned(tuple(len(request.answer) for request in requests))
         return PreparedPrompt(key, lengths, sum(r.length for r in requests), self, offset)
+
+    def merge(self, prompts: Sequence[PreparedPrompt]) -> PreparedPrompt:
+        """One prompt with the answers of all these, each after its own context."""
+        return self.add([request for prompt in prompts for request in prompt.requests()])

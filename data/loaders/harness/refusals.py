@@ -1,0 +1,75 @@
+"""Tells from a task's definition whether tare can give exactly the harness's score."""
+
+from data.loaders.harness.definitions import Config
+
+METHOD_OF_METRIC = {"acc": "none", "acc_norm": "per-character"}
+LENGTH_KEYS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
+"""The harness's names for the length of a generated answer, in order of precedence."""
+
+_DEFAULT_METRICS = {
+    "multiple_choice": ["acc", "acc_norm"],
+    "loglikelihood": ["perplexity", "acc"],
+    "generate_until": ["exact_match"],
+}
+_UNSUPPORTED_KEYS = {
+    "class": "it is a Python class, which makes its own requests",
+    "doc_to_image": "it has images",
+    "doc_to_audio": "it has audio",
+    "unsafe_code": "it runs the code that the model writes",
+    "use_prompt": "it takes its prompts from PromptSource",
+}
+_UNUSED_IF_GREEDY = ("do_sample", "temperature", "top_p", "top_k", "min_p")
+_NEUTRAL_VALUES = {"num_beams": 1, "repetition_penalty": 1}
+
+
+def why_refused(config: Config) -> str | None:
+    """The reason why the task cannot be reproduced, or None if it can."""
+    kind = config.get("output_type", "generate_until")
+    if reasons := [reason for key, reason in _UNSUPPORTED_KEYS.items() if config.get(key)]:
+        return reasons[0]
+    if kind not in _DEFAULT_METRICS:
+        return f"its output type is {kind}"
+    if (config.get("fewshot_config") or {}).get("sampler", "default") not in ("default", "first_n"):
+        return "it draws shots with a sampler of its own"
+    if kind == "generate_until":
+        return _why_not_generated(config)
+    if config.get("process_results") or config.get("filter_list"):
+        return "it turns log-probabilities into a score with code of its own"
+    if not METHOD_OF_METRIC.keys() & set(mean_metrics(config)):
+        return "it reports neither acc nor acc_norm"
+    if kind == "multiple_choice" and config.get("target_delimiter", " ").strip():
+        return "it scores a target_delimiter that is not white space"
+    return None
+
+
+def _why_not_generated(config: Config) -> str | None:
+    settings = config.get("generation_kwargs") or {}
+    samples = settings.get("do_sample", float(settings.get("temperature", 0)) > 0)
+    if samples or config.get("repeats", 1) > 1:
+        return "it samples its answers, and tare generates greedily"
+    for key, value in settings.items():
+        is_known = key in ("until", *LENGTH_KEYS, *_UNUSED_IF_GREEDY)
+        if not is_known and value != _NEUTRAL_VALUES.get(key):
+            return f"it generates with {key}"
+    if not mean_metrics(config):
+        return "none of its metrics is a mean of the items' scores, as accuracy is"
+    return None
+
+
+def metric_entries(config: Config) -> list[Config]:
+    usual = _DEFAULT_METRICS[config.get("output_type", "generate_until")]
+    return config.get("metric_list") or [{"metric": name} for name in usual]
+
+
+def mean_metrics(config: Config) -> list[str]:
+    """The names of the metrics that are means over the items, and in which higher is better."""
+    return [
+        getattr(entry["metric"], "__name__", entry["metric"])
+        for entry in metric_entries(config)
+        if entry.get("aggregation", _usual_aggregation(entry["metric"])) == "mean"
+        and entry.get("higher_is_better", True)
+    ]
+
+
+def _usual_aggregation(metric: object) -> str | None:
+    return "mean" if metric in (*METHOD_OF_METRIC, "exact_match") else None
