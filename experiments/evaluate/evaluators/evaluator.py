@@ -85,4 +85,6 @@ def start_outcome(items: ItemPrompts[Any], records: Iterable[ItemRecord]) -> Out
         mean_shots_kept=sum(len(fit.shots) for fit in items.fitted) / len(items.fitted),
         items_with_dropped_shots=items.dropped_count,
     )
+    if harness := items.job.task.harness:
+        facts["harness_metrics"] = harness.metrics
     return Outcome(records, facts, notes=items.notes())

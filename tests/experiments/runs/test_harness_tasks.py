@@ -1,0 +1,130 @@
+"""`--task harness:FILE.yaml` against the real harness, which runs the same model in NumPy."""
+
+import json
+
+import numpy as np
+import pytest
+from harness_tasks import CODE, in_the_harness, row, write_task
+
+CONTEXTS = {"doc_to_text": "!function utils.right", "doc_to_target": "{{'at last.'}}"}
+WRITTEN = {"doc_to_choice": None, "doc_to_target": "{{choices.text[label]}}"}
+GENERATION = WRITTEN | {
+    "output_type": "generate_until",
+    "generation_kwargs": {"until": ["Q:", "a"], "max_gen_toks": 4},
+}
+SCORED = {
+    "options": {},
+    "classes that nest": {"doc_to_choice": ["good", "good enough", "x"]},
+    "description and delimiters": {
+        "description": "Say {{'{it}'}}.\n",
+        "target_delimiter": "\n",
+        "fewshot_delimiter": " | ",
+    },
+    "white space before the answer": {"doc_to_text": "{{q}}{{' \n' if label else ' '}}"},
+    "a token across the join": {
+        "doc_to_text": "{{q}}foot",
+        "target_delimiter": "",
+        "doc_to_choice": ["ball x", "y"],
+    },
+    "no question": {"doc_to_text": ""},
+    "prefix": {"gen_prefix": "I am"},
+    "processed rows": {"process_docs": "!function utils.shouted"},
+    "answers as text": {"doc_to_target": "{{choices.text[label]}}"},
+    "repeated choices": {"doc_to_choice": "{{[q, q, 'x']}}"},
+    "fixed shots in another form": {
+        "fewshot_split": None,
+        "fewshot_config": {
+            "sampler": "first_n",
+            "samples": [row(7) | {"why": "so"}, row(8) | {"why": "thus"}],
+            "doc_to_text": "{{q}}, {{why}}",
+            "target_delimiter": ": ",
+        },
+    },
+    "contexts": CONTEXTS | {"doc_to_choice": "!function utils.contexts"},
+    "contexts with nothing in common": CONTEXTS
+    | {"doc_to_choice": "!function utils.whole_contexts"},
+    "log-likelihood": WRITTEN | {"output_type": "loglikelihood"},
+}
+QUICK = ("options", "white space before the answer", "contexts")
+CASES = [
+    pytest.param(keys, shots, id=f"{name}-{shots}", marks=[] if is_quick else pytest.mark.slow)
+    for name, keys in SCORED.items()
+    for shots in (0, 2)
+    for is_quick in [name in QUICK and shots]
+]
+CASES += [pytest.param({"doc_to_target": "{{[0, number % 2]}}"}, 0, id="several right answers")]
+
+
+@pytest.mark.parametrize(("keys", "shots"), CASES)
+def test_scores_and_metrics_are_the_harnesses(keys, shots, run, tiny, lm, tmp_path):
+    path = write_task(tmp_path, **keys)
+    metrics, samples = in_the_harness(path, shots, tiny, lm.tokenizer)
+    (cell,) = run(f"harness:{path}", shots=shots).cells
+    for record, sample in zip(cell.records, samples, strict=True):
+        expected = [logprob for logprob, _ in sample["filtered_resps"]]
+        np.testing.assert_allclose(record["logprobs"], expected, atol=1e-3)
+    assert cell.info["harness_metrics"]["none"] == "acc"
+    for method, metric in cell.info["harness_metrics"].items():
+        assert cell.correct(method).tolist() == [sample[metric] for sample in samples]
+    if "perplexity,none" in metrics:
+        expected = pytest.approx(metrics["perplexity,none"], rel=1e-3)
+        assert cell.info["metrics"]["none"]["perplexity"] == expected
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"doc_to_text": "Q: {{q}}\nMood: ", "fewshot_delimiter": "\n"},
+        pytest.param({"target_delimiter": "\n", "gen_prefix": "So"}, marks=pytest.mark.slow),
+    ],
+)
+def test_generated_text_is_the_harnesses(keys, run, tiny, lm, tmp_path):
+    metric = {"metric": "length", "aggregation": "mean", "higher_is_better": True}
+    grading = {"process_results": "!function utils.length", "metric_list": [metric]}
+    path = write_task(tmp_path, **GENERATION | grading | keys)
+    metrics, samples = in_the_harness(path, 2, tiny, lm.tokenizer)
+    (cell,) = run(f"harness:{path}", shots=2, methods="none").cells
+    assert cell.info["first_prompt"] == samples[0]["arguments"][0][0]
+    assert [r["generated"]["none"] for r in cell.records] == [s["resps"][0][0] for s in samples]
+    assert cell.correct("none").tolist() == [sample["length"] for sample in samples]
+    assert cell.info["metrics"]["none"]["accuracy"] == metrics["length,none"]
+
+
+def test_a_rerun_follows_the_grading_code(run, tmp_path):
+    metric = {"metric": "length", "aggregation": "mean"}
+    path = write_task(
+        tmp_path, **GENERATION, process_results="!function utils.length", metric_list=[metric]
+    )
+    for score in (0.25, 0.75):
+        (tmp_path / "utils.py").write_text(CODE.replace("len(results[0]) % 2", str(score)))
+        (cell,) = run(f"harness:{path}", methods="none").cells
+        assert cell.info["metrics"]["none"]["accuracy"] == score
+
+
+@pytest.mark.parametrize("sampler", ["default", "first_n"])
+def test_shots_from_the_evaluated_split_never_include_the_item(sampler, run, tmp_path):
+    path = write_task(tmp_path, fewshot_split="test", fewshot_config={"sampler": sampler})
+    (cell,) = run(f"harness:{path}", shots=3, methods="none").cells
+    assert [record["index"] for record in cell.records] == list(range(6))
+    for record in cell.records:
+        shots = record.get("demo_indices", cell.info["demo_indices"])
+        assert len(set(shots) - {record["index"]}) == 3
+
+
+@pytest.mark.parametrize(("by_size", "weights"), [(True, [6, 5]), (False, [1, 1])])
+def test_a_group_is_averaged_as_it_asks(by_size, weights, run, tmp_path, monkeypatch):
+    monkeypatch.setattr("data.loaders.harness.definitions._harness_index", dict)
+    write_task(tmp_path, "whole")
+    write_task(tmp_path, "fewer", tag="some", process_docs="!function utils.shouted")
+    group = {"group": "both", "task": [{"task": "whole", "num_fewshot": 1}, "some"]}
+    group |= {"num_fewshot": 1}
+    group["aggregate_metric_list"] = [{"metric": "acc", "weight_by_size": by_size}]
+    (tmp_path / "both.yaml").write_text(json.dumps(group))
+    results = run(f"harness:{tmp_path}/both.yaml", methods="none")
+    assert [(c.info["task"], c.info["shots"]) for c in results.cells] == [
+        ("harness:whole", 1),
+        ("harness:fewer", 1),
+    ]
+    (overall,) = json.loads((tmp_path / "run/results.json").read_text())["aggregates"]
+    expected = np.average([cell.correct("none").mean() for cell in results.cells], weights=weights)
+    assert overall["metrics"]["none"]["accuracy"] == pytest.approx(expected)
