@@ -19,6 +19,7 @@ from experiments.cli.main import main
 from gpt import loading
 from gpt.devices.virtual_devices import reserve_threads
 
+os.environ["HF_DATASETS_OFFLINE"] = "1"  # so that no harness task can reach a data host
 jax.config.update("jax_num_cpu_devices", 8)
 reserve_threads()
 gc.set_threshold(50_000)  # tracing makes many objects, and collecting them slows the tests

@@ -13,7 +13,7 @@ from experiments.commands.scanning import ScanResult, scan
 from experiments.commands.sweep_file import sweep_text, with_config
 from experiments.commands.warn_once import warning_once
 from experiments.errors import RunError
-from experiments.evaluate.methods.builtin import RECOMMENDED, resolve
+from experiments.evaluate.methods.builtin import RECOMMENDED, resolve, usual_for
 from experiments.reporting.advice import harm_warnings
 from experiments.reporting.comparisons import comparison_tables
 from experiments.reporting.options import ReportOptions, as_figure_size
@@ -53,6 +53,9 @@ def run(**keywords: Unpack["types.Run"]) -> Results:
     usual = [*_DEFAULT_METHODS, RECOMMENDED.name] if spec.train or spec.test else _DEFAULT_METHODS
     methods = resolve(spec.methods or usual)
     cells = cells_of(spec, rows_to_learn_from(methods, spec))
+    if not spec.methods or "all" in spec.methods:
+        added = (name for cell in cells for name in usual_for(cell.dataset.task))
+        methods = resolve([*added, *methods])
     results = execute(spec, StudyPlan(cells), methods, sweep_text(given))
     for warning in harm_warnings(results.scores):
         _log.warning("%s", warning)

@@ -101,7 +101,7 @@ def count_tokens(job: Job, words: LabelWords) -> ItemPrompts[_TokenCounts]:
 
     def count(prompt: Prompt, options: Sequence[Text]) -> tuple[_TokenCounts, int]:
         nonlocal previous
-        context, lengths = tokenise(job, prompt, answers or options)
+        context, lengths = tokenise(job, prompt, options or answers or ())
         sequence = arrange(context)
         shared = shared_length(previous, sequence) if previous else 0
         previous, total = sequence, len(sequence) + sum(lengths) - len(lengths)

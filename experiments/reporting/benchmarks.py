@@ -7,7 +7,7 @@ import numpy as np
 
 from calib.intervals import ratio_interval
 from data.values import listing
-from experiments.reporting.columns import INTERVAL_COLUMNS, number
+from experiments.reporting.columns import INTERVAL_COLUMNS, method_label, number
 from experiments.reporting.notes import are_after_crawl, method_notes
 from experiments.reporting.table import Number, Table, Value, percent
 from experiments.results.aggregates import over_prompts, prompt_sets
@@ -78,7 +78,7 @@ def _score_table(scores: Frame, subject: str) -> Table:
         values: dict[str, Value] = {"task": row.task}
         if has_formats:
             values["format"] = row.format
-        values |= {"shots": row.shots, "method": row.method}
+        values |= {"shots": row.shots, "method": method_label(row)}
         score, *ends = map(percent, interval(row, is_normalised))
         bounds, chance = dict(zip(INTERVAL_COLUMNS, ends, strict=True)), percent(row.chance)
         if is_normalised:

@@ -17,6 +17,12 @@ VERDICTS = {1: "helps", 0: "", -1: "HURTS"}
 HARMS = (VERDICTS[-1], WORSE)
 
 
+def method_label(row: Row) -> str:
+    """A row that is one of lm-evaluation-harness's metrics says so, as in `none (acc)`."""
+    names = {cell.info.get("harness_metrics", {}).get(row.method) for cell in row.cells}
+    return f"{row.method} ({names.pop()})" if len(names) == 1 and all(names) else str(row.method)
+
+
 def accuracy_values(row: Row) -> list[Value]:
     return [*map(percent, interval(row)), number(100 * shots_sd(row))]
 

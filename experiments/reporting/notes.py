@@ -3,6 +3,7 @@
 import collections
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
 
 from data.values import counted, listing
 from experiments.results.cell_result import CellResult
@@ -32,7 +33,7 @@ def method_notes(scores: Frame) -> list[str]:
         notes.append(f"recommended is the default of tare predict. It chose {choices}.")
     for reason, same in grouped((row for row in every if not row.has_result), _why_not).items():
         notes.append(f"n/a for {', '.join(dict.fromkeys(row.method for row in same))}: {reason}.")
-    return notes + _unlisted_notes(cells)
+    return notes + _harness_notes(every) + _unlisted_notes(cells)
 
 
 def chosen(cells: Iterable[CellResult], method: str) -> collections.Counter[str]:
@@ -44,6 +45,24 @@ def chosen(cells: Iterable[CellResult], method: str) -> collections.Counter[str]
 def _why_not(row: Row) -> str:
     reasons = (cell.info["not_applicable"].get(row.method) for cell in row.cells)
     return str(next(filter(None, reasons), "only some of the group's tasks have a result for it"))
+
+
+def _harness_notes(every: Sequence[Row]) -> list[str]:
+    """Explains the names in brackets, and gives a generation task's scores besides the first."""
+    if not any("harness_metrics" in cell.info for row in every for cell in row.cells):
+        return []
+    notes = ["In brackets is lm-evaluation-harness's name for that row's metric."]
+    for row in every:
+        if row.has_result and not row.is_group and row.cells[0].info["kind"] == "generation":
+            by_seed = [cell.info["metrics"][row.method] for cell in row.cells]
+            first = ("accuracy", row.cells[0].info.get("harness_metrics", {}).get("none"))
+            notes += [
+                f"{row.task}, {shots_text(row.shots)}, {row.method}: {name} is "
+                f"{100 * fmean(metrics[name] for metrics in by_seed):.1f}."
+                for name in by_seed[0]
+                if name not in first
+            ]
+    return notes
 
 
 def _unlisted_notes(cells: Sequence[CellResult]) -> list[str]:

@@ -8,6 +8,7 @@ from experiments.reporting.columns import (
     VERDICTS,
     accuracy_values,
     interval_values,
+    method_label,
     number,
 )
 from experiments.reporting.notes import method_notes, prompt_notes, span, task_notes
@@ -54,7 +55,9 @@ def accuracy_table(scores: Frame) -> Table:
     table = [(row, values(row) if row.has_result else {"": "n/a"}) for row in rows(scores)]
     optional = (*ACCURACY_COLUMNS, "worst", *_BALANCED, "ECE")
     shown = [*(key for key in optional if any(found.get(key) for _, found in table)), *gains, ""]
-    lines = [[row.shots, row.method, row.uses, *map(found.get, shown)] for row, found in table]
+    lines = [
+        [row.shots, method_label(row), row.uses, *map(found.get, shown)] for row, found in table
+    ]
     columns = ["shots", "method", "uses", *shown]
     notes = [*task_notes(scores), *[_SKEWED] * is_skewed, *prompt_notes(scores)]
     return Table(title(task), columns, lines, notes + method_notes(scores))

@@ -51,7 +51,6 @@ class CellHeader(TypedDict):
     explain: NotRequired[bool]
     ensemble: NotRequired[list[str]]  # the flag --ensemble, if it was given
     metric: str  # the benchmark's own name for its score
-    harness_metrics: NotRequired[dict[str, str]]  # the harness's name for a method's accuracy
     chance: float
     released: str | None
     not_zero_shot: bool
@@ -112,6 +111,7 @@ class CellFacts(TypedDict, total=False):
     first_prompt: str
     mean_shots_kept: float
     items_with_dropped_shots: int
+    harness_metrics: dict[str, str]  # lm-evaluation-harness's name for a method's accuracy
     last_token_attention: AttentionShares  # only from `tare study attention`
     # Classes.
     label_mass: float  # the mean probability that the answer starts with a label word

@@ -1,5 +1,6 @@
 """A task as the harness builds it, on the user's rows or on those that it downloads."""
 
+import contextlib
 import functools
 import json
 from typing import Any, NamedTuple
@@ -82,6 +83,15 @@ class Source(ConfigurableTask):
         return "".join(turn.to_text() for turn in turns)
 
     def row(self, doc: Doc, templates: Any) -> Row:
+        """A template writes a missing value as `None`, which in a user's file is a mistake."""
+        row, missing = self._row(doc, templates), [key for key in doc if doc[key] is None]
+        if self._user_data.files and missing and "None" in repr(row):
+            with contextlib.suppress(TypeError, AttributeError, LookupError):  # so it is not text
+                if row != self._row(doc | dict.fromkeys(missing, ""), templates):
+                    raise ValueError(f"it has no {' or '.join(missing)}")
+        return row
+
+    def _row(self, doc: Doc, templates: Any) -> Row:
         choices, target = self._choices(doc, templates), self._target(doc, templates)
         question = "" if self.multiple_input else self.question(doc, templates)
         gold = self.doc_to_text(doc, templates.doc_to_text) if self.multiple_input else target
@@ -124,6 +134,8 @@ def _read(file: str, user_data: UserData) -> datasets.Dataset:
     for name, cells in zip(table.names, zip(*table.rows, strict=True), strict=True):
         holds_numbers = format_of(file) == "csv" and all(is_number(str(cell)) for cell in cells)
         columns[name] = [_typed(Numeral(cell) if holds_numbers else cell) for cell in cells]
+        if len({isinstance(cell, str) for cell in columns[name] if cell is not None}) > 1:
+            raise DataError(f"{file}: {name!r} is text in only some rows. Write them all alike.")
     return datasets.Dataset.from_dict(columns)
 
 

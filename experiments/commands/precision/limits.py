@@ -74,5 +74,6 @@ def _seed_cost(job: Job, methods: Sequence[Method]) -> float:
     first, *others = (each.unshared for each in count_tokens(job, LabelWords(job)).tokenised)
     item = max(fmean(others or [first]), 1)
     prompts = {prompt.key for prompt in EVALUATORS[job.task.kind].plan(job, methods).to_score}
-    of_methods = max(len(prompts) - len(job.cell.test_indices), 0)
+    # Options are scored after the probes item by item, so that is no cost of a seed.
+    of_methods = 0 if job.task.options else max(len(prompts) - len(job.cell.test_indices), 0)
     return (max(first - item, 0) + _TOKENS_OF_BOOKKEEPING) / item + of_methods

@@ -80,7 +80,9 @@ def plan(job: Job, methods: Sequence[Method]) -> OptionPlan:
     makers = {"answer cue": after_cue, "probes": after_probes}
     needed = dict.fromkeys(method.traits.option_baseline for method in methods)
     baselines = {name: list(map(makers[name], items.fitted)) for name in needed if name}
-    extra = [prompt for by_item in baselines.values() for prompts in by_item for prompt in prompts]
+    # Prompts with the same probe stand together, so that options which start alike share tokens.
+    by_probe = (same for by_item in baselines.values() for same in zip(*by_item, strict=True))
+    extra = [prompt for same in by_probe for prompt in same]
     return OptionPlan(
         job=job, methods=methods, to_score=items.tokenised + extra, items=items, baselines=baselines
     )

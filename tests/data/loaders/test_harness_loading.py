@@ -68,6 +68,19 @@ def test_local_rows_keep_their_numbers(suffix, tmp_path):
     assert [example.answer for example in dataset.test] == [1, 0]
 
 
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ('{"label": 0}', r"row 1 \(from 0\): it has no q"),
+        ('{"q": 7, "label": 0}', "only some rows"),
+    ],
+)
+def test_local_rows_that_would_be_misread_are_refused(second, message, tmp_path):
+    (file := tmp_path / "rows.json").write_text('{"q": "a", "label": 1}\n' + second)
+    with pytest.raises(DataError, match=message):
+        load(write_task(tmp_path, doc_to_choice=["no", "yes"]), test=str(file))
+
+
 def test_lettered_questions_are_classes_whose_probe_keeps_the_template(tmp_path):
     text = "Q: {{q}}?\n(A) {{choices.text[0]}}\n(B) {{choices.text[1]}}\nAnswer:"
     dataset = load(write_task(tmp_path, doc_to_text=text, doc_to_choice=["A", "B"]))

@@ -90,6 +90,12 @@ def test_generated_text_is_the_harnesses(keys, run, tiny, lm, tmp_path):
     assert cell.info["metrics"]["none"]["accuracy"] == metrics["length,none"]
 
 
+def test_the_rows_that_are_the_harnesses_metrics_say_so(run, tmp_path):
+    table = str(run(f"harness:{write_task(tmp_path)}"))
+    assert "none (acc) " in table and "per-character (acc_norm) " in table
+    assert "per-token " in table and "per-token (" not in table
+
+
 def test_a_rerun_follows_the_grading_code(run, tmp_path):
     metric = {"metric": "length", "aggregation": "mean"}
     path = write_task(
