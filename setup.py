@@ -1,6 +1,7 @@
 from setuptools import find_packages, setup
 
 PACKAGES = ["gpt", "calib", "data", "experiments"]
+HARNESS = "lm-eval>=0.4.13,<0.5"  # tare reads task files with modules that it does not yet promise
 
 setup(
     name="tare-lm",
@@ -58,6 +59,7 @@ setup(
             "hypothesis",
             "import-linter>=2.18",
             "importlib_resources",
+            HARNESS,
             "mypy",
             "playwright",
             "pytest",
@@ -71,7 +73,7 @@ setup(
         "cuda12": ["jax[cuda12]"],
         "tpu": ["jax[tpu]"],
         "gcs": ["gcsfs"],
-        "harness": ["lm-eval>=0.4.10"],
+        "harness": [HARNESS],
     },
     entry_points={"console_scripts": ["tare = experiments.cli.main:main"]},
 )

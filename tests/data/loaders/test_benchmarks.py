@@ -214,7 +214,7 @@ def cloze(make_task, tmp_path):
 
 
 @pytest.mark.parametrize("keys", [{}, {"classes": None, "options": "pick"}])
-def test_text_follows_the_blank_under_infill_only(run_glm, cloze, keys):
+def test_text_after_the_blank_is_shown_under_infill_and_otherwise_scored(run_glm, cloze, keys):
     options = {"shots": 1, "seeds": 0, "attention": ["infill", "gmask"], "methods": "all"}
     infill, gmask = run_glm(cloze(**keys), **options).cells
     shot = "fox is sad, dog.\n\n"
@@ -231,12 +231,9 @@ def test_text_follows_the_blank_under_infill_only(run_glm, cloze, keys):
         probe = score(f"{shot}N/A is", gpt.BLANK, ", .")
         assert infill.info["probe_logprobs"]["1"][0] == pytest.approx(probe, abs=1e-4)
         assert {"auto", "domain", "leave-one-out"} <= infill.info["metrics"].keys()
-    expected = score(f"{shot}Paris is", attention="gmask")
+    whole = [[" sad, now.", " glad, now."]]
+    (expected,) = run_glm.lm.score([f"{shot}Paris is"], whole, attention="gmask")
     assert gmask.records[0]["logprobs"] == pytest.approx(expected, abs=1e-4)
-    assert ["go without the column" in str(c.info["notes"]) for c in (infill, gmask)] == [
-        False,
-        True,
-    ]
 
 
 def test_a_generated_answer_fills_the_blank(run_glm, cloze):

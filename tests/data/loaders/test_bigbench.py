@@ -55,11 +55,11 @@ def test_grades_and_the_normalised_mean(run, tiny, lm, tmp_path):
     write(root / "strange_stories/a")
     write(root / "strange_stories/b", [{"input": text, "target_scores": alike} for text in "xyz"])
     write(root / "emoji_movie", EXAMPLES[::-1], append_choices_to_input=False)
-    results = run("bigbench-lite", data_dir=tmp_path, methods=["pmi", "contextual"])
+    results = run("bigbench-lite", data_dir=tmp_path, methods=["pmi", "batch"])
     movie, a, b = results.cells
     assert [a.info["labels"], b.info["labels"]] == [None, ["yes", "no"]]
-    assert "own options" in a.info["not_applicable"]["contextual"]
-    assert "contextual" in b.info["metrics"]
+    assert "own options" in a.info["not_applicable"]["batch"]
+    assert "batch" in b.info["metrics"]
 
     def scores(context, options):
         encode = lm.tokenizer.encode
