@@ -62,7 +62,7 @@ def from_decoder(
         )
     found = _find_tokenizer(tokenizer)
     _check_vocabulary("The decoder", decoder.config.vocab_size, found.tokenizer)
-    return _snapshot(decoder, *found.for_model(decoder.config), name, step)
+    return snapshot(decoder, *found.for_model(decoder.config), name, step)
 
 
 def from_function(
@@ -129,7 +129,7 @@ def as_it_is_now(lm: LanguageModel) -> LanguageModel:
     if not lm.engine.is_trained:
         return lm
     source = dataclasses.replace(lm.source, config=lm.config)
-    return _snapshot(lm.decoder, source, lm.tokenizer if lm.has_tokenizer else None, lm.name, None)
+    return snapshot(lm.decoder, source, lm.tokenizer if lm.has_tokenizer else None, lm.name, None)
 
 
 class _Parts(NamedTuple):
@@ -205,7 +205,7 @@ class FunctionModel(ModelInMemory):
     decoder = property(_needs_insides)
 
 
-def _snapshot(
+def snapshot(
     decoder: Decoder, source: Checkpoint, tokenizer: Tokenizer | None, name: str, step: int | None
 ) -> LanguageModel:
     """An optimiser replaces a module's arrays, so a second module around them keeps these."""

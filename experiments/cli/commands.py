@@ -133,7 +133,7 @@ def convert(
 
 @_command
 def adapt(**keywords: Any) -> object:
-    """Fine-tune a model for another attention mask.
+    """Fine-tune a model for another attention mask, or train one from scratch.
 
     It takes the masks of `tare run --attention`. If you give several, they alternate from
     one sequence to the next. To resume an interrupted run, repeat the command.

@@ -1,20 +1,30 @@
-"""`tare adapt`: reads the text, has `gpt` train on it, and draws the losses."""
+"""`tare adapt`: reads the text, has `gpt` train on it, evaluates it, and draws the losses."""
 
 import dataclasses
 import io
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from data.contamination import corpus
+from data.errors import warn_unused
+from experiments.commands.api import run
+from experiments.commands.sweep_file import read_sweep
+from experiments.commands.warn_once import warning_once
+from experiments.errors import RunError
+from experiments.evaluate.methods.builtin import resolve
 from experiments.reporting.table import Number, Table, Value
+from experiments.spec.grid import cells_of
+from experiments.spec.options import Spec
 from experiments.spec.other_commands import Adapting
 from experiments.spec.signatures import taking_options_of
-from gpt import paths
+from gpt import LanguageModel, paths
 from gpt.devices import hosts
 from gpt.loading import find_checkpoint
 from gpt.text.layouts import as_layouts
+from gpt.training import scratch
 from gpt.training.recipe import Pacing, Recipe
 
 if TYPE_CHECKING:
@@ -22,10 +32,15 @@ if TYPE_CHECKING:
 
     from experiments.commands import keywords as types
 
+_FINE_TUNING_RATE = 1e-4
 
+
+@warning_once
 @taking_options_of("adapt")
 def adapt(**keywords: Unpack["types.Adapt"]) -> Path:
-    """Fine-tunes a model for another attention mask. The same call resumes a stopped run.
+    """Fine-tunes a model for another attention mask, or trains one from scratch.
+
+    The same call resumes a stopped run.
 
     Args:
         **keywords: the flags of `tare adapt`.
@@ -35,23 +50,54 @@ def adapt(**keywords: Unpack["types.Adapt"]) -> Path:
     """
     options = Adapting.of("adapt", **keywords)
     sources = {name: corpus.documents([name]) for name in options.text}
+    rate = options.learning_rate
     values: dict[str, Any] = dict(options) | {
+        "learning_rate": _FINE_TUNING_RATE if rate is None else rate,
+        "gate": options.gate and not options.from_scratch,
         "attention": tuple(as_layouts(options.attention)),
         "warmup": options.steps // 10 if options.warmup is None else options.warmup,
     }
     recipe = Recipe(**{field.name: values[field.name] for field in dataclasses.fields(Recipe)})
     pacing = Pacing(**{field.name: values[field.name] for field in dataclasses.fields(Pacing)})
+    folder = paths.as_path(options.out)
+    evaluate = _evaluation(options.evaluate, folder, recipe.steps) if options.evaluate else None
+    if options.from_scratch:
+        base = scratch.untrained(options.model, recipe.attention)
+        rate = rate or scratch.learning_rate(base.config)
+        recipe = dataclasses.replace(recipe, learning_rate=rate)
+    else:
+        base = find_checkpoint(options.model)
 
     from gpt.training import loop  # loads JAX, so only once the flags have passed their checks
 
-    folder = paths.as_path(options.out)
-    record = loop.adapt(find_checkpoint(options.model), sources, recipe, pacing, folder)
+    record = loop.adapt(base, sources, recipe, pacing, folder, evaluate)
     if hosts.is_first():
         picture = io.BytesIO()
         _draw(record).savefig(picture, format="png", dpi=130)
         paths.write_whole(folder / "loss.png", picture.getvalue())
         paths.write_whole(folder / "loss.csv", _losses(record).csv().encode())
     return folder
+
+
+def _evaluation(path: str, folder: Path, steps: int) -> Callable[[LanguageModel], None]:
+    """Checks the sweep file as far as it can without the model. The rest shows at step 0."""
+    sweep = read_sweep("run", path, "--evaluate")
+    if keys := [key for key in ("endpoint", "dry_run") if sweep.get(key)]:
+        raise RunError(f"{path}: --evaluate scores the model in training. Remove {keys[0]}.")
+    for key in ("model", "dtype", "mesh"):
+        if sweep.pop(key, None):
+            warn_unused(f"In {path}, {key}", "the model in training is evaluated as it is")
+    spec = Spec.of("run", **sweep)
+    resolve(spec.methods or ())
+    cells_of(spec)
+
+    def evaluate(lm: LanguageModel) -> None:
+        if "out" not in sweep:  # no other model is in the folder, and the path may be spelt anew
+            lm.name = folder.absolute().name
+        report = spec.report and lm.step == steps
+        run(**{"out": folder / "evaluation"} | sweep | {"model": lm, "report": report})
+
+    return evaluate
 
 
 def _losses(record: dict[str, Any]) -> Table:

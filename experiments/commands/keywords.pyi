@@ -203,10 +203,12 @@ class Adapt(TypedDict, total=False):
     attention: Required[LayoutLike | Iterable[LayoutLike]]
     text: Required[PathLike | Iterable[PathLike]]
     out: Required[PathLike]
+    from_scratch: bool
+    evaluate: PathLike | None
     steps: int
     batch: int
     length: int
-    learning_rate: float
+    learning_rate: float | None
     warmup: int | None
     weight_decay: float
     clip: float

@@ -37,14 +37,7 @@ def with_config(command: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
     given = {keyword: plain(value) for keyword, value in keywords.items() if value is not None}
     if "config" not in given:
         return given
-    path = as_path(Spec.declared()["config"].parse(given.pop("config")))
-    if not local_path(path).is_file():
-        raise RunError(f"--config {path}: there is no such file. Check the path.")
-    content = read_yaml(local_path(path))
-    try:
-        in_file = _keywords_in(content, _keys(command))
-    except RunError as error:
-        raise RunError(f"{path}: {error}") from None
+    in_file = read_sweep(command, Spec.declared()["config"].parse(given.pop("config")), "--config")
     for keyword, option in _keys(command).items():
         for other in option.excludes:
             if given.get(keyword):
@@ -52,6 +45,18 @@ def with_config(command: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
             if given.get(other):
                 in_file.pop(keyword, None)
     return in_file | given
+
+
+def read_sweep(command: str, name: str, flag: str) -> dict[str, Any]:
+    """Returns the keywords of `command` in the file that `flag` names."""
+    path = as_path(name)
+    if not local_path(path).is_file():
+        raise RunError(f"{flag} {path}: there is no such file. Check the path.")
+    content = read_yaml(local_path(path))
+    try:
+        return _keywords_in(content, _keys(command))
+    except RunError as error:
+        raise RunError(f"{path}: {error}") from None
 
 
 def sweep_text(keywords: Mapping[str, Any], study: str | None = None) -> str:

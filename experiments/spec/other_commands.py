@@ -66,7 +66,7 @@ class Converting(Options):
 
 
 class Adapting(Options):
-    """Fine-tuning"""
+    """Training"""
 
     model: str = option("Start from this Hugging Face id or model folder.", PATH, is_required=True)
     attention: tuple[Any, ...] = option(
@@ -79,11 +79,21 @@ class Adapting(Options):
         "Train on these files or tfds:NAME:SPLIT.", PATH, form=Form.LIST, is_required=True
     )
     out: str = option("Write the new model into this folder.", PATH, is_required=True)
+    from_scratch: bool = option(
+        "Start from random weights, with only the config and tokenizer of --model.",
+        SWITCH,
+        default=False,
+    )
+    evaluate: str | None = option(
+        "Run this sweep file at every checkpoint, into its `out` or else OUT/evaluation.", PATH
+    )
     steps: int = option("Take this many optimiser steps.", WHOLE, default=1000)
     batch: int = option("Put this many sequences in a batch.", WHOLE, default=8)
     length: int = option("Cut the text into sequences of this many tokens.", WHOLE, default=256)
-    learning_rate: float = option(
-        "Set the peak learning rate, from which it decays to a tenth.", NUMBER, default=1e-4
+    learning_rate: float | None = option(
+        "Set the peak learning rate, from which it decays to a tenth. The default is 0.0001, or "
+        "from scratch 0.5 divided by the model's width, up to 0.005.",
+        NUMBER,
     )
     warmup: int | None = option(
         "Warm up for this many steps. The default is a tenth of --steps.", WHOLE
@@ -91,13 +101,19 @@ class Adapting(Options):
     weight_decay: float = option("Set AdamW's weight decay.", NUMBER, default=0.1)
     clip: float = option("Clip the gradient to this norm.", NUMBER, default=1.0)
     held_out: int = option("Hold out this many sequences for validation.", WHOLE, default=128)
-    seed: int = option("Seed the data order and the choice of target tokens.", WHOLE, default=0)
+    seed: int = option(
+        "Seed the data order, the choice of target tokens, and any random weights.",
+        WHOLE,
+        default=0,
+    )
     dtype: str = option(_DTYPE, TEXT, default="float32")
     accumulate: int = option("Split each batch into this many micro-batches.", WHOLE, default=1)
     rematerialise: bool = option("Recompute activations to save memory.", SWITCH, default=False)
     save_every: int = option("Set the number of steps between checkpoints.", WHOLE, default=50)
     gate: bool = option(
-        "Start as the causal model, with a learned gate on later tokens.", SWITCH, default=True
+        "Start as the causal model, with a learned gate on later tokens, unless from scratch.",
+        SWITCH,
+        default=True,
     )
     mesh: Any = option(_MESH, parsers.MESH)
 

@@ -10,7 +10,7 @@ import json
 import logging
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,9 @@ from gpt.decoder.model import Decoder
 from gpt.devices import hosts, memory, meshes
 from gpt.devices.sharding import fetch
 from gpt.errors import ModelError
+from gpt.in_memory import snapshot
 from gpt.inference import dispatch
+from gpt.language_model import LanguageModel
 from gpt.loading import check_dtype
 from gpt.text.chat import chat_files
 from gpt.text.tokenizer import Tokenizer, open_tokenizer
@@ -37,6 +39,8 @@ from gpt.training.steps import Stepper, TrainState, gates_of
 
 Record = dict[str, Any]
 """One entry of a checkpoint's `adaptations`."""
+
+OnCheckpoint = Callable[[LanguageModel], object]
 
 _SETTINGS = "tare-run.json"
 _VERSION = 2
@@ -50,8 +54,13 @@ def adapt(
     recipe: Recipe,
     pacing: Pacing,
     out: Path,
+    on_checkpoint: OnCheckpoint | None = None,
 ) -> Record:
-    """Trains `base` into the folder `out`. `sources` maps each corpus's name to its documents."""
+    """Trains `base` into the folder `out`. `sources` maps each corpus's name to its documents.
+
+    `on_checkpoint` gets the model at each checkpoint. A resumed run begins with the one that it
+    restores, so that none is skipped.
+    """
     _check_folder(out)
     if (earlier := _earlier_settings(out)) and "gate" not in earlier:
         recipe = dataclasses.replace(recipe, gate=False)  # it was begun before there were gates
@@ -59,6 +68,7 @@ def adapt(
     layouts = tuple(layout.for_model(config) for layout in recipe.attention)
     recipe = dataclasses.replace(recipe, attention=layouts)
     rows = text.cut_rows(sources, tokenizer, config.end_token, recipe)
+    rows.check_fit(base.config.vocab_size)
     settings = vars(recipe) | {"attention": [layout.name for layout in layouts]}
     settings |= {"model": base.weights_digest, "text": rows.digest}
     if functions := [layout.behaviour for layout in layouts if layout.behaviour]:
@@ -70,16 +80,13 @@ def adapt(
             record = checkpoint.inspect(out).adaptations[-1]
             _check_same(record["settings"], settings, out)
             _log.info("%s is finished already.", out)
+            if on_checkpoint:
+                _log.info("Its checkpoints are gone, so only `tare run` can still evaluate it.")
         else:
             _claim(work, settings)
             run = _TrainingRun(config, tokenizer, rows, recipe, pacing)
-            decoder, losses = run.train(base, work)
-            record = {"sources": list(sources), "settings": settings, **losses}
-            used = rows.training[np.unique(rows.order(recipe))]
-            files = tokenizer.files | {text.FINGERPRINTS: text.fingerprints(used, base.folder)}
-            files |= chat_files(base.source or base.folder)  # an older cached copy has none
-            history = [*base.adaptations, record]
-            checkpoint.write(weights.contents_of(decoder, files), out, history)
+            record = {"sources": list(sources), "settings": settings}
+            record = run.train_into(out, base, record, on_checkpoint)
         if hosts.is_first():
             paths.remove_tree(work)
     return record
@@ -95,7 +102,7 @@ class _TrainingRun:
         pacing: Pacing,
     ) -> None:
         self.config, self.rows, self.recipe, self.pacing = config, rows, recipe, pacing
-        self.start = tokenizer.start
+        self.tokenizer, self.start = tokenizer, tokenizer.start
         self.mesh, self.fsdp = meshes.choose(
             pacing.mesh, lambda shape: memory.training_bytes(config, shape.model)
         )
@@ -104,41 +111,62 @@ class _TrainingRun:
         self.stepper = Stepper(dataclasses.replace(recipe, batch=samples), pacing, self.mesh)
         self.losses: Record = {"loss": [], "held_out": []}
 
-    def train(self, base: Checkpoint, work: Path) -> tuple[Decoder, Record]:
+    def train_into(
+        self, out: Path, base: Checkpoint, record: Record, on_checkpoint: OnCheckpoint | None
+    ) -> Record:
+        """Writes the model, and returns its `record` with the losses."""
+        work, used = out / checkpoint.UNFINISHED, np.unique(self.rows.order(self.recipe))
+        hashes = text.fingerprints(self.rows.training[used], base.folder)
+        files = self.tokenizer.files | {text.FINGERPRINTS: hashes}
+        files |= chat_files(base.source or base.folder)  # an older cached copy has none
+        # The model in memory reads its chat template and the hashes from a folder too.
+        for name, content in files.items() if on_checkpoint and hosts.is_first() else ():
+            paths.write_whole(work / name, content)
+        hosts.wait_for_all()
+        unfinished = Checkpoint(work, self.config, "", [*base.adaptations, record], {}, {})
+        with jax.set_mesh(self.mesh):
+            for step, decoder in self._checkpoints(base, work):
+                if on_checkpoint:
+                    on_checkpoint(snapshot(decoder, unfinished, self.tokenizer, str(out), step))
+        record = record | self.losses
+        checkpoint.write(weights.contents_of(decoder, files), out, [*base.adaptations, record])
+        return record
+
+    def _checkpoints(self, base: Checkpoint, work: Path) -> Iterator[tuple[int, Decoder]]:
+        """Trains, and yields the first state, each one that it has saved, and the last."""
         recipe, order = self.recipe, self.rows.order(self.recipe)
         passes = order.size / len(self.rows.training)
         _log.info("%d tokens, %.2g passes over the text.", order.size * recipe.length, passes)
         evaluate_every = math.ceil(recipe.steps / _EVALUATIONS)
         dispatch.enable_compilation_cache()
-        with jax.set_mesh(self.mesh):
-            state = self._first_state(base, work)
-            for step in range(len(self.losses["loss"]), recipe.steps):
-                started = time.perf_counter()
-                state, loss = self.stepper.step(state, self._samples(step, order[step]))
-                if not math.isfinite(loss):
-                    raise ModelError(
-                        f"The loss is {loss} at step {step + 1}. Lower --learning-rate."
-                    )
-                self.losses["loss"].append(loss)
-                done, seconds = step + 1, time.perf_counter() - started
-                _log.info("[%d/%d] loss %.3f (%.1f s)", done, recipe.steps, loss, seconds)
-                if done == recipe.steps or done % evaluate_every == 0:
-                    self._evaluate(state, done)
-                if done % self.pacing.save_every == 0 and done < recipe.steps:
-                    array_files.save_state(work, done, state, self.losses)
-            if by_layer := [fetch(gate[...]).ravel() for gate in gates_of(state.decoder)]:
-                gates = np.array(by_layer)[:, : self.config.num_heads]
-                self.losses["gates"] = gates.tolist()
-                _log.info(
-                    "The gates on later tokens opened to %.3f on average, and %.3f at most, where "
-                    "0 is causal attention and 1 is the new mask.",
-                    *(gates.mean(), gates.max()),
-                )
-            return state.decoder, self.losses
+        state = self._first_state(base, work)
+        yield len(self.losses["loss"]), state.decoder
+        for step in range(len(self.losses["loss"]), recipe.steps):
+            started = time.perf_counter()
+            state, loss = self.stepper.step(state, self._samples(step, order[step]))
+            if not math.isfinite(loss):
+                raise ModelError(f"The loss is {loss} at step {step + 1}. Lower --learning-rate.")
+            self.losses["loss"].append(loss)
+            done, seconds = step + 1, time.perf_counter() - started
+            _log.info("[%d/%d] loss %.3f (%.1f s)", done, recipe.steps, loss, seconds)
+            if done == recipe.steps or done % evaluate_every == 0:
+                self._evaluate(state, done)
+            if done % self.pacing.save_every == 0 and done < recipe.steps:
+                array_files.save_state(work, done, state, self.losses)
+                yield done, state.decoder
+        if by_layer := [fetch(gate[...]).ravel() for gate in gates_of(state.decoder)]:
+            gates = np.array(by_layer)[:, : self.config.num_heads]
+            self.losses["gates"] = gates.tolist()
+            _log.info(
+                "The gates on later tokens opened to %.3f on average, and %.3f at most, where "
+                "0 is causal attention and 1 is the new mask.",
+                *(gates.mean(), gates.max()),
+            )
+        yield recipe.steps, state.decoder
 
     def _first_state(self, base: Checkpoint, work: Path) -> TrainState:
         if array_files.latest_step(work) is None:
-            state = self.stepper.start(self._extended(verified(base)))
+            state = self.stepper.start(self._first_decoder(base))
             self._evaluate(state, 0)
             return state
         decoder = weights.abstract_decoder(
@@ -148,9 +176,11 @@ class _TrainingRun:
         _log.info("Resuming after step %d.", len(self.losses["loss"]))
         return state
 
-    def _extended(self, base: Checkpoint) -> Decoder:
+    def _first_decoder(self, base: Checkpoint) -> Decoder:
         placement = self.mesh, self.fsdp
-        old = weights.read(base, base.config, "float32", *placement)
+        if self.recipe.from_scratch:
+            return weights.initialise(self.config, self.recipe.dtype, *placement, self.recipe.seed)
+        old = weights.read(verified(base), base.config, "float32", *placement)
         new = extended_weights(old, base.config, self.config)
         return weights.assemble(self.config, self.recipe.dtype, new, *placement)
 
@@ -179,7 +209,10 @@ def _checked(base: Checkpoint, recipe: Recipe) -> tuple[ModelConfig, Tokenizer]:
     if base.config.weight_bits:
         raise ModelError("Quantised weights cannot be trained. Give the float16 checkpoint.")
     if (tokenizer := open_tokenizer(base.folder, base.config)) is None:
-        raise ModelError("This model has no tokenizer for the text. Convert it with --tokenizer.")
+        raise ModelError(
+            "This model has no tokenizer for the text. Put a tokenizer.json in its folder, or "
+            "convert it with --tokenizer."
+        )
     width = max(objectives.padded_sizes(layout, recipe.length)[0] for layout in recipe.attention)
     if width > base.config.window:
         raise ModelError(

@@ -26,6 +26,7 @@ class Recipe:
     held_out: int
     seed: int
     dtype: str
+    from_scratch: bool = False
     gate: bool = False
     """The default is what runs did before this setting existed."""
 

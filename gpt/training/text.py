@@ -35,6 +35,13 @@ class Rows:
     def digest(self) -> str:
         return hashlib.sha256(self.training.tobytes() + self.held_out.tobytes()).hexdigest()
 
+    def check_fit(self, vocab_size: int) -> None:
+        if (highest := max(self.training.max(), self.held_out.max())) >= vocab_size:
+            raise ModelError(
+                f"The text has token {highest}, but the config's vocab_size is {vocab_size}. Make "
+                "that at least the size of the tokenizer."
+            )
+
     def order(self, recipe: Recipe) -> np.ndarray:
         """Returns the training rows' indices [steps, batch], reshuffled for each epoch."""
         count, needed = len(self.training), recipe.steps * recipe.batch
