@@ -102,6 +102,7 @@ def from_function(
     function = ModelFunction(apply, params, _whole("window", window, _SHORTEST_WINDOW), takes_mask)
     _check_vocabulary(function.where(), function.vocab_size, found.tokenizer)
     known_ids = min(found.tokenizer.size, function.vocab_size)
+    hosts.check_same("function", function.digest)
     trial = Trial(function, known_ids)
     trial.check()
     config = ModelConfig(
@@ -160,7 +161,7 @@ class ModelInMemory(LanguageModel):
         config, self._arrays = with_generation_ends(source), parts.arrays
         super().__init__(source, config, parts.dtype, tokenizer, lambda: parts.engine, name, step)
         self.digest = hashlib.sha256(f"{self.digest}{parts.code}".encode()).hexdigest()
-        hosts.check_same("model", [self.digest, tokenizer and tokenizer.digest, step])
+        hosts.check_same("model", [self.digest, step])
 
     @property
     def engine(self) -> Any:
@@ -243,6 +244,7 @@ def _find_tokenizer(name: str | os.PathLike[str]) -> _FoundTokenizer:
     if not isinstance(name, str | os.PathLike):
         raise ModelError(f"tokenizer takes a hub id or a folder, not a {type(name).__name__}.")
     _, unparsed = tokenizer_folder.locate(os.fspath(name))
+    hosts.check_same("tokenizer", unparsed.digest)
     return _parsed_tokenizer(os.fspath(name), unparsed.digest)
 
 

@@ -52,8 +52,14 @@ def check_models(
 ) -> None:
     """Checks all models up front, so that a fault in the last does not wait hours for the first."""
     loading.check_dtype(dtype)
-    meshes.requested(mesh)
-    _check_in_memory(models, dtype, mesh)
+    in_memory = [model for model in models if isinstance(model, LanguageModel)]
+    if len(in_memory) < len(models):
+        meshes.requested(mesh)
+    elif mesh is not None or any(dtype not in ("float32", lm.dtype) for lm in in_memory):
+        raise RunError("A model in memory keeps its dtype and mesh. Leave out dtype= and mesh=.")
+    names = [(getattr(model, "name", model), getattr(model, "step", None)) for model in models]
+    if repeated := [lm.name for lm in in_memory if names.count((lm.name, lm.step)) > 1]:
+        raise RunError(f"Two models are called {repeated[0]}. Give each its own name= or step=.")
     by_weights: dict[str, object] = {}
     for model in models:
         found = _found(model)
@@ -96,19 +102,6 @@ def _found(model: ModelLike) -> LanguageModel | Checkpoint:
             "gpt.from_function(apply, params, 'gpt2', window=1024, name='mine', step=0)."
         )
     return model
-
-
-def _check_in_memory(models: Sequence[ModelLike], dtype: str, mesh: meshes.MeshLike) -> None:
-    """`dtype` and `mesh` say how to load, so they must have a model to load."""
-    given = [model for model in models if isinstance(model, LanguageModel)]
-    has_other_type = any(dtype not in ("float32", lm.dtype) for lm in given)
-    if len(given) == len(models) and (mesh is not None or has_other_type):
-        raise RunError(
-            "A model in memory keeps its dtype and its mesh. Leave out dtype= and mesh=."
-        )
-    names = [(m.name, m.step) if isinstance(m, LanguageModel) else (m, None) for m in models]
-    if repeated := [name for name, step in names if names.count((name, step)) > 1]:
-        raise RunError(f"Two models are called {repeated[0]}. Give each its own name= or step=.")
 
 
 class FunctionBackend:

@@ -1,6 +1,7 @@
 """What `run` and `study` share: checking the flags against the cells, evaluating, and reporting."""
 
 import functools
+import gc
 import logging
 from collections.abc import Iterator, Sequence
 
@@ -91,6 +92,8 @@ def execute(
                 results if is_same else stored, folder.path / "report", spec.compare
             )
             _log.info("Report: %s", page)
+    if not all(isinstance(model, str) for model in spec.model):
+        gc.collect()  # reference cycles among the prompts would keep old parameters on the devices
     return results
 
 

@@ -108,7 +108,8 @@ class ModelFunction:
                 program = jax.jit(logits, keep_unused=True)
                 lowered = program.lower(self.arrays, *inputs[: 3 if self.takes_mask else 1])
         except Exception as error:
-            raise ModelError(f"{self.where(error)}. {rule}; here T is {width}.") from error
+            advice = f"With takes_mask={self.takes_mask}, {rule}; here T is {width}"
+            raise ModelError(f"{self.where(error)}. {advice}.") from error
         out = lowered.out_info
         if getattr(out, "shape", ())[:-1] != (batch, width):
             found = jax.tree.map(lambda each: f"{each.dtype}{list(each.shape)}", out)
