@@ -84,7 +84,7 @@ def _score_table(scores: Frame, subject: str) -> Table:
         if is_normalised:
             names = {cell.info["metric"] for cell in row.cells}
             values["metric"] = names.pop() if len(names) == 1 else "each task's own"
-            values |= {"raw": percent(row.accuracy), "chance": chance}
+            values |= {"raw": percent(interval(row).mean), "chance": chance}
             values |= {"normalised": score, **bounds}
         else:
             values |= {"accuracy": score, **bounds, "chance": chance}

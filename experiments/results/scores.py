@@ -157,23 +157,29 @@ def _info(member: Member) -> Named:
     return next(iter(member.values())).info
 
 
+def _over_all_seeds(member: Member) -> Named:
+    """The first entry, with the items of all the seeds if those rotate."""
+    info = _info(member)
+    if not info.get("rotate") or info["size"] == info["test_rows"]:
+        return info
+    size = len(np.unique(np.concatenate([cell.rows for cell in member.values()])))
+    reasons = info["partial_because"][1:]  # the first is about one seed's items
+    reasons[:0] = [f"{size:,} of {info['test_rows']:,} items"] * (size < info["test_rows"])
+    return {**info, "size": size, "partial": bool(reasons), "partial_because": reasons}
+
+
 def _condition(members: list[Member], name: str = "", coverage: tuple[int, int] = (1, 1)) -> Row:
     """`coverage` is how many of a group's tasks ran, and how many it has."""
-    infos = [_info(member) for member in members]
+    infos = [_over_all_seeds(member) for member in members]
     cells = [cell for member in members for cell in member.values()]
     first, (ran, wanted), weights = infos[0], coverage, _weights(infos)
     name = name or first["task"]
     shots = ({tuple(cell.info["demo_indices"]) for cell in each.values()} for each in members)
     entries: list[Named] = [cell.info for cell in cells]
     means = {key: float(np.mean([each.get(key, math.nan) for each in entries])) for key in _MEANS}
-    size = sum(info["size"] for info in infos)
-    has_small_cells = first.get("rotate", False) and first["size"] < FEW_ITEMS
-    if first.get("rotate"):
-        size = sum(
-            min(i["size"] * len(m), i["test_rows"]) for i, m in zip(infos, members, strict=True)
-        )
-        if first["labels"] and len(members) == 1:
-            means["majority"] = _class_counts(cells).max() / _class_counts(cells).sum()
+    has_small_cells = first.get("rotate", False) and entries[0]["size"] < FEW_ITEMS
+    if first.get("rotate") and first["labels"] and len(members) == 1:
+        means["majority"] = _class_counts(cells).max() / _class_counts(cells).sum()
     return Row(
         _names(first) | {key: first[key] for key in _FACTS} | means,
         condition=_new_condition(),
@@ -187,7 +193,7 @@ def _condition(members: list[Member], name: str = "", coverage: tuple[int, int] 
         weights=weights,
         cells=cells,
         labels=tuple(first["labels"] or ()),
-        size=size,
+        size=sum(info["size"] for info in infos),
         has_small_cells=has_small_cells,
         stopped=members[0][max(members[0])].info.get("stopped"),
         chance=float(weights @ [info["chance"] for info in infos]),

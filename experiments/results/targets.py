@@ -24,7 +24,9 @@ class Target(NamedTuple):
 def accuracies_and_gains(scores: Frame) -> Iterator[Target]:
     """The intervals of a run's main table, where a group stands for its members."""
     for row in rows(scored(headline(scores))):
-        yield Target(pairing.interval(row), pairing.spread(row), [row])
+        is_normalised = row.average == "normalised"  # as BIG-bench's table shows it
+        spread = Spread(*(sd / (1 - is_normalised * row.chance) for sd in pairing.spread(row)))
+        yield Target(pairing.interval(row, is_normalised), spread, [row])
         if gain := pairing.gain(row):
             yield Target(gain, pairing.spread(pairing.baseline(row), row), [row])
 

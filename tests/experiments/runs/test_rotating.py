@@ -21,6 +21,8 @@ def test_seeds_take_turns_and_both_designs_share_a_folder(run, tmp_path):
     ]
     stored = experiments.load(tmp_path / "run")
     assert len(stored.cells) == 8 and "rotating items" in str(stored)
+    assert "Only part" not in str(rotating)
+    assert "16 of 20 items" in str(run(seeds=[0, 1], rotate=True, **options))
 
 
 @pytest.mark.parametrize("select", ["random", "balanced"])
