@@ -1,9 +1,12 @@
 """Moves a decoder's weights from a checkpoint to their shards on the mesh, and back."""
 
+import contextlib
+import ctypes
 import dataclasses
 import functools
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+import gc
+import platform
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -17,7 +20,7 @@ from gpt.decoder.model import Decoder, with_layers
 from gpt.devices.sharding import abstract_mesh, fetch, spread
 from gpt.errors import ModelError
 
-_READERS = 3
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 Groups = dict[str, Weights]
 """The shared weights and then each layer's, by dotted name, as a checkpoint stores them."""
@@ -80,9 +83,9 @@ def read(
             f"The shape of the weights in {checkpoint.folder} does not fit the config. Leave out "
             "the settings that change their sizes."
         )
-    with ThreadPoolExecutor(_READERS) as pool:
-        found = pool.map(lambda group: checkpoint.read(group, wanted[group], stored[group]), wanted)
-        return dict(zip(wanted, found, strict=True))
+    with _releasing_buffers():
+        found = {name: checkpoint.read(name, like, stored[name]) for name, like in wanted.items()}
+        return jax.block_until_ready(found)
 
 
 def assemble(
@@ -121,6 +124,21 @@ def contents_of(decoder: Decoder, files: Mapping[str, bytes]) -> Contents:
         for group, named in weights_of(decoder).items()
     )
     return Contents(config, shared, layers, files)
+
+
+@contextlib.contextmanager
+def _releasing_buffers() -> Iterator[None]:
+    """Keeps reading from holding on to its buffers, which can add half the weights' size."""
+    has_glibc = platform.libc_ver()[0] == "glibc"
+    set_option = ctypes.CDLL(None).mallopt if has_glibc else lambda *_: None
+    # glibc lets each of TensorStore's threads keep what it frees, unless that was mapped by itself.
+    set_option(_MMAP_THRESHOLD, 1 << 20)
+    try:
+        yield
+    finally:
+        set_option(_MMAP_THRESHOLD, 32 << 20)  # the values that glibc reaches by itself
+        set_option(_TRIM_THRESHOLD, 64 << 20)
+        gc.collect()  # Orbax leaves arrays in reference cycles
 
 
 def _name(path: Any) -> str:

@@ -41,7 +41,7 @@ class AttentionInputs(NamedTuple):
     visible: jax.Array
     """The masks [b, a or 1, t, s]."""
     positions: jax.Array
-    """The positions [b, s] of the keys, of which the last t are also those of the queries."""
+    """The positions [b, s, 2] of the keys, of which the last t are also those of the queries."""
     rotation: Rotation | None
     past: KeyValues | None
     """The layer's cache, whose first s - t slots are the first keys."""
@@ -77,9 +77,9 @@ class Attention(nnx.Module):
     ) -> tuple[jax.Array, KeyValues]:
         """Returns the update [d, b, r] of the tokens `reads`, and every token's key and value."""
         config, (layer, visible, positions, rotation, past) = self.config, inputs
-        visible, rotation = sliding.in_layer(layer, visible, rotation, positions, config)
+        visible, rotation = sliding.in_layer(layer, visible, rotation, positions[..., 0], config)
         queries, new = self._project(x, rotation, reads)
-        visible = self._by_head(select(visible, reads, "b 1 r 1"))
+        visible = self._padded(select(visible, reads, "b 1 r 1"))
         cached, parts = visible.shape[-1] - x.shape[2], [new]
         if past:
             parts.insert(0, KeyValues(*(each[:, :, :cached] for each in past)))
@@ -89,16 +89,16 @@ class Attention(nnx.Module):
             mixed = long_attention.attend_in_blocks(queries, parts, visible, config.score_cap)
         else:
             keys, values = (jnp.concatenate(each, axis=2) for each in zip(*parts, strict=True))
-            scores = contract("bngth,bnsh->bngts", queries, keys, self.dtype)
+            scores = self._product("bnth,bnsh->bnts", queries, keys)
             scores = soft_cap(scores, config.score_cap)
             weights, total = _softmax(scores, visible)
             if config.gated_lookahead:
                 causal = jnp.divide(*_softmax(scores, _earlier(visible, cached, reads)))
-                gate = rearrange(gathered(self.lookahead_gate), "n g -> n g 1 1")
+                gate = reshape(gathered(self.lookahead_gate), "n", (queries.shape[1], 1, 1))
                 weights = (1 - gate) * causal * total + gate * weights
-            sow(self, "weights", weights / total, "b n g t s -> b (n g) t s")
-            mixed = contract("bngts,bnsh->bngth", weights, values, self.dtype) / total
-        return self.output(rearrange(mixed, "b n g t h -> (n g h) b t")), new
+            sow(self, "weights", weights / total)
+            mixed = self._product("bnts,bnsh->bnth", weights, values) / total
+        return self.output(rearrange(mixed, "b a t h -> (a h) b t")), new
 
     @property
     def heads(self) -> int:
@@ -108,31 +108,36 @@ class Attention(nnx.Module):
     def _project(
         self, x: jax.Array, rotation: Rotation | None, reads: jax.Array | None
     ) -> tuple[jax.Array, KeyValues]:
-        """Returns the scaled queries [b, n, g, r, h] of `reads`, and all keys and values."""
+        """Returns the scaled queries [b, a, r, h] of `reads`, and all keys and values."""
         config = self.config
 
-        def split(projected: jax.Array, group: int = 1) -> jax.Array:
-            shape = self.heads, group, config.head_size, *projected.shape[1:]
-            return rearrange(reshape(projected, "nghbt", shape), "n g h b t -> b n g t h")
+        def split(projected: jax.Array) -> jax.Array:
+            shape = len(projected) // config.head_size, config.head_size, *projected.shape[1:]
+            return rearrange(reshape(projected, "nhbt", shape), "n h b t -> b n t h")
 
-        queries = split(self.query(select(x, reads)), self.group)
-        keys, values = split(self.key(x)), split(self.value(x))
+        queries, keys, values = map(
+            split, (self.query(select(x, reads)), self.key(x), self.value(x))
+        )
         if config.query_key_norms:
             queries, keys = self.query_norm(queries), self.key_norm(keys)
         queries /= math.sqrt(config.score_width or config.head_size)
         if rotation:
             at_reads = Rotation(*(select(part, reads, "b r 1") for part in rotation))
             queries, keys = at_reads.apply(queries), rotation.apply(keys)
-        new = KeyValues(keys[:, :, 0].astype(self.dtype), values[:, :, 0].astype(self.dtype))
+        new = KeyValues(keys.astype(self.dtype), values.astype(self.dtype))
         return queries.astype(self.dtype), new
 
-    def _by_head(self, visible: jax.Array) -> jax.Array:
-        """Turns masks [b, a or 1, t, s] into [b, n or 1, g or 1, t, s]. Padded heads see all."""
-        if visible.shape[1] == 1:
-            return visible[:, None]
-        extra_heads = self.heads * self.group - visible.shape[1]
-        visible = jnp.pad(visible, [(0, 0), (0, extra_heads), (0, 0), (0, 0)], constant_values=True)
-        return rearrange(visible, "b (n g) t s -> b n g t s", g=self.group)
+    def _product(self, formula: str, by_query_head: jax.Array, shared: jax.Array) -> jax.Array:
+        """Multiplies [b, a, t, …] by [b, n, …], with the g heads that share a key folded into t."""
+        batch, _, length, width = by_query_head.shape
+        folded = reshape(by_query_head, "bn", (batch, self.heads, self.group * length, width))
+        product = contract(formula, folded, shared, self.dtype)
+        return reshape(product, "bn", (*by_query_head.shape[:3], product.shape[3]))
+
+    def _padded(self, visible: jax.Array) -> jax.Array:
+        """Where each head has its own mask, those that pad the heads for a mesh see all."""
+        extra = 0 if visible.shape[1] == 1 else self.heads * self.group - visible.shape[1]
+        return jnp.pad(visible, [(0, 0), (0, extra), (0, 0), (0, 0)], constant_values=True)
 
 
 def _softmax(scores: jax.Array, visible: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -144,6 +149,6 @@ def _softmax(scores: jax.Array, visible: jax.Array) -> tuple[jax.Array, jax.Arra
 
 def _earlier(visible: jax.Array, cached: int, reads: jax.Array | None) -> jax.Array:
     """Hides the keys after each query, unless it sees no others."""
-    rows = jnp.arange(visible.shape[3])[None] if reads is None else reads
-    is_earlier = jnp.arange(visible.shape[4]) <= cached + rearrange(rows, "b t -> b 1 1 t 1")
+    rows = jnp.arange(visible.shape[2])[None] if reads is None else reads
+    is_earlier = jnp.arange(visible.shape[3]) <= cached + rearrange(rows, "b t -> b 1 t 1")
     return visible & (is_earlier | ~(visible & is_earlier).any(-1, keepdims=True))

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from einops import rearrange
 
 from gpt.decoder.linear import precision_for
-from gpt.devices.sharding import device_kind, shard, spec
+from gpt.devices.sharding import device_kind, reshape, spec
 
 MASK_VALUE = -1e30
 """Masks a score or a logit. It is finite, so that a token that sees nothing gives no NaN."""
@@ -31,28 +31,33 @@ _Running = tuple[jax.Array, jax.Array, jax.Array]
 def attend_in_blocks(
     queries: jax.Array, parts: Sequence[Pair], visible: jax.Array, cap: float | None
 ) -> jax.Array:
-    """Returns softmax(Q K^T + mask) V, as float32 [b, n, g, t, h].
+    """Returns softmax(Q K^T + mask) V, as float32 [b, a, t, h].
 
     Args:
-        queries: Scaled queries [b, n, g, t, h].
+        queries: Scaled queries [b, a, t, h].
         parts: The cached keys and values, and then the new ones.
-        visible: Masks [b, n or 1, g or 1, t, s] over the keys of all the parts.
+        visible: Masks [b, a or 1, t, s] over the keys of all the parts.
         cap: The soft cap on the scores, if the model has one.
     """
-    fits_lanes = not any(size % _TPU_LANES for size in visible.shape[3:])
+    fits_lanes = not any(size % _TPU_LANES for size in visible.shape[2:])
     has_splash = "TPU" in device_kind() and queries.dtype == jnp.bfloat16 and fits_lanes
     kernel = functools.partial(splash if has_splash else online_softmax, cap=cap)
-    if visible.shape[1] > 1:
-        visible = shard(visible, "bn")
+
+    def grouped(array: jax.Array) -> jax.Array:
+        heads = min(array.shape[1], parts[0][0].shape[1])
+        return reshape(array, "bn", (len(array), heads, array.shape[1] // heads, *array.shape[2:]))
+
     # Each device decides for itself which blocks to skip.
-    on_each_device = jax.shard_map(kernel, out_specs=spec("bngth", queries.shape), check_vma=False)
-    return on_each_device(queries, list(parts), visible)
+    on_each_device = jax.shard_map(kernel, out_specs=spec("bn", parts[0][0].shape), check_vma=False)
+    return reshape(
+        on_each_device(grouped(queries), list(parts), grouped(visible)), "bn", queries.shape
+    )
 
 
 def online_softmax(
     queries: jax.Array, parts: Sequence[Pair], visible: jax.Array, *, cap: float | None
 ) -> jax.Array:
-    """Keeps a running maximum, sum and output (Milakov and Gimelshein 2018)."""
+    """Keeps a running maximum, sum and output (Milakov and Gimelshein 2018). a is split as n, g."""
     product = functools.partial(
         jnp.einsum, precision=precision_for(queries.dtype), preferred_element_type=jnp.float32
     )

@@ -51,7 +51,7 @@ from gpt.decoder.attention import Attention, AttentionInputs, Cache, KeyValues
 from gpt.decoder.linear import Linear, contract, gathered, normal, parameter
 from gpt.decoder.long_attention import MASK_VALUE, soft_cap
 from gpt.decoder.norms import Norm
-from gpt.decoder.rotary import rotation
+from gpt.decoder.rotary import Rotation, rotation
 from gpt.decoder.transforms import on_own_mesh, select, sow
 from gpt.devices.sharding import shard, spec
 from gpt.errors import ModelError
@@ -141,28 +141,28 @@ class Decoder(nnx.Module):
         Returns:
             The last layer's states [d, b, r], and each layer's keys and values for `tokens`.
         """
-        own_positions = positions[:, -tokens.shape[1] :]
-        rotary = rotation(own_positions[..., 0], self.config) if self.config.is_rotary else None
-        x, new_cache = self.embed(tokens, own_positions), []
+        (x, rotary), new_cache = self.embed(tokens, positions), []
         sow(self, "states", x, "d b t -> b t d")
         for index, (layer, mask) in enumerate(zip(self.layers, masks, strict=True)):
-            inputs = AttentionInputs(index, mask, positions[..., 0], rotary, cache and cache[index])
+            inputs = AttentionInputs(index, mask, positions, rotary, cache and cache[index])
             # Nothing attends to the last layer's outputs, so it computes only those that are read.
             x, keys_and_values = layer(x, inputs, reads if index == len(masks) - 1 else None)
             new_cache.append(keys_and_values)
             sow(self, "states", x, "d b t -> b t d")
         return x, new_cache
 
-    def embed(self, tokens: jax.Array, positions: jax.Array) -> jax.Array:
-        """Returns the first hidden states [d, b, t]."""
+    def embed(self, tokens: jax.Array, positions: jax.Array) -> tuple[jax.Array, Rotation | None]:
+        """Returns the first hidden states [d, b, t] and, for rotary positions, their rotation."""
+        position, block_position = jnp.unstack(positions[:, -tokens.shape[1] :], axis=2)
         x = _look_up(self.token_embedding, tokens)
         if self.config.scaled_embedding:
             x *= math.sqrt(self.config.hidden_size)
-        if not self.config.is_rotary:
-            x += _look_up(self.position_embedding, positions[..., 0])
+        if self.config.is_rotary:
+            return x, rotation(position, self.config)
+        x += _look_up(self.position_embedding, position)
         if self.config.positions == "learned-2d":
-            x += _look_up(self.block_position_embedding, positions[..., 1])
-        return x
+            x += _look_up(self.block_position_embedding, block_position)
+        return x, None
 
     def logits(self, x: jax.Array) -> jax.Array:
         """Applies the final norm and the head. Returns float32 logits [v, b, t], with v padded."""
@@ -232,7 +232,7 @@ class Mlp(nnx.Module):
 
 def with_layers(decoder: Decoder, layers: Iterable[Any]) -> Decoder:
     """Returns a decoder with the same embeddings and head, and other layers. No array is copied."""
-    other = jax.tree.map(lambda array: array, decoder)
+    other = jax.tree.map(lambda part: part, decoder, is_leaf=lambda part: part is decoder.layers)
     other.layers = nnx.List(map(nnx.data, layers))
     return other
 

@@ -22,8 +22,8 @@ class Rotation(NamedTuple):
     sin: jax.Array
 
     def apply(self, x: jax.Array) -> jax.Array:
-        """Rotates `x` [b, n, g, t, h]."""
-        cos, sin = (rearrange(part, "b t h -> b 1 1 t h") for part in self)
+        """Rotates `x` [b, n or a, t, h]."""
+        cos, sin = (rearrange(part, "b t h -> b 1 t h") for part in self)
         half = cos.shape[-1]
         first, second, rest = jnp.split(x, [half, 2 * half], axis=-1)
         rotated = first * cos - second * sin, second * cos + first * sin

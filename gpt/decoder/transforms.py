@@ -19,7 +19,7 @@ def select(array: jax.Array, reads: jax.Array | None, axes: str = "1 b r") -> ja
     return jnp.take_along_axis(array, rearrange(reads, f"b r -> {axes}"), axes.split().index("r"))
 
 
-def sow(module: nnx.Module, name: str, value: jax.Array, pattern: str) -> None:
+def sow(module: nnx.Module, name: str, value: jax.Array, pattern: str = "... -> ...") -> None:
     """Sows `value`, rearranged, under `nnx.capture`. Elsewhere it would pile up in the module."""
     if _is_captured(module):
         module.sow(nnx.Intermediate, name, rearrange(value, pattern))

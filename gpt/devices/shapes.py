@@ -26,6 +26,8 @@ class Shapes:
     """Cached tokens in one batch of generation."""
     loop_rows: tuple[int, ...] = ()
     """Continuations per data shard when greedy generation loops on the devices, if it does."""
+    in_parts: bool = True
+    """Whether the embedding, a layer and the head are programs of their own."""
 
     def slots_for(self, width: int, used: int) -> int:
         """Short rows are rare, so they get coarser buckets and need fewer programs."""
@@ -43,7 +45,11 @@ class Shapes:
 CPU = Shapes()
 """On a CPU, longer rows are no faster, and the output head is fastest with few logits at once."""
 ACCELERATOR = Shapes(
-    rows=(128, 512), slots=(128, 256, 384, 512, 768, 1024), reads=(32, 128), loop_rows=(1,)
+    rows=(128, 512),
+    slots=(128, 256, 384, 512, 768, 1024),
+    reads=(32, 128),
+    loop_rows=(1,),
+    in_parts=False,
 )
 """Rows are longer, since reading the weights takes as long as computing a few hundred tokens."""
 

@@ -67,10 +67,10 @@ def viewed_on(arrays: T, mesh: Mesh) -> T:
 
     def view(array: Any) -> jax.Array:
         own = getattr(array, "sharding", None)
-        if getattr(own, "mesh", None) == mesh:
+        if own is None or getattr(own, "mesh", None) == mesh:
             return array
         sharding = jax.NamedSharding(mesh, getattr(own, "spec", PartitionSpec()))
-        if own is None or not own.is_equivalent_to(sharding, array.ndim):
+        if not own.is_equivalent_to(sharding, array.ndim):
             return jax.device_put(array, sharding)
         buffers = [part.data for part in array.addressable_shards]
         return jax.make_array_from_single_device_arrays(array.shape, sharding, buffers)

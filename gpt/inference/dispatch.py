@@ -15,7 +15,7 @@ from gpt import paths
 from gpt.devices.sharding import fetch, viewed_on
 from gpt.errors import ModelError
 
-_REMEMBERED_PROGRAMS = 128
+_REMEMBERED_PROGRAMS = 512
 
 
 class Dispatcher:
@@ -32,7 +32,7 @@ class Dispatcher:
         # The structure holds every attribute of a module that is not an array.
         arrays, structure = jax.tree.flatten(args)
         arrays = viewed_on(arrays, self._mesh)
-        key = function, structure, tuple((a.shape, a.dtype, a.sharding) for a in arrays), donate
+        key = function, structure, tuple(map(jax.typeof, arrays)), donate
         if (program := self.programs.get(key)) is None:
             with self._timed():
                 jax.block_until_ready(arrays)  # or the devices' work would count as compilation
@@ -70,7 +70,11 @@ def _compiled(
 
     program.__name__ = function.__name__  # the name in profiles and in the compilation cache
     donated = range(structure.children()[0].num_leaves if donate else 0)
-    abstract = (jax.ShapeDtypeStruct(shape, dtype, sharding=at) for shape, dtype, at in types)
+    shardings = (jax.NamedSharding(mesh, each.sharding.spec) for each in types)
+    abstract = (
+        jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=sharding, weak_type=each.weak_type)
+        for each, sharding in zip(types, shardings, strict=True)
+    )
     with jax.set_mesh(mesh):
         return jax.jit(program, donate_argnums=donated).lower(*abstract).compile()
 

@@ -128,7 +128,7 @@ class Engine:
         self.padded_tokens += self.data_shards * width
         step = self._on_devices(pad_rows(rows, self.data_shards, width, slots))
         wanted = self._wanted(reads, targets, sum_masks, width)
-        outputs, sums, new = self._call(programs.step, self.decoder, writes[0].cache, step, wanted)
+        outputs, sums, new = self._run(programs.step, writes[0].cache, step, wanted)
         for cache, indices, starts in writes:
             if any(map(len, indices)):
                 placement = self._padded(indices, width), self._padded(np.array(starts))
@@ -244,7 +244,7 @@ class Engine:
         """Returns the logits [t, v] of one sequence, with no packing, padding or cache."""
         copied = functools.partial(repeat, pattern="... -> b ...", b=self.data_shards)
         step = Step(copied(tokens), copied(positions), Masks.of(map(copied, masks)))
-        logits = self._fetch(self._call(programs.logits, self.decoder, self._on_devices(step)))
+        logits = self._fetch(self._run(programs.logits, self._on_devices(step)))
         return logits[: self.config.vocab_size, 0].T
 
     @in_turn
@@ -257,9 +257,15 @@ class Engine:
         indices, (cut,) = np.arange(size)[rows], Tree([sequence]).cuts(size)
         reads = self._padded([indices], bucket(len(indices), self.shapes.reads))
         step = pad_rows([cut.row], self.data_shards, bucket(size, self.shapes.rows), slots=0)
-        found = self._call(programs.inspect, self.decoder, self._on_devices(step), reads)
+        found = self._run(programs.inspect, self._on_devices(step), reads)
         weights, states = (np.array([self._fetch(array)[0] for array in each]) for each in found)
         return weights[:, : self.config.num_heads, : len(indices), :size], states[:, : len(indices)]
+
+    def _run(self, program: Callable[..., Any], *arguments: Any) -> Any:
+        if not self.shapes.in_parts:
+            return self._call(program, self.decoder, *arguments)
+        with jax.set_mesh(self.mesh):
+            return program(self.decoder, *arguments, call=self._call)
 
     def _wanted(
         self,
@@ -271,16 +277,15 @@ class Engine:
         most, size = max(map(len, reads)), self.shapes.reads[-1]
         count = bucket(most, self.shapes.reads) if most <= size else round_up(width, size)
         size = min(size, count)
-        in_chunks = [np.pad(each, (0, count - len(each))).reshape(-1, size) for each in reads]
         chunks = self._placed(np.array(math.ceil(most / size), np.int32), "")
-        wanted = programs.Wanted(self._padded(in_chunks, count // size, size), chunks)
+        wanted = programs.Wanted(self._padded(reads, count), size, chunks)
         if targets is not None:
             room = bucket(max(len(each.tokens) for each in targets), [self.shapes.targets])
             pairs = [np.array([each.nodes, each.tokens]) for each in targets]
-            wanted = wanted._replace(targets=self._padded(pairs, 2, room))
+            wanted.targets = self._padded(pairs, 2, room)
         if sum_masks:
             room = bucket(max(map(len, sum_masks)), self.shapes.state_sums)
-            wanted = wanted._replace(sum_masks=self._padded(sum_masks, room, width, dtype=bool))
+            wanted.sum_masks = self._padded(sum_masks, room, width, dtype=bool)
         return wanted
 
     def _finish(

@@ -1,32 +1,43 @@
 """The programs that an `Engine` compiles. All of them run the decoder's one forward pass.
 
-What the host reads of a step is small and replicated, so every host has it without a further
-program.
+A function that takes `call` runs each of its parts through it: the embedding, each layer, and the
+head. An accelerator compiles them as one program. A CPU compiles a program for each part, which all
+layers share, since it keeps scratch memory for every product in a program.
+
+What the host reads of a step is small and replicated, so every host has it at once.
 """
 
+import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from einops import rearrange, repeat
 from flax import nnx
-from jax.tree_util import Partial
 
-from gpt.decoder.attention import Cache
+from gpt.decoder.attention import AttentionInputs, Cache
 from gpt.decoder.linear import contract
 from gpt.decoder.model import Decoder, Layer, vocabulary, with_layers
 from gpt.decoder.transforms import select
 from gpt.devices.sharding import gather_sharded, replicated, spec
-from gpt.inference.packing import Step
+from gpt.inference.packing import Masks, Step
 from gpt.inference.states import depths
 
+Call = Callable[..., Any]
+"""`call(function, *arguments)` returns `function(*arguments)`."""
 
-class Wanted(NamedTuple):
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Wanted:
     """What a step returns."""
 
     reads: jax.Array
-    """The indices [b, chunks, r] of the tokens whose output is wanted."""
+    """The indices [b, r] of the tokens whose output is wanted."""
+    chunk: int = dataclasses.field(metadata={"static": True})
+    """How many of them the head takes at once, since the logits of a whole row would be large."""
     used_chunks: jax.Array
     targets: jax.Array | None = None
     """Pairs [b, 2, k] of an index into `reads` and a token to score there."""
@@ -46,20 +57,44 @@ class LoopInputs(NamedTuple):
     stop_tokens: jax.Array
 
 
-def step(decoder: Decoder, cache: Cache, inputs: Step, wanted: Wanted) -> tuple[Any, Any, Cache]:
+def traced_once(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The `call` within one program. JAX then traces one layer for all that are alike."""
+    return jax.jit(function)(*arguments)
+
+
+def step(
+    decoder: Decoder, cache: Cache, inputs: Step, wanted: Wanted, call: Call = traced_once
+) -> tuple[Any, Any, Cache]:
     """Returns the targets' scores or else the reads' states, any sums, and new keys and values."""
-    reads = rearrange(wanted.reads, "b chunks r -> b (chunks r)")
+    # Skipping the unread tokens needs a program for the last layer, so it is done only for many.
+    skips = wanted.reads.shape[1] * 4 < inputs.tokens.shape[1]
+    arguments = in_parts(decoder, call), inputs, cache, wanted.reads if skips else None
     if wanted.sum_masks is None:
-        (x, new), sums = _forward(_traced_once(decoder), inputs, cache, reads), None
+        (x, new), sums = forward(*arguments), None
     else:
-        (x, new), sown = nnx.capture(_forward, nnx.Intermediate)(
-            _traced_once(decoder), inputs, cache, reads
-        )
-        kept = (sown["states"][depth] for depth in depths(len(decoder.layers)))
-        parts = [contract("brt,btd->brd", wanted.sum_masks, each, jnp.float32) for each in kept]
-        sums = jnp.stack(parts, axis=2)
-    outputs = x if wanted.targets is None else _pick(decoder, x, wanted)
-    return *replicated((outputs, sums)), new
+        (x, new), sown = nnx.capture(forward, nnx.Intermediate)(*arguments)
+        kept = [sown["states"][depth] for depth in depths(len(decoder.layers))]
+        sums = call(_sums, kept, wanted.sum_masks)
+    return (
+        call(_read, with_layers(decoder, []), x, None if skips else wanted.reads, wanted),
+        sums,
+        new,
+    )
+
+
+def forward(
+    decoder: Decoder, inputs: Step, cache: Cache | None = None, reads: jax.Array | None = None
+) -> tuple[jax.Array, Cache]:
+    """Runs a decoder `in_parts`, whose layers each unpack their own masks."""
+    masks: Any = [inputs.masks] * len(decoder.layers)
+    return decoder.hidden_states(inputs.tokens, inputs.positions, masks, cache, reads)
+
+
+def in_parts(decoder: Decoder, call: Call = traced_once) -> Decoder:
+    """Returns a decoder that runs its embedding and each of its layers through `call`."""
+    parts = with_layers(decoder, (functools.partial(call, _layer, each) for each in decoder.layers))
+    vars(parts)["embed"] = functools.partial(call, Decoder.embed, with_layers(decoder, []))
+    return parts
 
 
 def write(cache: Cache, new: Cache, order: jax.Array, starts: jax.Array) -> Cache:
@@ -92,7 +127,7 @@ def generate(cache: Cache, decoder: Decoder, inputs: LoopInputs) -> tuple[Cache,
         sees_own = is_own & ((step_of_slot < number) | (step_of_slot == steps))
         own = zeros.astype(bool)[..., None] | sees_own
         masks = [jnp.concatenate([inputs.sees_context, own], axis=2)[:, None]] * len(cache)
-        x, new = _traced_once(decoder).hidden_states(tokens, positions, masks, cache)
+        x, new = in_parts(decoder).hidden_states(tokens, positions, masks, cache)
         put = functools.partial(
             jax.lax.dynamic_update_slice_in_dim, start_index=start + number * width, axis=2
         )
@@ -111,15 +146,23 @@ def generate(cache: Cache, decoder: Decoder, inputs: LoopInputs) -> tuple[Cache,
     return cache, *replicated((found, end + nan_check))
 
 
-def logits(decoder: Decoder, inputs: Step) -> jax.Array:
-    return decoder.logits(_forward(_traced_once(decoder), inputs)[0])
+def logits(decoder: Decoder, inputs: Step, call: Call = traced_once) -> jax.Array:
+    x, _ = forward(in_parts(decoder, call), inputs)
+    return call(Decoder.logits, with_layers(decoder, []), x)
 
 
-def inspect(decoder: Decoder, inputs: Step, reads: jax.Array) -> tuple[list, list]:
+def inspect(
+    decoder: Decoder, inputs: Step, reads: jax.Array, call: Call = traced_once
+) -> tuple[list[jax.Array], list[jax.Array]]:
     """Returns each layer's attention weights [b, a, r, t], and the states [b, r, d] around them."""
-    _, sown = nnx.capture(_forward, nnx.Intermediate)(decoder, inputs)
-    layers = (sown["layers"][index] for index in range(len(decoder.layers)))
-    weights = [select(layer["attention"]["weights"][0], reads, "b 1 r 1") for layer in layers]
+    weights = []
+
+    def keeping_weights(function: Callable[..., Any], *arguments: Any) -> Any:
+        if function is _layer:
+            weights.append(call(_weights, reads, *arguments))
+        return call(function, *arguments)
+
+    _, sown = nnx.capture(forward, nnx.Intermediate)(in_parts(decoder, keeping_weights), inputs)
     return weights, [select(states, reads, "b r 1") for states in sown["states"]]
 
 
@@ -134,47 +177,42 @@ def best(decoder: Decoder, states: jax.Array) -> tuple[jax.Array, jax.Array]:
     return _argmax_and_max(logits)[0], (0 * logits).sum(0)
 
 
-def _forward(
-    decoder: Decoder, inputs: Step, cache: Cache | None = None, reads: jax.Array | None = None
-) -> tuple[jax.Array, Cache]:
-    def unpacked(number: jax.Array) -> jax.Array:
-        is_set = jnp.unpackbits(inputs.masks.bits[:, number], axis=-1).astype(bool)
-        return is_set[..., : inputs.positions.shape[1]]
-
-    masks = list(map(unpacked, inputs.masks.of_layer[0]))
-    masks *= len(decoder.layers) // len(masks)
-    return decoder.hidden_states(inputs.tokens, inputs.positions, masks, cache, reads)
+def _layer(layer: Layer, x: jax.Array, inputs: AttentionInputs, reads: jax.Array | None) -> Any:
+    if isinstance(packed := inputs.visible, Masks):
+        number = packed.of_layer[0, inputs.layer % packed.of_layer.shape[1]]
+        visible = jnp.unpackbits(packed.bits[:, number], axis=-1).astype(bool)
+        inputs = inputs._replace(visible=visible[..., : inputs.positions.shape[1]])
+    return layer(x, inputs, reads)
 
 
-def _traced_once(decoder: Decoder) -> Decoder:
-    """Lets JAX trace one layer for all that are alike, which every start would wait for."""
-    return with_layers(decoder, (Partial(_apply, layer) for layer in decoder.layers))
+def _weights(reads: jax.Array, layer: Layer, x: jax.Array, inputs: Any, _: None) -> jax.Array:
+    _, sown = nnx.capture(_layer, nnx.Intermediate)(layer, x, inputs, reads)
+    return sown["attention"]["weights"][0]
 
 
-@jax.jit
-def _apply(layer: Layer, *arguments: Any) -> Any:
-    return layer(*arguments)
+def _sums(states: list[jax.Array], masks: jax.Array) -> jax.Array:
+    """Adds up each of z states [b, t, d] over the tokens of `masks` [b, r, t]: [b, r, z, d]."""
+    return replicated(jnp.stack([contract("brt,btd->brd", masks, x, "f4") for x in states], axis=2))
 
 
-def _pick(decoder: Decoder, x: jax.Array, wanted: Wanted) -> tuple[jax.Array, jax.Array]:
-    """Returns the targets' log-probabilities [b, k], and whether each is the likeliest token.
-
-    The head runs on one chunk of reads at a time, since the logits of a whole row would be large.
-    """
-    assert wanted.targets is not None
-    size, tokens = wanted.reads.shape[2], wanted.targets[:, 1]
-    chunk_of_target, reads = jnp.divmod(wanted.targets[:, 0], size)
+def _read(decoder: Decoder, x: jax.Array, reads: jax.Array | None, wanted: Wanted) -> Any:
+    """Returns the states [d, b, r], or the targets' log-probabilities and greedy flags [b, k]."""
+    x = select(x, reads)
+    if wanted.targets is None:
+        return replicated(x)
+    size, tokens = wanted.chunk, wanted.targets[:, 1]
+    chunk_of_target, places = jnp.divmod(wanted.targets[:, 0], size)
 
     def add_chunk(number: jax.Array, found: Any) -> Any:
         logits = decoder.logits(jax.lax.dynamic_slice_in_dim(x, number * size, size, axis=2))
         best, highest = _argmax_and_max(logits)
         totals = highest + jnp.log(jnp.exp(logits - highest).sum(0))
-        best, totals = (jnp.take_along_axis(each, reads, axis=1) for each in (best, totals))
-        picked = gather_sharded(logits, tokens, reads) - totals, best == tokens
+        best, totals = (jnp.take_along_axis(each, places, axis=1) for each in (best, totals))
+        picked = gather_sharded(logits, tokens, places) - totals, best == tokens
         return jax.tree.map(functools.partial(jnp.where, chunk_of_target == number), picked, found)
 
     nothing = jnp.zeros_like(tokens, jnp.float32), jnp.zeros_like(tokens, bool)
-    return jax.lax.fori_loop(0, wanted.used_chunks, add_chunk, nothing)
+    return replicated(jax.lax.fori_loop(0, wanted.used_chunks, add_chunk, nothing))
 
 
 def _argmax_and_max(logits: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -1,5 +1,6 @@
 """Eight virtual devices against one, for scoring, generation and training."""
 
+import dataclasses
 import itertools
 import os
 import re
@@ -174,9 +175,9 @@ def test_a_device_holds_its_share_of_the_matrices(load):
 @pytest.mark.parametrize("family", ["llama", "int4"])
 def test_model_sharding_sums_twice_a_layer_and_gathers_nothing(load, family):
     lm = load(family, HEADS)
-    lm.engine.dispatcher.programs.clear()
-    lm.score([[5, 6]], [[[7]]])
-    (step,) = (p for (f, *_), p in lm.engine.dispatcher.programs.items() if f.__name__ == "step")
+    engine = Engine(lm.decoder, shapes=dataclasses.replace(SMALL, in_parts=False))
+    scoring.score(engine, [scoring.Request(Context((5, 6)), (7,))])
+    (step,) = (p for (f, *_), p in engine.dispatcher.programs.items() if f.__name__ == "step")
     pattern = r"= \(?\w+\[([\d,]*)\].* (all-\w+|collective-\w+|reduce-scatter)(?:-start)?\("
     shapes, kinds = zip(*re.findall(pattern, step.as_text()), strict=True)
     assert set(kinds) == {"all-reduce"}

@@ -16,7 +16,8 @@ from gpt.inference import generation, scoring
 from gpt.inference.states import WantedStates
 from gpt.text.contexts import Context
 
-SMALL = Shapes((16,), (64,), (4,), targets=8, state_sums=(8,), generation_slots=64, loop_rows=(4,))
+ON_A_CPU = Shapes((16,), (64,), reads=(2,), targets=8, state_sums=(8,), generation_slots=64)
+SMALL = dataclasses.replace(ON_A_CPU, loop_rows=(4,), in_parts=False)
 SQUARE = "data=2,model=2"
 TEXTS = [[9] * 11 + [n + 3] * (3 * n + 1) for n in range(5)]
 
@@ -49,11 +50,11 @@ def results(lm, attention):
         pytest.param("qwen3", "data=1,model=8", "window:5+1", marks=pytest.mark.slow),
     ],
 )
-def test_on_a_mesh_it_agrees_with_one_device_that_the_host_steps(tmp_path, family, mesh, attention):
+def test_on_a_mesh_it_agrees_with_one_cpu(tmp_path, family, mesh, attention):
     folder = save_family(tmp_path, family)
     split, expected = (
         load(folder, mesh=mesh),
-        load(folder, dataclasses.replace(SMALL, loop_rows=())),
+        load(folder, ON_A_CPU),
     )
     for ours, theirs in zip(results(split, attention), results(expected, attention), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-3)

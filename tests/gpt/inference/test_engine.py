@@ -160,7 +160,7 @@ def test_programs_do_not_grow_with_tasks_shots_or_seeds(lm):
 
     few = programs_after([4], [1], [0])
     assert few == programs_after([2, 6], [0, 4, 8], [1, 2, 3])
-    assert len(few) == 3  # the cache, and a step that reads all its tokens or few
+    assert len(few) == 5  # the embedding, a layer, the cache, and the head for all tokens or few
 
 
 def test_layers_that_differ_in_a_static_setting_do_not_share_a_program(lm):
