@@ -19,4 +19,5 @@ def task_table() -> Table:
         kinds = {f"{len(t.classes)} classes" if t.classes else _ANSWERS[t.kind] for t in members}
         answers = kinds.pop() if len(kinds) == 1 and task.reader != "bigbench" else "mixed"
         rows.append([name, answers, formats, task.group_description or task.description])
-    return Table("Built-in tasks", ["name", "answers", "formats", "description"], rows)
+    note = "For a task of lm-evaluation-harness, give harness:NAME, as in harness:arc_easy."
+    return Table("Built-in tasks", ["name", "answers", "formats", "description"], rows, [note])

@@ -76,8 +76,9 @@ def preview(spec: Spec, cells: Sequence[Cell], methods: Sequence[Method]) -> str
         )
     notes.append(
         "Tokens are counted on the first seed. Calibration adds about 25 prompts to each cell, and "
-        "hidden and recommended add the labelled rows. Stored prompts are not scored again. "
-        "Nothing was scored or written."
+        "hidden and recommended add the labelled rows. Options that differ by item are scored once "
+        "more for pmi, and once for each probe. Stored prompts are not scored again. Nothing was "
+        "scored or written."
     )
     if spec.adds_seeds:
         notes.append("These are the first seeds. The run adds more until it is precise enough.")

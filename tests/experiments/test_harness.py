@@ -23,7 +23,7 @@ def test_loglikelihood(lm, tiny, attention):
     pairs = [("Mood:", " sad"), ("", "ab"), ("0123456789\n", "x"), ("Mood:", " sad"), ("a", "")]
     tokens = [(encode("Mood:"), encode(" sad")), ([END_ID], encode("ab"))]
     tokens += [(encode("3456789"), encode("\nx")), tokens[0]]
-    *scores, empty = HarnessModel(LocalBackend(lm, "tiny"), attention, window=8).loglikelihood(
+    *scores, empty = HarnessModel(LocalBackend(lm), attention, window=8).loglikelihood(
         asked(*pairs)
     )
     for (logprob, greedy), (context, answer) in zip(scores, tokens, strict=True):
@@ -34,7 +34,7 @@ def test_loglikelihood(lm, tiny, attention):
 
 def test_rolling_and_generation(lm, tiny):
     model, digits = (
-        HarnessModel(LocalBackend(lm, "tiny"), window=8),
+        HarnessModel(LocalBackend(lm), window=8),
         lm.tokenizer.encode("0123456789"),
     )
     expected = tiny.score([END_ID], digits[:8]) + tiny.score(digits[1:8], digits[8:])
@@ -74,11 +74,11 @@ def test_a_conversation_is_scored_in_the_chat_template(window, prefill, lm, tmp_
 
 def test_a_model_without_a_chat_template_is_refused_before_any_request(lm):
     with pytest.raises(RunError, match="Leave out --apply_chat_template"):
-        _ = HarnessModel(LocalBackend(lm, "tiny")).tokenizer_name
+        _ = HarnessModel(LocalBackend(lm)).tokenizer_name
 
 
 def test_each_result_is_offered_to_the_cache_under_its_request(lm):
-    model, cache = HarnessModel(LocalBackend(lm, "tiny"), window=8), []
+    model, cache = HarnessModel(LocalBackend(lm), window=8), []
     model.remember = lambda *entry: cache.append(entry)
     for kind, arguments in [
         ("loglikelihood", ("a", "b")),

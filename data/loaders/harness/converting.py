@@ -47,7 +47,7 @@ def convert(definition: Definition, group_size: int, user_data: UserData) -> Dat
         "path": definition.path,
         "train": user_data.train,
         "test": user_data.test,
-        "benchmark": True,
+        "benchmark": definition.group is not None,  # for the table of its members
         "group": definition.group,
         "group_size": group_size,
         "average": definition.average,

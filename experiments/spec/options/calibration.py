@@ -43,7 +43,8 @@ class CalibrationOptions(Options):
 
     methods: tuple[Any, ...] | None = option(
         "Apply these calibration methods, or all. The uncalibrated baseline, none, always runs. "
-        "The default is contextual and batch, and on your own tables also recommended.",
+        "The default is contextual and batch, and on your own tables also recommended. Options "
+        "that differ by item get contextual, per-character, per-token and pmi.",
         parsers.name_or_object("a method's name, or a function", "MethodLike"),
         form=Form.LIST,
         singular="method",

@@ -20,7 +20,8 @@ class DataOptions(Options):
     """The data"""
 
     task: tuple[str, ...] | None = option(
-        "The task: a name from `tare tasks`, a group's member such as lama/P19, or a task file. By "
+        "The task: a name from `tare tasks`, a group's member such as lama/P19, a task file, or "
+        "harness:NAME or harness:FILE.yaml for lm-evaluation-harness's, which can run Python. By "
         "default, one is inferred from --train and --test.",
         PATH,
         AXIS,

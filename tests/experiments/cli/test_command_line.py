@@ -104,7 +104,7 @@ def test_convert_then_run(tare, tiny_folder, make_task, tmp_path):
 
 def test_tasks_lists_them_all(tare):
     status, output, _ = tare("tasks")
-    listed = {line.split()[0] for line in output.splitlines()[4:]}
+    listed = {line.split()[0] for line in output.splitlines()[4:-1]}
     assert status == 0 and listed == {path.stem for path in ROOT.glob("data/tasks/*.yaml")}
 
 

@@ -146,9 +146,7 @@ def test_text_files_run_on_glm_130b(run_glm, task_file, tmp_path):
 
     keys = {"module": "tasks.lambada.task.LAMBADA", "sampling_strategy": "BeamSearchStrategy"}
     keys |= {"type": "gen", "num_beams": 16, "max_gen_length": 5, "use_task_mask": True}
-    rules = beam_search(
-        LocalBackend(lm, "glm"), Generation(extract="first-word", beams={"count": 16})
-    )
+    rules = beam_search(LocalBackend(lm), Generation(extract="first-word", beams={"count": 16}))
     (pool,) = beams.search(lm.engine, [lm.context("Paris is in", "gmask")], rules)
     word = extract([lm.decode(beam.tokens) for beam in pool], Generation(extract="first-word"))
     rows = [

@@ -1,6 +1,8 @@
 """Options that differ by item: their methods, the text after a blank, and letters."""
 
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -121,3 +123,20 @@ def test_letters_are_options_if_their_number_differs(write):
 def test_mistakes_are_named(keys, message, write):
     with pytest.raises(data.DataError, match=message):
         data.load_datasets([write(**keys)])
+
+
+def test_the_manual_s_examples_read_their_rows(tmp_path):
+    page = (Path(__file__).parents[3] / "docs/tasks.md").read_text()
+    _, arc, winogrande = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    rows = {
+        "arc": {"question": "Why?", "choices": ROWS[0]["choices"], "answerKey": "2"},
+        "winogrande": {"sentence": "So _ won.", "option1": "Al", "option2": "Bo", "answer": "2"},
+    }
+    shots = []
+    for (name, row), text in zip(rows.items(), (arc, winogrande), strict=True):
+        (tmp_path / f"{name}.jsonl").write_text(json.dumps(row))
+        (tmp_path / f"{name}.yaml").write_text(text)
+        (dataset,) = data.load_datasets([tmp_path / f"{name}.yaml"])
+        prompter = Prompter(dataset)
+        shots.append(prompter.shots_text([prompter.shot(dataset.test[0])]))
+    assert shots == ["Question: Why?\nA. very good\nB. sad\nAnswer: B\n\n", "So Bo won.\n\n"]

@@ -1,10 +1,16 @@
 """`--task harness:FILE.yaml` against the real harness, which runs the same model in NumPy."""
 
+import contextlib
 import json
 
 import numpy as np
 import pytest
+from chat_models import IDS, TURNS, write_tokenizer
 from harness_tasks import CODE, in_the_harness, row, write_task
+from stand_ins import VLLM
+from tiny import Tiny
+
+import gpt
 
 CONTEXTS = {"doc_to_text": "!function utils.right", "doc_to_target": "{{'at last.'}}"}
 WRITTEN = {"doc_to_choice": None, "doc_to_target": "{{choices.text[label]}}"}
@@ -134,3 +140,39 @@ def test_a_group_is_averaged_as_it_asks(by_size, weights, run, tmp_path, monkeyp
     (overall,) = json.loads((tmp_path / "run/results.json").read_text())["aggregates"]
     expected = np.average([cell.correct("none").mean() for cell in results.cells], weights=weights)
     assert overall["metrics"]["none"]["accuracy"] == pytest.approx(expected)
+
+
+KINDS = {
+    "options": {},
+    "classes": {"doc_to_choice": ["sad", "glad"]},
+    "contexts": SCORED["contexts"],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keys", KINDS.values(), ids=KINDS)
+def test_servers_models_in_memory_and_masks_give_the_same_scores(
+    keys, run, tiny, tiny_folder, lm, tmp_path
+):
+    def scores(out, **options):
+        options |= {"shots": 1, "methods": "pmi", "out": tmp_path / out}
+        (cell,) = run(f"harness:{write_task(tmp_path, **keys)}", **options).cells
+        return [[*r["logprobs"], r["confidence"]["pmi"]][-3:] for r in cell.records]
+
+    expected = scores("plain")
+    with contextlib.closing(VLLM(tiny)) as server:
+        served = scores("served", model="tiny", endpoint=server.url)
+    in_memory = scores("memory", model=gpt.from_decoder(lm.decoder, tiny_folder, name="own"))
+    masked = scores("masked", attention=gpt.Layout("own", lambda q, k, *_: k.index <= q.index))
+    np.testing.assert_allclose([served, in_memory, masked], [expected] * 3, atol=1e-3)
+
+
+def test_in_a_chat_each_context_is_a_users_turn(run, tmp_path):
+    model, size = Tiny(layers=1), max(IDS.values()) + 1
+    model.config["vocab_size"] = size
+    model.tensors["wte.weight"] = np.resize(model.tensors["wte.weight"], (size, 32))
+    folder = write_tokenizer(model.save(tmp_path / "chat"), TURNS)
+    task = f"harness:{write_task(tmp_path, **KINDS['contexts'])}"
+    preview = str(run(task, model=folder, shots=1, chat=True, dry_run=True))
+    turn = "<|open|>user\n{}<|close|>\n<|open|>assistant\nat last."
+    assert f"{turn.format('q222 is glad')}<|close|>\n{turn.format('q0 is sad')}" in preview
