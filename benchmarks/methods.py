@@ -1,6 +1,6 @@
-"""Each array-only method's time on a cell, the oracle's exactness, and the intervals' coverage.
+"""Each array-only method's time on a cell, and the oracle's exactness.
 
-python benchmarks/methods.py        about a quarter of an hour, on an idle machine
+python benchmarks/methods.py        up to a quarter of an hour, on an idle machine
 """
 
 import functools
@@ -9,18 +9,12 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import ndtr
 
 import calib
-from calib.intervals import gain_interval
-from experiments.reporting.table import Number, Table, Value, percent
+from experiments.reporting.table import Number, Table, Value
 
 CLASS_COUNTS = (2, 6, 14)
 EXACT_CASES = 300
-TRIALS = 1000
-ITEM_COUNTS = (5, 20, 300)
-NOISES = [(5, 0.6, 0.2), (5, 0.3, 0.8), (5, 0.1, 1.5), (5, 0, 0), (2, 0.3, 0.8), (1, 0, 0.8)]
-USUAL_SKILL, NEARLY_PERFECT = 0.3, 2.5
 
 
 def random_cell(seed: int, items: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
@@ -92,27 +86,6 @@ def exactness(classes: int, items: int = 14) -> list[Value]:
     return [classes, items, EXACT_CASES, int((short == 0).sum()), int(short.max())]
 
 
-def coverage(seeds: int, seed_noise: float, item_noise: float, skill: float) -> list[Value]:
-    """A method is right where its skill + the seed's luck + the item's + chance is positive.
-
-    The baseline is right half of the time. The intervals are those that tables show.
-    """
-    random = np.random.default_rng(1)
-    accuracy = ndtr(skill / np.sqrt(1 + seed_noise**2 + item_noise**2))
-    row: list[Value] = [seeds, Number(seed_noise), Number(item_noise), percent(accuracy)]
-    for items in ITEM_COUNTS:
-        intervals = []
-        for _ in range(TRIALS):
-            luck = random.normal(0, seed_noise, (seeds, 1)) + random.normal(0, item_noise, items)
-            after = skill + luck + random.normal(size=luck.shape) > 0
-            before = random.random(luck.shape) < 0.5
-            intervals.append(gain_interval([1.0 * before], [1.0 * after]))
-        _, lows, highs = np.transpose(intervals)
-        covered = (lows <= accuracy - 0.5) & (accuracy - 0.5 <= highs)
-        row += [percent(covered.mean()), Number(100 * np.mean(highs - lows), ".0f")]
-    return row
-
-
 def main() -> None:
     times: dict[str, list[float]] = {}
     for classes in CLASS_COUNTS:
@@ -127,11 +100,6 @@ def main() -> None:
             "The oracle against brute force", columns, [exactness(k) for k in (2, 3, 4, 6)]
         ).text()
     )
-    columns = ["seeds", "seed noise", "item noise", "accuracy"]
-    columns += [name for items in ITEM_COUNTS for name in (f"% covered, {items} items", "width")]
-    rows = [coverage(*noise, USUAL_SKILL) for noise in NOISES]
-    rows.append(coverage(*NOISES[1], NEARLY_PERFECT))
-    print(Table("95% intervals of the gain over a baseline of 50%", columns, rows).text())
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """Confidence intervals that cover both the random choice of shots and that of items.
 
 The spread of the seeds' means shows all luck except that of the items which seeds share, and the
-covariance of scores on the same item shows that. The first has few degrees of freedom, so it gets
-Student's t, and the two margins add in squares (Banerjee, 1961). Bounded scores also leave room
-for one more item at either extreme, which keeps the interval open when items are few or all agree.
+covariance of scores on the same item shows that. Each gets Student's t, and the two margins add in
+squares (Banerjee, 1961). Bounded scores also leave room for an unseen item at either extreme, which
+keeps the interval open when items are few or all agree. `docs/methods.md` has the details.
 """
 
 import math
@@ -14,6 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calib.spread import Scores, shares_of, student
+
+_UNSEEN_SEED = 1 / 3
+"""How far one seed is always taken to lie from the others, in standard deviations of a score."""
 
 Range = tuple[float, float]
 
@@ -147,52 +150,73 @@ def _checked(arrays: Sequence[ArrayLike | Scores], level: float) -> list[Scores]
     return parts
 
 
+class _Errors(NamedTuple):
+    """What makes a mean over tasks uncertain."""
+
+    mean: float
+    by_seed: np.ndarray  # their squares sum to the variance that the seeds show
+    margin_by_seed: np.ndarray  # the same, times each task's quantile of Student's t
+    shared: float  # the variance that no seed shows, because they share it
+    least: float  # a floor under the whole variance
+    items: float  # the mean is worth so many distinct items of equal weight
+    scores: float  # and so many scores
+
+
+def _errors(parts: Sequence[Scores], weights: ArrayLike | None, level: float) -> _Errors:
+    """The same row is the same seed in every part, but a part may lack some seeds."""
+    rows = max(len(part.values) for part in parts)
+    by_seed, margin_by_seed = np.zeros((2, rows))
+    mean, shared, least, items, scores = 0.0, 0.0, 0.0, math.inf, math.inf
+    for given, share in zip(parts, shares_of(parts, weights).tolist(), strict=True):
+        part = (given if given.test_size else Scores(given.values)).centred()
+        mean += share * part.mean
+        by_seed += (errors := share * part.seed_errors(rows))
+        margin_by_seed += errors * student(max(part.seeds - 1, 1), level)
+        # Drawing the classes in proportion leaves only the luck of the test set's own proportions.
+        proportions = part.between_classes / (given.test_size or math.inf)
+        shared += share**2 * (part.shared_variance() + proportions)
+        # Seeds can agree by chance, or all miss a rare kind of prompt.
+        unseen_seed = part.weight @ part.residual**2 * (_UNSEEN_SEED / part.seeds) ** 2
+        least += share**2 * min(float(unseen_seed), part.independent_variance())
+        items, scores = min(items, part.items / share), min(scores, len(part.item) / share)
+    return _Errors(mean, by_seed, margin_by_seed, shared, least, items, scores)
+
+
 def _interval(
     parts: Sequence[Scores], weights: ArrayLike | None, item_range: Range | None, level: float
 ) -> Interval:
-    """The same row is the same seed in every part, but a part may lack some seeds."""
-    rows = max(len(part.values) for part in parts)
-    seed_errors, seed_margins = np.zeros((2, rows))
-    mean = by_items = least = item_weight = 0.0
-    for scores, share in zip(parts, shares_of(parts, weights).tolist(), strict=True):
-        part = (scores if scores.test_size else Scores(scores.values)).centred()
-        degrees = max(part.seeds - 1, 1)
-        errors = share * part.seed_errors(rows)
-        seed_errors += errors
-        seed_margins += errors * student(degrees, level)
-        mean += share * part.mean
-        # Drawing the classes in proportion leaves only the luck of the test set's own proportions.
-        proportions = part.between_classes / (scores.test_size or math.inf)
-        by_items += share**2 * (part.shared_variance() + proportions)
-        # A few seeds can agree by chance, so they are taken to differ by at least one seed's noise.
-        least += share**2 * part.independent_variance() / degrees
-        item_weight = max(item_weight, share / part.items)
-    variance = max(float(seed_errors @ seed_errors) + by_items, least)
-    normal = student(math.inf, level) ** 2
-    for_few_seeds = max(float(seed_margins @ seed_margins) + normal * (by_items - variance), 0)
+    mean, by_seed, margin_by_seed, shared, least, items, scores = _errors(parts, weights, level)
+    variance, z = max(float(by_seed @ by_seed) + shared, least), student(math.inf, level)
     if item_range is None:
-        t = student(max(1 / item_weight - 1, 1), level)
-        margins = [math.sqrt(normal * (variance - by_items) + t**2 * by_items)] * 2
+        margins = [z * math.sqrt(variance)] * 2
     else:
         lowest = min(float(np.nanmin(part.values)) for part in parts)
         highest = max(float(np.nanmax(part.values)) for part in parts)
         sides = (highest - mean, mean - item_range[0]), (mean - lowest, item_range[1] - mean)
-        margins = [_exact_margin(variance, 1 / item_weight, *side, level) for side in sides]
-    below, above = (math.sqrt(margin**2 + for_few_seeds) for margin in margins)
-    return Interval(mean, mean - below, mean + above)
+        unseen = 1 - ((1 - level) / 2) ** (1 / items)  # the share of items that could all be missed
+        margins = [max(_exact_margin(variance, scores, *s, level), unseen * s[1]) for s in sides]
+    # Estimated variances call for Student's t. With one score an item, the exact margin is enough.
+    t = z if item_range and scores == items else student(max(items - 1, 1), level)
+    excess = max(float(margin_by_seed @ margin_by_seed) + t**2 * shared - z**2 * variance, 0)
+    below, above = (math.sqrt(margin**2 + excess) for margin in margins)
+    # If a few seeds lie far out on one side, the truth is likelier on that side (Johnson, 1978).
+    shift = float(np.sum(by_seed**3)) / (variance or 1) * (2 * z**2 + 1) / 6
+    floor = z * math.sqrt(least)
+    shift = min(max(shift, min(floor - above, 0)), max(below - floor, 0))
+    return Interval(mean, mean + shift - below, mean + shift + above)
 
 
 def _exact_margin(
-    variance: float, items: float, behind: float, ahead: float, level: float
+    variance: float, count: float, behind: float, ahead: float, level: float
 ) -> float:
-    """The margin on one side of a mean, with room for one more item at the extreme on that side.
+    """The margin on one side of a mean, with room for one more score at the extreme on that side.
 
     This is Gaffke's bound, taken from the beta distribution with the same two moments. For
     independent scores of 0 or 1, it is exactly Clopper and Pearson's.
 
     Args:
         variance: that of the mean.
-        items: how many items it is worth.
+        count: how many scores it is worth.
         behind: the distance from the mean to the furthest score on the other side.
         ahead: the distance from the mean to the extreme.
         level: the coverage of both sides together.
@@ -202,7 +226,7 @@ def _exact_margin(
     span = behind + ahead
     if ahead < 1e-12:
         return 0.0
-    centre = (behind + ahead / (items + 1)) / span
-    scatter = ((items - 1) * variance + ahead**2 / (items + 1)) * items / (items + 1) / (items + 2)
+    centre = (behind + ahead / (count + 1)) / span
+    scatter = ((count - 1) * variance + ahead**2 / (count + 1)) * count / (count + 1) / (count + 2)
     size = max(centre * (1 - centre) * span**2 / scatter - 1, 1)
     return float(span * betaincinv(centre * size, (1 - centre) * size, (1 + level) / 2) - behind)

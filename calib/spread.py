@@ -121,7 +121,7 @@ class Spread(NamedTuple):
         by_item = self.items**2 / distinct + self.classes**2 / test_size
         t, z = student(max(seeds - 1, 1), level), student(math.inf, level)
         # The last term is about what the exact interval adds to a normal one.
-        return math.sqrt(t**2 * by_seed + z**2 * by_item) + 0.5 / distinct
+        return math.sqrt(t**2 * by_seed + z**2 * by_item) + 0.5 / (seeds * items)
 
 
 def spread(parts: Sequence[Scores], weights: ArrayLike | None = None) -> Spread:
