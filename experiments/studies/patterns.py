@@ -27,7 +27,7 @@ from experiments.studies.measures import Measures, log_odds
 from experiments.studies.study import Pairs
 
 _VARIANT = "labels "
-_MOST_SHOTS = 6
+MOST_SHOTS = 6
 _ROTATING_ITEMS = 4
 """A bias varies far more with the shots than with the item, so a seed needs few items."""
 _MOST_CONFIDENCE = 1 - 1e-15
@@ -37,9 +37,9 @@ _log = logging.getLogger("tare")
 def cells(usual: Sequence[Cell]) -> list[Cell]:
     """Expands each cell that has two classes and some shots into every pattern of labels."""
     binary = [c for c in usual if len(c.dataset.task.classes or ()) == 2 and c.demo_indices]
-    small = [cell for cell in binary if len(cell.demo_indices) <= _MOST_SHOTS]
+    small = [cell for cell in binary if len(cell.demo_indices) <= MOST_SHOTS]
     if len(small) < len(binary):
-        _log.warning("Label patterns are skipped above %d shots: there are too many.", _MOST_SHOTS)
+        _log.warning("Label patterns are skipped above %d shots: there are too many.", MOST_SHOTS)
     return [pattern for cell in small for pattern in _pattern_cells(cell)]
 
 
@@ -130,9 +130,10 @@ def tables(scores: Frame, compare: Pairs) -> Iterator[Table]:
     def note(patterns: Frame) -> str:
         row = first(patterns)
         return (
-            f"Every pattern of the shots' labels was run on {row['size']} items a seed, half of "
-            f"each class. Majority is the rise in the log-odds of {row.labels[1]} when one more "
-            "shot has that label. Recency is that rise for the last shot minus that for the first."
+            f"Every pattern of the shots' labels was run on {row.cells[0].info['size']} items a "
+            "seed, half of each class. Majority is the rise in the log-odds of "
+            f"{row.labels[1]} when one more shot has that label. Recency is that rise for the last "
+            "shot minus that for the first."
         )
 
     return measures.tables("Majority and recency", biases(scores), compare, share, note)
