@@ -92,7 +92,7 @@ class Adapting(Options):
     length: int = option("Cut the text into sequences of this many tokens.", WHOLE, default=256)
     learning_rate: float | None = option(
         "Set the peak learning rate, from which it decays to a tenth. The default is 0.0001, or "
-        "from scratch 0.5 divided by the model's width, up to 0.005.",
+        "from scratch 0.5 divided by the model's width, up to 0.003.",
         NUMBER,
     )
     warmup: int | None = option(

@@ -11,8 +11,6 @@ from jax.typing import DTypeLike
 from gpt.config import ModelConfig
 from gpt.devices.sharding import laid_out, shard, spec
 
-_DEVIATION = 0.02
-
 
 def contract(formula: str, left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:
     """An einsum in `dtype` that accumulates in float32. The axis letters decide the sharding."""
@@ -33,8 +31,13 @@ def precision_for(dtype: DTypeLike) -> jax.lax.Precision | None:
     return jax.lax.Precision.HIGHEST if jnp.dtype(dtype) == jnp.float32 else None
 
 
+def _deviation(inputs: int) -> float:
+    """Pythia's "small init". GPT-2's 0.02 is alike at its width, but stalls narrow models."""
+    return math.sqrt(2 / (5 * inputs))
+
+
 def normal(rngs: nnx.Rngs, shape: tuple[int, ...], dtype: DTypeLike = "float32") -> jax.Array:
-    return nnx.initializers.normal(_DEVIATION)(rngs.params(), shape).astype(dtype)
+    return nnx.initializers.normal(_deviation(shape[-1]))(rngs.params(), shape).astype(dtype)
 
 
 def parameter(axes: str, values: jax.Array, unit: int = 1) -> nnx.Param:
@@ -85,7 +88,7 @@ class Linear(nnx.Module):
         if self.bits:
             groups = config.scale_groups if target == "d" else 1
             self.group_size = inputs // groups
-            step = damping * _DEVIATION * math.sqrt(12) / 2**self.bits
+            step = damping * _deviation(inputs) * math.sqrt(12) / 2**self.bits
             self.scale = parameter(
                 f"{target}g", jnp.full((outputs, groups), step, "f4"), unit_width
             )

@@ -45,4 +45,4 @@ def untrained(model: str, layouts: Sequence[Layout]) -> Checkpoint:
 
 def learning_rate(config: ModelConfig) -> float:
     """Wider models need lower rates. These are near GPT-3's: 6e-4 at width 768, 1.2e-4 at 4,096."""
-    return min(0.5 / config.hidden_size, 5e-3)
+    return min(0.5 / config.hidden_size, 3e-3)
