@@ -15,11 +15,11 @@ from experiments.results.consumes import LABELS, is_oracle
 from experiments.results.grouping import Frame, Row, grouped, rows, split
 from experiments.results.pairing import (
     RISK,
+    balanced_accuracy,
     classes,
     credits,
     difference,
     gain,
-    interval,
     sign_of_gain,
 )
 from experiments.results.scores import FEW_ITEMS
@@ -178,7 +178,7 @@ def _cautions(best: Row) -> Iterator[str]:
 
 
 def _score(row: Row) -> float:
-    return interval(row, balanced=True).mean if row.is_skewed else float(row.accuracy)
+    return balanced_accuracy(row) if row.is_skewed else float(row.accuracy)
 
 
 def _metric(row: Row) -> str:

@@ -42,6 +42,8 @@ def _on_two_models(scores: Frame, other: str, best: str, questions: int) -> Iter
         yield f"These results cannot tell whether {best} is better than {other}."
     where = f"on average over {len(pool.tasks)} tasks" if pool.tasks[1:] else f"on {main.task}"
     method = "no calibration" if main.method == "none" else main.method
+    if any(line.method != main.method for line in lines):
+        method += ", the best method here"
     setting = ", ".join([shots_text(main.shots), *qualifiers(pool.rows[1], "format")])
     yield (
         f"The difference is {100 * main.difference:+z.1f} points {where} "
@@ -67,22 +69,24 @@ def model_tables(scores: Frame) -> list[Table]:
     tasks = distinct(shown, "task")
     found = [p for p in pools((row,) for row in rows(shown)) if len(p.tasks) in (1, len(tasks))]
     columns = [*tasks, *[MEAN] * (len(tasks) > 1)]
-    lines: list[list[Value]] = []
-    for (shots, method), same in grouped(
-        found, lambda p: (p.rows[0].shots, p.rows[0].method)
-    ).items():
-        models = list(grouped(same, lambda pool: pool.setting).values())
-        accuracies = [{p.task: p.interval() for p in sorted(m, key=_size)} for m in models]
-        for model, own in zip(models, accuracies, strict=True):
-            row = model[0].rows[0]
-            name = ", ".join([row.model_label, *qualifiers(row, "format", "told_apart_by")])
-            values = (
-                Estimate.of(own.get(c), [each.get(c) for each in accuracies]) for c in columns
-            )
-            lines.append([shots, method, name, *values])
+    by_method = grouped(found, lambda pool: (pool.rows[0].shots, pool.rows[0].method))
+    lines = [line for same in by_method.values() for line in _model_lines(same, columns)]
     notes = ["Accuracy in %, ± half of its 95% interval. Under each method, the best is bold."]
     notes += [_FORMATS_NOTE] * _has_formats(found)
     return [Table("Models by tasks", ["shots", "method", "model", *columns], lines, notes)]
+
+
+def _model_lines(found: Sequence[Pool], columns: Sequence[str]) -> Iterator[list[Value]]:
+    """A line for each model, given the pools of one method at one number of shots."""
+    models = grouped(found, lambda pool: pool.setting).values()
+    # Where a task ran in several ways, the one with the most prompts comes last, and stays.
+    by_size = (sorted(model, key=lambda pool: pool.prompts) for model in models)
+    accuracies = [{pool.task: pool.interval() for pool in model} for model in by_size]
+    for (pool, *_), own in zip(models, accuracies, strict=True):
+        row = pool.rows[0]
+        name = ", ".join([row.model_label, *qualifiers(row, "format", "told_apart_by")])
+        values = (Estimate.of(own.get(c), [each.get(c) for each in accuracies]) for c in columns)
+        yield [row.shots, row.method, name, *values]
 
 
 def comparison_tables(scores: Frame, pairs: Sequence[tuple[str, str]]) -> list[Table]:
@@ -148,10 +152,6 @@ def _table(scores: Frame, axis: str, first: str, second: str, questions: int) ->
 
 def _interval(row: Row) -> Interval:
     return Interval(row.difference, row.low, row.high)
-
-
-def _size(pool: Pool) -> int:
-    return pool.prompts
 
 
 def _has_formats(found: Sequence[Pool]) -> bool:

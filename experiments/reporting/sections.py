@@ -9,7 +9,7 @@ from experiments.reporting.example import example_text
 from experiments.reporting.precision_advice import precision_advice
 from experiments.reporting.section import Section
 from experiments.reporting.table import Number, Table, Value, percent
-from experiments.reporting.task_tables import LEGEND, accuracy_table, paper_tables, quality_table
+from experiments.reporting.task_tables import LEGEND, accuracy_tables, paper_tables, quality_table
 from experiments.results.cell_result import CellResult
 from experiments.results.frames import cell_rows
 from experiments.results.grouping import Frame, first, grouped, joined
@@ -42,10 +42,11 @@ def terminal_text(results: FinishedRun, studies: Sequence[Section]) -> str:
         parts = [[*(table.text() for table in study.tables), *study.text] for study in studies]
         return "\n".join([*opening, *map("\n".join, parts), *advice])
     gains = [
-        accuracy_table(block)
+        table
         for blocks in _blocks_by_task(results.scores).values()
         for block in (_first_format(blocks) if first(blocks[0]).benchmark else blocks)
         if _needs_accuracy_table(block)
+        for table in accuracy_tables(block)
     ]
     tables = curves.step_tables(whole.scores) + _benchmark_section(results).tables + gains
     tables += ensemble_tables(results.ensembles)
@@ -141,7 +142,7 @@ def _task_section(task: str, blocks: Sequence[Frame], scores: Frame) -> Section:
     for block in blocks:
         row, is_main = first(block), _is_same_format(block, blocks[0])
         if _needs_accuracy_table(block):
-            (section.tables if is_main else section.details).append(accuracy_table(block))
+            (section.tables if is_main else section.details).extend(accuracy_tables(block))
         if is_main and (block.right_probability.notna().any() or row.labels):
             section.details.append(quality_table(block))
         if is_main and row.labels and not row.is_group:
@@ -151,7 +152,7 @@ def _task_section(task: str, blocks: Sequence[Frame], scores: Frame) -> Section:
     members = by_shots(members_of(scores, (each for block in blocks for each in block.condition)))
     if members and first(members[0]).benchmark:
         members = list(filter(_needs_accuracy_table, _first_format(members)))
-    section.details += map(accuracy_table, members)
+    section.details += [table for member in members for table in accuracy_tables(member)]
     section.text = [LEGEND] if section.tables else []
     return section
 

@@ -15,7 +15,7 @@ from experiments.reporting.notes import method_notes, prompt_notes, span, task_n
 from experiments.reporting.table import Estimate, Table, Value, percent
 from experiments.results.consumes import is_oracle
 from experiments.results.grouping import Frame, Row, distinct, first, rows
-from experiments.results.pairing import gain, interval, sign_of_gain
+from experiments.results.pairing import balanced_accuracy, gain, interval, sign_of_gain
 from experiments.results.right_probability import RIGHT_PROBABILITY
 from experiments.results.scores import WAYS
 from experiments.results.subsets import alike_but_for, by_shots, methods_in_any, scored
@@ -30,37 +30,52 @@ LEGEND = (
     "Its verdict allows for the number of gains in the run. Uses is the data that a method needs "
     "besides the prompt."
 )
-_SKEWED = "The classes are far from equally common, so gains are in balanced accuracy."
-_BALANCED = ("balanced", "balanced low", "balanced high")
+_SKEWED = (
+    "The classes are far from equally common, so methods are judged by balanced accuracy. "
+    "Its interval depends on the rarest class, and --precision does not wait for it."
+)
+_GAIN_COLUMNS = ("gain", "gain low", "gain high", "")
 _SHOWN_IN_TITLES_AS = {"probe_set": "probes", "verbalizer": "told_apart_by"}
 
 
-def accuracy_table(scores: Frame) -> Table:
-    """Tabulates one group of `by_shots`."""
-    task, is_skewed = first(scores), bool(scores.is_skewed.any())
-    has_classes = bool(task.labels) and not task.benchmark
+def accuracy_tables(scores: Frame) -> list[Table]:
+    """Tabulates one group of `by_shots`. Skewed classes add a table of balanced accuracy."""
+    task = first(scores)
 
     def values(row: Row) -> dict[str, Value]:
         found = dict(zip(ACCURACY_COLUMNS, accuracy_values(row), strict=True))
         if not (row.has_small_cells or row.has_one_prompt):
             found["worst"] = percent(row.accuracies.min())
-        if has_classes:
-            balanced = interval(row, balanced=True)[: 3 if is_skewed else 1]
-            found |= zip(_BALANCED, map(percent, balanced), strict=False)
-            found["ECE"] = number(row.ece, ".2f")
-        found |= zip(gains, interval_values(gain(row, is_skewed)), strict=True)
-        return found | {"": VERDICTS[sign_of_gain(row)]}
+        if task.labels and not task.benchmark:
+            found |= {
+                "balanced": number(100 * balanced_accuracy(row)),
+                "ECE": number(row.ece, ".2f"),
+            }
+        verdict = "" if row.is_skewed else VERDICTS[sign_of_gain(row)]
+        return found | dict(zip(_GAIN_COLUMNS, [*interval_values(gain(row)), verdict], strict=True))
 
-    gains = ["balanced gain" if is_skewed else "gain", "gain low", "gain high"]
     table = [(row, values(row) if row.has_result else {"": "n/a"}) for row in rows(scores)]
-    optional = (*ACCURACY_COLUMNS, "worst", *_BALANCED, "ECE")
-    shown = [*(key for key in optional if any(found.get(key) for _, found in table)), *gains, ""]
-    lines = [
-        [row.shots, method_label(row), row.uses, *map(found.get, shown)] for row, found in table
+    optional = (*ACCURACY_COLUMNS, "worst", "balanced", "ECE")
+    shown = [
+        *(key for key in optional if any(found.get(key) for _, found in table)),
+        *_GAIN_COLUMNS,
     ]
-    columns = ["shots", "method", "uses", *shown]
-    notes = [*task_notes(scores), *[_SKEWED] * is_skewed, *prompt_notes(scores)]
-    return Table(title(task), columns, lines, notes + method_notes(scores))
+    lines = [[r.shots, method_label(r), r.uses, *map(found.get, shown)] for r, found in table]
+    notes = [*task_notes(scores), *prompt_notes(scores), *method_notes(scores)]
+    main = Table(title(task), ["shots", "method", "uses", *shown], lines, notes)
+    return [main, _balanced_table(scores[scores.is_skewed])] if scores.is_skewed.any() else [main]
+
+
+def _balanced_table(scores: Frame) -> Table:
+    lines: list[list[Value]] = [
+        [
+            *(row.shots, row.method, *map(percent, interval(row, balanced=True))),
+            *(*interval_values(gain(row, balanced=True)), VERDICTS[sign_of_gain(row)]),
+        ]
+        for row in rows(scored(scores))
+    ]
+    columns = ["shots", "method", "balanced", "low", "high", *_GAIN_COLUMNS]
+    return Table(f"{title(first(scores))}: balanced accuracy", columns, lines, [_SKEWED])
 
 
 def quality_table(scores: Frame) -> Table:

@@ -7,7 +7,7 @@ from typing import Any
 from data.values import listing
 from experiments.errors import RunError
 from experiments.results.consumes import is_oracle
-from experiments.results.grouping import Frame, Row, frame_of, grouped, rows
+from experiments.results.grouping import Frame, Row, distinct, frame_of, grouped, rows
 from experiments.results.pairing import RISK, sign_of
 from experiments.results.pooling import Pool, pools
 from experiments.results.scores import WAYS
@@ -43,7 +43,8 @@ def axis_of(scores: Frame, first: str, second: str) -> str:
     """Finds the axis that has both values. Two methods count too."""
     values = {axis: list(names_on(scores, axis).unique()) for axis in _COMPARED}
     for axis, known in values.items():
-        if first != second and first in known and second in known:
+        one, other = (_in_full(scores, axis, name) for name in (first, second))
+        if one != other and one in known and other in known:
             return axis
     listed = {a: names for a, names in values.items() if a not in (*WAYS, "shots") or names[1:]}
     choices = "; ".join(f"{axis}: {', '.join(names)}" for axis, names in listed.items())
@@ -51,6 +52,12 @@ def axis_of(scores: Frame, first: str, second: str) -> str:
         f"--compare {first},{second} needs two of one kind, such as two models or two methods. "
         f"The runs have {choices}."
     )
+
+
+def _in_full(scores: Frame, axis: str, name: str) -> str:
+    """A model's own name stands for its label, such as `NAME (chat)`, if it has only one."""
+    labels = distinct(scores[scores.model == name], "model_label") if axis == "model" else []
+    return labels[0] if len(labels) == 1 else name
 
 
 def keeps_shots(axis: str) -> bool:
@@ -140,6 +147,7 @@ def counterparts(
 
     A study's many variants of a task would bury its usual prompts, so they count only without any.
     """
+    first, second = (_in_full(scores, axis, name) for name in (first, second))
     scores = scores[(scores.variant == "") | ~scores.task.isin(without_variants(scores).task)]
     involved = scores if axis == "method" else scores[names_on(scores, axis).isin([first, second])]
     by_method: dict[int, dict[str, Row]] = {}

@@ -34,6 +34,13 @@ def interval(row: Row, normalised: bool = False, balanced: bool = False) -> Inte
     return Interval(*(float(weights.sum() * value - weights @ chances) for value in raw))
 
 
+def balanced_accuracy(row: Row) -> float:
+    """A seed of a rotation can lack a rare class, so each class is averaged over all seeds."""
+    if row.rotate and not row.is_group:
+        return interval(row, balanced=True).mean
+    return float(row.balanced_accuracy)
+
+
 def baseline(row: Row) -> Row:
     """Stands for the uncalibrated model of the row's condition, in a `difference`."""
     return Row(row, method="none", uses=NOTHING, seeds=row.baseline_seeds)

@@ -9,7 +9,7 @@ from experiments.evaluate.methods.method import SINGLE_PROBE
 from experiments.reporting import plots
 from experiments.reporting.plots import Axes, Plot
 from experiments.reporting.section import Section
-from experiments.reporting.task_tables import LEGEND, accuracy_table
+from experiments.reporting.task_tables import LEGEND, accuracy_tables
 from experiments.results.grouping import Frame, first, rows, split
 from experiments.results.pairing import gain
 from experiments.results.subsets import by_shots, headline, without_variants
@@ -54,7 +54,7 @@ def section(scores: Frame, facts: Facts, compare: Pairs) -> Section:
     )
     panels = [partial(_draw_gains, same) for block in blocks for same in split(block, "condition")]
     plot = Plot("Gain by probe", caption, panels, (5.2, 3.0), most_columns=2)
-    tables = [accuracy_table(block) for block in blocks]
+    tables = [table for block in blocks for table in accuracy_tables(block)]
     return Section("Choice of the content-free input", [LEGEND], tables, [plot])
 
 

@@ -34,6 +34,7 @@ def test_models_are_paired_on_the_seeds_and_methods_that_both_have():
         ({"verbalizer": "no/yes", "data_digest": "d"}, ("default", "no/yes")),
         ({"probe_set": "x", "probes": ["x"]}, ("default", "x")),
         ({"chat": "chat"}, ("small", "small (chat)")),
+        ({"model": "tuned", "chat": "chat"}, ("small", "tuned")),
         ({"shots": 4}, ("2", "4")),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 from hand_made import cell, lines, results
 
 from experiments.reporting.table import Number, Table
-from experiments.reporting.task_tables import accuracy_table, paper_tables
+from experiments.reporting.task_tables import accuracy_tables, paper_tables
 
 
 def test_the_accuracy_table_summarises_the_seeds():
@@ -15,7 +15,7 @@ def test_the_accuracy_table_summarises_the_seeds():
         cell({"none": none, "batch": batch}, seed=seed, refused=["pmi"])
         for seed, (none, batch) in enumerate(marks)
     ]
-    table = accuracy_table(results(*cells).scores)
+    (table,) = accuracy_tables(results(*cells).scores)
     none, batch, pmi = lines(table)
     assert (none["mean"], none["worst"]) == ("50.0", "25.0")
     assert float(none["low"]) < 25 and float(none["high"]) > 75
@@ -30,14 +30,37 @@ def test_small_rotating_cells_show_only_what_is_meaningful():
         cell(marks, rows=range(4 * seed, 4 * seed + 4), seed=seed, **entry)
         for seed, marks in enumerate(["1100", "0011", "1000", "0111"] * 3)
     ]
-    (line,) = lines(accuracy_table(results(*cells).scores))
+    (line,) = lines(*accuracy_tables(results(*cells).scores))
     assert line["shots sd"] == "0.0" and not line.keys() & {"worst", "ECE"}
 
 
 @pytest.mark.parametrize(("none", "other"), ["01", "10"])
 def test_one_item_settles_nothing(none, other):
-    table = accuracy_table(results(cell({"none": none, "batch": other})).scores)
+    (table,) = accuracy_tables(results(cell({"none": none, "batch": other})).scores)
     assert lines(table)[1][""] == ""
+
+
+def test_a_group_of_tasks_with_classes_has_a_table():
+    entry = {"group": "both", "group_size": 2}
+    scores = results(cell("1110", **entry), cell("1000", task="tones", **entry)).scores
+    (line,) = lines(*accuracy_tables(scores[scores.is_group]))
+    assert (line["mean"], line["balanced"]) == ("50.0", "50.0")
+
+
+def test_balanced_accuracy_counts_a_class_that_most_seeds_lack():
+    entry = {"rotate": True, "test_rows": 400}
+    cells = [
+        cell(
+            "1111" if seed else "1110",
+            "0000" if seed else "0001",
+            range(4 * seed, 4 * seed + 4),
+            seed=seed,
+            **entry,
+        )
+        for seed in range(12)
+    ]
+    plain, balanced = (lines(table)[0] for table in accuracy_tables(results(*cells).scores))
+    assert (plain["mean"], plain["balanced"], balanced["balanced"]) == ("97.9", "50.0", "50.0")
 
 
 def test_the_table_for_a_paper_has_methods_by_shots_with_the_best_in_bold():
