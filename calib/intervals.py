@@ -199,8 +199,9 @@ def _interval(
     t = z if item_range and scores == items else student(max(items - 1, 1), level)
     excess = max(float(margin_by_seed @ margin_by_seed) + t**2 * shared - z**2 * variance, 0)
     below, above = (math.sqrt(margin**2 + excess) for margin in margins)
-    # If a few seeds lie far out on one side, the truth is likelier on that side (Johnson, 1978).
-    shift = float(np.sum(by_seed**3)) / (variance or 1) * (2 * z**2 + 1) / 6
+    # Accuracies pile up at chance or at 100%, with a few seeds far out on the other side, where
+    # the truth is then likelier to lie (Johnson, 1978).
+    shift = np.sum(by_seed**3).item() / (variance or 1) * (2 * z**2 + 1) / 6 if item_range else 0
     floor = z * math.sqrt(least)
     shift = min(max(shift, min(floor - above, 0)), max(below - floor, 0))
     return Interval(mean, mean + shift - below, mean + shift + above)

@@ -8,7 +8,7 @@ from scipy import stats
 
 import calib
 from benchmarks import intervals as benchmark
-from calib.intervals import mean_interval
+from calib.intervals import mean_interval, score_interval
 from calib.spread import Scores, spread
 
 
@@ -45,7 +45,7 @@ def test_the_spread_recovers_each_source_and_predicts_the_width(items):
 
 def test_the_interval_leans_towards_a_few_seeds_that_lie_far_out():
     accuracies = np.array([0.25] * 9 + [0.3, 0.45, 0.5])
-    mean, low, high = mean_interval(np.repeat(accuracies[:, None], 100, 1))
+    mean, low, high = score_interval(np.repeat(accuracies[:, None], 100, 1))
     assert high - mean > 1.5 * (mean - low) > 0
 
 
