@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import MofNCompleteColumn, Progress, ProgressColumn
 
 from experiments import backends
 from experiments.backends import ModelLike
@@ -116,9 +116,9 @@ class Recorder:
         return result
 
 
-def progress_bar() -> Progress:
+def progress_bar(*columns: ProgressColumn) -> Progress:
     """It is disabled unless a terminal or a notebook shows it."""
-    console, columns = Console(stderr=True), [*Progress.get_default_columns(), MofNCompleteColumn()]
+    console = Console(stderr=True)
     is_live = console.is_terminal or console.is_jupyter
     return Progress(*columns, console=console, transient=True, disable=not is_live)
 
@@ -129,7 +129,7 @@ def run_cells(
     results: dict[str, CellResult] = {}
     recorder, total = Recorder(settings, folder, cells), len(settings.model) * len(cells)
     with_methods = [(cell, methods_for(cell)) for cell in cells]
-    with progress_bar() as progress:
+    with progress_bar(*Progress.get_default_columns(), MofNCompleteColumn()) as progress:
         bar = progress.add_task("Cells", total=total)
         for model in settings.model:
             for result, seconds in OpenModel(model, settings, folder).evaluate(with_methods):

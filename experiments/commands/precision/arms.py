@@ -19,13 +19,20 @@ class Arm:
     standings: list[Standing] = field(default_factory=list)
     """The intervals that it has a part in."""
     wanted: int = FEWEST_SEEDS
-    """It goes on while it has fewer seeds than this."""
+    """It goes on while it has fewer seeds than this, which is 0 once its intervals are done."""
     expected: int = FEWEST_SEEDS
     """The seeds that it will probably end with."""
 
     @property
     def seeds(self) -> int:
         return self.results[-1].info["seed"] + 1 if self.results else 0
+
+    @property
+    def seconds_left(self) -> float:
+        """Going by the seeds whose scores were not stored already."""
+        timed = [result.info for result in self.results if result.info["score_seconds"]]
+        seconds, seeds = sum(info["score_seconds"] for info in timed), {i["seed"] for i in timed}
+        return seconds / max(len(seeds), 1) * max(self.expected - self.seeds, 0)
 
     def why_stopped(self, precision: float) -> str | None:
         if any(each.seeds < each.seeds_needed(precision) for each in self.standings):

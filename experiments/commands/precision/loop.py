@@ -46,8 +46,8 @@ class PrecisionRun:
     def run(self) -> list[CellResult]:
         """Returns each arm's results, the last of which says why it stopped."""
         end = time.monotonic() + (self.spec.budget or math.inf)
-        with runner.progress_bar() as progress:
-            status = Status(progress, self._precision, end)
+        status = Status(self._precision, end)
+        with status.progress:
             while due := sorted({arm.model for arm in self._arms if arm.seeds < arm.wanted}):
                 for done, number in enumerate(due):
                     self._advance(number, _after_share(1 / (len(due) - done), end), status)
@@ -56,12 +56,9 @@ class PrecisionRun:
         log_outcome(self._arms, self._precision)
         for arm in self._arms:
             if reason := arm.why_stopped(self._precision):
-                arm.results = [
-                    self.folder.note_stopped(each, reason)
-                    if each.info["seed"] == arm.seeds - 1
-                    else each
-                    for each in arm.results
-                ]
+                for place, result in enumerate(arm.results):
+                    if result.info["seed"] == arm.seeds - 1:  # a study may have several there
+                        arm.results[place] = self.folder.note_stopped(result, reason)
         return list({name_of(r.info): r for arm in self._arms for r in arm.results}.values())
 
     def _advance(self, number: int, end: float, status: Status) -> None:

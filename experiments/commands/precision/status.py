@@ -6,12 +6,12 @@ import math
 import time
 from collections.abc import Sequence
 
-from rich.markup import escape
-from rich.progress import Progress
+from rich.progress import BarColumn, TextColumn
 
 from calib.stopping import Standing
 from data.values import counted
 from experiments.commands.precision.arms import Arm
+from experiments.commands.runner import progress_bar
 from experiments.results.grouping import grouped
 from experiments.results.titles import describe
 
@@ -22,26 +22,27 @@ _log = logging.getLogger("tare")
 class Status:
     """A bar on a terminal, and otherwise a line every few seconds."""
 
-    def __init__(self, progress: Progress, precision: float, end: float) -> None:
-        self._progress, self._precision, self._end = progress, precision, end
-        self._bar, self._logged_at = progress.add_task("Seeds"), -math.inf
+    def __init__(self, precision: float, end: float) -> None:
+        self.progress = progress_bar(BarColumn(20), TextColumn("{task.description}", markup=False))
+        self._bar = self.progress.add_task("The first seeds", total=None)
+        self._precision, self._end, self._logged_at = precision, end, -math.inf
 
     def show(self, arms: Sequence[Arm]) -> None:
         """The arms are those of the model that is running."""
         done, total = sum(a.seeds for a in arms), sum(max(a.seeds, a.expected) for a in arms)
-        self._progress.update(self._bar, completed=done, total=total)
-        running = [arm for arm in arms if arm.standings and arm.seeds < arm.wanted]
+        self.progress.update(self._bar, completed=done, total=total)
+        running = [arm for arm in arms if arm.standings and arm.wanted]
         if not running:
             return
-        arm, widest = _widest(running)
-        text = f"{_name(arm)}: {_points(widest.half_width)} at {counted(widest.seeds, 'seed')}"
+        text, widest = _widest(running)
         if self._precision and widest.floor > self._precision:
             text += f" (the test set allows about {_points(widest.floor)})"
-        self._progress.update(self._bar, description=escape(text))
-        left, now = self._progress.tasks[0].time_remaining, time.monotonic()
-        if self._progress.disable and left and now - self._logged_at > _SECONDS_PER_LINE:
-            seconds = round(min(left, max(self._end - now, 0)))
-            _log.info("%s, about %s left", text, datetime.timedelta(seconds=seconds))
+        now = time.monotonic()
+        if seconds := min(sum(arm.seconds_left for arm in running), max(self._end - now, 0)):
+            text += f", about {datetime.timedelta(seconds=math.ceil(seconds))} left"
+        self.progress.update(self._bar, description=text)
+        if self.progress.disable and seconds and now - self._logged_at > _SECONDS_PER_LINE:
+            _log.info("%s", text)
             self._logged_at = now
 
 
@@ -50,26 +51,24 @@ def log_outcome(arms: Sequence[Arm], precision: float) -> None:
     judged = (arm for arm in arms if arm.standings)
     for same in grouped(judged, lambda arm: arm.cell.family).values():
         cut = [arm for arm in same if arm.why_stopped(precision) == "budget"]
-        arm, widest = _widest(cut or same)
-        text = f"{_name(arm)}: {_points(widest.half_width)} at {counted(widest.seeds, 'seed')}"
+        text, widest = _widest(cut or same)
         if cut:
             _log.warning("%s, when the budget ran out. The same command continues.", text)
         elif widest.half_width > precision:
             _log.warning(
-                "%s. Its %s allow about %s at best, so only a larger test set would narrow it.",
+                "%s. Its %s allow about %s at best, so only a larger test set would narrow it much.",
                 *(text, counted(widest.test_size, "test row"), _points(widest.floor)),
             )
         else:
-            _log.info("%s. No interval of this task is wider.", text)
+            _log.info("%s. No accuracy or gain there is less precise.", text)
 
 
-def _widest(arms: Sequence[Arm]) -> tuple[Arm, Standing]:
+def _widest(arms: Sequence[Arm]) -> tuple[str, Standing]:
+    """The arms' widest interval, and a phrase that says whose it is and how wide."""
     pairs = ((arm, standing) for arm in arms for standing in arm.standings)
-    return max(pairs, key=lambda pair: pair[1].half_width)
-
-
-def _name(arm: Arm) -> str:
-    return describe({**arm.results[0].info, "task": arm.cell.family, "variant": ""}, seed=False)
+    arm, widest = max(pairs, key=lambda pair: pair[1].half_width)
+    name = describe({**arm.results[0].info, "task": arm.cell.family, "variant": ""}, seed=False)
+    return f"{name}: {_points(widest.half_width)} at {counted(widest.seeds, 'seed')}", widest
 
 
 def _points(half_width: float) -> str:

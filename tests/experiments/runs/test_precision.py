@@ -1,6 +1,7 @@
 """Runs that add seeds until their intervals are narrow enough."""
 
 import gc
+import re
 import weakref
 
 import pytest
@@ -35,10 +36,13 @@ def half_widths(frame):
     return [*(frame.high - frame.low) / 2, *((frame.gain_high - frame.gain_low) / 2).dropna()]
 
 
-def test_each_arm_stops_when_it_is_precise_and_equals_a_plain_rotation(run, task, tmp_path):
+def test_each_arm_stops_when_it_is_precise_and_equals_a_plain_rotation(run, task, tmp_path, caplog):
+    caplog.set_level("INFO")
     results = run(task, precision=9, shots=[0, 2], methods="contextual")
     for frame in (results.estimates(), experiments.load(tmp_path / "run").estimates()):
         assert max(half_widths(frame)) <= 0.09 and set(frame.stopped) == {"precision"}
+    assert re.search(r"shots: ±[\d.]+ at \d+ seeds?, about 0:00:\d\d left", caplog.text)
+    assert len(caplog.records) < len(results.cells) / 2
     seeds, (limit,) = dict(zip(frame.shots, frame.seeds, strict=True)), set(frame["limit"])
     assert seeds[0] != seeds[2] >= 12
     options = {"rotate": True, "limit": limit, "methods": "contextual", "out": tmp_path / "plain"}
