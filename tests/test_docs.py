@@ -64,6 +64,8 @@ def test_the_commands_of_a_page(page, tare, example_files, monkeypatch):
         parser = command.make_parser(typer.Context(command))
         given, _, _ = parser.parse_args(list(arguments))
         needs_more = {"endpoint", "contamination", "calibration", "mesh"} & given.keys()
+        if "harness:" in str(given.get("task")):  # its rows have fields that the demo's lack
+            needs_more |= {"test"} & given.keys()
         if name not in ("run", "study", "predict") or needs_more:
             continue
         flag = {"--model": "chat" if {"chat", "chat_prefill"} & given.keys() else "plain"}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import itertools
 import logging
 import os
 from collections.abc import Iterable, Iterator
@@ -52,24 +53,20 @@ def load_with_flags(
     names: Iterable[str | os.PathLike[str]], data_dir: DataDir, user_data: UserData
 ) -> list[Dataset]:
     """The user's files and flags override the named tasks'. Without names, a task is inferred."""
-    groups: list[Iterable[Dataset]] = []
-    tasks: list[Task] = []
-    for name in [*map(os.fspath, names)] or [None]:
-        if name and name.startswith(HARNESS_PREFIX):
-            groups.append(_load_from_harness(name, user_data))
-        else:
-            found = (
-                [inferred_task(user_data)] if name is None else _tasks_with_flags(name, user_data)
-            )
-            groups.append(_load_group(found, data_dir, user_data))
-            tasks += found
+    given = [os.fspath(name) for name in names]
+    own = {name: _tasks_with_flags(name, user_data) for name in given if not _is_harness(name)}
+    groups = own if given else {"": [inferred_task(user_data)]}
     datasets: dict[str, Dataset] = {}
-    for group in groups:
-        for dataset in group:
+    for name in given or groups:
+        if _is_harness(name):
+            loaded = _load_from_harness(name, user_data)
+        else:
+            loaded = _load_group(groups[name], data_dir, user_data)
+        for dataset in loaded:
             task = dataset.task
             if datasets.setdefault(task.name, dataset).task != task:
                 raise DataError(f"Two tasks are called {task.name}. Set name in {task.path}.")
-    _warn_of_unused_flags(tasks, data_dir, user_data)
+    _warn_of_unused_flags(itertools.chain(*groups.values()), data_dir, user_data)
     return list(datasets.values())
 
 
@@ -103,7 +100,7 @@ def _warn_of_unused_flags(tasks: Iterable[Task], data_dir: DataDir, user_data: U
 
 
 def _tasks_with_flags(name: str | os.PathLike[str], user_data: UserData) -> list[Task]:
-    if os.fspath(name).startswith(HARNESS_PREFIX):
+    if _is_harness(name):
         raise DataError(f"{name} can be evaluated, but not used to label rows. Give a task file.")
     tasks = find_tasks(name)
     if len(tasks) > 1 and user_data.files:
@@ -112,6 +109,10 @@ def _tasks_with_flags(name: str | os.PathLike[str], user_data: UserData) -> list
             f"a member, such as {tasks[0].name}."
         )
     return [apply_flags(task, user_data) for task in tasks]
+
+
+def _is_harness(name: str | os.PathLike[str]) -> bool:
+    return os.fspath(name).startswith(HARNESS_PREFIX)
 
 
 def _load_from_harness(name: str, user_data: UserData) -> Iterator[Dataset]:

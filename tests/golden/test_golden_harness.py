@@ -1,6 +1,6 @@
 """The harness's tasks on real rows, against its own PyTorch run (`record_harness.py`).
 
-A few rows stand for each set. Set TARE_GOLDEN_ALL=1 to compare all 50, in about two minutes.
+A few rows stand for each set. Set TARE_GOLDEN_ALL=1 to compare all 50, in about five minutes.
 """
 
 import hashlib

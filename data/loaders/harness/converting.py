@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from lm_eval.defaults import DEFAULT_MAX_GEN_TOKS
 
@@ -90,9 +90,9 @@ def _questions(
         if outline.cue.endswith(" "):
             *between, closing = outline.between
             outline = Outline(outline.opening, (*between, closing + outline.cue))
-    keys: dict[str, Any] = {"probe_replaces": outline.columns}
+    keys: Config = {"probe_replaces": outline.columns}
     template = f"{literal(outline.opening)}{{input}}{literal(outline.cue)}{gap}{{answer}}"
-    format = {"input": outline.input, "template": template}
+    format: Config = {"input": outline.input, "template": template}
     if kind == "generate_until":
         keys["generation"] = _generation(config.generation_kwargs)
     elif kind == "loglikelihood":

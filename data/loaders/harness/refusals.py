@@ -64,7 +64,7 @@ def metric_entries(config: Config) -> list[Config]:
 def mean_metrics(config: Config) -> list[str]:
     """The names of the metrics that are means over the items, and in which higher is better."""
     return [
-        getattr(entry["metric"], "__name__", entry["metric"])
+        entry["metric"].__name__ if callable(entry["metric"]) else entry["metric"]
         for entry in metric_entries(config)
         if entry.get("aggregation", _usual_aggregation(entry["metric"])) == "mean"
         and entry.get("higher_is_better", True)

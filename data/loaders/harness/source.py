@@ -56,7 +56,7 @@ class Source(ConfigurableTask):
         files = {_TRAIN: flags.train, evaluated: flags.test}
         local = {split: _read(file, flags) for split, file in files.items() if file}
         wants_shots = any(flags.shots or [config.num_fewshot])
-        self.dataset = {}
+        self.dataset: dict[str, datasets.Dataset] = {}
         if not flags.test or (wants_shots and self.shot_split not in (None, *local)):
             self._download(dataset_kwargs)
         self.dataset = {**self.dataset, **local}

@@ -1,6 +1,7 @@
 """Evaluates a cell whose items bring their own answers: options to rank, or one to match."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -69,17 +70,21 @@ def plan(job: Job, methods: Sequence[Method]) -> OptionPlan:
     def after_cue(fit: FittedPrompt[PreparedPrompt]) -> list[PreparedPrompt]:
         if isinstance(items.fitter, ContinuationFitter):
             return [in_place_of(fit.item, Item(""), ())]
-        cue = job.backend.prepare_context(items.fitter.answer_cue(), job.layout)
-        return [add([Request(cue, request.answer) for request in fit.tokenised.requests()])]
+        return [add([Request(cue(), request.answer) for request in fit.tokenised.requests()])]
 
     def after_probes(fit: FittedPrompt[PreparedPrompt]) -> list[PreparedPrompt]:
         probes = map(job.prompter.probe, job.settings.probe_texts)
         return [in_place_of(fit.item, probe, fit.shots) for probe in probes]
 
     items = ItemPrompts(job, tokenise, spool.merge)
+    cue = functools.cache(
+        lambda: job.backend.prepare_context(items.fitter.answer_cue(), job.layout)
+    )
     makers = {"answer cue": after_cue, "probes": after_probes}
-    needed = dict.fromkeys(method.traits.option_baseline for method in methods)
-    baselines = {name: list(map(makers[name], items.fitted)) for name in needed if name}
+    needed = {method.traits.option_baseline for method in methods}
+    baselines = {
+        name: [*map(make, items.fitted)] for name, make in makers.items() if name in needed
+    }
     # Prompts with the same probe stand together, so that options which start alike share tokens.
     by_probe = (same for by_item in baselines.values() for same in zip(*by_item, strict=True))
     extra = [prompt for same in by_probe for prompt in same]
@@ -97,9 +102,8 @@ def calibrate(plan: OptionPlan, raw: Scored) -> RankedOptions:
     job, fitted = plan.job, plan.items.fitted
 
     def logprobs(prompt: PreparedPrompt) -> np.ndarray:
-        return np.divide(
-            raw[prompt.key], prompt.answer_lengths if job.task.length_normalised else 1
-        )
+        lengths = prompt.answer_lengths if job.task.length_normalised else 1
+        return np.divide(raw[prompt.key], lengths)
 
     def calibrated(method: Method, index: int) -> np.ndarray:
         item, prompt, traits = fitted[index].item, fitted[index].tokenised, method.traits
