@@ -56,7 +56,7 @@ def log_outcome(arms: Sequence[Arm], precision: float) -> None:
             _log.warning("%s, when the budget ran out. The same command continues.", text)
         elif widest.half_width > precision:
             _log.warning(
-                "%s. Its %s allow about %s at best, so only a larger test set would narrow it much.",
+                "%s. Its %s allow about %s at best, so a much narrower one needs more rows.",
                 *(text, counted(widest.test_size, "test row"), _points(widest.floor)),
             )
         else:

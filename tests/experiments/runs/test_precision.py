@@ -37,7 +37,7 @@ def half_widths(frame):
 
 
 def test_each_arm_stops_when_it_is_precise_and_equals_a_plain_rotation(run, task, tmp_path, caplog):
-    caplog.set_level("INFO")
+    caplog.set_level("INFO", "tare")
     results = run(task, precision=9, shots=[0, 2], methods="contextual")
     for frame in (results.estimates(), experiments.load(tmp_path / "run").estimates()):
         assert max(half_widths(frame)) <= 0.09 and set(frame.stopped) == {"precision"}
