@@ -46,6 +46,9 @@ class Standing(NamedTuple):
             self.spread.half_width(seeds, self.items, self.test_size)
             for seeds in (self.seeds, math.inf)
         )
+        if self.seeds * self.items < self.test_size:
+            return min(last, self.half_width)
+        # Starting from the interval itself, a run ends even where the prediction is too hopeful.
         return math.sqrt(max(self.half_width**2 - now**2 + last**2, 0))
 
     def goal(self, precision: float) -> float:

@@ -45,8 +45,13 @@ def test_a_small_test_set_stops_a_run_near_its_floor(precision):
 
 
 def test_an_interval_that_seeds_do_not_narrow_ends_after_two_passes():
-    stuck = Standing(0.2, Spread(0, 0, 0, 0), seeds=12, items=10, test_size=200)
+    stuck = Standing(0.2, Spread(0, 0, 0, 0), seeds=24, items=10, test_size=200)
     assert stuck.seeds_needed(0.05) == 40
+
+
+def test_an_early_interval_that_is_wider_than_predicted_raises_no_floor():
+    early = standing(4)._replace(half_width=0.4)
+    assert early.floor == pytest.approx(1.96 * 0.25 / 100, rel=0.05)
 
 
 def test_one_prompt_needs_no_item_twice():
