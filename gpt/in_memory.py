@@ -188,6 +188,8 @@ class FunctionModel(ModelInMemory):
         """The reason why the function cannot run a layout, if there is one."""
         if layout.is_causal:
             return None
+        if layout.functions.keys() - {"visible", "position"}:
+            return "its hooks need the insides of a gpt.Decoder"
         if not self.engine.function.takes_mask:
             return "its function takes no mask. Give from_function one that does, with takes_mask"
         if layout.has_blank:

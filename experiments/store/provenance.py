@@ -125,7 +125,8 @@ def code_digests(job: Job, methods: Sequence[Method]) -> dict[str, str]:
         f"method {method.name}": method.function for method in methods if method.traits.is_users
     }
     if job.layout.behaviour:
-        functions[f"mask {job.layout.name}"] = job.layout.visible
+        given = tuple(job.layout.functions.values())
+        functions[f"mask {job.layout.name}"] = given[0] if len(given) == 1 else given
     if job.cell.selector.is_users:
         functions[f"selector {job.cell.select}"] = job.cell.selector.similarity
     return {name: code_digest(function) for name, function in functions.items()}

@@ -1,6 +1,6 @@
 """Attention, in four steps: scores, softmax, a weighted sum of values, and the output projection.
 
-`gpt.decoder.model` explains the axis letters.
+A layout's hooks may change each of the first three. `gpt.decoder.model` explains the axis letters.
 """
 
 import functools
@@ -15,12 +15,14 @@ from jax.typing import DTypeLike
 
 from gpt.config import ModelConfig
 from gpt.decoder import long_attention, sliding
+from gpt.decoder.hooks import Hooked
 from gpt.decoder.linear import Linear, contract, gathered, parameter
-from gpt.decoder.long_attention import MASK_VALUE, soft_cap
+from gpt.decoder.long_attention import soft_cap
 from gpt.decoder.norms import HeadNorm
 from gpt.decoder.rotary import Rotation
 from gpt.decoder.transforms import select, sow
 from gpt.devices.sharding import reshape
+from gpt.text.hooks import Hooks
 
 
 class KeyValues(NamedTuple):
@@ -45,6 +47,7 @@ class AttentionInputs(NamedTuple):
     rotation: Rotation | None
     past: KeyValues | None
     """The layer's cache, whose first s - t slots are the first keys."""
+    hooks: Hooks | None
 
 
 class Attention(nnx.Module):
@@ -76,28 +79,31 @@ class Attention(nnx.Module):
         self, x: jax.Array, inputs: AttentionInputs, reads: jax.Array | None
     ) -> tuple[jax.Array, KeyValues]:
         """Returns the update [d, b, r] of the tokens `reads`, and every token's key and value."""
-        config, (layer, visible, positions, rotation, past) = self.config, inputs
+        config, (layer, visible, positions, rotation, past, hooks) = self.config, inputs
         visible, rotation = sliding.in_layer(layer, visible, rotation, positions[..., 0], config)
-        queries, new = self._project(x, rotation, reads)
         visible = self._padded(select(visible, reads, "b 1 r 1"))
+        queries, new = self._project(x, rotation, reads)
         cached, parts = visible.shape[-1] - x.shape[2], [new]
         if past:
             parts.insert(0, KeyValues(*(each[:, :, :cached] for each in past)))
+        hooked = Hooked(hooks or Hooks(), layer, config.num_heads, x.shape[2], reads)
 
         is_long = past and visible.shape[-1] > long_attention.MOST_PLAIN_KEYS
-        if is_long and not config.gated_lookahead:
+        if is_long and not (hooked.needs_all_scores or config.gated_lookahead):
             mixed = long_attention.attend_in_blocks(queries, parts, visible, config.score_cap)
         else:
             keys, values = (jnp.concatenate(each, axis=2) for each in zip(*parts, strict=True))
-            scores = self._product("bnth,bnsh->bnts", queries, keys)
-            scores = soft_cap(scores, config.score_cap)
-            weights, total = _softmax(scores, visible)
+            scores = soft_cap(self._product("bnth,bnsh->bnts", queries, keys), config.score_cap)
+            scores = hooked.scores(scores, visible)
+            weights, total = hooked.softmax(scores, visible)
             if config.gated_lookahead:
-                causal = jnp.divide(*_softmax(scores, _earlier(visible, cached, reads)))
+                causal = jnp.divide(*hooked.softmax(scores, _earlier(visible, cached, reads)))
                 gate = reshape(gathered(self.lookahead_gate), "n", (queries.shape[1], 1, 1))
                 weights = (1 - gate) * causal * total + gate * weights
             sow(self, "weights", weights / total)
             mixed = self._product("bnts,bnsh->bnth", weights, values) / total
+        mixed = hooked.output(mixed)
+        sow(self, "outputs", mixed)
         return self.output(rearrange(mixed, "b a t h -> (a h) b t")), new
 
     @property
@@ -138,13 +144,6 @@ class Attention(nnx.Module):
         """Where each head has its own mask, those that pad the heads for a mesh see all."""
         extra = 0 if visible.shape[1] == 1 else self.heads * self.group - visible.shape[1]
         return jnp.pad(visible, [(0, 0), (0, extra), (0, 0), (0, 0)], constant_values=True)
-
-
-def _softmax(scores: jax.Array, visible: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Returns weights and their sum. Dividing after the product takes h divisions instead of s."""
-    scores += jnp.where(visible, 0.0, MASK_VALUE)
-    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
-    return weights, weights.sum(-1, keepdims=True)
 
 
 def _earlier(visible: jax.Array, cached: int, reads: jax.Array | None) -> jax.Array:

@@ -55,6 +55,7 @@ from gpt.decoder.rotary import Rotation, rotation
 from gpt.decoder.transforms import on_own_mesh, select, sow
 from gpt.devices.sharding import shard, spec
 from gpt.errors import ModelError
+from gpt.text.hooks import Hooks
 
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
@@ -69,7 +70,8 @@ class Decoder(nnx.Module):
 
     If it is built inside `jax.set_mesh`, its heads, MLP units and vocabulary are split over the
     mesh's `model` axis. Under `nnx.capture(decoder, nnx.Intermediate)`, it sows its `states`
-    [b, t, d] after the embedding and after each layer, and each attention its `weights`.
+    [b, t, d] after the embedding and after each layer. Each attention sows its `weights`
+    [b, a, t, s] and its heads' `outputs` [b, a, t, h].
 
     Args:
         config: The sizes and the architecture.
@@ -128,6 +130,7 @@ class Decoder(nnx.Module):
         masks: Sequence[jax.Array],
         cache: Cache | None = None,
         reads: jax.Array | None = None,
+        hooks: Hooks | None = None,
     ) -> tuple[jax.Array, Cache]:
         """Runs the embedding and the layers.
 
@@ -137,6 +140,7 @@ class Decoder(nnx.Module):
             masks: Each layer's attention masks [b, a or 1, t, s].
             cache: The keys and values of earlier tokens.
             reads: The indices [b, r] of the tokens whose states are returned. By default all are.
+            hooks: A layout's changes to attention.
 
         Returns:
             The last layer's states [d, b, r], and each layer's keys and values for `tokens`.
@@ -144,7 +148,8 @@ class Decoder(nnx.Module):
         (x, rotary), new_cache = self.embed(tokens, positions), []
         sow(self, "states", x, "d b t -> b t d")
         for index, (layer, mask) in enumerate(zip(self.layers, masks, strict=True)):
-            inputs = AttentionInputs(index, mask, positions, rotary, cache and cache[index])
+            past = cache[index] if cache else None
+            inputs = AttentionInputs(index, mask, positions, rotary, past, hooks)
             # Nothing attends to the last layer's outputs, so it computes only those that are read.
             x, keys_and_values = layer(x, inputs, reads if index == len(masks) - 1 else None)
             new_cache.append(keys_and_values)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 
 _THREADS_PER_DEVICE = 2
 
@@ -12,10 +13,10 @@ def reserve_threads() -> None:
     By default the pool has one thread per core, or per device if there are more devices. A device
     that waits in a collective holds its thread, which can leave the others none to compute on.
     """
-    import jax
-
     flag = re.search(r"host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
-    devices = max(jax.config.values["jax_num_cpu_devices"], int(flag[1]) if flag else 1)
+    jax, asked = sys.modules.get("jax"), os.environ.get("JAX_NUM_CPU_DEVICES") or 1
+    configured = jax.config.values["jax_num_cpu_devices"] if jax else int(asked)
+    devices = max(configured, int(flag[1]) if flag else 1)
     if devices > 1:
         threads = max(_THREADS_PER_DEVICE * devices, os.cpu_count() or 1)
         os.environ.setdefault("PJRT_NPROC", str(threads))

@@ -26,6 +26,7 @@ class Dispatcher:
         self.programs: dict[tuple[Any, ...], jax.stages.Compiled] = {}
         self.seconds = self.compile_seconds = 0.0
         self.dispatches = self.bytes_fetched = 0
+        self.suspects = ""
 
     def call(self, function: Callable[..., Any], *args: Any, donate: bool = False) -> Any:
         """Starts `function(*args)`. With `donate`, the first of `args` is donated."""
@@ -49,7 +50,8 @@ class Dispatcher:
             result = fetch(array)
         self.bytes_fetched += result.nbytes
         if not np.isfinite(result).all():
-            raise ModelError("The model computed NaN or infinity. Check its weights; try float32.")
+            advice = self.suspects or "Check its weights; try float32."
+            raise ModelError(f"The model computed NaN or infinity. {advice}")
         return result
 
     @contextlib.contextmanager

@@ -29,6 +29,7 @@ from gpt.inference.packing import Cut, Masks, Row, Step, Targets, Tree, pad_rows
 from gpt.inference.states import StateSums
 from gpt.inference.turns import in_turn
 from gpt.text.contexts import Arranged
+from gpt.text.hooks import suspects
 
 _STOP_TOKENS = 16
 
@@ -315,7 +316,13 @@ class Engine:
             return [KeyValues(*(zeros(shape, self.decoder.dtype) for _ in "kv")) for _ in layers]
 
     def _on_devices(self, step: Step) -> Step:
-        return jax.tree.map(lambda array: self._placed(array, "b"), step)
+        """The arrays that hooks have captured go to every device whole."""
+        by_shard = functools.partial(self._placed, axes="b")
+        self.dispatcher.suspects = suspects(step.hooks)
+        hooks = step.hooks and jax.tree.map(
+            functools.partial(self._placed, axes=""), step.hooks._replace(roles=None)
+        )._replace(roles=by_shard(step.hooks.roles))
+        return jax.tree.map(by_shard, step._replace(hooks=None))._replace(hooks=hooks)
 
     def _placed(self, array: np.ndarray, axes: str) -> jax.Array:
         return to_devices(array, axes, self.mesh)

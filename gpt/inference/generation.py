@@ -275,7 +275,9 @@ class _Batch:
     def start(self, strategy: Strategy, states: np.ndarray) -> None:
         paths, roots = self.tree.sees(self.tree.leaves, np.arange(len(self.tree))), []
         for context, path in zip(self.contexts.values(), paths, strict=True):
-            whole, steps = arrange(context, [0] * strategy.steps), slice(-strategy.steps, None)
+            # An answer's last token is never fed.
+            whole = arrange(context, [0] * (strategy.steps - 1))
+            steps = slice(len(context.tokens), None)
             slots = np.flatnonzero(path).tolist()
             roots.append(
                 Continuation(context, [], whole.positions[steps], whole.roles[steps], slots)

@@ -16,6 +16,7 @@ import numpy as np
 from gpt.devices.shapes import bucket
 from gpt.text.contexts import Arranged, shared_length
 from gpt.text.masks import MaskRule
+from gpt.text.roles import PADDING
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Row:
     def masks(self, layer: int) -> np.ndarray:
         """Returns one layer's masks [heads or 1, t, s + t], over the cache and then the row."""
         masks = np.hstack([self.sees_cache, self.sees_row])[None]
-        if self.rule is None:
+        if self.rule is None or self.rule.function is None:
             return masks
         return masks & self.rule(self.roles, self.key_roles, [layer])[0]
 
@@ -78,16 +79,20 @@ class Step(NamedTuple):
     tokens: Any
     positions: Any
     masks: Masks
+    hooks: Any = None
 
 
 def pad_rows(rows: Sequence[Row], data_shards: int, width: int, slots: int) -> Step:
     """Pads one row per data shard to `width` tokens, which attend to `slots` of the cache."""
     tokens = np.zeros((data_shards, width), np.int32)
     positions = np.zeros((data_shards, slots + width, 2), np.int32)
+    roles = np.full((data_shards, slots + width, 3), PADDING, np.int32)
     for shard, row in enumerate(rows):
         tokens[shard, : len(row.tokens)] = row.tokens
-        positions[shard, : len(row.cache_positions)] = row.cache_positions
-        positions[shard, slots : slots + len(row.tokens)] = row.positions
+        keys = np.r_[: len(row.cache_positions), slots : slots + len(row.tokens)]
+        positions[shard, keys] = np.vstack([row.cache_positions, row.positions])
+        if row.rule:
+            roles[shard, keys] = row.key_roles
 
     def masks(layer: int) -> np.ndarray:
         by_row = [row.masks(layer) for row in rows]
@@ -100,7 +105,10 @@ def pad_rows(rows: Sequence[Row], data_shards: int, width: int, slots: int) -> S
 
     varying = (r.rule for r in rows if r.rule and r.rule.varies_by_layer(r.roles, r.key_roles))
     layers = max((rule.layers for rule in varying), default=1)
-    return Step(tokens, positions, Masks.of(map(masks, range(layers))))
+    hooks = next(
+        (r.rule.hooks._replace(roles=roles) for r in rows if r.rule and r.rule.hooks), None
+    )
+    return Step(tokens, positions, Masks.of(map(masks, range(layers))), hooks)
 
 
 @dataclass(frozen=True)

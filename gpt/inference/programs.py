@@ -87,7 +87,7 @@ def forward(
 ) -> tuple[jax.Array, Cache]:
     """Runs a decoder `in_parts`, whose layers each unpack their own masks."""
     masks: Any = [inputs.masks] * len(decoder.layers)
-    return decoder.hidden_states(inputs.tokens, inputs.positions, masks, cache, reads)
+    return decoder.hidden_states(inputs.tokens, inputs.positions, masks, cache, reads, inputs.hooks)
 
 
 def in_parts(decoder: Decoder, call: Call = traced_once) -> Decoder:

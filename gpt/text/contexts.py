@@ -39,8 +39,8 @@ class Context:
         """Covers all that decides the scores of answers of up to this many tokens."""
         facts = repr((self.blocks, self.pieces, self.counting)).encode()
         if self.rule:
-            masks = self.rule.survey(role_table(self.spans, answer_tokens))
-            facts += masks.digest + bytes([self.has_parallel_shots])
+            facts += self.rule.digest(role_table(self.spans, answer_tokens))
+            facts += bytes([self.has_parallel_shots])
         return hashlib.sha256(facts + array.array("i", self.tokens).tobytes()).hexdigest()
 
     def extended(self, tokens: Sequence[int]) -> "Context":
@@ -89,15 +89,18 @@ def arrange(context: Context, answer_so_far: Sequence[int] = ()) -> Arranged:
     if context.rule:
         roles = role_table(context.spans, len(answer_so_far))
     steps = parallel_positions(roles) if context.has_parallel_shots else indices
+    if context.rule and context.rule.position:
+        steps = context.rule.positions(roles)
     positions = np.column_stack([steps, np.zeros_like(steps)])
     for start, position in context.pieces:
-        offsets = steps[start:] - steps[start]
-        positions[start:, 0] = position + offsets if context.counting else position
-        positions[start:, 1] = offsets + 1
+        positions[start:, 0] = steps[start:] if context.counting else steps[position]
+        positions[start:, 1] = steps[start:] - steps[start] + 1
+    if context.rule:
+        context.rule.check_positions(positions)
     reach = indices.copy()
     for end in reversed(context.blocks):
         reach[:end] = end - 1
-    return Arranged(tokens, positions, reach, roles, context.rule)
+    return Arranged(tokens, positions.astype(np.int32), reach, roles, context.rule)
 
 
 def shared_length(first: Arranged, second: Arranged) -> int:

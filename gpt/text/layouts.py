@@ -32,10 +32,11 @@ import numpy as np
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
 from gpt.text.contexts import Context, Tokens, open_blank
-from gpt.text.masks import MaskFunction, MaskRule
+from gpt.text.masks import MaskFunction, MaskRule, PositionFunction
 from gpt.text.roles import BEFORE_SHOTS, INPUT, ITEM, OPENING, Span, Spans, TokenRoles, role_table
 from gpt.text.user_code import read_from_file
 
+_HOOKS = ("scores", "softmax", "output")
 _WINDOW = re.compile(r"window:([1-9][0-9]{0,8})(?:\+([0-9]{1,9}))?")
 
 
@@ -60,14 +61,20 @@ def _plain_text(config: ModelConfig, tokens: Tokens) -> Context:
 
 @dataclass(frozen=True)
 class Layout:
-    """A named attention mask, which works wherever a built-in layout's name does.
+    """A named kind of attention, which works wherever a built-in layout's name does.
 
-    The keyword fields describe the built-in layouts, and are not part of the public interface.
+    Whatever is left out is as under `causal`. The further keyword fields describe the built-in
+    layouts, and are not part of the public interface.
 
     Args:
         name: Its name in tables and run folders.
         visible: Maps `(query, key, layer, head)`, arrays that broadcast against one another, to
             true where the query sees the key. `docs/attention.md` lists the tokens' attributes.
+        scores: A JAX function `(scores, query, key, layer, head)` that returns new scores. It
+            comes after scaling and any soft cap, and before the mask.
+        softmax: A JAX function `(scores, visible)` that returns the weights over the last axis.
+        output: A JAX function `(values, token, layer, head)` that returns a head's new output.
+        position: Maps `token` to each token's position, as integers.
 
     >>> def no_labels(query, key, layer, head):
     ...     return (key.index <= query.index) & ~key.is_label
@@ -76,8 +83,12 @@ class Layout:
     """
 
     name: str
-    visible: MaskFunction | None = field(hash=False)
+    visible: MaskFunction | None = field(default=None, hash=False)
     _: KW_ONLY
+    scores: Callable[..., Any] | None = field(default=None, hash=False)
+    softmax: Callable[..., Any] | None = field(default=None, hash=False)
+    output: Callable[..., Any] | None = field(default=None, hash=False)
+    position: PositionFunction | None = field(default=None, hash=False)
     framing: Callable[[ModelConfig, Tokens], Context] = _plain_text
     """Adds the layout's special tokens to the tokens of a text."""
     blocks: Callable[[int, int], tuple[int, ...]] = _left_to_right
@@ -94,8 +105,11 @@ class Layout:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
             raise ModelError(f"A layout's name must be a string, not {self.name!r:.60}.")
-        if not self.is_built_in and not callable(self.visible):
-            raise ModelError(f"The layout {self} needs a function, not {self.visible!r:.60}.")
+        for kind, given in self.functions.items():
+            if not callable(given):
+                raise ModelError(
+                    f"The layout {self} needs a function as {kind}, not {given!r:.60}."
+                )
         if not self.is_built_in and built_in(self.name):
             raise ModelError(f"A built-in layout is called {self}. Give yours another name.")
 
@@ -103,8 +117,14 @@ class Layout:
         return self.name
 
     @property
+    def functions(self) -> dict[str, Any]:
+        """Its mask function and its hooks, by the names of their arguments."""
+        given = ((kind, getattr(self, kind)) for kind in ("visible", *_HOOKS, "position"))
+        return {kind: function for kind, function in given if function is not None}
+
+    @property
     def is_causal(self) -> bool:
-        return self.visible is None and not self.has_blocks
+        return not self.functions and not self.has_blocks
 
     @property
     def has_blocks(self) -> bool:
@@ -112,7 +132,7 @@ class Layout:
 
     @property
     def reads_roles(self) -> bool:
-        return self.visible is not None or self.records_roles
+        return bool(self.functions) or self.records_roles
 
     @property
     def has_blank(self) -> bool:
@@ -156,12 +176,12 @@ class Layout:
         )
 
     def for_model(self, config: ModelConfig) -> "Layout":
-        """Checks the layout, and returns a copy that evaluates each part of a mask only once."""
+        """Checks the layout, and returns a copy that remembers its masks and its hooks."""
         self.check(config)
-        if self.visible is None or self.rule:
+        if not self.functions or self.rule:
             return self
-        rule = MaskRule.of(self.visible, config)
-        rule.check()
+        hooks = {kind: self.functions[kind] for kind in _HOOKS if kind in self.functions}
+        rule = MaskRule.of(self.visible, config, self.position, **hooks)
         return dataclasses.replace(self, rule=rule)
 
     def frame(
@@ -196,7 +216,7 @@ class Layout:
 
     def _with_roles(self, config: ModelConfig, context: Context, spans: Spans) -> Context:
         rule, blocks = self.for_model(config).rule, context.blocks
-        if rule:
+        if rule and rule.function:
             # A block ends where no token so far sees a later one.
             reach = np.maximum.accumulate(rule.survey(role_table(spans)).last_seen)
             is_end = reach == np.arange(len(reach))
@@ -250,7 +270,7 @@ def _text_before_blank(config: ModelConfig, tokens: Tokens) -> Context:
     return open_blank(config, Context(tokens, counting=True), len(tokens))
 
 
-_built_in = functools.partial(Layout, visible=None, is_built_in=True)
+_built_in = functools.partial(Layout, is_built_in=True)
 CAUSAL = _built_in("causal")
 PREFIX = _built_in("prefix", blocks=_one_block)
 BLOCK = _built_in("block", blocks=_shots_block_then_item_block)
@@ -325,8 +345,12 @@ def as_layout(attention: LayoutLike) -> Layout:
             ":"
         )
         if path.endswith(".py"):
-            found: Any = read_from_file(path, name)
-            return Layout(attention, found.visible if isinstance(found, Layout) else found)
+            found: Any = read_from_file(path, name, kinds=(Layout,))
+            if isinstance(found, Layout) and not found.is_built_in:
+                return dataclasses.replace(found, name=attention)
+            if not callable(found):
+                raise ModelError(f"The layout {attention} needs a function, not {found!r:.60}.")
+            return Layout(attention, found)
     raise ModelError(
         f"Unknown attention {attention!r}; choose from {', '.join(LAYOUTS)}, window:W, "
         "window:W+S or FILE.py:FUNCTION."

@@ -2,6 +2,7 @@
 
 The function judges each pair of tokens on its own, as FlexAttention's `mask_mod` does. It can
 therefore be asked about any block of a mask, and its answers for shared tokens can be reused.
+A `MaskRule` also carries a layout's hooks to wherever its masks go.
 """
 
 import contextlib
@@ -9,18 +10,23 @@ import functools
 import hashlib
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpt.config import ModelConfig
+from gpt.devices.virtual_devices import reserve_threads
 from gpt.errors import ModelError
 from gpt.text.roles import BEFORE_SHOTS, INPUT, ITEM, LABEL, OPENING, Span, TokenRoles, role_table
 from gpt.text.user_code import located
 
+if TYPE_CHECKING:
+    from gpt.text.hooks import Hooks
+
 MaskFunction = Callable[[TokenRoles, TokenRoles, np.ndarray, np.ndarray], ArrayLike]
+PositionFunction = Callable[[TokenRoles], ArrayLike]
 
 _TILE = 128
 _REMEMBERED_TILES = 4096
@@ -38,18 +44,43 @@ class Survey(NamedTuple):
 
 @dataclass(frozen=True)
 class MaskRule:
-    """A mask function for a model with this many layers and query heads.
+    """A mask function, by default the causal one, for a model with this many layers and heads.
 
     An instance remembers the function's answers, so each run makes a new one.
     """
 
-    function: MaskFunction = field(hash=False)
+    function: MaskFunction | None = field(hash=False)
     layers: int
     heads: int
+    places: int
+    """How many positions the model has."""
+    position: PositionFunction | None = field(default=None, hash=False)
+    hooks: "Hooks | None" = field(default=None, compare=False)
+    hooks_digest: str = ""
 
     @classmethod
-    def of(cls, function: MaskFunction, config: ModelConfig) -> "MaskRule":
-        return cls(function, config.num_layers, config.num_heads)
+    def of(
+        cls,
+        function: MaskFunction | None,
+        config: ModelConfig,
+        position: PositionFunction | None = None,
+        **hooks: Callable[..., Any],
+    ) -> "MaskRule":
+        """Checks the functions, and traces the JAX `hooks` as they are now."""
+        rule = cls(function, config.num_layers, config.num_heads, config.position_count, position)
+        rule.check()
+        if not hooks:
+            return rule
+        from gpt.text.hooks import traced_hooks  # loads JAX
+
+        reserve_threads()
+        roles = _sample_roles(2, 3)
+        visible = np.tri(len(roles), dtype=bool)
+        with contextlib.suppress(ModelError):  # it may be written for another number of shots
+            visible = rule(roles, roles).all((0, 1))
+        traced = traced_hooks(hooks, config, roles, visible)
+        digest = repr({kind: getattr(traced, kind).digest for kind in hooks})
+        return replace(rule, hooks=traced, hooks_digest=digest)
 
     def __call__(
         self, queries: np.ndarray, keys: np.ndarray, layers: Sequence[int] | None = None
@@ -59,13 +90,15 @@ class MaskRule:
         The axis of layers or of heads has size 1 if the function ignores it.
         """
         query, key = _broadcast(queries, keys)
+        if self.function is None:
+            return key.index <= query.index
         is_future = key.is_answer & (key.index > query.index)
         is_forced = query.index == key.index
         is_forced[..., np.flatnonzero(queries[:, 2] & OPENING), :] |= keys[:, 2] & OPENING != 0
         return self._ask(query, key, layers or range(self.layers)) & ~is_future | is_forced
 
     def varies_by_layer(self, queries: np.ndarray, keys: np.ndarray) -> bool:
-        return len(self(queries, keys, [0, self.layers - 1])) > 1
+        return bool(self.function) and len(self(queries, keys, [0, self.layers - 1])) > 1
 
     def survey(self, roles: np.ndarray) -> Survey:
         """Works in tiles, which bounds the memory, and evaluates those of shared shots once."""
@@ -75,18 +108,51 @@ class MaskRule:
         last_seen = [np.max([tile.last_seen for tile in row], axis=0) for row in grid]
         return Survey(digest, np.concatenate(last_seen))
 
+    def digest(self, roles: np.ndarray) -> bytes:
+        """Covers all that the rule does to a sequence."""
+        facts = self.survey(roles).digest if self.function else b""
+        if self.hooks:
+            facts += self.hooks_digest.encode() + roles.tobytes()
+        return facts + self.positions(roles).tobytes() if self.position else facts
+
+    def positions(self, roles: np.ndarray) -> np.ndarray:
+        """Returns what the position hook gives for a whole sequence."""
+        assert self.position is not None
+        try:
+            found = np.asarray(self.position(TokenRoles.of(roles)))
+        except Exception as error:
+            where = located("position hook", self.position, error)
+            raise ModelError(f"{where}. It is called as f(token) with arrays.") from None
+        if found.dtype.kind not in "iu" or found.shape not in ((), (len(roles),)):
+            raise ModelError(
+                f"{located('position hook', self.position)} returned {found.dtype} of shape "
+                f"{found.shape}. Return an integer for each token, in the shape of token.index."
+            )
+        return np.broadcast_to(found, len(roles)).astype(np.int64)
+
+    def check_positions(self, positions: np.ndarray) -> None:
+        if self.position and len(wrong := positions[(positions < 0) | (positions >= self.places)]):
+            raise ModelError(
+                f"{located('position hook', self.position)} gives the position {wrong[0]}, but the "
+                f"model has only 0 to {self.places - 1}. Clip the positions, or shorten the prompt."
+            )
+
     @functools.cached_property
     def behaviour(self) -> str:
-        """A digest of some sample prompts' masks, which tells versions of a function apart."""
+        """The `digest` of some sample prompts, which tells versions of a function apart."""
         digest = hashlib.sha256()
         for sample in _SAMPLES:
             with contextlib.suppress(ModelError):  # it may be written for another number of shots
-                digest.update(self.survey(_sample_roles(*sample)).digest)
+                digest.update(self.digest(_sample_roles(*sample)))
         return digest.hexdigest()[:24]
 
     def check(self) -> None:
         """Refuses a function that misreads its arguments, or does not judge each pair alone."""
         roles, part = _sample_roles(4, 3), slice(3, 15)
+        if self.position:
+            self._check_position_hook(roles)
+        if self.function is None:
+            return
         try:
             answer = self._ask(*_broadcast(roles, roles), range(self.layers))
             whole = self(roles, roles)[..., part, part]
@@ -105,7 +171,20 @@ class MaskRule:
                 f"and numbers for the layers, of which this model has {self.layers}."
             )
 
+    def _check_position_hook(self, roles: np.ndarray) -> None:
+        """An answer's tokens are chosen one by one, so no position may depend on later ones."""
+        try:
+            whole, *shorter = (self.positions(roles[:end]) for end in (None, -1, -4))
+        except ModelError:
+            return  # if it fails on a real prompt too, that is reported
+        if any((part != whole[: len(part)]).any() for part in shorter):
+            raise ModelError(
+                f"{located('position hook', self.position)} depends on the answer's length, or on "
+                "random draws. To count the context's tokens, use (~token.is_answer).sum()."
+            )
+
     def _ask(self, query: TokenRoles, key: TokenRoles, layers: Sequence[int]) -> np.ndarray:
+        assert self.function is not None
         layer = np.array(layers)[:, None, None, None]
         head = np.arange(self.heads)[None, :, None, None]
         try:

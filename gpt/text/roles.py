@@ -1,4 +1,4 @@
-"""What a mask function knows about a token: its index, its shot, and its part of the prompt."""
+"""What a mask function or a hook knows of a token: its index, shot and part of the prompt."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,8 @@ import numpy as np
 INPUT, LABEL, ANSWER, ITEM, OPENING = 1, 2, 4, 8, 16
 """The bits of `Span.flags`. The tokens of GLM's `OPENING` see each other under every mask."""
 BEFORE_SHOTS = -1
+PADDING = -1
+"""Fills the rows of a role table that belong to no token."""
 
 
 class Span(NamedTuple):
@@ -22,7 +24,7 @@ Spans = tuple[Span, ...]
 
 
 class TokenRoles(NamedTuple):
-    """The `query` or `key` of a mask function. Each attribute is an array with a value per token.
+    """The `query` or `key` of a mask function or a hook. An attribute has a value per token.
 
     Attributes:
         index: The token's place in its sequence, from 0.
@@ -43,7 +45,8 @@ class TokenRoles(NamedTuple):
     @classmethod
     def of(cls, roles: np.ndarray) -> "TokenRoles":
         """Unpacks the last axis of a result of `role_table`."""
-        index, shot, flags = np.moveaxis(roles, -1, 0).astype(np.int64)
+        wide = roles.astype(np.int64) if isinstance(roles, np.ndarray) else roles
+        index, shot, flags = (wide[..., column] for column in range(3))
         return cls(index, shot, *(flags & bit != 0 for bit in (INPUT, LABEL, ANSWER, ITEM)))
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
+from gpt.devices.virtual_devices import reserve_threads
 from gpt.errors import ModelError
 
 _OWN_PACKAGES = {"gpt", "calib", "data", "experiments"}
@@ -23,11 +24,14 @@ _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _loading = threading.RLock()
 
 
-def read_from_file(path: str, name: str, flag: str = "--attention") -> Any:
-    """Runs a Python file, and returns what it defines as `name`."""
+def read_from_file(
+    path: str, name: str, flag: str = "--attention", kinds: tuple[type, ...] = ()
+) -> Any:
+    """Runs a Python file, and returns what it defines as `name`: a function, or one of `kinds`."""
     file = Path(path).expanduser()
     if not file.is_file():
         raise ModelError(f"{flag}: there is no file {path}. Check the path.")
+    reserve_threads()  # the file may start JAX
     try:
         with _loading, _importing_from(file.resolve().parent):
             defined = runpy.run_path(str(file))
@@ -35,7 +39,12 @@ def read_from_file(path: str, name: str, flag: str = "--attention") -> Any:
         line = _last_line_in(str(file), error) or getattr(error, "lineno", 1)
         raise ModelError(f"{path}, line {line}: {type(error).__name__}: {error}. Fix it.") from None
     if name not in defined:
-        functions = ", ".join(key for key, value in defined.items() if inspect.isfunction(value))
+        usable = (
+            key
+            for key, value in defined.items()
+            if inspect.isfunction(value) or isinstance(value, kinds)
+        )
+        functions = ", ".join(usable)
         fault = f"{path} does not define {name!r}" if name else f"Give a function, as {path}:NAME"
         raise ModelError(f"{fault}. Its functions: {functions or 'none'}.")
     return defined[name]

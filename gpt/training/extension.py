@@ -26,7 +26,7 @@ def extended_config(config: ModelConfig, layouts: Sequence[Layout], gate: bool) 
     absent = [name for name in dict.fromkeys(needed) if getattr(config, name) is None]
     added: dict[str, Any] = {name: config.vocab_size + n for n, name in enumerate(absent)}
     names = [layout.name for layout in layouts]
-    keys = [layout.for_model(config).training_key for layout in layouts if layout.visible]
+    keys = [layout.for_model(config).training_key for layout in layouts if layout.functions]
     known = [*names, *keys, config.trained_attention, *config.also_trained_for]
     extended = dataclasses.replace(
         config,

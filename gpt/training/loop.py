@@ -31,6 +31,7 @@ from gpt.inference import dispatch
 from gpt.language_model import LanguageModel
 from gpt.loading import check_dtype
 from gpt.text.chat import chat_files
+from gpt.text.hooks import suspects
 from gpt.text.tokenizer import Tokenizer, open_tokenizer
 from gpt.training import objectives, saved_state, text
 from gpt.training.extension import extended_config, extended_weights
@@ -145,7 +146,9 @@ class _TrainingRun:
             started = time.perf_counter()
             state, loss = self.stepper.step(state, self._samples(step, order[step]))
             if not math.isfinite(loss):
-                raise ModelError(f"The loss is {loss} at step {step + 1}. Lower --learning-rate.")
+                hooks = suspects(*(each.rule and each.rule.hooks for each in recipe.attention))
+                advice = f"Lower --learning-rate. {hooks}".strip()
+                raise ModelError(f"The loss is {loss} at step {step + 1}. {advice}")
             self.losses["loss"].append(loss)
             done, seconds = step + 1, time.perf_counter() - started
             _log.info("[%d/%d] loss %.3f (%.1f s)", done, recipe.steps, loss, seconds)

@@ -6,15 +6,15 @@ block    as prefix, with a second random cut that marks the end of the shots
 infill   GLM's short spans are blanked and answered in random order, each closed by `eop`
 gmask    as prefix, with at least a fifth of the row as targets, as in GLM
 
-For a mask function, which includes parallel and windows, the row is cut at random into up to four
-shots, an item and an answer. If no token then sees a later one, every token is a target.
+For a mask function, which includes parallel and windows, and for hooks, the row is cut at random
+into up to four shots, an item and an answer. If no token then sees a later one, all are targets.
 
 A model with gates also predicts the tokens before the cut, left to right, in a second sample.
 """
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,10 @@ class Batch(NamedTuple):
     weights: np.ndarray
     allowed: np.ndarray | None = None
     """What mask rules leave visible [b, layers or 1, heads or 1, t, t], if any sample has one."""
+    roles: np.ndarray | None = None
+    """The role tables [b, t, 3], if any sample has hooks."""
+    variants: np.ndarray | None = None
+    """Then also each row's index [b] into `variants`."""
 
 
 def draw_sample(
@@ -65,7 +69,7 @@ def draw_sample(
         return fill_spans(config, start + row, shifted)
     if layout.is_causal:
         cuts = [1]
-    elif layout == BLOCK or layout.visible:
+    elif layout == BLOCK or layout.functions:
         count = 2 if layout == BLOCK else int(random.integers(_MOST_SHOTS + 1)) + 1
         cuts = sorted(random.choice(np.arange(1, len(row)), count, replace=False).tolist())
     else:
@@ -73,7 +77,7 @@ def draw_sample(
         cuts = [int(random.integers(1, len(row) - shortest + 1))]
     sequence, targets = _continuing(config, layout, start, row, cuts)
     looks_ahead = (sequence.reach > np.arange(len(sequence)))[1 - len(row) :].any()
-    return Sample(sequence, row[1:] if layout.visible and not looks_ahead else targets)
+    return Sample(sequence, row[1:] if layout.functions and not looks_ahead else targets)
 
 
 def has_second_sample(config: ModelConfig, layout: Layout) -> bool:
@@ -95,7 +99,7 @@ def draw_samples(
         # As an answer, these tokens are causal, and a function still hides what it hides.
         return [
             sample,
-            _continuing(config, layout if layout.visible else CAUSAL, start, before_cut, [1]),
+            _continuing(config, layout if layout.functions else CAUSAL, start, before_cut, [1]),
         ]
     return [sample]
 
@@ -159,13 +163,27 @@ def collate(samples: Sequence[Sample], rows: int, width: int, reads: int) -> Bat
         size, count = len(sequence), len(targets)
         inputs = (sequence.tokens, sequence.positions, sequence.reach)
         wanted = (np.arange(size - count, size), np.array(targets), np.ones(count))
-        for array, values in zip(batch[:-1], (*inputs, *wanted), strict=True):
+        for array, values in zip(batch, (*inputs, *wanted), strict=False):
             array[row, : len(values)] = values
-    return batch._replace(allowed=_allowed([sample.sequence for sample in samples], rows, width))
+    batch = batch._replace(allowed=_allowed([sample.sequence for sample in samples], rows, width))
+    if any((kinds := variants(samples)).values()):
+        tables, numbers = np.full((rows, width, 3), roles.PADDING, np.int32), np.zeros(rows, "i4")
+        for row, (sequence, _) in enumerate(samples):
+            tables[row, : len(sequence), : sequence.roles.shape[1]] = sequence.roles
+            numbers[row] = list(kinds).index(sequence.rule.hooks_digest if sequence.rule else "")
+        batch = batch._replace(roles=tables, variants=numbers)
+    return batch
+
+
+def variants(samples: Sequence[Sample]) -> dict[str, Any]:
+    """The samples' different hooks by their digest, with None for samples that have none."""
+    rules = (sample.sequence.rule for sample in samples)
+    found = {rule.hooks_digest if rule else "": rule and rule.hooks for rule in rules}
+    return {digest: found[digest] for digest in sorted(found)}
 
 
 def _allowed(sequences: Sequence[Arranged], rows: int, width: int) -> np.ndarray | None:
-    if not any(sequence.rule for sequence in sequences):
+    if not any(sequence.rule and sequence.rule.function for sequence in sequences):
         return None
     masks = [sequence.masks() for sequence in sequences]
     layers_and_heads = np.broadcast_shapes(*(mask.shape[:2] for mask in masks))

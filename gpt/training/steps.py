@@ -14,7 +14,7 @@ from flax import nnx
 
 from gpt.decoder.model import Decoder, Layer, vocabulary, with_layers
 from gpt.devices.sharding import data_shards, on_mesh, to_devices
-from gpt.training.objectives import Batch, Sample, collate, padded_sizes
+from gpt.training.objectives import Batch, Sample, collate, padded_sizes, variants
 from gpt.training.recipe import HELD_OUT_TARGETS, Pacing, Recipe
 
 _FINAL_RATE = 0.1
@@ -63,7 +63,7 @@ class Stepper:
         parts = self._pacing.accumulate
         batch = collate(samples, parts * self._rows, self._width, self._reads)
         split = jax.tree.map(lambda a: rearrange(a, "(p b) ... -> p b ...", p=parts), batch)
-        state, loss = self._update(state, self._sharded(split, "pb"))
+        state, loss = self._update(state, self._sharded(split, "pb"), variants(samples))
         return state, float(loss)
 
     def held_out_loss(self, decoder: Decoder, samples: Sequence[Sample]) -> float:
@@ -71,20 +71,21 @@ class Stepper:
         eop_token = decoder.config.eop_token
         total, width = 0.0, max(len(sample.sequence) for sample in samples)
         for first in range(0, len(samples), self._rows):
-            batch = collate(samples[first:][: self._rows], self._rows, width, HELD_OUT_TARGETS)
-            total += float(_summed_loss(decoder, self._sharded(batch, "b"), banned=eop_token))
+            some = samples[first:][: self._rows]
+            batch = self._sharded(collate(some, self._rows, width, HELD_OUT_TARGETS), "b")
+            total += float(_summed_loss(decoder, batch, variants(some), banned=eop_token))
         return total / (HELD_OUT_TARGETS * len(samples))
 
     def _sharded(self, batch: Batch, axes: str) -> Any:
         return jax.tree.map(lambda array: to_devices(array, axes, self._mesh), batch)
 
-    def _updated(self, state: TrainState, batch: Batch) -> tuple[TrainState, jax.Array]:
+    def _updated(self, state: TrainState, batch: Batch, hooks: Any) -> tuple[TrainState, jax.Array]:
         decoder, optimiser = state
 
         @jax.value_and_grad
         def differentiate(decoder: Decoder, part: Batch) -> jax.Array:
             model = _rematerialised(decoder) if self._pacing.rematerialise else decoder
-            return _summed_loss(model, part) / jnp.sum(batch.weights)
+            return _summed_loss(model, part, hooks) / jnp.sum(batch.weights)
 
         def add(sums: Any, part: Batch) -> tuple[Any, None]:
             return jax.tree.map(jnp.add, sums, differentiate(decoder, part)), None
@@ -113,12 +114,16 @@ def _rematerialised(decoder: Decoder) -> Decoder:
 
 
 @functools.partial(jax.jit, static_argnames="banned")
-def _summed_loss(decoder: Decoder, batch: Any, banned: int | None = None) -> jax.Array:
+def _summed_loss(decoder: Decoder, batch: Any, hooks: Any, banned: int | None = None) -> jax.Array:
+    """Each of the `variants` of hooks takes a forward pass, of which only its own rows count."""
     masks = jnp.arange(batch.reach.shape[1]) <= rearrange(batch.reach, "b t -> b 1 1 t 1")
     if batch.allowed is not None:
         masks &= batch.allowed
     by_layer = [masks[:, layer % masks.shape[1]] for layer in range(decoder.config.num_layers)]
-    x, _ = decoder.hidden_states(batch.tokens, batch.positions, by_layer, reads=batch.reads)
+    inputs, x = (batch.tokens, batch.positions, by_layer, None, batch.reads), None
+    for number, own in enumerate(hooks.values()):
+        states, _ = decoder.hidden_states(*inputs, own and own._replace(roles=batch.roles))
+        x = states if x is None else jnp.where(batch.variants[:, None] == number, states, x)
     logits = decoder.logits(x)
     if banned is not None:
         logits = jnp.where(vocabulary(logits) == banned, -jnp.inf, logits)

@@ -9,7 +9,7 @@ import sentencepiece
 import torch_files
 from safetensors.numpy import save_file
 from scipy.special import expit
-from tiny import END_ID, MERGES, VOCABULARY, attention_weights, tokenizer_json
+from tiny import END_ID, MERGES, VOCABULARY, attended, tokenizer_json
 
 PIECES = 330
 SENTENCES = [
@@ -148,7 +148,7 @@ class Llama:
         kept = np.clip((waves - low) / (high - low), 0, 1)
         return kept * plain + (1 - kept) * plain / scaling["factor"]
 
-    def logits(self, tokens, positions=None, attend=None, gates=None, seen=None):
+    def logits(self, tokens, positions=None, attend=None, gates=None, seen=None, attention=None):
         """As `Tiny.logits`."""
         seen = [] if seen is None else seen
         size, weights = len(tokens), {k: v.astype(np.float64) for k, v in self.tensors.items()}
@@ -173,8 +173,7 @@ class Llama:
             y = norm(x, f"{layer}.input_layernorm")
             q, k, v = (heads(y, f"{layer}.self_attn.{p}_proj", p != "v") for p in "qkv")
             scores = (q @ k.conj().transpose(0, 2, 1)).real / np.sqrt(self.head)
-            seen.append(attention_weights(scores, number, attend, gates))
-            mixed = seen[-1] @ v
+            mixed = attended(scores, v, number, attend, gates, attention, seen)
             x = x + linear(mixed.transpose(1, 0, 2).reshape(size, -1), f"{layer}.self_attn.o_proj")
             y = norm(x, f"{layer}.post_attention_layernorm")
             gate, up = (linear(y, f"{layer}.mlp.{part}_proj") for part in ("gate", "up"))
