@@ -29,7 +29,6 @@ from gpt.text.user_code import code_digest
 
 if TYPE_CHECKING:
     from gpt.decoder.model import Decoder
-    from gpt.inference.function_checks import Trial
 
 _SHORTEST_WINDOW = 8
 _LEAST_COVERED = 0.99  # a tokenizer may have a few ids that its model lacks, as Gemma 3's does
@@ -119,9 +118,9 @@ def from_function(
     )
     arrays = function.arrays
     dtype = max(arrays, key=lambda array: array.size).dtype if arrays else "float32"
-    parts = _Parts(FunctionEngine(function, config), arrays, str(dtype), function.digest)
+    parts = _Parts(FunctionEngine(function, trial, config), arrays, str(dtype), function.digest)
     lm = FunctionModel(parts, *found.for_model(config), name, step)
-    lm.trial, lm.parameters = trial, sum(array.size for array in arrays)
+    lm.parameters = sum(array.size for array in arrays)
     return lm
 
 
@@ -176,8 +175,6 @@ class ModelInMemory(LanguageModel):
 class FunctionModel(ModelInMemory):
     """It can score and generate, but shows nothing of its insides."""
 
-    trial: Trial
-
     def choose_layout(self, attention: LayoutLike | None) -> Layout:
         layout = as_layout(attention or "causal")
         if reason := self.why_not(layout):
@@ -197,7 +194,7 @@ class FunctionModel(ModelInMemory):
         rule, roles = layout.for_model(self.config).rule, role_table((Span(2, 0),))
         if rule and rule(roles, roles).shape[:2] != (1, 1):
             return "its function takes one mask for all layers and heads"
-        if layout.looks_ahead(self.config) and self.trial.hides_later_tokens:
+        if layout.looks_ahead(self.config) and self.engine.trial.hides_later_tokens:
             return "its function hides later tokens even where the mask shows them"
         return None
 

@@ -5,7 +5,7 @@ import hashlib
 import os
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,15 @@ from gpt.text.user_code import located
 
 _WIDTHS = (32, 64, 128, 192, 256, 320, 384, 512, 640, 768, 1024)
 _TILE = 128  # attention kernels on accelerators need multiples of this
+
+
+class _Compiled(NamedTuple):
+    """What is kept of a function for its next parameters. It holds neither it nor these."""
+
+    programs: dict[tuple[int, ...], jax.stages.Compiled]
+    """By the shape of their tokens."""
+    trusted_widths: set[int]
+    """The lengths of row that need no further check."""
 
 
 class ModelFunction:
@@ -46,6 +55,7 @@ class ModelFunction:
         self._text_digest, self.vocab_size, calls_host = self._traced()
         # What a Python callback does cannot be seen, so a function with one is always a new one.
         self.digest = hosts.from_first(os.urandom(16)).hex() if calls_host else self._text_digest
+        self.compiled = _compiled(self.digest, self._mesh or self.devices[0])
 
     def width_for(self, tokens: int) -> int:
         """The length to which rows are padded, so that few programs are compiled."""
@@ -54,7 +64,7 @@ class ModelFunction:
 
     def logits(self, tokens: np.ndarray, positions: np.ndarray, mask: np.ndarray) -> jax.Array:
         """Returns logits [b, t, v] on the devices, of which b must be a multiple."""
-        programs = _programs(self.digest, self._mesh or self.devices[0])
+        programs = self.compiled.programs
         if tokens.shape not in programs:
             if self._traced()[0] != self._text_digest:
                 raise ModelError(
@@ -130,9 +140,8 @@ class ModelFunction:
 
 
 @functools.lru_cache(8)
-def _programs(digest: str, devices: object) -> dict[tuple[int, ...], jax.stages.Compiled]:
-    """A function's programs by their tokens' shape. They hold neither it nor its parameters."""
-    return {}
+def _compiled(digest: str, devices: object) -> _Compiled:
+    return _Compiled({}, set())
 
 
 @functools.cache

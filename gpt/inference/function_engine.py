@@ -16,6 +16,7 @@ from gpt.devices.shapes import Shapes, round_up
 from gpt.errors import ModelError
 from gpt.inference.engine import Picked
 from gpt.inference.function import ModelFunction
+from gpt.inference.function_checks import Trial
 from gpt.inference.packing import Targets, Tree
 from gpt.text.contexts import Arranged
 
@@ -35,8 +36,9 @@ class FunctionEngine:
 
     data_shards, shapes, max_reads, is_trained = 1, Shapes(), 256, False
 
-    def __init__(self, function: ModelFunction, config: ModelConfig) -> None:
-        self.function, self.config, self.lock = function, config, threading.RLock()
+    def __init__(self, function: ModelFunction, trial: Trial, config: ModelConfig) -> None:
+        self.function, self.trial, self.config = function, trial, config
+        self.lock, self._checked = threading.RLock(), set[tuple[int, int]]()
 
     @property
     def seconds(self) -> float:
@@ -75,6 +77,9 @@ class FunctionEngine:
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yields indices into `wanted`, with what `ModelFunction.read` gives at those nodes."""
         for rows, shape in self._batches(tree, wanted):
+            if self.function.takes_mask and shape not in self._checked:
+                self.trial.check_long_rows(*shape)
+                self._checked.add(shape)
             logits = self.function.logits(*_inputs(tree, rows, shape))
             count = -(-shape[1] // _TOKENS_PER_READ)
             for start in range(0, max(len(row.reads) for row in rows), count):

@@ -54,6 +54,7 @@ def test_random_trees_score_as_in_numpy(model, tiny, apply, attention):
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("apply", [causal, masked])
 def test_it_generates_as_numpy_does(model, tiny, apply):
     lm, contexts = model(apply), [[5, 6, 7], [5, 6, 9, 9], [5, 6, 7]]
@@ -62,18 +63,21 @@ def test_it_generates_as_numpy_does(model, tiny, apply):
     assert lm.generate(contexts, max_tokens=4) == expected
 
 
+@pytest.mark.slow
 def test_mask_functions_score_as_in_the_decoder(model, lm):
     prompts = [gpt.Prompt(item, shots=["not sad. ", "very glad. "]) for item in ("foot", "ball")]
-    for layout in ("parallel", "window:3+1"):
+    for layout in ("parallel", "window:3+1", gpt.Layout("wide", position=lambda t: 2 * t.index)):
         found = [m.score(prompts, [[" sad"]] * 2, attention=layout) for m in (model(), lm)]
         np.testing.assert_allclose(*found, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "apply, attention, reason",
     [
         (causal, "prefix", "takes no mask"),
         (masked, "infill", "special tokens"),
+        (masked, gpt.Layout("flat", scores=lambda scores, *_: 0 * scores), "hooks need"),
         (masked, lambda q, k, layer, head: (k.index <= q.index) & (head < 9), "one mask for all"),
         (lambda w, t, p, m: masked(w, t, p, m & left_to_right(t)[1]), "prefix", "hides later"),
     ],
@@ -106,12 +110,19 @@ def test_faults_are_found_even_in_a_fresh_bfloat16_model(model, weights, fault):
         model(FAULTS[fault], freshly_initialised(weights))
 
 
+def test_a_sliding_window_that_counts_indices_is_refused(model):
+    lm = model(lambda w, t, p, m: masked(w, t, p, jnp.triu(m, -40)))
+    with pytest.raises(gpt.ModelError, match="must count positions"):
+        lm.score([[5] * 20 + [n] for n in range(40)], [OPTIONS] * 40)
+
+
+@pytest.mark.slow
 def test_correct_models_pass_in_bfloat16_with_no_positions_or_with_no_weights(model, weights):
     fresh = freshly_initialised(weights)
     unordered = fresh | {"wpe.weight": jnp.zeros_like(fresh["wpe.weight"])}
     for params in (fresh, unordered, jax.tree.map(jnp.zeros_like, fresh)):
         lm = model(masked, params)
-        assert lm.dtype == "bfloat16" and np.isfinite(scores_of(lm)).all()
+        assert lm.dtype == "bfloat16" and np.isfinite(lm.score([CONTEXT * 10], [OPTIONS])).all()
 
 
 @pytest.mark.parametrize(
@@ -202,6 +213,7 @@ def test_donated_parameters_are_explained(model, weights):
         scores_of(lm)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
 def test_sharded_parameters_on_the_users_mesh(model, weights, tiny, kind):
     mesh = jax.make_mesh((2, 2), ("fsdp", "tensor"), (kind, kind), devices=jax.devices()[:4])
