@@ -1,6 +1,6 @@
 """ARC-Easy in tare and in lm-evaluation-harness's own PyTorch model, at 0 and 5 shots.
 
-    python -m benchmarks.harness_speed --train FILE --test FILE --peers PYTHON       three minutes
+    python -m benchmarks.harness_speed --train FILE --test FILE --peers PYTHON       two minutes
 
 PYTHON has `lm-eval[hf]`, and runs this file's `in_the_harness`. A time covers writing the prompts,
 tokenising, scoring and grading, but not imports, loading the model or compilation. The harness gets
@@ -15,9 +15,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-SHOTS = (0, 5)
+ITEMS = {0: 128, 5: 40}
+"""For each number of shots, how many items both programs get, times --scale."""
 BATCH_SIZES = (2, 8, 32)
-TRIAL_ITEMS = {0: 16, 5: 8}
+TRIAL_ITEMS = {0: 8, 5: 2}
 
 
 def lines_of(file: str) -> list[str]:
@@ -49,7 +50,7 @@ def in_the_harness(given: argparse.Namespace) -> dict[int, dict[str, float]]:
         return min(BATCH_SIZES, key=lambda size: timed(shots, TRIAL_ITEMS[shots], size)["seconds"])
 
     timed(0, 2, 8)
-    return {shots: timed(shots, given.items, fastest_size(shots)) for shots in SHOTS}
+    return {shots: timed(shots, given.scale * ITEMS[shots], fastest_size(shots)) for shots in ITEMS}
 
 
 def in_tare(given: argparse.Namespace, folder: Path) -> dict[tuple[int, Any], tuple[float, float]]:
@@ -58,18 +59,18 @@ def in_tare(given: argparse.Namespace, folder: Path) -> dict[tuple[int, Any], tu
     import gpt
 
     model, test = gpt.load(given.model), folder / "test.jsonl"
-    test.write_text("\n".join(lines_of(given.test)[: given.items]))
     options: dict[str, Any] = {"task": "harness:arc_easy", "train": given.train, "test": test}
 
     def timed(shots: int, methods: str | None, **more: Any) -> tuple[float, float]:
+        test.write_text("\n".join(lines_of(given.test)[: given.scale * ITEMS[shots]]))
         start, out = time.perf_counter(), tempfile.mkdtemp(dir=folder)
         more |= {"shots": shots, "methods": methods, "out": out, "report": False}
         (cell,) = experiments.run(model=model, **options | more).cells
         return time.perf_counter() - start, cell.info["metrics"]["none"]["accuracy"]
 
-    for shots in SHOTS:  # this compiles the programs
-        timed(shots, None, limit=16)
-    return {(n, methods): timed(n, methods) for n in SHOTS for methods in ("per-character", None)}
+    for shots in ITEMS:  # this compiles the programs
+        timed(shots, None, limit=8)
+    return {(n, methods): timed(n, methods) for n in ITEMS for methods in ("per-character", None)}
 
 
 def main() -> None:
@@ -78,7 +79,7 @@ def main() -> None:
     parser.add_argument("--test", required=True)
     parser.add_argument("--peers", help="Without it, only the harness runs, in this Python.")
     parser.add_argument("--model", default="distilgpt2")
-    parser.add_argument("--items", type=int, default=128)
+    parser.add_argument("--scale", type=int, default=1)
     given = parser.parse_args()
     if not given.peers:
         print(json.dumps(in_the_harness(given)))
@@ -91,7 +92,8 @@ def main() -> None:
     for (shots, methods), (seconds, accuracy) in ours.items():
         peer = theirs[str(shots)]
         print(
-            f"{shots} shots, {'acc and acc_norm' if methods else 'all five default methods'}: "
+            f"{given.scale * ITEMS[shots]} items, {shots} shots, "
+            f"{'acc and acc_norm' if methods else 'all five default methods'}: "
             f"tare {seconds:.1f} s (acc {accuracy:.1%}), the harness {peer['seconds']:.1f} s in "
             f"batches of {peer['batch_size']} (acc {peer['acc']:.1%}), "
             f"{peer['seconds'] / seconds:.1f} times as fast"

@@ -81,7 +81,7 @@ def plan(job: Job, methods: Sequence[Method]) -> OptionPlan:
         lambda: job.backend.prepare_context(items.fitter.answer_cue(), job.layout)
     )
     makers = {"answer cue": after_cue, "probes": after_probes}
-    needed = {method.traits.option_baseline for method in methods}
+    needed: set[str | None] = {method.traits.option_baseline for method in methods}
     baselines = {
         name: [*map(make, items.fitted)] for name, make in makers.items() if name in needed
     }
