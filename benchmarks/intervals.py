@@ -28,7 +28,7 @@ from experiments.results import pairing
 from experiments.results.grouping import rows, split
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
-import hand_made
+import hand_made  # type: ignore[import-not-found]
 
 METHODS = ("none", "contextual", "batch")
 PRECISIONS = (0.1, 0.05, 0.035)

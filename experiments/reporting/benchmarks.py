@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from calib.intervals import ratio_interval
+from calib.intervals import ratio_interval, score_interval
 from data.values import listing
 from experiments.reporting.columns import INTERVAL_COLUMNS, method_label, number
 from experiments.reporting.notes import are_after_crawl, method_notes
@@ -14,8 +14,8 @@ from experiments.results.aggregates import over_prompts, prompt_sets
 from experiments.results.cell_result import CellResult, document_logprob
 from experiments.results.entry import ItemRecord, PartScores
 from experiments.results.grouping import Frame, Row, first, grouped, joined, rows, split
-from experiments.results.pairing import interval
-from experiments.results.scores import categories
+from experiments.results.pairing import interval, paired
+from experiments.results.scores import categories, score_frame
 from experiments.results.subsets import (
     cells_of,
     conditions,
@@ -212,20 +212,34 @@ def contamination_tables(cells: Iterable[CellResult]) -> list[Table]:
     for name, same in grouped(scanned, key).items():
         infos = [cell.info for cell in same]
         seeds, scans = len({info["seed"] for info in infos}), [i["contamination"] for i in infos]
+        tasks = [row for row in rows(score_frame(same)) if not row.is_group]
         for method in (m for m in infos[0]["metrics"] if all(m in i["metrics"] for i in infos)):
             line: list[Value] = [*name, method]
             for state in ("clean", "contaminated"):
                 parts = [scan[state] for scan in scans]
                 line += [round(sum(part["size"] for part in parts) / seeds), _pooled(parts, method)]
+                line += _ends([row for row in tasks if row.method == method], state != "clean")
             lines.append([*line, round(sum(scan["too_short"]["size"] for scan in scans) / seeds)])
-    columns = ["task", "model", "shots", "method", "clean", "clean score"]
-    columns += ["contaminated", "contaminated score", "too short to tell"]
+    columns = ["task", "model", "shots", "method", "clean", "clean score", *INTERVAL_COLUMNS]
+    columns += ["contaminated", "contaminated score", *INTERVAL_COLUMNS, "too short to tell"]
     corpus = dict.fromkeys(name for c in scanned for name in c.info["contamination"]["corpus"])
     note = (
         f"Contaminated items were found in {listing(list(corpus))}, and clean ones were not. A "
-        "score is the accuracy in %, or bits per byte for documents; the other columns count items."
+        "score is the accuracy in %, or bits per byte for documents. Whole numbers count items."
     )
     return [Table("Clean and contaminated items", columns, lines, [note])] if lines else []
+
+
+def _ends(tasks: Sequence[Row], contaminated: bool) -> list[Value]:
+    """The interval of the accuracy over these tasks' clean or contaminated items."""
+    parts = []
+    for row in tasks:
+        states = {r["index"]: r["contaminated"] for cell in row.cells for r in cell.stream()}
+        is_kept = [states[index] is contaminated for index in sorted(states)]
+        parts += [part.values[:, is_kept] for (part,) in paired(row) or () if any(is_kept)]
+    if not parts:
+        return [None, None]
+    return list(map(percent, score_interval(*parts, weights=[p.shape[1] for p in parts])[1:]))
 
 
 def _pooled(parts: Sequence[PartScores], method: str) -> Value:

@@ -126,6 +126,7 @@ def test_scan_then_run(tare, run, make_task, tiny_folder, tmp_path):
     assert split["clean"] == {"size": 1, "metrics": {"none": {"accuracy": right[0]}}}
     assert split["contaminated"]["metrics"]["none"]["accuracy"] == right[[1, 3]].mean()
     assert "Clean and contaminated items" in str(results) and "newer than the crawl" in str(results)
+    assert ("100.0 2.5 100.0" if right[0] else "0.0 0.0 97.5") in " ".join(str(results).split())
     with pytest.raises(experiments.RunError, match="has other data for moods"):
         run(make_task(test_rows=rows[1:]), contamination=out)
 
