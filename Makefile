@@ -9,7 +9,7 @@ pytest = OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical -
 .PHONY: demo test test-all lint
 
 demo: .venv/installed
-	$(BIN)/tare run --model gpt2 --task demo --out runs/demo
+	$(BIN)/tare run --model gpt2 --task demo --shots 1,4 --precision 7 --out runs/demo
 
 test: .venv/installed-dev
 	$(pytest) -m 'not slow'

@@ -75,7 +75,8 @@ class PrecisionRun:
             ]
             for arm, result in self._evaluate(model, turns, end):
                 arm.results.append(self._recorder.keep(result))
-                status.show(arms)
+                if model.has_computed:
+                    status.show(arms)
             results = [result for arm in self._arms for result in arm.results]
             judge(self._arms, self.targets(score_frame(results)), self._precision)
             if _is_late(model, end):
