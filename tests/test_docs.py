@@ -70,6 +70,7 @@ def test_the_commands_of_a_page(page, tare, example_files, monkeypatch):
             continue
         flag = {"--model": "chat" if {"chat", "chat_prefill"} & given.keys() else "plain"}
         flag |= {"--task": "demo"} if "task" in given or name == "study" else {}
+        flag |= {"--compare": "none,contextual"} if "compare" in given else {}
         # Where a flag is repeated, the example's own value would count as well.
         pairs = zip(["", *arguments], arguments, strict=False)
         kept = [word for before, word in pairs if word not in flag and before not in flag]
