@@ -60,7 +60,7 @@ def adapt(**keywords: Unpack["types.Adapt"]) -> Path:
     recipe = Recipe(**{field.name: values[field.name] for field in dataclasses.fields(Recipe)})
     pacing = Pacing(**{field.name: values[field.name] for field in dataclasses.fields(Pacing)})
     folder = paths.as_path(options.out)
-    evaluate = _evaluation(options.evaluate, folder, recipe.steps) if options.evaluate else None
+    evaluate = _evaluation(options.evaluate, options) if options.evaluate else None
     if options.from_scratch:
         base = scratch.untrained(options.model, recipe.attention)
         rate = rate or scratch.learning_rate(base.config)
@@ -79,7 +79,7 @@ def adapt(**keywords: Unpack["types.Adapt"]) -> Path:
     return folder
 
 
-def _evaluation(path: str, folder: Path, steps: int) -> Callable[[LanguageModel], None]:
+def _evaluation(path: str, options: Adapting) -> Callable[[LanguageModel], None]:
     """Checks the sweep file as far as it can without the model. The rest shows at step 0."""
     sweep = read_sweep("run", path, "--evaluate")
     if keys := [key for key in ("endpoint", "dry_run") if sweep.get(key)]:
@@ -90,11 +90,12 @@ def _evaluation(path: str, folder: Path, steps: int) -> Callable[[LanguageModel]
     spec = Spec.of("run", **sweep)
     resolve(spec.methods or ())
     cells_of(spec)
+    folder = paths.as_path(options.out)
+    # Only a run folder that other models may share needs the whole path, whose spelling may vary.
+    name = options.out.rstrip("/") if "out" in sweep else folder.name
 
     def evaluate(lm: LanguageModel) -> None:
-        if "out" not in sweep:  # no other model is in the folder, and the path may be spelt anew
-            lm.name = folder.absolute().name
-        report = spec.report and lm.step == steps
+        lm.name, report = name, spec.report and lm.step == options.steps
         run(**{"out": folder / "evaluation"} | sweep | {"model": lm, "report": report})
 
     return evaluate

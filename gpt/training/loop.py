@@ -134,7 +134,7 @@ class _TrainingRun:
         return record
 
     def _checkpoints(self, base: Checkpoint, work: Path) -> Iterator[tuple[int, Decoder]]:
-        """Trains, and yields the first state, each one that it has saved, and the last."""
+        """Trains, and yields the first state and each one that it has saved, such as the last."""
         recipe, order = self.recipe, self.rows.order(self.recipe)
         passes = order.size / len(self.rows.training)
         _log.info("%d tokens, %.2g passes over the text.", order.size * recipe.length, passes)
@@ -154,7 +154,7 @@ class _TrainingRun:
             _log.info("[%d/%d] loss %.3f (%.1f s)", done, recipe.steps, loss, seconds)
             if done == recipe.steps or done % evaluate_every == 0:
                 self._evaluate(state, done)
-            if done % self.pacing.save_every == 0 and done < recipe.steps:
+            if done % self.pacing.save_every == 0 or done == recipe.steps:
                 array_files.save_state(work, done, state, self.losses)
                 yield done, state.decoder
         if by_layer := [fetch(gate[...]).ravel() for gate in gates_of(state.decoder)]:
@@ -165,7 +165,6 @@ class _TrainingRun:
                 "0 is causal attention and 1 is the new mask.",
                 *(gates.mean(), gates.max()),
             )
-        yield recipe.steps, state.decoder
 
     def _first_state(self, base: Checkpoint, work: Path) -> TrainState:
         if array_files.latest_step(work) is None:
