@@ -48,10 +48,14 @@ def _why_not(row: Row) -> str:
 
 
 def _harness_notes(every: Sequence[Row]) -> list[str]:
-    """Explains the names in brackets, and gives a generation task's scores besides the first."""
-    if not any("harness_metrics" in cell.info for row in every for cell in row.cells):
+    """Says which methods are the harness's metrics, and gives a generation task's other scores."""
+    by_row = (
+        (row.method, cell.info.get("harness_metrics", {})) for row in every for cell in row.cells
+    )
+    pairs = dict.fromkeys(f"{name} is {its[name]}" for name, its in by_row if name in its)
+    if not pairs:
         return []
-    notes = ["In brackets is lm-evaluation-harness's name for that row's metric."]
+    notes = [f"In lm-evaluation-harness's terms, {' and '.join(pairs)}."]
     for row in every:
         if row.has_result and not row.is_group and row.cells[0].info["kind"] == "generation":
             by_seed = [cell.info["metrics"][row.method] for cell in row.cells]

@@ -29,11 +29,9 @@ class Unreproducible(Exception):
 def convert(definition: Definition, group_size: int, user_data: UserData) -> Dataset:
     config = definition.config()
     source = Source(config, user_data)
-    docs, shot_docs = list(source.task_docs), list(source.sampler.df)
-    # Fixed shots need not have the fields that an item's templates use.
-    shot_templates = source.config if source.shot_split else source.fewshot_cfg
+    docs = list(source.task_docs)
     items = _each(docs, "test", lambda doc: source.row(doc, source.config))
-    shots = _each(shot_docs, "training", lambda doc: source.row(doc, shot_templates))
+    shot_docs, shots, as_shots = _shots(source)
     make = _contexts if source.multiple_input else _questions
     keys, format, examples = make(source, items, shots)
     test, shares_rows = examples[: len(items)], shot_docs == docs
@@ -58,11 +56,25 @@ def convert(definition: Definition, group_size: int, user_data: UserData) -> Dat
     }
     task = validate(Task, keys, definition.path, "Correct the task or its rows")
     prompter = Prompter(Dataset(task, train, test, ""))
-    for row, written in enumerate(_each(shot_docs, "training", source.shot)):
+    for row, written in enumerate(as_shots):
         usual = "".join(text for text, _ in prompter.shot_pieces(prompter.shot(train[row])))
         if usual != "".join(written):
             train[row] = dataclasses.replace(train[row], as_shot=written)
     return Dataset(task, train, test, digest_of(train, test), grader=grader)
+
+
+def _shots(source: Source) -> tuple[list[Doc], list[Row], list[tuple[str, str, str]]]:
+    """The training rows: as they are, as items, and as shots."""
+    docs = list(source.sampler.df)
+    # Fixed shots need not have the fields that an item's templates use.
+    templates = source.config if source.shot_split else source.fewshot_cfg
+    try:
+        rows = _each(docs, "training", lambda doc: source.row(doc, templates))
+        return docs, rows, _each(docs, "training", source.shot)
+    except DataError:
+        if source.wants_shots:
+            raise
+        return [], [], []  # some tasks, such as those with no gold text, run only without shots
 
 
 def _each(docs: Sequence[Doc], split: str, function: Callable[[Doc], T]) -> list[T]:

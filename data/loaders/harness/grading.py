@@ -24,11 +24,17 @@ class HarnessGrader:
 
     def __call__(self, row: int, text: str) -> Graded:
         instance = Instance("generate_until", self._docs[row], (), 0, resps=[text])
-        for pipeline in self._source._filters:
-            pipeline.apply([instance])
         scores, answers = {}, instance.filtered_resps
-        for filter, answer in answers.items():
-            results = self._source.process_results(instance.doc, [answer])
+        try:
+            for pipeline in self._source._filters:
+                pipeline.apply([instance])
+            graded = {f: self._source.process_results(instance.doc, [answers[f]]) for f in answers}
+        except Exception as error:
+            raise DataError(
+                f"{self._source.task_name} cannot grade {text[:60]!r} for test row {row} (from 0): "
+                f"{type(error).__name__}: {error}. Correct the task's filters or metrics."
+            ) from error
+        for filter, results in graded.items():
             for metric in (name for name in mean_metrics(self._config) if name in results):
                 name = metric if filter == "none" else f"{metric},{filter}"
                 scores[name] = float(results[metric])

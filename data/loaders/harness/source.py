@@ -55,9 +55,9 @@ class Source(ConfigurableTask):
         self.shot_split = shots.split or (usual if shots.samples is None else None)
         files = {_TRAIN: flags.train, evaluated: flags.test}
         local = {split: _read(file, flags) for split, file in files.items() if file}
-        wants_shots = any(flags.shots or [config.num_fewshot])
+        self.wants_shots = any(flags.shots or [config.num_fewshot])
         self.dataset: dict[str, datasets.Dataset] = {}
-        if not flags.test or (wants_shots and self.shot_split not in (None, *local)):
+        if not flags.test or (self.wants_shots and self.shot_split not in (None, *local)):
             self._download(dataset_kwargs)
         self.dataset = {**self.dataset, **local}
 

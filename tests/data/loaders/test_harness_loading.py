@@ -51,6 +51,13 @@ def test_only_missing_splits_are_downloaded(files, shots, sizes, downloaded, dow
     assert downloads == ["someone/quiz"] * downloaded
 
 
+def test_a_task_without_a_gold_text_runs_only_without_shots(tmp_path):
+    path = write_task(tmp_path, **GENERATION | {"doc_to_target": 0})
+    assert len(load(path).test) == 6
+    with pytest.raises(DataError, match="training row 0"):
+        load(path, shots=(1,))
+
+
 def test_a_failed_download_says_how_to_work_offline(tmp_path, monkeypatch):
     def fail(**_):
         raise ConnectionError("no route")
@@ -104,6 +111,7 @@ def test_lettered_questions_are_classes_whose_probe_keeps_the_template(tmp_path)
         (GENERATION | {"generation_kwargs": {"temperature": 0.7}}, "samples"),
         (GENERATION | {"generation_kwargs": {"num_beams": 4}}, "num_beams"),
         (GENERATION | {"metric_list": [{"metric": "bleu"}]}, "mean of the items"),
+        (GENERATION | {"process_results": "!function utils.right"}, "cannot grade 'q0' for test"),
         (GENERATION | {"unsafe_code": True}, "runs the code"),
     ],
 )
