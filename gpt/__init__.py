@@ -8,6 +8,7 @@ from gpt.errors import ModelError
 from gpt.in_memory import from_decoder, from_function
 from gpt.language_model import LanguageModel
 from gpt.loading import load
+from gpt.text.knock_outs import without_heads
 from gpt.text.layouts import Layout
 from gpt.text.prompts import BLANK, Input, Label, Prompt
 from gpt.text.roles import TokenRoles
@@ -30,6 +31,7 @@ __all__ = [
     "from_decoder",
     "from_function",
     "load",
+    "without_heads",
 ]
 
 

@@ -21,6 +21,7 @@ from gpt.devices.memory import parameter_count
 from gpt.errors import ModelError
 from gpt.inference import generation, scoring
 from gpt.text.contexts import Context, arrange, later_blanks, open_blank
+from gpt.text.knock_outs import KnockOut
 from gpt.text.layouts import Layout, LayoutLike, as_layout, default_layout
 from gpt.text.prompts import ContextLike, Encoder, Text, token_ids
 from gpt.text.requests import Done, Request, Scores
@@ -54,8 +55,8 @@ class LeftBehind:
 class LanguageModel:
     """A decoder with its tokenizer, as `gpt.load` returns it.
 
-    The public methods are `score`, `generate`, `logits` and `inspect`. The others work on token
-    ids, for callers that store results by their tokens.
+    The public methods are `score`, `generate`, `logits`, `inspect` and `head_gradients`. The others
+    work on token ids, for callers that store results by their tokens.
 
     Attributes:
         config: The model's sizes, architecture and special tokens.
@@ -122,14 +123,7 @@ class LanguageModel:
         Returns:
             For each context, an array with the log-probability of each of its options.
         """
-        _check_list("contexts", contexts)
-        _check_list("options", options)
-        if len(options) != len(contexts) or not all(map(_is_list, options)):
-            raise ModelError("options must hold one list of answers for each context.")
-        layout = self.choose_layout(attention)
-        requests = [self.requests(*pair, layout) for pair in zip(contexts, options, strict=True)]
-        for number, group in enumerate(requests):
-            self._check_fits(number, max((request.length for request in group), default=0))
+        requests = self._requests_for(contexts, options, attention)
         scores = iter(self.score_requests(list(itertools.chain(*requests))))
         return [np.fromiter(scores, float, len(group)) for group in requests]
 
@@ -241,6 +235,41 @@ class LanguageModel:
         self._check_fits(0, len(sequence))
         return Inspection(sequence.tokens, *self.engine.inspect(sequence, slice(None)))
 
+    def head_gradients(
+        self,
+        contexts: Sequence[ContextLike],
+        options: Sequence[Sequence[Text]],
+        weights: Sequence[ArrayLike] | np.ndarray,
+        attention: LayoutLike | None = None,
+    ) -> np.ndarray:
+        """Tells how much each attention head adds to a weighted sum of the options' scores.
+
+        Args:
+            contexts: As for `score`.
+            options: As for `score`.
+            weights: For each context, a number for each of its options. With two options,
+                `[-1, 1]` gives the log-odds of the second.
+            attention: As for `score`. The factor applies after any `output` hook.
+
+        Returns:
+            An array [layers, heads]: the derivative of the sum of weights times log-probabilities
+            with respect to a factor on each head's output at every token, taken at 1.
+        """
+        requests = self._requests_for(contexts, options, attention)
+        _check_list("weights", weights)
+        rows = [_numbers("weights", row) for row in weights]
+        if len(rows) != len(requests):
+            raise ModelError(
+                f"weights has {len(rows)} rows. Give one for each of the {len(requests)} contexts."
+            )
+        for number, (row, group) in enumerate(zip(rows, requests, strict=True)):
+            if row.shape != (len(group),) or not np.isfinite(row).all():
+                raise ModelError(
+                    f"weights[{number}] needs a finite number for each of that context's "
+                    f"{len(group)} options, not {row.tolist()!r:.60}."
+                )
+        return self.gradients_of(list(itertools.chain(*requests)), np.concatenate([[], *rows]))
+
     @property
     def engine(self) -> Engine:
         """The first use of the engine imports JAX and loads the weights."""
@@ -273,7 +302,8 @@ class LanguageModel:
         config = self.config
         layout = default_layout(config) if attention is None else as_layout(attention)
         layout = layout.for_model(config)
-        if not config.is_trained_for(layout.training_key) and layout.name not in self._warned:
+        is_known = layout.name in self._warned or isinstance(layout, KnockOut)
+        if not (is_known or config.is_trained_for(layout.training_key)):
             self._warned.add(layout.name)
             trained = config.trained_attention
             other = "the masks that it gives now" if layout.name == trained else layout
@@ -288,11 +318,34 @@ class LanguageModel:
             self._encoder.checked(request.answer)
         return scoring.score(self.engine, requests, done)
 
+    def gradients_of(self, requests: Sequence[Request], weights: np.ndarray) -> np.ndarray:
+        from gpt.inference.head_gradients import head_gradients  # it imports JAX
+
+        for request in requests:
+            self._encoder.checked(request.answer)
+        return head_gradients(self.engine, requests, weights)
+
     def next_logprobs(self, contexts: Sequence[Context]) -> np.ndarray:
         return generation.next_logprobs(self.engine, contexts)
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.decode(self._without_end(tokens))
+
+    def _requests_for(
+        self,
+        contexts: Sequence[ContextLike],
+        options: Sequence[Sequence[Text]],
+        attention: LayoutLike | None,
+    ) -> list[list[Request]]:
+        _check_list("contexts", contexts)
+        _check_list("options", options)
+        if len(options) != len(contexts) or not all(map(_is_list, options)):
+            raise ModelError("options must hold one list of answers for each context.")
+        layout = self.choose_layout(attention)
+        requests = [self.requests(*pair, layout) for pair in zip(contexts, options, strict=True)]
+        for number, group in enumerate(requests):
+            self._check_fits(number, max((request.length for request in group), default=0))
+        return requests
 
     def _without_end(self, tokens: Sequence[int]) -> list[int]:
         ends = self.config.end_tokens

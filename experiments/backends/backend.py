@@ -157,7 +157,10 @@ class ServedBackend(Protocol):
 
 @runtime_checkable
 class InspectingBackend(Protocol):
-    """An optional ability, which the figures of `tare study attention` need."""
+    """An optional ability, which the studies `attention` and `heads` need."""
 
     def last_token_attention(self, context: Context) -> np.ndarray:
         """The last token's attention weights [layers, tokens], averaged over the heads."""
+
+    def head_gradients(self, requests: Sequence[Request], weights: np.ndarray) -> np.ndarray:
+        """The derivatives [layers, heads] of the weighted scores by a factor on each head."""

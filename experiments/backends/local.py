@@ -217,3 +217,6 @@ class LocalBackend(FunctionBackend):
     def last_token_attention(self, context: Context) -> np.ndarray:
         weights, _ = self._lm.engine.inspect(arrange(context), slice(-1, None))
         return weights[:, :, 0].mean(1)
+
+    def head_gradients(self, requests: Sequence[Request], weights: np.ndarray) -> np.ndarray:
+        return self._lm.gradients_of(requests, weights)

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _DEFAULT_METHODS = ("contextual", "batch")
 _NEED_SHARED_ANSWERS = ("bias", "content-free", "oracle")
-_STUDIES_OF_OPTION = {"orders": ("order", "attention"), "corpus": ("bias",)}
+_STUDIES_OF_OPTION = {"orders": ("order", "attention"), "corpus": ("bias",), "heads": ("heads",)}
 _log = logging.getLogger("tare")
 
 
@@ -68,7 +68,7 @@ def study(name: str, **keywords: Unpack["types.Study"]) -> Results:
     """Runs one of the studies of `docs/experiments.md`, which has its own default tasks and shots.
 
     Args:
-        name: "paper", "order", "format", "bias", "content-free", "oracle" or "attention".
+        name: "paper", "order", "format", "bias", "content-free", "oracle", "attention" or "heads".
         **keywords: the flags of `tare study`.
 
     Returns:

@@ -40,7 +40,6 @@ def execute(
     """Unless the user gave the methods, those that do not suit a task are silently left out."""
     assert spec.out is not None
     out, cells = as_path(spec.out), plan.cells_for(plan.cells)
-    facts = {study: plan.facts} if study else {}
     check_size(len(spec.model) * len(cells))
     steps = {getattr(model, "step", None) for model in spec.model} - {None}
     if len(steps) == 1 and "report" not in spec.model_fields_set:
@@ -60,12 +59,19 @@ def execute(
     def methods_for(cell: Cell) -> Sequence[Method]:
         return methods if spec.methods else _defaults_for(cell, methods, spec)
 
-    check_compared(spec, cells, list(dict.fromkeys(m for c in plan.cells for m in methods_for(c))))
+    used = list(dict.fromkeys(method for cell in plan.cells for method in methods_for(cell)))
+    if not plan.search:
+        check_compared(spec, cells, used)
     if spec.dry_run:
         if spec.adds_seeds:
             cells = plan.cells_for(first_seeds(plan.cells, methods_for, spec))
         return Results([], preview=preview(spec, cells, methods))
     with pods.open_folder(out) as folder:
+        if plan.search:
+            plan = plan.search(
+                spec, runner.OpenModel(spec.model[0], spec, folder).scorer, folder.path
+            )
+            check_compared(spec, cells := plan.cells_for(plan.cells), used)
         if study:
             folder.note_study(study, plan.facts)
         keep_sweep(folder.path, sweep)
@@ -74,7 +80,7 @@ def execute(
             finished = PrecisionRun(spec, folder, plan, methods_for, targets).run()
         else:
             finished = runner.run_cells(cells, methods_for, spec, folder)
-        results = Results(finished, facts, compared=spec.compare)
+        results = Results(finished, {study: plan.facts} if study else {}, compared=spec.compare)
         stored = folder.results()
         for over in spec.ensemble:
             if over not in set(stored.ensembles.over):

@@ -112,6 +112,7 @@ class Study(TypedDict, total=False):
     config: PathLike | None
     contamination: PathLike | None
     orders: int | None
+    heads: int | None
     corpus: PathLike | Iterable[PathLike] | None
     on_cell: Callable[[CellResult], object] | None
 

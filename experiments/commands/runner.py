@@ -78,9 +78,9 @@ class OpenModel:
 
     def __init__(self, model: ModelLike, settings: Spec, folder: RunFolder) -> None:
         self.backend, self._settings = open_model(model, settings), settings
-        self._scorer = Scorer(self.backend, ScoreStore(folder.path, self.backend.model.digest))
-        self._similarity = StateSimilarity(self._scorer)
-        self._resumer, self._seconds_before = Resumer(folder, self._scorer), self.backend.seconds
+        self.scorer = Scorer(self.backend, ScoreStore(folder.path, self.backend.model.digest))
+        self._similarity = StateSimilarity(self.scorer)
+        self._resumer, self._seconds_before = Resumer(folder, self.scorer), self.backend.seconds
 
     @property
     def has_computed(self) -> bool:
@@ -94,7 +94,7 @@ class OpenModel:
             )
             for cell, methods in cells
         )
-        return cell_steps.evaluate(works, self._scorer)
+        return cell_steps.evaluate(works, self.scorer)
 
 
 class Recorder:

@@ -1,7 +1,7 @@
-"""The studies of Zhao et al. 2021, and one that compares attention layouts."""
+"""The studies of Zhao et al. 2021, and two that look into attention."""
 
 from experiments.errors import RunError
-from experiments.studies import attention, bias, content_free, formats, oracle, order, paper
+from experiments.studies import attention, bias, content_free, formats, heads, oracle, order, paper
 from experiments.studies.study import Study
 
 STUDIES = {
@@ -12,6 +12,7 @@ STUDIES = {
     "content-free": content_free.STUDY,
     "oracle": oracle.STUDY,
     "attention": attention.STUDY,
+    "heads": heads.STUDY,
 }
 
 

@@ -1,36 +1,35 @@
 """`tare study attention`: accuracy, bias and attention weights under several masks (layouts)."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from calib.intervals import Interval
-from experiments.backends import is_function, supported_layouts
-from experiments.errors import RunError
-from experiments.reporting import columns
-from experiments.reporting.columns import ACCURACY_COLUMNS, INTERVAL_COLUMNS
+from experiments.backends import supported_layouts
 from experiments.reporting.figures import plotted_methods
 from experiments.reporting.notes import method_notes, same_weights_notes
 from experiments.reporting.plots import Axes, Plot, side_by_side
 from experiments.reporting.section import Section
-from experiments.reporting.table import Table, Value
+from experiments.reporting.table import Table
 from experiments.results.grouping import Frame, Row, first, rows
-from experiments.results.pairing import difference, interval, spread
+from experiments.results.pairing import interval
 from experiments.results.subsets import (
-    alike_but_for,
     conditions,
-    headline,
     scored,
-    without_variants,
 )
-from experiments.results.targets import Target
 from experiments.spec.cell import Cell
 from experiments.spec.options import Spec
-from experiments.studies import order, patterns
-from experiments.studies.common import NAME_COLUMNS, UNTRAINED, name_values, short_name, subject
+from experiments.studies import changes, order, patterns
+from experiments.studies.common import (
+    NAME_COLUMNS,
+    UNTRAINED,
+    check_insides,
+    name_values,
+    short_name,
+    subject,
+)
 from experiments.studies.study import Facts, Pairs, Study, StudyPlan
 
 _PATTERN_DIVISOR = 8
@@ -46,16 +45,7 @@ _PART_COLOURS = ("#999999", "#56b4e9", "#d55e00", "#009e73", "#f0e442")
 
 
 def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
-    if spec.endpoint:
-        raise RunError(
-            "The study attention does not apply to --endpoint, because a server neither takes "
-            "attention masks nor shows its weights. Leave out --endpoint, or choose another study."
-        )
-    if any(map(is_function, spec.model)):
-        raise RunError(
-            "The study attention reads attention weights, which a function does not show. To "
-            "compare masks, give them to experiments.run as attention=."
-        )
+    check_insides("attention", spec)
     if len(spec.model) == 1 and all(cell.attention is None for cell in cells):
         layouts = supported_layouts(spec.model[0])
         cells = [dataclasses.replace(c, attention=layout) for layout in layouts for c in cells]
@@ -76,51 +66,15 @@ def _short_name(row: Row, among: Frame) -> str:
     return short_name(row, among) + ("" if row.trained_for_attention else f" ({UNTRAINED})")
 
 
-def _comparable(scores: Frame) -> list[Frame]:
-    """Groups the ordinary conditions that differ only in model and layout."""
-    usual = headline(without_variants(scores))
-    having_results = usual[usual.condition.isin(scored(usual).condition)]
-    return alike_but_for(having_results, "model", "attention")
-
-
-def _changes(compared: Frame) -> Iterator[tuple[Row, Row, Interval | None]]:
-    """Yields each row with that of the first model and layout, and its difference from that."""
-    every, base = rows(scored(compared)), first(compared)
-    baselines = {row.method: row for row in every if row.condition == base.condition}
-    for row in every:
-        baseline = baselines.get(row.method, row)
-        yield row, baseline, None if baseline is row else difference(baseline, row)
-
-
-def targets(scores: Frame, compare: Pairs) -> list[Target]:
-    """The main table is that of accuracy. Order and bias are measured on as many seeds."""
-    changes = (change for compared in _comparable(scores) for change in _changes(compared))
-    return [Target(change, spread(a, b), [a, b]) for b, a, change in changes if change]
-
-
 def _accuracy_table(compared: Frame) -> Table:
-    lines: list[list[Value]] = []
-    for row, _, change in _changes(compared):
-        mass = columns.number(100 * row.label_mass, ".3g")
-        values = columns.accuracy_values(row) + columns.interval_values(change)
-        lines.append([*name_values(row), mass, row.method, *values])
-    header = [
-        *NAME_COLUMNS,
-        "% on labels",
-        "method",
-        *ACCURACY_COLUMNS,
-        "change",
-        *INTERVAL_COLUMNS,
-    ]
     notes = [
-        f"Accuracy is in %. Change is the difference from {_short_name(first(compared), compared)} "
-        "with the same method, shots and items. '% on labels' is the probability of the label "
-        "words.",
+        changes.note(_short_name(first(compared), compared)),
         *same_weights_notes(compared),
         *([] if compared.trained_for_attention.all() else [_UNTRAINED_NOTE]),
         *method_notes(compared),
     ]
-    return Table(f"Attention: {subject(compared)}", header, lines, notes)
+    lines = [[*name_values(row), *values] for row, values in changes.lines(compared)]
+    return Table(f"Attention: {subject(compared)}", [*NAME_COLUMNS, *changes.COLUMNS], lines, notes)
 
 
 def _accuracy_plot(compared: Frame) -> Plot:
@@ -193,7 +147,7 @@ def _draw_places(name: str, shares: Sequence[Any], axes: Axes) -> None:
 
 def section(scores: Frame, facts: Facts, compare: Pairs) -> Section:
     result = Section("Attention layouts")
-    for compared in _comparable(scores):
+    for compared in changes.comparable(scores):
         result.tables.append(_accuracy_table(compared))
         result.plots += [_accuracy_plot(compared), *_last_token_plots(compared)]
     result.tables += [*order.tables(scores, compare), *patterns.tables(scores, compare)]
@@ -205,5 +159,5 @@ STUDY = Study(
     methods=("contextual", "batch"),
     plan=plan,
     section=section,
-    targets=targets,
+    targets=lambda scores, compare: changes.targets(scores),
 )

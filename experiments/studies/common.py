@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from calib.intervals import Interval
+from experiments.backends import is_function
+from experiments.errors import RunError
 from experiments.reporting.columns import SPREAD_COLUMNS, spread_values
 from experiments.reporting.notes import method_notes
 from experiments.reporting.plots import Axes, side_by_side
@@ -13,11 +15,21 @@ from experiments.results.frames import item_frame
 from experiments.results.grouping import Frame, Row, distinct, first
 from experiments.results.subsets import methods_in_all
 from experiments.results.titles import qualifiers, settings, stale_mark
+from experiments.spec.options import Spec
 
 NAME_COLUMNS = ("model", "attention", "")
 UNTRAINED = "never trained for"
 RANGE_COLUMNS = (*SPREAD_COLUMNS, "best")
 BOX_CAPTION = "Boxes show the quartiles of accuracy over {}, and whiskers the extremes."
+
+
+def check_insides(study: str, spec: Spec) -> None:
+    if spec.endpoint or any(map(is_function, spec.model)):
+        given = "a server (--endpoint)" if spec.endpoint else "a function"
+        raise RunError(
+            f"The study {study} looks inside the attention heads, which {given} does not show. "
+            "Give a model that tare's own decoder runs, or choose another study."
+        )
 
 
 def by_method(scores: Frame) -> dict[str, Frame]:

@@ -120,6 +120,10 @@ def tables(
         header = [*NAME_COLUMNS, "method", *beside(one.variants), *one.columns()]
         notes = [note(one.variants), *method_notes(same)]
         yield Table(f"{name}: {subject(same)}", header, lines, notes)
+    yield from difference_tables(name, found, compare)
+
+
+def difference_tables(name: str, found: Sequence[Measures], compare: Pairs) -> Iterator[Table]:
     if changes := list(differences(found, compare)):
         lines = [[subject(m.variants), pair, m.row.method, *m.numbers()] for pair, m in changes]
         header = ["task", "difference", "method", *found[0].columns()]

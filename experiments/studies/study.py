@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from experiments.evaluate.methods.method import Method
+from experiments.evaluate.scoring.scorer import Scorer
 from experiments.reporting.section import Section
 from experiments.results.grouping import Frame
 from experiments.results.targets import Target
@@ -26,6 +28,8 @@ class StudyPlan:
     """Methods besides the user's."""
     facts: Facts = field(default_factory=dict)
     """What the section needs besides the cells. It is stored in the run folder."""
+    search: Callable[[Spec, Scorer, Path], "StudyPlan"] | None = None
+    """Makes the final plan, if that takes the model's scores. It gets the run folder's path."""
 
 
 @dataclass(frozen=True, kw_only=True)

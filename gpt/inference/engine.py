@@ -127,7 +127,7 @@ class Engine:
         slots = self.shapes.slots_for(width, max(row.sees_cache.shape[1] for row in rows))
         self.tokens += sum(len(row.tokens) for row in rows)
         self.padded_tokens += self.data_shards * width
-        step = self._on_devices(pad_rows(rows, self.data_shards, width, slots))
+        step = self.on_devices(pad_rows(rows, self.data_shards, width, slots))
         wanted = self._wanted(reads, targets, sum_masks, width)
         outputs, sums, new = self._run(programs.step, writes[0].cache, step, wanted)
         for cache, indices, starts in writes:
@@ -245,7 +245,7 @@ class Engine:
         """Returns the logits [t, v] of one sequence, with no packing, padding or cache."""
         copied = functools.partial(repeat, pattern="... -> b ...", b=self.data_shards)
         step = Step(copied(tokens), copied(positions), Masks.of(map(copied, masks)))
-        logits = self._fetch(self._run(programs.logits, self._on_devices(step)))
+        logits = self._fetch(self._run(programs.logits, self.on_devices(step)))
         return logits[: self.config.vocab_size, 0].T
 
     @in_turn
@@ -258,7 +258,7 @@ class Engine:
         indices, (cut,) = np.arange(size)[rows], Tree([sequence]).cuts(size)
         reads = self._padded([indices], bucket(len(indices), self.shapes.reads))
         step = pad_rows([cut.row], self.data_shards, bucket(size, self.shapes.rows), slots=0)
-        found = self._run(programs.inspect, self._on_devices(step), reads)
+        found = self._run(programs.inspect, self.on_devices(step), reads)
         weights, states = (np.array([self._fetch(array)[0] for array in each]) for each in found)
         return weights[:, : self.config.num_heads, : len(indices), :size], states[:, : len(indices)]
 
@@ -315,7 +315,7 @@ class Engine:
             zeros = functools.partial(jnp.zeros, out_sharding=spec("bnsh", shape))
             return [KeyValues(*(zeros(shape, self.decoder.dtype) for _ in "kv")) for _ in layers]
 
-    def _on_devices(self, step: Step) -> Step:
+    def on_devices(self, step: Step) -> Step:
         """The arrays that hooks have captured go to every device whole."""
         by_shard = functools.partial(self._placed, axes="b")
         self.dispatcher.suspects = suspects(step.hooks)

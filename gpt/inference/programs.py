@@ -92,7 +92,9 @@ def forward(
 
 def in_parts(decoder: Decoder, call: Call = traced_once) -> Decoder:
     """Returns a decoder that runs its embedding and each of its layers through `call`."""
-    parts = with_layers(decoder, (functools.partial(call, _layer, each) for each in decoder.layers))
+    parts = with_layers(
+        decoder, (functools.partial(call, run_layer, each) for each in decoder.layers)
+    )
     vars(parts)["embed"] = functools.partial(call, Decoder.embed, with_layers(decoder, []))
     return parts
 
@@ -158,7 +160,7 @@ def inspect(
     weights = []
 
     def keeping_weights(function: Callable[..., Any], *arguments: Any) -> Any:
-        if function is _layer:
+        if function is run_layer:
             weights.append(call(_weights, reads, *arguments))
         return call(function, *arguments)
 
@@ -177,7 +179,7 @@ def best(decoder: Decoder, states: jax.Array) -> tuple[jax.Array, jax.Array]:
     return _argmax_and_max(logits)[0], (0 * logits).sum(0)
 
 
-def _layer(layer: Layer, x: jax.Array, inputs: AttentionInputs, reads: jax.Array | None) -> Any:
+def run_layer(layer: Layer, x: jax.Array, inputs: AttentionInputs, reads: jax.Array | None) -> Any:
     if isinstance(packed := inputs.visible, Masks):
         number = packed.of_layer[0, inputs.layer % packed.of_layer.shape[1]]
         visible = jnp.unpackbits(packed.bits[:, number], axis=-1).astype(bool)
@@ -186,7 +188,7 @@ def _layer(layer: Layer, x: jax.Array, inputs: AttentionInputs, reads: jax.Array
 
 
 def _weights(reads: jax.Array, layer: Layer, x: jax.Array, inputs: Any, _: None) -> jax.Array:
-    _, sown = nnx.capture(_layer, nnx.Intermediate)(layer, x, inputs, reads)
+    _, sown = nnx.capture(run_layer, nnx.Intermediate)(layer, x, inputs, reads)
     return sown["attention"]["weights"][0]
 
 

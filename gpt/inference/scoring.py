@@ -32,10 +32,10 @@ def score(
 ) -> Scores:
     totals = Scores(np.zeros(len(requests)), np.ones(len(requests), bool))
     unread = np.array([len(request.answer) for request in requests])
-    for branches in _branches(requests):
+    for branches in branches_by_rule(requests):
         shares = _split_over_shards(branches, engine.data_shards)
         trees = [Tree([sequence for sequence, _ in share]) for share in shares]
-        targets = [_targets(*pair, requests) for pair in zip(trees, shares, strict=True)]
+        targets = [targets_in(*pair, requests) for pair in zip(trees, shares, strict=True)]
         sums = [
             StateSums(_spans(tree, share, requests, wanted_states.starts), wanted_states.done)
             for tree, share in zip(trees, shares, strict=True)
@@ -51,7 +51,7 @@ def score(
     return totals
 
 
-def _branches(requests: Sequence[Request]) -> list[list[Branch]]:
+def branches_by_rule(requests: Sequence[Request]) -> list[list[Branch]]:
     """Returns each mask rule's distinct sequences, sorted so that neighbours share the most."""
     served: dict[tuple[Context, tuple[int, ...]], list[int]] = {}
     for index, request in enumerate(requests):
@@ -85,7 +85,7 @@ def _split_over_shards(branches: list[Branch], data_shards: int) -> list[list[Br
     return [branches[start:stop] for start, stop in itertools.pairwise(cuts(sizes[least]))]
 
 
-def _targets(tree: Tree, branches: Sequence[Branch], requests: Sequence[Request]) -> Targets:
+def targets_in(tree: Tree, branches: Sequence[Branch], requests: Sequence[Request]) -> Targets:
     found = []
     for branch, (_, indices) in enumerate(branches):
         for index in indices:

@@ -46,6 +46,11 @@ class RunOptions(Options):
         parsers.WHOLE,
         commands=("study",),
     )
+    heads: int | None = option(
+        "In the heads study, knock out this many heads for each bias. The default is 5.",
+        parsers.WHOLE,
+        commands=("study",),
+    )
     corpus: tuple[str, ...] | None = option(
         "In the bias study, count the answers' frequencies in these text files.",
         PATH,
