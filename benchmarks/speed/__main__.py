@@ -23,6 +23,7 @@ WORKS = {
     "window": processes.long_window,
     "sst2": works.sst2,
     "bfloat16": works.bfloat16,
+    "hooks": works.hooks,
     "mmlu": works.mmlu,
     "lambada": works.lambada,
     "generation": works.generation,

@@ -1,11 +1,16 @@
 """The workloads that are timed in this process."""
 
 import dataclasses
+import functools
 import itertools
 from argparse import Namespace
 
+import jax
+import numpy as np
+
+import gpt
 from benchmarks.speed import ours, peers, prompts
-from benchmarks.speed.figures import Lines, processor_has_bfloat16
+from benchmarks.speed.figures import Lines, each_round, processor_has_bfloat16
 from data.values import counted
 from gpt.loading import open_model
 from gpt.planning import PRESETS
@@ -34,6 +39,24 @@ def bfloat16(flags: Namespace) -> Lines:
     yield f"bfloat16 is {gain:.2f} times as fast as float32"
     if ours.device().platform == "cpu" and not processor_has_bfloat16():
         yield "this processor shows no bfloat16 instructions"
+
+
+def hooks(flags: Namespace) -> Lines:
+    """Times hooks that change nothing, all four at once, in turns with `causal`."""
+    unchanged = gpt.Layout(
+        "unchanged",
+        scores=lambda scores, query, key, layer, head: scores,
+        softmax=lambda scores, visible: jax.nn.softmax(scores, where=visible),
+        output=lambda values, token, layer, head: values,
+        position=lambda token: token.index,
+    )
+    lm, cell = ours.load("gpt2"), _sst2(flags)
+    works = [functools.partial(lm.score, *cell, attention=each) for each in ("causal", unchanged)]
+    turns = [[ours.timed(lm, work, 1) for work in works] for _ in range(flags.rounds)]
+    plain, hooked = ([timing.seconds[0] for timing in each] for each in zip(*turns, strict=True))
+    yield f"causal: {each_round(plain)}; with hooks: {each_round(hooked)}"
+    difference = np.abs(np.subtract(*(timing.result for timing in turns[0]))).max()
+    yield f"hooks take {min(hooked) / min(plain):.2f} times as long; scores differ by {difference:.0e}"
 
 
 def mmlu(flags: Namespace) -> Lines:

@@ -7,6 +7,7 @@ import functools
 import gc
 import platform
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -20,6 +21,7 @@ from gpt.decoder.model import Decoder, with_layers
 from gpt.devices.sharding import abstract_mesh, fetch, spread
 from gpt.errors import ModelError
 
+_READERS = 3
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 Groups = dict[str, Weights]
@@ -83,9 +85,9 @@ def read(
             f"The shape of the weights in {checkpoint.folder} does not fit the config. Leave out "
             "the settings that change their sizes."
         )
-    with _releasing_buffers():
-        found = {name: checkpoint.read(name, like, stored[name]) for name, like in wanted.items()}
-        return jax.block_until_ready(found)
+    with _releasing_buffers(), ThreadPoolExecutor(_READERS) as pool:
+        found = pool.map(lambda name: checkpoint.read(name, wanted[name], stored[name]), wanted)
+        return jax.block_until_ready(dict(zip(wanted, found, strict=True)))
 
 
 def assemble(

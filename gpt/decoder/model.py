@@ -66,7 +66,7 @@ _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 
 class Decoder(nnx.Module):
-    """A transformer language model of any family, initialised as GPT-2 was.
+    """A transformer language model of any family, with random initial weights.
 
     If it is built inside `jax.set_mesh`, its heads, MLP units and vocabulary are split over the
     mesh's `model` axis. Under `nnx.capture(decoder, nnx.Intermediate)`, it sows its `states`
