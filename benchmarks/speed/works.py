@@ -56,7 +56,7 @@ def hooks(flags: Namespace) -> Lines:
     plain, hooked = ([timing.seconds[0] for timing in each] for each in zip(*turns, strict=True))
     yield f"causal: {each_round(plain)}; with hooks: {each_round(hooked)}"
     difference = np.abs(np.subtract(*(timing.result for timing in turns[0]))).max()
-    yield f"hooks take {min(hooked) / min(plain):.2f} times as long; scores differ by {difference:.0e}"
+    yield f"that is {min(hooked) / min(plain):.2f} times as long; scores differ by {difference:.0e}"
 
 
 def mmlu(flags: Namespace) -> Lines:
