@@ -1,6 +1,6 @@
 """What it costs to evaluate distilgpt2 from memory, as a decoder and as a function.
 
-python -m benchmarks.in_memory steps    ten evaluations of changing parameters; two minutes
+python -m benchmarks.in_memory steps    ten evaluations of changing parameters; a minute
 python -m benchmarks.in_memory mask     8-shot SST-2 with and without `takes_mask`; two minutes
 python -m benchmarks.in_memory folder   how a call's time grows with its run folder; a minute
 """
@@ -36,13 +36,18 @@ def as_decoder(decoder: gpt.Decoder, step: int) -> gpt.LanguageModel:
 def timed(make: Callable[..., gpt.LanguageModel], *args: Any, **options: Any) -> tuple[float, Any]:
     """Returns the seconds of one evaluation, from making the model on, and its cells."""
     started = time.perf_counter()
-    cells = experiments.run(model=make(*args), task="sst2", **{"seeds": 0} | options).cells
+    options.setdefault("seeds", 0)
+    cells = experiments.run(model=make(*args), task="sst2", **options).cells
     return time.perf_counter() - started, cells
 
 
 def steps(out: str) -> None:
     compilations: list[str] = []
-    jax.monitoring.register_event_duration_secs_listener(lambda e, *_, **__: compilations.append(e))
+
+    def note(event: str, duration_secs: float, **details: object) -> None:
+        compilations.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
     decoder, train = gpt.load(MODEL).decoder, jax.jit(lambda x: 0.999 * x)
     for make in (as_decoder, as_function):
         extra, compiled, held = [], [], []

@@ -21,8 +21,8 @@ def digest_on_devices(arrays: Iterable[jax.Array]) -> str:
 
 def mesh_of(arrays: Iterable[jax.Array]) -> Mesh | None:
     """The mesh over which the arrays are laid out, or None if they are on a single device."""
-    shardings = (array.sharding for array in arrays)
-    return next((each.mesh for each in shardings if isinstance(each, jax.NamedSharding)), None)
+    meshes = (getattr(array.sharding, "mesh", None) for array in arrays)
+    return next((mesh for mesh in meshes if isinstance(mesh, Mesh)), None)
 
 
 @jax.jit

@@ -47,6 +47,7 @@ class ModelFunction:
         leaves, self._structure = jax.tree.flatten(params)
         self._leaves = [jnp.array(x) if isinstance(x, np.ndarray) else x for x in leaves]
         self.arrays = [leaf for leaf in self._leaves if isinstance(leaf, jax.Array)]
+        # Arrays that are tied to no device run on the mesh around the call, as under `jax.jit`.
         ambient = jax.sharding.get_mesh()
         is_free = not (ambient.empty or any(array.committed for array in self.arrays))
         self._mesh = mesh_of(self.arrays) or (ambient if is_free else None)
@@ -63,7 +64,7 @@ class ModelFunction:
         return min(bucket(tokens, [n for n in _WIDTHS if is_cpu or n % _TILE == 0]), self.window)
 
     def logits(self, tokens: np.ndarray, positions: np.ndarray, mask: np.ndarray) -> jax.Array:
-        """Returns logits [b, t, v] on the devices, of which b must be a multiple."""
+        """Returns logits [b, t, v] on the devices. b must be a multiple of their number."""
         programs = self.compiled.programs
         if tokens.shape not in programs:
             if self._traced()[0] != self._text_digest:

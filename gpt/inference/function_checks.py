@@ -12,8 +12,8 @@ import numpy as np
 from gpt.errors import ModelError
 from gpt.inference.function import ModelFunction
 
-_TOLERANCE = 0.02
-_FAR_TOLERANCE = 0.1
+_TOLERANCE = 0.02  # a share of the earlier tokens' effect, or of the log-probabilities' spread
+_FAR_TOLERANCE = 0.1  # for rows of another shape, whose rounding differs more
 _ROUNDING = 1e-5
 _MASKED_OUT = -1e4  # a lower log-probability marks the padding of a vocabulary
 
