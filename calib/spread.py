@@ -104,14 +104,13 @@ class Spread(NamedTuple):
     rest: float
     classes: float
 
-    def half_width(self, seeds: float, items: int, test_size: int, level: float = 0.95) -> float:
-        """Predicts the half-width of the interval of a rotation.
+    def half_width(self, seeds: float, items: int, test_size: int) -> float:
+        """Predicts the half-width of a rotation's 95% interval.
 
         Args:
             seeds: the number of seeds. Infinity gives the least that the test set allows.
             items: the number of items that each seed gets.
             test_size: the number of items that they rotate through. A crossed design has `items`.
-            level: the interval's coverage.
 
         Returns:
             The half-width, as a fraction.
@@ -119,7 +118,7 @@ class Spread(NamedTuple):
         by_seed = (self.shots**2 + self.rest**2 / items) / seeds
         distinct = min(seeds * items, test_size)
         by_item = self.items**2 / distinct + self.classes**2 / test_size
-        t, z = student(max(seeds - 1, 1), level), student(math.inf, level)
+        t, z = student(max(seeds - 1, 1), 0.95), student(math.inf, 0.95)
         # The last term is about what the exact interval adds to a normal one.
         return math.sqrt(t**2 * by_seed + z**2 * by_item) + 0.5 / (seeds * items)
 

@@ -1,8 +1,6 @@
-"""The columns that many tables share: an accuracy, a spread, an interval, and a verdict."""
+"""The columns that many tables share: an accuracy, an interval, and a verdict."""
 
 import math
-
-import numpy as np
 
 from calib.intervals import Interval
 from experiments.reporting.table import Number, Value, percent, points
@@ -10,7 +8,6 @@ from experiments.results.comparing import WORSE
 from experiments.results.grouping import Row
 from experiments.results.pairing import interval, shots_sd
 
-SPREAD_COLUMNS = ("mean", "sd", "worst")
 INTERVAL_COLUMNS = ("95% low", "95% high")
 ACCURACY_COLUMNS = ("mean", "low", "high", "shots sd")
 VERDICTS = {1: "helps", 0: "", -1: "HURTS"}
@@ -25,10 +22,6 @@ def method_label(row: Row) -> str:
 
 def accuracy_values(row: Row) -> list[Value]:
     return [*map(percent, interval(row)), number(100 * shots_sd(row))]
-
-
-def spread_values(accuracies: np.ndarray) -> list[Value]:
-    return [percent(accuracies.mean()), percent(accuracies.std()), percent(accuracies.min())]
 
 
 def interval_values(found: Interval | None) -> list[Value]:

@@ -45,23 +45,13 @@ def plotted_in_all(scores: Frame) -> list[str]:
     return [method for method in plotted_methods(scores) if method in methods_in_all(scores)]
 
 
-def draw_curves(
-    axes: Axes,
-    scores: Frame,
-    methods: Mapping[str, str],
-    sample: Callable[[Frame], np.ndarray],
-    spread_label: str,
-) -> None:
-    """Draws each method's mean and standard deviation at each number of shots.
-
-    `sample` gets the rows of one method at one number of shots, and returns their accuracies.
-    """
-
-    def band(same: Frame) -> Interval:
-        mean, sd = float(sample(same).mean()), float(sample(same).std())
+def draw_spread_over_formats(axes: Axes, scores: Frame) -> None:
+    def band(formats: Frame) -> Interval:
+        mean, sd = formats.accuracy.mean(), formats.accuracy.std(ddof=0)
         return Interval(mean, mean - sd, mean + sd)
 
-    _draw(axes, first(scores), _method_curves(scores, methods, band), spread_label)
+    curves = _method_curves(scores, plotted_methods(scores), band)
+    _draw(axes, first(scores), curves, "± 1 sd over formats")
 
 
 def _method_curves(

@@ -67,8 +67,8 @@ def keeps_shots(axis: str) -> bool:
 def comparisons(scores: Frame, axis: str, first: str, second: str) -> list[Pool]:
     """Pairs each method's rows that have `first` and `second` on the axis, and pools the pairs."""
     pairs = []
-    for ours, theirs in counterparts(scores, axis, first, second):
-        if not other_differences(ours["none"], theirs["none"], axis):
+    for ours, theirs in _counterparts(scores, axis, first, second):
+        if not _other_differences(ours["none"], theirs["none"], axis):
             for a, b in [(first, second)] if axis == "method" else [(m, m) for m in ours]:
                 if a in ours and b in theirs and set(ours[a].seeds) & set(theirs[b].seeds):
                     pairs.append((ours[a], theirs[b]))
@@ -108,8 +108,8 @@ def differences(found: Sequence[Pool], questions: int = 1) -> Frame:
 
 def unpaired_notes(scores: Frame, axis: str, first: str, second: str) -> list[str]:
     """Says which conditions have no counterpart because something else differs too."""
-    pairs = [(a["none"], b["none"]) for a, b in counterparts(scores, axis, first, second)]
-    by_reason = grouped(pairs, lambda pair: " and ".join(other_differences(*pair, axis)))
+    pairs = [(a["none"], b["none"]) for a, b in _counterparts(scores, axis, first, second)]
+    by_reason = grouped(pairs, lambda pair: " and ".join(_other_differences(*pair, axis)))
     met = {row.condition for pair in by_reason.pop("", []) for row in pair}
     notes = []
     for reasons, same in by_reason.items():
@@ -140,7 +140,7 @@ def _both(ours: str, theirs: str) -> str:
     return ours if ours == theirs else f"{ours} / {theirs}"
 
 
-def counterparts(
+def _counterparts(
     scores: Frame, axis: str, first: str, second: str
 ) -> Iterator[tuple[dict[str, Row], dict[str, Row]]]:
     """Yields the pairs of conditions to compare, each as its rows by method.
@@ -183,7 +183,7 @@ def _matches(each: Frame, axis: str, first: str, second: str) -> Frame:
     return pairs[is_kept].sort_values(["match", "crosses", "condition", "condition_other"])
 
 
-def other_differences(one: Row, other: Row, axis: str) -> list[str]:
+def _other_differences(one: Row, other: Row, axis: str) -> list[str]:
     """Lists what besides the axis could explain a difference between two conditions."""
     entries = [
         (ours[seed].info, theirs[seed].info)

@@ -53,8 +53,4 @@ def comparison_frame(scores: Frame, first: str, second: str) -> Frame:
         _log.warning("%s", note)
     found = found.drop(columns=["is_main", *{axis} - {"method"}])
     # An absent name is "", because `groupby` would drop the rows where it is None.
-    return found.assign(stale=found.stale.map(bool)).map(_named).infer_objects()
-
-
-def _named(value: object) -> object:
-    return "" if value is None else value
+    return found.assign(stale=found.stale.map(bool)).fillna("").infer_objects()

@@ -7,7 +7,6 @@ import numpy as np
 from calib.intervals import Interval
 from experiments.backends import is_function
 from experiments.errors import RunError
-from experiments.reporting.columns import SPREAD_COLUMNS, spread_values
 from experiments.reporting.notes import method_notes
 from experiments.reporting.plots import Axes, side_by_side
 from experiments.reporting.table import Number, Table, Value, percent
@@ -19,7 +18,7 @@ from experiments.spec.options import Spec
 
 NAME_COLUMNS = ("model", "attention", "")
 UNTRAINED = "never trained for"
-RANGE_COLUMNS = (*SPREAD_COLUMNS, "best")
+RANGE_COLUMNS = ("mean", "sd", "worst", "best")
 BOX_CAPTION = "Boxes show the quartiles of accuracy over {}, and whiskers the extremes."
 
 
@@ -61,7 +60,7 @@ def subject(compared: Frame) -> str:
 
 
 def range_values(accuracies: np.ndarray) -> list[Value]:
-    return [*spread_values(accuracies), percent(accuracies.max())]
+    return [percent(summary(accuracies)) for summary in (np.mean, np.std, np.min, np.max)]
 
 
 def numbers(interval: Interval | None, spec: str, scale: float = 1) -> list[Value]:

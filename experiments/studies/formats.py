@@ -11,7 +11,7 @@ from experiments.reporting.columns import (
     accuracy_values,
     interval_values,
 )
-from experiments.reporting.figures import draw_curves, plotted_in_all, plotted_methods
+from experiments.reporting.figures import draw_spread_over_formats, plotted_in_all
 from experiments.reporting.notes import method_notes
 from experiments.reporting.plots import Axes, Plot
 from experiments.reporting.section import Section
@@ -78,8 +78,7 @@ def _box_plot(name: str, formats: Frame) -> Plot:
 
 
 def _draw_curves(name: str, scores: Frame, axes: Axes) -> None:
-    label = "± 1 sd over formats"
-    draw_curves(axes, scores, plotted_methods(scores), lambda same: same.accuracy.to_numpy(), label)
+    draw_spread_over_formats(axes, scores)
     axes.set_title(name)
 
 
