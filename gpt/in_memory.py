@@ -201,7 +201,7 @@ class FunctionModel(ModelInMemory):
     def _needs_insides(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise ModelError(f"{self.name} is a function, and this needs the insides of a gpt.Decoder.")
 
-    logits = inspect = _needs_insides
+    logits = inspect = head_gradients = _needs_insides
     decoder = property(_needs_insides)
 
 

@@ -205,6 +205,13 @@ def test_parameters_are_neither_copied_nor_kept(model, weights):
     assert is_freed
 
 
+def test_what_needs_the_insides_is_refused(model):
+    lm = model(bigrams)
+    for method in (lm.logits, lm.inspect, lm.head_gradients):
+        with pytest.raises(gpt.ModelError, match="needs the insides"):
+            method(CONTEXT)
+
+
 def test_donated_parameters_are_explained(model, weights):
     params = jax.tree.map(jnp.copy, weights)
     lm = model(bigrams, params)
