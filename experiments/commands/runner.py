@@ -1,5 +1,6 @@
 """Evaluates a run's cells on each of its models, writes the results, and shows the progress."""
 
+import gc
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -77,6 +78,8 @@ class OpenModel:
     """Evaluates cells on one model. Let go of it before opening another, to free its memory."""
 
     def __init__(self, model: ModelLike, settings: Spec, folder: RunFolder) -> None:
+        if len(settings.model) > 1:
+            gc.collect()  # the last model's cells may hold on to it in reference cycles
         self.backend, self._settings = open_model(model, settings), settings
         self.scorer = Scorer(self.backend, ScoreStore(folder.path, self.backend.model.digest))
         self._similarity = StateSimilarity(self.scorer)
