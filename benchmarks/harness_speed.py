@@ -1,6 +1,6 @@
 """ARC-Easy in tare and in lm-evaluation-harness's own PyTorch model, at 0 and 5 shots.
 
-    python -m benchmarks.harness_speed --train FILE --test FILE --peers PYTHON       two minutes
+    python -m benchmarks.harness_speed --train FILE --test FILE --peers PYTHON       100 seconds
 
 PYTHON has `lm-eval[hf]`, and runs this file's `in_the_harness`. A time covers writing the prompts,
 tokenising, scoring and grading, but not imports, loading the model or compilation. The harness gets
@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-ITEMS = {0: 128, 5: 40}
+ITEMS = {0: 80, 5: 24}
 """For each number of shots, how many items both programs get, times --scale."""
 BATCH_SIZES = (2, 8, 32)
 TRIAL_ITEMS = {0: 8, 5: 2}
