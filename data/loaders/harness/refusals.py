@@ -11,6 +11,7 @@ _DEFAULT_METRICS = {
     "loglikelihood": ["perplexity", "acc"],
     "generate_until": ["exact_match"],
 }
+_USUAL_AGGREGATION = dict.fromkeys(["acc", "acc_norm", "exact_match"], "mean")
 _UNSUPPORTED_KEYS = {
     "class": "it is a Python class, which makes its own requests",
     "doc_to_image": "it has images",
@@ -56,20 +57,12 @@ def _why_not_generated(config: Config) -> str | None:
     return None
 
 
-def metric_entries(config: Config) -> list[Config]:
-    usual = _DEFAULT_METRICS[config.get("output_type", "generate_until")]
-    return config.get("metric_list") or [{"metric": name} for name in usual]
-
-
 def mean_metrics(config: Config) -> list[str]:
     """The names of the metrics that are means over the items, and in which higher is better."""
+    usual = _DEFAULT_METRICS[config.get("output_type", "generate_until")]
     return [
         entry["metric"].__name__ if callable(entry["metric"]) else entry["metric"]
-        for entry in metric_entries(config)
-        if entry.get("aggregation", _usual_aggregation(entry["metric"])) == "mean"
+        for entry in config.get("metric_list") or [{"metric": name} for name in usual]
+        if entry.get("aggregation", _USUAL_AGGREGATION.get(entry["metric"])) == "mean"
         and entry.get("higher_is_better", True)
     ]
-
-
-def _usual_aggregation(metric: object) -> str | None:
-    return "mean" if metric in (*METHOD_OF_METRIC, "exact_match") else None

@@ -1,11 +1,9 @@
 """Prompts under `--scoring channel`, which scores the input given each label (Min et al. 2022)."""
 
-from collections.abc import Callable, Sequence
-
 from data.prompting.prompts import Item
 from data.schema import templates
 from experiments.evaluate.job import Job
-from experiments.evaluate.prompts.fitting import PromptFitter, Shots, T, Tokenise
+from experiments.evaluate.prompts.fitting import Merge, PromptFitter, Shots, T, Tokenise
 from gpt.text.prompts import Input, Label, Prompt
 
 _MARKS: dict[str | None, type[str]] = {"input": Input, "answer": Label}
@@ -14,9 +12,9 @@ _MARKS: dict[str | None, type[str]] = {"input": Input, "answer": Label}
 class ChannelFitter(PromptFitter[T]):
     """Each class has a context of its own, and `merge` makes one value of all the classes'."""
 
-    def __init__(self, job: Job, tokenise: Tokenise[T], merge: Callable[[Sequence[T]], T]) -> None:
-        super().__init__(job, tokenise)
-        self._merge, self._template = merge, job.prompter.format.channel_template
+    def __init__(self, job: Job, tokenise: Tokenise[T], merge: Merge[T]) -> None:
+        super().__init__(job, tokenise, merge)
+        self._template = job.prompter.format.channel_template
         before_input, _ = templates.partition(self._template, "input")
         self._question = before_input.rstrip(" ")
         self._gap = before_input[len(self._question) :]
@@ -28,9 +26,7 @@ class ChannelFitter(PromptFitter[T]):
 
     def _measure(self, item: Item, shots: Shots) -> tuple[T, int]:
         contexts = (self._context(label, shots) for label in self._prompter.labels)
-        measured = [self._tokenise(context, [self._scored_text(item)]) for context in contexts]
-        by_class, lengths = zip(*measured, strict=True)
-        return self._merge(by_class), max(lengths)
+        return self._measure_each(contexts, self._scored_text(item))
 
     def _context(self, label: str, shots: Shots) -> Prompt:
         prompter = self._prompter

@@ -1,20 +1,11 @@
 """Prompts whose options are contexts for one shared continuation (Trinh and Le 2018)."""
 
-from collections.abc import Callable, Sequence
-
 from data.prompting.prompts import Item
-from experiments.evaluate.job import Job
-from experiments.evaluate.prompts.fitting import PromptFitter, Shots, T, Tokenise
+from experiments.evaluate.prompts.fitting import PromptFitter, Shots, T
 from gpt.text.prompts import Prompt
 
 
 class ContinuationFitter(PromptFitter[T]):
-    """Each option has a context of its own, and `merge` makes one value of all the options'."""
-
-    def __init__(self, job: Job, tokenise: Tokenise[T], merge: Callable[[Sequence[T]], T]) -> None:
-        super().__init__(job, tokenise)
-        self._merge = merge
-
     def prompt(self, item: Item, shots: Shots) -> Prompt:
         """The first option's context, followed by the text that is scored."""
         context = self._context(item, "".join(item.options[:1]), shots)
@@ -22,9 +13,7 @@ class ContinuationFitter(PromptFitter[T]):
 
     def _measure(self, item: Item, shots: Shots) -> tuple[T, int]:
         contexts = (self._context(item, option, shots) for option in item.options or [""])
-        measured = [self._tokenise(context, [self._scored_text(item)]) for context in contexts]
-        by_option, lengths = zip(*measured, strict=True)
-        return self._merge(by_option), max(lengths)
+        return self._measure_each(contexts, self._scored_text(item))
 
     def _context(self, item: Item, option: str, shots: Shots) -> Prompt:
         if self.job.chat_template:  # the assistant's turn is the continuation, in shots too

@@ -4,9 +4,10 @@ import bisect
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from data.prompting.prompts import Item
 from experiments.errors import RunError
@@ -20,6 +21,9 @@ T = TypeVar("T")
 Shots = tuple[Item, ...]
 Tokenise = Callable[[Prompt, Sequence[Text]], tuple[T, int]]
 """Maps a prompt and its options to their tokenised form, and the length with the longest answer."""
+Merge = Callable[[Sequence[T]], T]
+"""Joins an item's tokenised prompts, where each class or option has a context of its own."""
+first_of: Merge[Any] = operator.itemgetter(0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +38,9 @@ class FittedPrompt(Generic[T]):
 
 
 class PromptFitter(Generic[T]):
-    def __init__(self, job: Job, tokenise: Tokenise[T]) -> None:
+    def __init__(self, job: Job, tokenise: Tokenise[T], merge: Merge[T] = first_of) -> None:
         conversations.check_no_markup(job)
-        self.job, self._tokenise = job, tokenise
+        self.job, self._tokenise, self._merge = job, tokenise, merge
         self._prompter, self._window = job.prompter, job.model.context_window
         self._shots_text = functools.cache(self._prompter.shots_text)
         self._tried: dict[tuple[Item, Shots], T | None] = {}
@@ -143,6 +147,11 @@ class PromptFitter(Generic[T]):
 
     def _measure(self, item: Item, shots: Shots) -> tuple[T, int]:
         return self._tokenise(self.prompt(item, shots), self._answers(item))
+
+    def _measure_each(self, contexts: Iterable[Prompt], text: str) -> tuple[T, int]:
+        """Like `_measure`, for one text after each of several contexts."""
+        tokenised, lengths = zip(*(self._tokenise(each, [text]) for each in contexts), strict=True)
+        return self._merge(tokenised), max(lengths)
 
     def _answers(self, item: Item) -> Sequence[Text]:
         """What is scored after the prompt. It is empty if that is just the label words."""

@@ -1,14 +1,13 @@
 """The prompts of a cell's test items."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Generic
+from typing import Any, Generic
 
 from data.prompting.sampling import shot_pool
 from experiments.evaluate.job import Job
 from experiments.evaluate.prompts.channel import ChannelFitter
 from experiments.evaluate.prompts.continuations import ContinuationFitter
-from experiments.evaluate.prompts.fitting import PromptFitter, Shots, T, Tokenise
+from experiments.evaluate.prompts.fitting import Merge, PromptFitter, Shots, T, Tokenise, first_of
 from experiments.evaluate.prompts.glm_fitting import GlmPromptFitter
 from experiments.spec.cell import CHANNEL
 from experiments.spec.selection import NEAREST_STATES
@@ -22,21 +21,9 @@ class ItemPrompts(Generic[T]):
         fitted: one prompt for each of the cell's test rows, in their order.
     """
 
-    def __init__(
-        self,
-        job: Job,
-        tokenise: Tokenise[T],
-        merge: Callable[[Sequence[T]], T] = lambda by_class: by_class[0],
-    ) -> None:
-        """Where each class or option has a context of its own, `merge` joins their prompts."""
+    def __init__(self, job: Job, tokenise: Tokenise[T], merge: Merge[T] = first_of) -> None:
         cell, self.job = job.cell, job
-        self.fitter: PromptFitter[T]
-        if cell.scoring == CHANNEL:
-            self.fitter = ChannelFitter(job, tokenise, merge)
-        elif job.task.shared_continuation and job.scores_text_after_blank:
-            self.fitter = ContinuationFitter(job, tokenise, merge)
-        else:
-            self.fitter = (GlmPromptFitter if job.task.glm else PromptFitter)(job, tokenise)
+        self.fitter: PromptFitter[T] = _kind_of_fitter(job)(job, tokenise, merge)
         self._shots_of = functools.cache(
             lambda rows: tuple(job.prompter.shot(job.dataset.train[row]) for row in rows)
         )
@@ -85,6 +72,14 @@ class ItemPrompts(Generic[T]):
                 "training rows. --labelled sets that number."
             )
         return notes + self.fitter.notes()
+
+
+def _kind_of_fitter(job: Job) -> type[PromptFitter[Any]]:
+    if job.cell.scoring == CHANNEL:
+        return ChannelFitter
+    if job.task.shared_continuation and job.scores_text_after_blank:
+        return ContinuationFitter
+    return GlmPromptFitter if job.task.glm else PromptFitter
 
 
 def truncated_probes_notes(count: int) -> list[str]:
