@@ -155,4 +155,4 @@ def _interval(row: Row) -> Interval:
 
 
 def _has_formats(found: Sequence[Pool]) -> bool:
-    return any(len(formats) > 1 for pool in found for formats in pool.tasks)
+    return any(len({sides[0].format for sides in t}) > 1 for pool in found for t in pool.tasks)

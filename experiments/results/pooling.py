@@ -1,7 +1,7 @@
 """Averages accuracies, or differences between two, over a task's formats and then over tasks.
 
 The tasks are the ones asked about, so their differences are not luck. Formats are a sample of the
-prompts that could have been written, so theirs are. A study's variants count as formats.
+prompts that could have been written, so theirs are. A study's variants are simply averaged.
 """
 
 from collections.abc import Hashable, Iterable
@@ -67,7 +67,9 @@ class Pool(NamedTuple):
                 side += map(_average, zip(*found[number::count], strict=True))
             weights += list(shares := task[0][0].weights)
             means = np.array([[np.nanmean(part.values) for part in row] for row in found]) @ shares
-            by_format.append(means if count == 1 else means[1::2] - means[::2])
+            values = means if count == 1 else means[1::2] - means[::2]
+            _, places = np.unique([each[0].format for each in task], return_inverse=True)
+            by_format.append(np.bincount(places, values) / np.bincount(places))
         if count == 1:
             pooled = score_interval(*sides[0], weights=weights, level=level)
         else:

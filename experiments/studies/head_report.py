@@ -12,7 +12,7 @@ from experiments.reporting.columns import INTERVAL_COLUMNS
 from experiments.reporting.notes import method_notes
 from experiments.reporting.plots import Axes, Plot
 from experiments.reporting.section import Section
-from experiments.reporting.table import Table, Value
+from experiments.reporting.table import Number, Table, Value
 from experiments.results.grouping import Frame, first
 from experiments.results.subsets import alike_but_for
 from experiments.results.targets import Target
@@ -53,34 +53,28 @@ def _knock_outs(found: Facts, by_layout: dict[str, Measures]) -> Iterator[_Knock
 
 
 def _bias_table(bias: str, name: str, whole: Measures, every: Sequence[_KnockOut]) -> Table:
-    def shown(measures: Measures | None) -> list[Value]:
-        return numbers(measures.interval(bias) if measures else None, "+z.2f")
+    def shown(biases: Measures | None, change: Measures | None) -> list[Value]:
+        mass = biases and Number(100 * biases.variants.label_mass.mean(), ".3g")
+        own, paired = (numbers(each and each.interval(bias), "+z.2f") for each in (biases, change))
+        return [mass, *own, *paired]
 
-    lines: list[list[Value]] = [["nothing", "", *shown(whole), *shown(None), None]]
+    lines: list[list[Value]] = [["nothing", "", *shown(whole, None), None]]
     for role, heads, biases, change, predicted in every:
         listed = " ".join(f"{layer}.{head}" for layer, head in heads)
-        lines.append([role, listed, *shown(biases), *shown(change), log_odds(predicted[bias])])
+        lines.append([role, listed, *shown(biases, change), log_odds(predicted[bias])])
     tops = [one.biases for one in every if one.role == f"top {bias}"]
     if tops and (draws := [one.biases for one in every if one.role.startswith("random")]):
         mean = replace(draws[0], values=[sum(draw.values[0] for draw in draws) / len(draws)])
-        lines.append(
-            [f"top {bias} less random", "", *shown(None), *shown(tops[0].minus(mean)), None]
-        )
+        lines.append(["top less random", "", *shown(None, tops[0].minus(mean)), None])
     r = correlation(*_predicted_and_measured(bias, every), "z.2f")
     note = (
         f"The {bias} bias in log-odds, without calibration. Heads are named layer.head, from 0. "
-        "Change is paired with the whole model, and in the last row with the mean of the random "
-        "draws. Predicted is the change that the gradient foretold from other shots"
+        "A knock-out that leaves little probability on the labels has broken the model. Change is "
+        "paired with the whole model, and in the last row with the mean of the random draws. "
+        "Predicted is the change that the gradient foretold from other shots"
     ) + (f", which correlates at r = {r.value:.2f} over the {len(every)} knock-outs." if r else ".")
-    columns = [
-        "without",
-        "heads",
-        bias,
-        *INTERVAL_COLUMNS,
-        "change",
-        *INTERVAL_COLUMNS,
-        "predicted",
-    ]
+    columns = ["without", "heads", "% on labels", bias, *INTERVAL_COLUMNS]
+    columns += ["change", *INTERVAL_COLUMNS, "predicted"]
     return Table(f"Heads and {bias} bias: {name}", columns, lines, [note])
 
 
@@ -88,9 +82,8 @@ def _accuracy_table(compared: Frame, roles: dict[str, str]) -> Table:
     ordered = compared.sort_values("attention", key=lambda a: a != CAUSAL.name, kind="stable")
     lines = [[roles.get(row.attention, "nothing"), *rest] for row, rest in changes.lines(ordered)]
     notes = [changes.note("the whole model"), *method_notes(compared)]
-    return Table(
-        f"Accuracy without heads: {_name(compared)}", ["without", *changes.COLUMNS], lines, notes
-    )
+    name = f"Accuracy without heads: {_name(compared)}"
+    return Table(name, ["without", *changes.COLUMNS], lines, notes)
 
 
 def _name(scores: Frame) -> str:
@@ -152,15 +145,14 @@ def section(scores: Frame, facts: Facts, compare: Pairs) -> Section:
             ":recency, where FOLDER is this study's --out."
         )
     if compare:
-        result.tables += measures.difference_tables("Biases", _raw_biases(scores), compare)
+        result.tables += measures.difference_tables("Biases", patterns.biases(scores), compare)
     return result
 
 
 def targets(scores: Frame, compare: Pairs) -> list[Target]:
     found = _raw_biases(scores)
-    found_changes = [change for _, change in measures.differences(found, ())]
-    own = [*measures.targets(found, compare), *measures.targets(found_changes, ())]
-    return [*own, *changes.targets(scores)]
+    paired = [change for _, change in measures.differences(found, ())]
+    return measures.targets(found, compare) + measures.targets(paired, ()) + changes.targets(scores)
 
 
 def _raw_biases(scores: Frame) -> list[Measures]:

@@ -46,11 +46,11 @@ def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
     if spec.dry_run:
         _log.info("A dry run ranks no heads, so it leaves out the cells of each knock-out.")
     whole = [dataclasses.replace(cell, attention=CAUSAL) for cell in cells]
-    return StudyPlan(whole, partial(_cells_for, ()), search=partial(_search, whole))
+    return StudyPlan(whole, partial(_cells_for, [CAUSAL.name]), search=partial(_search, whole))
 
 
 def _search(whole: Sequence[Cell], spec: Spec, scorer: Scorer, folder: Path) -> StudyPlan:
-    cells, facts, graded, ungraded = list(whole), {}, set(), set()
+    cells, facts, graded = list(whole), {}, {CAUSAL.name}
     for key, same in grouped(whole, lambda c: _key_of(Job(c, spec, scorer.backend))).items():
         _log.info("Ranking the heads on %s.", same[0].dataset.task.name)
         found = head_ranking.gradients(same[0], spec, scorer)
@@ -58,19 +58,19 @@ def _search(whole: Sequence[Cell], spec: Spec, scorer: Scorer, folder: Path) -> 
         ranks = {bias: _ranked(np.sign(found[bias][0]) * found[bias][1]) for bias in BIASES}
         groups = _groups(ranks, spec.heads)
         singles = {f"{b} no. {n + 1}": [ranks[b][n]] for b in BIASES for n in range(_SINGLE_HEADS)}
-        layouts = {
-            layout.name: layout for layout in map(without_heads, (groups | singles).values())
-        }
-        cells += [dataclasses.replace(c, attention=one) for one in layouts.values() for c in same]
+        knock_outs: dict[str, Heads] = {}
+        for role, heads in (groups | singles).items():
+            if role in groups or heads not in knock_outs.values():
+                knock_outs[role], layout = heads, without_heads(heads)
+                cells += [dataclasses.replace(cell, attention=layout) for cell in same]
         graded |= {without_heads(heads).name for heads in groups.values()}
-        ungraded |= set(layouts)
         facts[digest(key, groups)] = {
             "prompt": key,
             "gradients": {name: each.round(6).tolist() for name, (_, each) in found.items()},
-            "knock_outs": groups | singles,
+            "knock_outs": knock_outs,
             "file": _write_layouts(folder, same[0], scorer.backend.model.name, groups),
         }
-    return StudyPlan(cells, partial(_cells_for, ungraded - graded), facts=facts)
+    return StudyPlan(cells, partial(_cells_for, graded), facts=facts)
 
 
 def _key_of(job: Job) -> str:
@@ -86,9 +86,9 @@ def _ranked(values: np.ndarray) -> Heads:
 def _groups(ranks: dict[str, Heads], wanted: int | None) -> dict[str, Heads]:
     """The top heads of each bias, and several draws of as many from the other heads."""
     every = sorted(ranks[BIASES[0]])
-    count = min(_TOP_HEADS, len(every) // 3) if wanted is None else wanted
+    count = wanted or min(_TOP_HEADS, len(every) // 3)
     if not 0 < 3 * count <= len(every):
-        raise RunError(f"--heads must lie between 1 and a third of the model's {len(every)} heads.")
+        raise RunError(f"--heads may be at most a third of the model's {len(every)} heads.")
     top = {f"top {bias}": ranks[bias][:count] for bias in BIASES}
     others = [head for head in every if not any(head in heads for heads in top.values())]
     draws = (np.random.RandomState(n).permutation(len(others)) for n in range(_RANDOM_DRAWS))
@@ -97,19 +97,17 @@ def _groups(ranks: dict[str, Heads], wanted: int | None) -> dict[str, Heads]:
 
 def _write_layouts(folder: Path, cell: Cell, model: str, groups: dict[str, Heads]) -> str:
     task, shots = cell.dataset.task.name, len(cell.demo_indices)
-    about = (
-        f"The (layer, head) pairs behind each bias of {model!r} on {task!r}, with {shots} shots."
-    )
+    about = f"The top (layer, head) pairs for each bias of {model!r} on {task!r}, {shots}-shot."
     lines = [f"{bias} = gpt.without_heads({groups[f'top {bias}']})" for bias in BIASES]
     name = f"knock-outs/{digest(about, lines)[:8]}.py"
     write_atomically(folder / name, "\n".join([f"# {about}", "import gpt", "", *lines, ""]))
     return name
 
 
-def _cells_for(ungraded: Collection[str], cells: Sequence[Cell]) -> list[Cell]:
+def _cells_for(graded: Collection[str], cells: Sequence[Cell]) -> list[Cell]:
     """Single heads only check the gradient, so their accuracy is not measured."""
-    graded = [cell for cell in cells if str(cell.attention) not in ungraded]
-    return [*graded, *head_ranking.pattern_cells(cells)]
+    usual = [cell for cell in cells if str(cell.attention) in graded]
+    return [*usual, *head_ranking.pattern_cells(cells)]
 
 
 STUDY = Study(

@@ -125,8 +125,11 @@ def tables(
 
 def difference_tables(name: str, found: Sequence[Measures], compare: Pairs) -> Iterator[Table]:
     if changes := list(differences(found, compare)):
-        lines = [[subject(m.variants), pair, m.row.method, *m.numbers()] for pair, m in changes]
-        header = ["task", "difference", "method", *found[0].columns()]
+        lines = [
+            [subject(m.variants), *name_values(m.row), m.row.method, other, *m.numbers()]
+            for other, m in changes
+        ]
+        header = ["task", *NAME_COLUMNS, "method", "minus", *found[0].columns()]
         yield Table(f"{name}: paired differences", header, lines, [_PAIRED_NOTE])
 
 
@@ -137,7 +140,7 @@ def targets(found: Sequence[Measures], compare: Pairs) -> list[Target]:
 
 
 def differences(found: Sequence[Measures], compare: Pairs) -> Iterator[tuple[str, Measures]]:
-    """Yields the paired differences that --compare asks for, each with its name.
+    """Yields the paired differences that --compare asks for, and what each one subtracts.
 
     Without it, the first model and layout is subtracted from each of the others.
     """
@@ -162,11 +165,10 @@ def _asked(each: Frame, compare: Pairs) -> Iterator[tuple[str, Row, Row]]:
             continue
         for pool in comparisons(each, axis, a, b):
             for ours, theirs in pool.pairs if pool.task != MEAN else ():
-                yield f"{b} minus {a}", ours, theirs
+                yield a, ours, theirs
 
 
 def _with_the_first(each: Frame) -> Iterator[tuple[str, Row, Row]]:
     for same in alike_but_for(each, "model", "attention"):
         for base, *others in map(rows, split(same, "method")):
-            for row in others:
-                yield f"{short_name(row, same)} minus {short_name(base, same)}", base, row
+            yield from ((short_name(base, same), base, row) for row in others)

@@ -48,7 +48,7 @@ class RunOptions(Options):
     )
     heads: int | None = option(
         "In the heads study, knock out this many heads for each bias. The default is 5.",
-        parsers.WHOLE,
+        parsers.POSITIVE,
         commands=("study",),
     )
     corpus: tuple[str, ...] | None = option(

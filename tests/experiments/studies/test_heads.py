@@ -16,7 +16,6 @@ from experiments.spec.grid import cells_of
 from experiments.spec.options import Spec
 from experiments.studies import head_ranking, patterns
 
-
 TEMPLATE = "{input}\nMood: {answer}"
 
 

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hand_made import LABELS, cell
+from hand_made import LABELS, cell, results
 from matplotlib.figure import Figure
 from scipy.special import expit, log_softmax
 from scipy.stats import pearsonr, ttest_1samp
@@ -79,6 +79,14 @@ def test_order_spreads_over_the_orders_of_each_seed():
     assert values(found, columns, seed="all") == [np.std([100, 50, 25, 25]), 25, 100]
 
 
+def test_comparing_layouts_over_orders_adds_no_luck_of_the_orders():
+    right = {"causal": ["1100" * 9] * 2, "block": ["1111" * 9, "1100" * 9]}
+    orders = ("order 1-2", "order 2-1")
+    cells = [cell(right[a][n], attention=a, variant=orders[n]) for a in right for n in (0, 1)]
+    (found,) = results(*cells).compare("causal", "block").itertuples()
+    assert 0.1 < found.low < found.difference == 0.25
+
+
 def test_format_counts_the_formats_on_which_a_method_gains():
     batch = {"default": "1111", "other": "0000", "third": "1110", "fourth": "0011"}
     cells = [cell({"none": "1100", "batch": batch[f]}, format=f, data_digest=f) for f in batch]
@@ -123,7 +131,7 @@ def test_biases_are_paired_between_models_on_the_seeds_that_both_have():
     (asked,) = table(
         section("bias", cells, compare=[("large", "small")]), "Majority and recency: p"
     )
-    assert (asked["difference"], asked["recency"]) == ("small minus large", pytest.approx(-0.1))
+    assert values([asked], "recency", model="small", minus="large") == [-0.1]
 
 
 def test_precision_takes_log_odds_as_points_at_even_odds():

@@ -55,7 +55,6 @@ def assert_close(found, wanted):
     ("family", "mesh", "kinds"),
     [
         ("gpt2", ONE, ()),
-        slow("llama", ONE, ()),
         *(slow(family, SQUARE, tuple(by_hand.HOOKS)) for family in MODELS),
     ],
 )
