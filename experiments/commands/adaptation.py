@@ -23,7 +23,7 @@ from experiments.spec.signatures import taking_options_of
 from gpt import LanguageModel, paths
 from gpt.devices import hosts
 from gpt.loading import find_checkpoint
-from gpt.text.layouts import as_layouts
+from gpt.text.layouts import as_layout, as_layouts
 from gpt.training import scratch
 from gpt.training.recipe import Pacing, Recipe
 
@@ -87,6 +87,8 @@ def _evaluation(path: str, options: Adapting) -> Callable[[LanguageModel], None]
     for key in ("model", "dtype", "mesh"):
         if sweep.pop(key, None):
             warn_unused(f"In {path}, {key}", "the model in training is evaluated as it is")
+    if not (layout := as_layout(options.attention[0])).is_built_in:
+        sweep.setdefault("attention", layout)  # a model's config cannot hold a function
     spec = Spec.of("run", **sweep)
     resolve(spec.methods or ())
     cells_of(spec)

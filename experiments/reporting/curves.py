@@ -88,7 +88,7 @@ def _curves(scores: Frame, axis: str, metric: str) -> Iterator[Curve]:
                 continue
             task = first(same)
             name = f"{task.task} on {task.series}" if task.series else task.task
-            details = [*qualifiers(task, "told_apart_by"), *settings(task), shots_text(task.shots)]
+            details = [shots_text(task.shots), *qualifiers(task, "told_apart_by"), *settings(task)]
             lines = {m: _points(same[same.method == m], metric) for m in plotted_methods(same)}
             yield Curve(", ".join([name, *details]), task, axis, metric, lines)
 
