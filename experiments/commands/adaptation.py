@@ -20,8 +20,9 @@ from experiments.spec.grid import cells_of
 from experiments.spec.options import Spec
 from experiments.spec.other_commands import Adapting
 from experiments.spec.signatures import taking_options_of
-from gpt import LanguageModel, paths
+from gpt import paths
 from gpt.devices import hosts
+from gpt.language_model import LanguageModel
 from gpt.loading import find_checkpoint
 from gpt.text.layouts import as_layout, as_layouts
 from gpt.training import scratch
@@ -95,10 +96,11 @@ def _evaluation(path: str, options: Adapting) -> Callable[[LanguageModel], None]
     folder = paths.as_path(options.out)
     # Only a run folder that other models may share needs the whole path, whose spelling may vary.
     name = options.out.rstrip("/") if "out" in sweep else folder.name
+    sweep.setdefault("out", folder / "evaluation")
 
     def evaluate(lm: LanguageModel) -> None:
-        lm.name, report = name, spec.report and lm.step == options.steps
-        run(**{"out": folder / "evaluation"} | sweep | {"model": lm, "report": report})
+        lm.name, sweep["report"] = name, spec.report and lm.step == options.steps
+        run(model=lm, **sweep)
 
     return evaluate
 

@@ -134,8 +134,8 @@ def _draw(curve: Curve, curves: Sequence[Curve], axes: Axes) -> None:
         shifted = axes.transData + ScaledTranslation(inches, 0, axes.figure.dpi_scale_trans)
         axes.fill_between(places, *band, color=colour, alpha=0.13, linewidth=0)
         axes.plot(places, means, "o-", markersize=3, color=colour, label=method, transform=shifted)
-        bars = np.clip(means - changes + ends, 0, 100)
-        axes.vlines(places, *bars, colour, linewidth=0.8, transform=shifted)
+        lows, highs = np.clip(means - changes + ends, 0, 100)
+        axes.vlines(places, lows, highs, colour, linewidth=0.8, transform=shifted)
     if curve.task.chance:
         axes.axhline(100 * curve.task.chance, color="#999999", linestyle=":", label="chance")
     _scale(curve, axes)
