@@ -74,7 +74,8 @@ class Pool(NamedTuple):
             pooled = score_interval(*sides[0], weights=weights, level=level)
         else:
             pooled = gain_interval(sides[0], sides[1], weights, level)
-        return widened(pooled, by_format, level).clipped(-1, 1) if formats else pooled
+        least = 0 if count == 1 else -1
+        return widened(pooled, by_format, level).clipped(least, 1) if formats else pooled
 
 
 def pools(entries: Iterable[Sides]) -> list[Pool]:

@@ -131,6 +131,11 @@ def test_the_summary_opens_with_the_leading_model_against_each_other_one():
     assert [line[-1].split()[0] for line in shown] == ["55.0", "*80.0", "79.0"]
 
 
+def test_an_accuracy_over_two_unlike_formats_stays_within_its_range():
+    cells = [cell(right(40)), cell(right(160), format="terse"), cell(right(100), model="large")]
+    assert lines(*model_tables(results(*cells).scores))[0]["moods"] == "50.0 ± 50.0"
+
+
 def test_models_that_cannot_be_paired_get_no_winner():
     opening = advice(results(cell(right(50)), cell(right(150), model="large", limit=4)).scores)[0]
     assert "cannot be compared" in opening and "differ in limit" in opening
