@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -41,16 +42,18 @@ def gradients(cell: Cell, spec: Spec, scorer: Scorer) -> dict[str, tuple[float, 
     patterned, found = prompts_of(pattern_cells(usual)), {}
     for name, weights in patterns.bias_weights(len(cell.demo_indices)).items():
         shares = np.tile(weights.repeat(2), len(usual)) / (2 * len(usual))
-        found[name] = _differentiated(
-            lambda s, w=shares: w * (s[:, 1] - s[:, 0]), patterned, scorer
-        )
+        found[name] = _differentiated(partial(_log_odds, shares), patterned, scorer)
     labelled = prompts_of(usual)
     answers = np.concatenate([each.answers for each in labelled])
+    return found | {"loss": _differentiated(partial(_loss, answers), labelled, scorer)}
 
-    def loss(scores: np.ndarray) -> np.ndarray:
-        return -calib.normalise(scores)[np.arange(len(answers)), answers] / len(answers)
 
-    return found | {"loss": _differentiated(loss, labelled, scorer)}
+def _log_odds(shares: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return np.asarray(shares * (scores[:, 1] - scores[:, 0]))
+
+
+def _loss(answers: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return -calib.normalise(scores)[np.arange(len(answers)), answers] / len(answers)
 
 
 def _differentiated(

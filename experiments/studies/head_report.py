@@ -54,9 +54,9 @@ def _knock_outs(found: Facts, by_layout: dict[str, Measures]) -> Iterator[_Knock
 
 def _bias_table(bias: str, name: str, whole: Measures, every: Sequence[_KnockOut]) -> Table:
     def shown(biases: Measures | None, change: Measures | None) -> list[Value]:
-        mass = biases and Number(100 * biases.variants.label_mass.mean(), ".3g")
-        own, paired = (numbers(each and each.interval(bias), "+z.2f") for each in (biases, change))
-        return [mass, *own, *paired]
+        mass = Number(100 * biases.variants.label_mass.mean(), ".3g") if biases else None
+        own, paired = (each.interval(bias) if each else None for each in (biases, change))
+        return [mass, *numbers(own, "+z.2f"), *numbers(paired, "+z.2f")]
 
     lines: list[list[Value]] = [["nothing", "", *shown(whole, None), None]]
     for role, heads, biases, change, predicted in every:
@@ -66,7 +66,8 @@ def _bias_table(bias: str, name: str, whole: Measures, every: Sequence[_KnockOut
     if tops and (draws := [one.biases for one in every if one.role.startswith("random")]):
         mean = replace(draws[0], values=[sum(draw.values[0] for draw in draws) / len(draws)])
         lines.append(["top less random", "", *shown(None, tops[0].minus(mean)), None])
-    r = correlation(*_predicted_and_measured(bias, every), "z.2f")
+    foretold, measured = _predicted_and_measured(bias, every)
+    r = correlation(foretold, measured, "z.2f")
     note = (
         f"The {bias} bias in log-odds, without calibration. Heads are named layer.head, from 0. "
         "A knock-out that leaves little probability on the labels has broken the model. Change is "

@@ -94,7 +94,7 @@ def _weights_on_logits(
         for shard, (each, read) in enumerate(zip(targets, nodes, strict=True)):
             read = read[start : start + size]
             reads[shard, : len(read)], found = read, each.at(read)
-            np.add.at(dense, (found.tokens, shard, found.nodes), weights[found.owners])
+            np.add.at(dense[:, shard], (found.tokens, found.nodes), weights[found.owners])
         yield to_devices(reads, "b", engine.mesh), to_devices(dense, "vb", engine.mesh)
 
 

@@ -27,7 +27,8 @@ def study(make_task, tiny_folder, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_ranking_has_the_gradient_of_what_the_bias_study_measures(make_task, lm, tmp_path):
+def test_the_ranking_differentiates_what_is_measured(make_task, lm, tmp_path, monkeypatch):
+    monkeypatch.setattr(head_ranking, "_ITEMS_FOR_THE_LOSS", 2)
     task = make_task(
         formats={"default": {"template": TEMPLATE, "labels": ["sad", ["glad", "good"]]}}
     )
@@ -43,10 +44,15 @@ def test_the_ranking_has_the_gradient_of_what_the_bias_study_measures(make_task,
 
     options |= {"seeds": head_ranking.RANKING_SEEDS, "attention": list(map(nudged, (-0.01, 0.01)))}
     results = experiments.study("bias", model=lm, out=tmp_path / "run", report=False, **options)
-    below, above = patterns.biases(results.scores[results.scores.method == "none"])
-    for bias in ("majority", "recency"):
-        value, gradient = found[bias]
-        ends = below.interval(bias).mean, above.interval(bias).mean
+    raw = results.scores[results.scores.method == "none"]
+    measured = {
+        bias: [each.interval(bias).mean for each in patterns.biases(raw)]
+        for bias in ("majority", "recency")
+    }
+    items = results.items_to_pandas().query("method == 'none' and variant == ''")
+    measured["loss"] = -np.log(items.right_probability).groupby(items.attention).mean()
+    for name, ends in measured.items():
+        value, gradient = found[name]
         assert value == pytest.approx(np.mean(ends), abs=1e-3)
         assert (gradient * direction).sum() == pytest.approx(np.diff(ends)[0] / 0.02, rel=0.02)
 
