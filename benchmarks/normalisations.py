@@ -1,0 +1,48 @@
+"""The manual's table of the ways to normalise options, on samples of four of the harness's tasks.
+
+    python -m benchmarks.normalisations ROWS --out runs/normalisations       about seven minutes
+
+ROWS has a folder for each task, with train.jsonl and its evaluated split. A rerun resumes.
+"""
+
+import argparse
+from pathlib import Path
+
+import experiments
+
+MODELS = ["gpt2", "HuggingFaceTB/SmolLM2-135M"]
+SEEDS = range(10)
+SPLITS_AND_LIMITS = {
+    "arc_easy": ("test", 32),
+    "hellaswag": ("validation", 16),
+    "piqa": ("validation", 16),
+    "winogrande": ("validation", 16),
+}
+"""Each task's evaluated split, and how many of its rows each seed gets."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", type=Path)
+    parser.add_argument("--out", required=True)
+    parser.add_argument("--model", nargs="+", default=MODELS)
+    given = parser.parse_args()
+    for task, (split, limit) in SPLITS_AND_LIMITS.items():
+        experiments.run(
+            model=given.model,
+            task=f"harness:{task}",
+            train=given.rows / task / "train.jsonl",
+            test=given.rows / task / f"{split}.jsonl",
+            shots=[0, 5],
+            seeds=SEEDS,
+            limit=limit,
+            rotate=True,
+            probes="N/A",
+            out=given.out,
+            report=False,
+        )
+    print(experiments.load(given.out).estimates().to_csv(index=False, float_format="%.4f"))
+
+
+if __name__ == "__main__":
+    main()
