@@ -32,7 +32,7 @@ class PaperEngine(Engine):
 
     def _abstract(self, axes: str, shape: tuple[int, ...], dtype: Any) -> Any:
         with self._on_paper():
-            sharding = jax.NamedSharding(self.mesh, spec(axes, shape))
+            sharding = jax.NamedSharding(self.mesh, spec(axes, shape) or jax.P())
         return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
 
     def _empty_cache(self, capacity: int) -> Cache:

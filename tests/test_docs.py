@@ -51,6 +51,7 @@ def example_files(tmp_path_factory):
     save(folder / "SMSSpamCollection", "".join(f"{label}\t{text}\n" for text, label in ROWS))
     save(folder / "data_full.json", json.dumps({"train": ROWS[:8], "test": ROWS[8:]}))
     shutil.copy(ROOT / "docs/masks.py", folder)
+    shutil.copy(ROOT / "docs/hooks.py", folder)
     return folder
 
 

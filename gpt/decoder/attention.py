@@ -66,9 +66,8 @@ class Attention(nnx.Module):
         self.query = linear("d", "n", self.group * width, has_bias)
         self.key = linear("d", "n", width, has_bias)
         self.value = linear("d", "n", width, has_bias)
-        self.output = linear(
-            "n", "d", self.group * width, has_bias and config.attention_output_bias
-        )
+        has_bias = has_bias and config.attention_output_bias
+        self.output = linear("n", "d", self.group * width, has_bias)
         if config.query_key_norms:
             self.query_norm = HeadNorm(config)
             self.key_norm = HeadNorm(config)
@@ -121,9 +120,8 @@ class Attention(nnx.Module):
             shape = len(projected) // config.head_size, config.head_size, *projected.shape[1:]
             return rearrange(reshape(projected, "nhbt", shape), "n h b t -> b n t h")
 
-        queries, keys, values = map(
-            split, (self.query(select(x, reads)), self.key(x), self.value(x))
-        )
+        queries = split(self.query(select(x, reads)))
+        keys, values = split(self.key(x)), split(self.value(x))
         if config.query_key_norms:
             queries, keys = self.query_norm(queries), self.key_norm(keys)
         queries /= math.sqrt(config.score_width or config.head_size)

@@ -20,10 +20,10 @@ class _Head(NamedTuple):
     """What the hooks know in one head of one sequence."""
 
     hooks: Hooks
-    query: TokenRoles
-    key: TokenRoles
     layer: jax.Array
     head: jax.Array
+    query: TokenRoles
+    key: TokenRoles
     is_real: jax.Array
     """Whether each query [t, 1] is a token of the text, in a head of the model."""
 
@@ -41,9 +41,8 @@ class Hooked:
     def scores(self, scores: jax.Array, visible: jax.Array) -> jax.Array:
         def change(at: _Head, scores: jax.Array, visible: jax.Array) -> jax.Array:
             visible &= at.is_real
-            new = at.hooks.scores(
-                jnp.where(visible, scores, 0), at.query, at.key, at.layer, at.head
-            )
+            seen = jnp.where(visible, scores, 0)
+            new = at.hooks.scores(seen, at.query, at.key, at.layer, at.head)
             # Minus infinity must still beat a hidden key, in case every visible one has it.
             return jnp.where(visible, jnp.maximum(new, MASK_VALUE / 2), 0)
 
@@ -77,23 +76,18 @@ class Hooked:
         """Maps `function` over the first two axes of arrays [b, a or 1, t, …]."""
         axes = [0 if array.shape[1] > 1 else None for array in arrays]
 
-        def in_head(
-            head: Any, hooks: Hooks, layer: Any, queries: Any, keys: Any, *parts: Any
-        ) -> Any:
-            query, key = TokenRoles.of(queries[:, None]), TokenRoles.of(keys[None])
+        def in_head(head: Any, hooks: Hooks, layer: Any, roles: Any, *parts: Any) -> jax.Array:
+            query, key = TokenRoles.of(roles[0][:, None]), TokenRoles.of(roles[1][None])
             is_real = (query.index >= 0) & (head < self._num_heads)
-            return function(_Head(hooks, query, key, layer, head, is_real), *parts)
+            return function(_Head(hooks, layer, head, query, key, is_real), *parts)
 
-        over_heads = jax.vmap(in_head, (0, None, None, None, None, *axes))
-        mapped: Any = jax.vmap(over_heads, (None, None, None, 0, 0, *[0] * len(arrays)))
+        over_heads = jax.vmap(in_head, (0, None, None, None, *axes))
+        mapped: Any = jax.vmap(over_heads, (None, None, None, 0, *[0] * len(arrays)))
         if (sharding := spec("bn", arrays[0].shape)) is not None:
             # A hook works on a device's own heads, so its author need not think about sharding.
             mapped = jax.shard_map(mapped, out_specs=sharding, check_vma=False)
-        parts = (shard(array, "bn") for array in arrays)
-        parts = (
-            part[:, 0] if axis is None else part for part, axis in zip(parts, axes, strict=True)
-        )
         heads, keys = shard(jnp.arange(arrays[0].shape[1]), "n"), self._hooks.roles
-        queries = select(keys[:, -self._tokens :], self._reads, "b r 1")
-        hooks = self._hooks._replace(roles=None)
-        return mapped(heads, hooks, jnp.int32(self._layer), queries, keys, *parts)
+        hooks, layer = self._hooks._replace(roles=None), jnp.int32(self._layer)
+        roles = select(keys[:, -self._tokens :], self._reads, "b r 1"), keys
+        parts = (shard(array, "bn") if array.shape[1] > 1 else array[:, 0] for array in arrays)
+        return mapped(heads, hooks, layer, roles, *parts)

@@ -269,7 +269,7 @@ def _with_defaults(
         raise ModelError(
             f"mask needs booleans [batch, {length}, {length}], not {jax.typeof(mask)}."
         )
-    mask = jnp.expand_dims(mask.astype(bool), {2: (0, 1), 3: 1}.get(mask.ndim, ()))
+    mask = jnp.expand_dims(mask.astype(bool), range(mask.ndim - 2, 2))  # any missing batch and head
     mask |= jnp.eye(length, dtype=bool) & ~mask.any(-1, keepdims=True)
     positions = jnp.broadcast_to(positions, (batch, length, 2))
     return tuple(shard(array, "b") for array in (tokens, positions, mask))

@@ -187,7 +187,7 @@ def run_layer(layer: Layer, x: jax.Array, inputs: AttentionInputs, reads: jax.Ar
     return layer(x, inputs, reads)
 
 
-def _weights(reads: jax.Array, layer: Layer, x: jax.Array, inputs: Any, _: None) -> jax.Array:
+def _weights(reads: jax.Array, layer: Layer, x: jax.Array, inputs: Any, _: None) -> Any:
     _, sown = nnx.capture(run_layer, nnx.Intermediate)(layer, x, inputs, reads)
     return sown["attention"]["weights"][0]
 

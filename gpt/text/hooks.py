@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import checkify
 
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
@@ -28,7 +29,7 @@ _SIGNATURES = {
     "softmax": "(scores, visible)",
     "output": "(values, token, layer, head)",
 }
-_ADVICE = {
+_ADVICE: dict[type, str] = {
     jax.errors.TracerBoolConversionError: ", so use jnp.where, & and |, not if, and, or",
     jax.errors.TracerArrayConversionError: ", so use jax.numpy, and index only jnp arrays",
     jax.errors.TracerIntegerConversionError: ", so index jnp arrays, not lists",
@@ -74,16 +75,13 @@ class Hook:
         def evaluate(*units: Any) -> jax.Array:
             return jax.core.eval_jaxpr(program.jaxpr, self.arrays, *jax.tree.leaves(units))[0]
 
-        def retrace(*row: Any) -> jax.Array:
-            return _call(program.kind, program.function, *row)
-
-        if program.kind == "softmax":  # it takes whole rows, so it is traced for each length
-            if _apart(_traced, "softmax", program.function, 1).program != program:
-                raise _fault("softmax", program.function, "has changed while in use. Start again")
-            return _mapped(retrace, 0)(*arguments)
-        return _mapped(_mapped(evaluate, 1) if program.kind == "scores" else evaluate, 0)(
-            *arguments
-        )
+        if program.kind != "softmax":
+            row = _mapped(evaluate, 1) if program.kind == "scores" else evaluate
+        elif _apart(_traced, "softmax", program.function, 1).program == program:
+            row = functools.partial(_call, "softmax", program.function)  # traced for each length
+        else:
+            raise _fault("softmax", program.function, "has changed while in use. Start again")
+        return _mapped(row, 0)(*arguments)
 
 
 def traced_hooks(
@@ -132,6 +130,13 @@ def _try(hook: Hook, sample: tuple[Any, ...], visible: np.ndarray, config: Model
         padded = np.repeat(sample[0], 2, axis=1), np.kron(visible, [1, 0]).astype(bool)
         found, other = jax.jit(lambda: (hook(*sample), _call(kind, function, *padded)[:, ::2]))()
     else:
+        # JAX would silently take the nearest entry of an array that was made for a smaller model.
+        unit = _sample(kind, np.zeros((1, 3), np.int32), visible[:1, :1], config.head_size)[:-2]
+        last = np.int32(config.num_layers - 1), np.int32(config.num_heads - 1)
+        guarded = checkify.checkify(functools.partial(_call, kind, function), checkify.index_checks)
+        if jax.jit(guarded)(*unit, *last)[0].get():
+            sizes = f"{config.num_layers} layers and {config.num_heads} heads"
+            raise _fault(kind, function, f"reads beyond an array's end. This model has {sizes}")
         found, other = jax.jit(lambda: _in_every_head(hook, sample, config))()
     found, other = np.asarray(found), np.asarray(other)
     if kind == "scores":  # minus infinity hides a key, and a hidden key's score does not count
@@ -169,9 +174,8 @@ def _sample(kind: str, roles: np.ndarray, visible: np.ndarray, width: int) -> tu
     shape = (len(roles), width) if kind == "output" else visible.shape
     first = 2 * random.standard_normal(shape, np.float32)
     if kind == "softmax":
-        return np.where(
-            visible, first, first.max(1, keepdims=True, where=visible, initial=-9)
-        ), visible
+        highest = first.max(1, keepdims=True, where=visible, initial=first.min())
+        return np.where(visible, first, highest), visible
     return (first, query, key, zero, zero) if kind == "scores" else (first, query, zero, zero)
 
 
@@ -200,14 +204,16 @@ def _mapped(function: Callable[..., jax.Array], axis: int) -> Callable[..., jax.
     """Calls a function of matrices on each slice of size 1 along `axis`."""
 
     def mapped(*arguments: Any) -> jax.Array:
-        def is_mapped(array: Any) -> bool:
-            return jnp.ndim(array) == 2 and array.shape[axis] == arguments[0].shape[axis]
+        leaves, structure = jax.tree.flatten(arguments)
+        size = leaves[0].shape[axis]
+        axes = [axis if each.ndim == 2 and each.shape[axis] == size else None for each in leaves]
 
-        axes = jax.tree.map(lambda array: axis if is_mapped(array) else None, arguments)
-        sliced = jax.tree.map(
-            lambda a: jnp.expand_dims(a, axis + 1) if is_mapped(a) else a, arguments
-        )
-        return jax.vmap(function, axes, axis)(*sliced).squeeze(axis + 1)
+        def on_slices(*slices: jax.Array) -> jax.Array:
+            pairs = zip(slices, axes, strict=True)
+            matrices = (each if at is None else jnp.expand_dims(each, at) for each, at in pairs)
+            return function(*jax.tree.unflatten(structure, matrices)).squeeze(axis)
+
+        return jax.vmap(on_slices, axes, axis)(*leaves)
 
     return mapped
 

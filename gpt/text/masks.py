@@ -150,7 +150,7 @@ class MaskRule:
         """Refuses a function that misreads its arguments, or does not judge each pair alone."""
         roles, part = _sample_roles(4, 3), slice(3, 15)
         if self.position:
-            self._check_position_hook(roles)
+            self._check_position_hook(self.position, roles)
         if self.function is None:
             return
         try:
@@ -171,7 +171,7 @@ class MaskRule:
                 f"and numbers for the layers, of which this model has {self.layers}."
             )
 
-    def _check_position_hook(self, roles: np.ndarray) -> None:
+    def _check_position_hook(self, hook: PositionFunction, roles: np.ndarray) -> None:
         """An answer's tokens are chosen one by one, so no position may depend on later ones."""
         try:
             whole, *shorter = (self.positions(roles[:end]) for end in (None, -1, -4))
@@ -179,7 +179,7 @@ class MaskRule:
             return  # if it fails on a real prompt too, that is reported
         if any((part != whole[: len(part)]).any() for part in shorter):
             raise ModelError(
-                f"{located('position hook', self.position)} depends on the answer's length, or on "
+                f"{located('position hook', hook)} depends on the answer's length, or on "
                 "random draws. To count the context's tokens, use (~token.is_answer).sum()."
             )
 
@@ -222,6 +222,7 @@ class MaskRule:
         return survey
 
     def _where(self, error: Exception | None = None) -> str:
+        assert self.function is not None
         return located("mask function", self.function, error)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,6 +1,6 @@
 """What a mask function or a hook knows of a token: its index, shot and part of the prompt."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,8 +43,8 @@ class TokenRoles(NamedTuple):
     is_item: np.ndarray
 
     @classmethod
-    def of(cls, roles: np.ndarray) -> "TokenRoles":
-        """Unpacks the last axis of a result of `role_table`."""
+    def of(cls, roles: Any) -> "TokenRoles":
+        """Unpacks the last axis of a result of `role_table`, which may be a JAX array."""
         wide = roles.astype(np.int64) if isinstance(roles, np.ndarray) else roles
         index, shot, flags = (wide[..., column] for column in range(3))
         return cls(index, shot, *(flags & bit != 0 for bit in (INPUT, LABEL, ANSWER, ITEM)))

@@ -146,7 +146,7 @@ class _TrainingRun:
             started = time.perf_counter()
             state, loss = self.stepper.step(state, self._samples(step, order[step]))
             if not math.isfinite(loss):
-                hooks = suspects(*(each.rule and each.rule.hooks for each in recipe.attention))
+                hooks = suspects(*(each.rule.hooks for each in recipe.attention if each.rule))
                 advice = f"Lower --learning-rate. {hooks}".strip()
                 raise ModelError(f"The loss is {loss} at step {step + 1}. {advice}")
             self.losses["loss"].append(loss)

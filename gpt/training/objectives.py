@@ -163,7 +163,7 @@ def collate(samples: Sequence[Sample], rows: int, width: int, reads: int) -> Bat
         size, count = len(sequence), len(targets)
         inputs = (sequence.tokens, sequence.positions, sequence.reach)
         wanted = (np.arange(size - count, size), np.array(targets), np.ones(count))
-        for array, values in zip(batch, (*inputs, *wanted), strict=False):
+        for array, values in zip(batch[:6], (*inputs, *wanted), strict=True):
             array[row, : len(values)] = values
     batch = batch._replace(allowed=_allowed([sample.sequence for sample in samples], rows, width))
     if any((kinds := variants(samples)).values()):

@@ -120,10 +120,11 @@ def _summed_loss(decoder: Decoder, batch: Any, hooks: Any, banned: int | None = 
     if batch.allowed is not None:
         masks &= batch.allowed
     by_layer = [masks[:, layer % masks.shape[1]] for layer in range(decoder.config.num_layers)]
-    inputs, x = (batch.tokens, batch.positions, by_layer, None, batch.reads), None
-    for number, own in enumerate(hooks.values()):
-        states, _ = decoder.hidden_states(*inputs, own and own._replace(roles=batch.roles))
-        x = states if x is None else jnp.where(batch.variants[:, None] == number, states, x)
+    inputs = batch.tokens, batch.positions, by_layer, None, batch.reads
+    filled = (own and own._replace(roles=batch.roles) for own in hooks.values())
+    x, *others = (decoder.hidden_states(*inputs, own)[0] for own in filled)
+    for number, states in enumerate(others, 1):
+        x = jnp.where(batch.variants[:, None] == number, states, x)
     logits = decoder.logits(x)
     if banned is not None:
         logits = jnp.where(vocabulary(logits) == banned, -jnp.inf, logits)

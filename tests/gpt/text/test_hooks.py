@@ -219,6 +219,7 @@ def test_the_same_tokens_in_other_roles_or_positions_have_other_keys(lm):
         ("scores", "x * head / head.size", "depends on padding"),
         ("softmax", "jax.nn.softmax(x)", "gives weight to a hidden key"),
         ("softmax", "query / x.shape[-1]", "depends on padding"),
+        ("output", "x * jnp.ones((2, 2))[layer, head]", "has 2 layers and 3 heads"),
         ("output", "x - x.mean(0)", "depends on padding"),
         ("output", "x * np.random.rand()", "random draws"),
         ("output", "jax.pure_callback(np.sin, x, x)", "calls back"),
