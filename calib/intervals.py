@@ -200,8 +200,9 @@ def _interval(
     excess = max(float(margin_by_seed @ margin_by_seed) + t**2 * shared - z**2 * variance, 0)
     below, above = (math.sqrt(margin**2 + excess) for margin in margins)
     # Accuracies pile up at chance or at 100%, with a few seeds far out on the other side, where
-    # the truth is then likelier to lie (Johnson, 1978).
-    shift = np.sum(by_seed**3).item() / (variance or 1) * (2 * z**2 + 1) / 6 if item_range else 0
+    # the truth is then likelier to lie (Johnson, 1978). Skew is too noisy to trust beyond 95%.
+    skew = float(np.sum(by_seed**3)) / (variance or 1) if item_range else 0
+    shift = skew * (2 * min(z, 1.96) ** 2 + 1) / 6
     floor = z * math.sqrt(least)
     shift = min(max(shift, min(floor - above, 0)), max(below - floor, 0))
     return Interval(mean, mean + shift - below, mean + shift + above)

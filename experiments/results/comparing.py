@@ -93,12 +93,13 @@ def differences(found: Sequence[Pool], questions: int = 1) -> Frame:
     """Returns a row for each of these `comparisons`, with its 95% interval and its verdict.
 
     The verdicts share one risk of 5% with those of the other `questions`. The main comparison
-    gets half of their part, and the others divide the rest (a weighted Bonferroni correction).
+    gets half of their part, and the others divide a quarter (a weighted Bonferroni correction).
+    The last quarter allows for the far tails of the intervals being approximate.
     """
     main, lines = main_comparison(found) if found else None, []
     for pool in found:
         if interval := pool.interval():
-            share = 1 if len(found) == 1 else 1 / 2 if pool is main else 1 / 2 / (len(found) - 1)
+            share = 1 if len(found) == 1 else 1 / 2 if pool is main else 1 / 4 / (len(found) - 1)
             sign = sign_of(interval) and sign_of(pool.interval(1 - RISK * share / questions))
             verdict = {1: BETTER, -1: WORSE}.get(sign, "")
             ends = {"difference": interval.mean, "low": interval.low, "high": interval.high}
