@@ -139,7 +139,7 @@ def test_programs_and_their_memory_do_not_grow_with_the_work(lm):
         scoring.score(engine, requests)
         return list(engine.dispatcher.programs.values())
 
-    few, many = programs_after(8), programs_after(32)
+    few, many = programs_after(3), programs_after(32)
     assert few == many
     vocabulary = lm.config.vocab_size
     logit_rows = re.findall(rf"f32\[{vocabulary},1,(\d+)\]", "".join(p.as_text() for p in many))
