@@ -196,7 +196,7 @@ def test_a_second_process_compiles_nothing_and_survives_a_cut_off_entry(tiny_fol
         return {p.name: p.stat().st_mtime_ns for p in Path(tmp_path, "compiled").glob("*-cache")}
 
     first = compiled()
-    (cut_off,) = tmp_path.glob("compiled/*attend*-cache")
+    (cut_off,) = tmp_path.glob("compiled/*_layer*-cache")
     cut_off.write_bytes(cut_off.read_bytes()[:100])
     second = compiled()
     del first[cut_off.name], second[cut_off.name]

@@ -130,7 +130,7 @@ def test_scores_do_not_depend_on_padding_or_batch(lm):
 
 @pytest.mark.slow
 def test_programs_and_their_memory_do_not_grow_with_the_work(lm):
-    engine = Engine(lm.decoder, shapes=SMALL)
+    engine = Engine(lm.decoder, shapes=dataclasses.replace(SMALL, targets=16))
     random = np.random.default_rng(0)
 
     def programs_after(prompts):
