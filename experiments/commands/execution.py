@@ -23,8 +23,7 @@ from experiments.evaluate.methods.recommending import ROWS_TO_PREFER_HIDDEN, pre
 from experiments.reporting.writing import check_report_folder
 from experiments.results.consumes import LABELS
 from experiments.results.grouping import Frame
-from experiments.results.subsets import without_variants
-from experiments.results.targets import Target, accuracies_and_gains, can_compare, differences
+from experiments.results.targets import Target, can_compare, of_run
 from experiments.spec.cell import CHANNEL, Cell
 from experiments.spec.grid import check_size
 from experiments.spec.options import Spec
@@ -107,8 +106,7 @@ def _targets(spec: Spec, study: str | None, scores: Frame) -> Iterator[Target]:
     """A comparison of two models waits until both have results."""
     has_every_model = scores.model_label.nunique() >= len(spec.model)
     pairs = [pair for pair in spec.compare if has_every_model or can_compare(scores, *pair)]
-    yield from accuracies_and_gains(without_variants(scores))
-    yield from differences(scores, pairs)
+    yield from of_run(scores, pairs)
     if study:
         yield from studies.find(study).targets(scores, pairs)
 

@@ -18,7 +18,10 @@ from experiments.results.scores import WAYS
 from experiments.results.subsets import headline, scored, without_variants
 from experiments.results.titles import qualifiers, shortened, shots_text, stale_mark, value_name
 
-_FORMATS_NOTE = "A task's formats are averaged, and the interval covers their choice too."
+_FORMATS_NOTE = (
+    "A task's formats are averaged, and the interval covers their choice too. More seeds do "
+    "little for that part, and more formats do."
+)
 
 
 def which_model(scores: Frame) -> list[str]:
@@ -57,7 +60,7 @@ def _on_two_models(scores: Frame, other: str, best: str, questions: int) -> Iter
             f"In {counted(len(lines), 'further comparison')}, {best} is clearly ahead in "
             f"{verdicts.count(BETTER)} and clearly behind in {verdicts.count(WORSE)}."
         )
-    if not main.verdict:
+    if not main.verdict and all(row.stopped != "test set" for row in pool.rows):
         yield "To narrow the interval, run with a small --precision and --compare."
 
 
@@ -138,6 +141,8 @@ def _table(scores: Frame, axis: str, first: str, second: str, questions: int) ->
     notes = []
     if lines := list(map(line, rows(differences))):
         same = "shots and items" if comparing.keeps_shots(axis) else "items"
+        if any(one.seeds != other.seeds for pool in found for one, other in pool.pairs):
+            same += ", at the seeds that both sides have"
         notes.append(
             f"Differences are in points of accuracy, on the same {same}. Each interval stands "
             "alone, but the verdicts allow for their number."

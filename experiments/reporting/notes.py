@@ -118,8 +118,11 @@ def task_notes(scores: Frame) -> Iterator[str]:
             extent += f" The model puts {masses} of its probability on the label words."
         extent += f" Always predicting the most common label would score {100 * task.majority:.1f}."
     yield extent
-    if task.partial_because:
-        yield f"Only part of the task was evaluated: {'; '.join(task.partial_because)}."
+    reasons = {one.shots: "; ".join(one.partial_because) for one in each}
+    if len(set(reasons.values())) > 1:  # as when --precision gives each its own number of seeds
+        reasons = {n: f"{text} at {shots_text(n)}" for n, text in reasons.items() if text}
+    if partial := "; ".join(dict.fromkeys(reasons.values())):
+        yield f"Only part of the task was evaluated: {partial}."
     if any(cell.info["not_zero_shot"] for cell in task.cells):
         yield "Not zero-shot: this data set is part of the model's multi-task training."
     if are_after_crawl(task.cells):

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from calib.spread import Spread
 from calib.stopping import FEWEST_SEEDS, USUAL_SPREAD, Standing
 from data.values import counted
@@ -18,11 +20,19 @@ def precision_advice(scores: Frame) -> Iterator[str]:
     for task, same in grouped(targets, lambda target: target.rows[0].task).items():
         widest = max(same, key=lambda target: target.interval.half_width)
         width = 100 * widest.interval.half_width
-        points = _USUAL_POINTS if width > _USUAL_POINTS else max(round(width / 2, 1), 0.1)
-        yield (
-            f"{task}: the widest interval is ±{width:.1f}, and {_limiting(widest)}. "
-            f"--precision {points:g} would {_cost(same, points / 100)}."
-        )
+        opening = f"{task}: the widest interval is ±{width:.1f}, and {_limiting(widest)}."
+        if all(_is_exhausted(target.rows[0]) for target in same):
+            yield f"{opening} Every test row was used, so --precision would not narrow it."
+        elif any("test_rows" not in cell.info for each in same for cell in each.rows[0].cells):
+            yield opening  # an earlier release did not record the size of the test set
+        else:
+            points = _USUAL_POINTS if width > _USUAL_POINTS else max(round(width / 2, 1), 0.1)
+            yield f"{opening} --precision {points:g} would {_cost(same, points / 100)}."
+
+
+def _is_exhausted(row: Row) -> bool:
+    """Whether further seeds would only repeat prompts."""
+    return row.has_one_prompt and not _has_unseen_shots(row) and not row.partial_because
 
 
 def _limiting(target: Target) -> str:
@@ -33,7 +43,7 @@ def _limiting(target: Target) -> str:
     design = now.seeds, now.items, now.test_size if row.rotate else now.items
     of_shots, of_items = Spread(now.spread.shots, 0, 0, 0), now.spread._replace(shots=0)
     is_of_shots = of_shots.half_width(*design) > of_items.half_width(*design)
-    return "the few sets of shots limit it" if is_of_shots else "the few items limit it"
+    return f"the choice of {'shots' if is_of_shots else 'items'} limits it"
 
 
 def _cost(targets: Sequence[Target], precision: float) -> str:
@@ -53,12 +63,15 @@ def _cost(targets: Sequence[Target], precision: float) -> str:
 
 def _if_rotating(target: Target) -> Standing:
     """Predicts where a rotation would stand at its first look."""
-    now = standing_of(target, FEWEST_SEEDS)
-    if _has_unseen_shots(target.rows[0]):
-        now = now._replace(spread=USUAL_SPREAD, has_one_prompt=False)
-    items = min(_USUAL_ITEMS, now.test_size)
-    half_width = now.spread.half_width(now.seeds, items, now.test_size)
-    return now._replace(half_width=half_width, items=items)
+    (row,) = target.rows
+    spread = USUAL_SPREAD if _has_unseen_shots(row) else target.spread
+    has_one_prompt = row.has_one_prompt and not _has_unseen_shots(row)
+    # A group's mean is as precise as if each of its tasks had this many rows.
+    sizes = np.array([next(iter(member.values())).info["test_rows"] for member in row.members])
+    test_size = round(1 / np.average(1 / sizes, weights=row.weights**2))
+    seeds, items = 1 if has_one_prompt else FEWEST_SEEDS, min(_USUAL_ITEMS, test_size)
+    half_width = spread.half_width(seeds, items, test_size)
+    return Standing(half_width, spread, seeds, items, test_size, has_one_prompt)
 
 
 def _has_unseen_shots(row: Row) -> bool:

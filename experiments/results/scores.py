@@ -179,7 +179,8 @@ def _condition(members: list[Member], name: str = "", coverage: tuple[int, int] 
     means = {key: float(np.mean([each.get(key, math.nan) for each in entries])) for key in _MEANS}
     has_small_cells = first.get("rotate", False) and entries[0]["size"] < FEW_ITEMS
     if first.get("rotate") and first["labels"] and len(members) == 1:
-        means["majority"] = _class_counts(cells).max() / _class_counts(cells).sum()
+        counts = _class_counts(cells)
+        means["majority"] = counts.max() / counts.sum()
     return Row(
         _names(first) | {key: first[key] for key in _FACTS} | means,
         condition=_new_condition(),
@@ -213,6 +214,9 @@ def _with_methods(condition: Row) -> Iterator[dict[str, Any]]:
         table = np.array(values, float)  # [members, metrics, seeds]
         weighted = np.average(table, 0, condition.weights) if condition.is_group else table[0]
         means = weighted.mean(1).tolist() if seeds else [math.nan] * len(_METRICS)
+        if seeds and condition.rotate and condition.has_one_prompt:
+            accuracies = [_accuracy_over_items(each, seeds, method) for each in condition.members]
+            means[_METRICS.index("accuracy")] = float(condition.weights @ accuracies)
         prompts = sum(each[s].info["size"] for each in condition.members for s in seeds)
         by_seed = dict(zip(_METRICS, weighted, strict=True))
         yield (
@@ -223,6 +227,13 @@ def _with_methods(condition: Row) -> Iterator[dict[str, Any]]:
             | {"by_seed": by_seed, "accuracies": by_seed["accuracy"], "gains": {}}
             | {"metric": "accuracy", "prompts": prompts}
         )
+
+
+def _accuracy_over_items(member: Member, seeds: Sequence[int], method: str) -> float:
+    """A rotation that wraps around repeats some prompts, and each should count once."""
+    rows = np.concatenate([member[seed].rows for seed in seeds])
+    credit = np.concatenate([member[seed].per_item(method) for seed in seeds])
+    return float(np.average(credit, weights=1 / np.bincount(rows)[rows]))
 
 
 def _seeds(members: Sequence[Member], method: str) -> list[int]:

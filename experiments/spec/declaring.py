@@ -124,7 +124,8 @@ class Option:
         value = plain(value)
         if self.form not in (Form.LIST, Form.REPEATED):
             return self._converted(value)
-        entries = value if isinstance(value, list) else [value]
+        are_several = isinstance(value, list) and not self.parser.is_one_value(value)
+        entries = value if are_several else [value]
         spans = (v if isinstance(v, range) else [v] for v in map(self._converted, entries))
         values = list(itertools.islice(itertools.chain.from_iterable(spans), MOST_VALUES + 1))
         if len(values) > MOST_VALUES:

@@ -22,6 +22,8 @@ class Parser(NamedTuple):
     """The type that signatures show."""
     convert: Callable[[Any], Any]
     """Returns the value to use, or raises ValueError."""
+    is_one_value: Callable[[list[Any]], bool] = lambda values: False
+    """Whether a list, given to an option that takes several values, is only one."""
 
 
 def plain(value: Any) -> Any:

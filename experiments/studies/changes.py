@@ -37,7 +37,11 @@ def note(baseline: str) -> str:
 
 def targets(scores: Frame) -> list[Target]:
     found = (change for compared in comparable(scores) for change in _changes(compared))
-    return [Target(change, spread(base, row), [base, row]) for row, base, change in found if change]
+    return [
+        Target(f"change in {row.method}", change, spread(base, row), [base, row])
+        for row, base, change in found
+        if change
+    ]
 
 
 def _changes(compared: Frame) -> Iterator[tuple[Row, Row, Interval | None]]:

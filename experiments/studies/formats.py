@@ -20,6 +20,7 @@ from experiments.results.grouping import Frame, first, grouped, rows, split
 from experiments.results.pairing import gain
 from experiments.results.pooling import Pool
 from experiments.results.subsets import alike_but_for, scored, without_variants
+from experiments.results.targets import means_over_formats
 from experiments.results.titles import title
 from experiments.spec.cell import Cell
 from experiments.spec.options import Spec
@@ -109,4 +110,5 @@ STUDY = Study(
     },
     plan=plan,
     section=section,
+    targets=lambda scores, compare: means_over_formats(scores),
 )

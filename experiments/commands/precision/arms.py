@@ -16,8 +16,8 @@ class Arm:
     """Its place in --model."""
     cell: Cell
     results: list[CellResult] = field(default_factory=list)
-    standings: list[Standing] = field(default_factory=list)
-    """The intervals that it has a part in."""
+    standings: dict[Standing, str] = field(default_factory=dict)
+    """The intervals that it has a part in, and what each estimates."""
     wanted: int = FEWEST_SEEDS
     """It goes on while it has fewer seeds than this, which is 0 once its intervals are done."""
     expected: int = FEWEST_SEEDS
@@ -46,16 +46,16 @@ def judge(arms: Sequence[Arm], targets: Iterable[Target], precision: float) -> N
     """Gives each arm its intervals, and the seeds that they want of it."""
     owners = {result: arm for arm in arms for result in arm.results}
     for arm in arms:
-        arm.standings, arm.wanted, arm.expected = [], 0, 0
+        arm.standings, arm.wanted, arm.expected = {}, 0, 0
     for target in targets:
         involved = {owners[cell] for row in target.rows for cell in row.cells}
-        standing = standing_of(target, min(arm.seeds for arm in involved))
+        standing = standing_of(target, min(arm.seeds for arm in involved), precision)
         seeds, needed = standing.seeds, standing.seeds_needed(precision)
         # Changing models is costly, so each runs ahead to where their comparison should end.
         spans_models = len({arm.model for arm in involved}) > 1
         ahead = min(math.ceil(1.1 * needed), 3 * seeds) if spans_models else seeds + 1
         for arm in involved:
-            arm.standings.append(standing)
+            arm.standings[standing] = target.name
             if seeds < needed:
                 arm.wanted, arm.expected = max(arm.wanted, ahead), max(arm.expected, needed)
     for arm in arms:

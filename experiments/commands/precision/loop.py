@@ -46,7 +46,7 @@ class PrecisionRun:
     def run(self) -> list[CellResult]:
         """Returns each arm's results, the last of which says why it stopped."""
         end = time.monotonic() + (self.spec.budget or math.inf)
-        status = Status(self._precision, end)
+        status = Status(self._precision, end, len(self.spec.model))
         with status.progress:
             while due := sorted({arm.model for arm in self._arms if arm.seeds < arm.wanted}):
                 for done, number in enumerate(due):

@@ -22,10 +22,11 @@ _log = logging.getLogger("tare")
 class Status:
     """A bar on a terminal, and otherwise a line every few seconds."""
 
-    def __init__(self, precision: float, end: float) -> None:
+    def __init__(self, precision: float, end: float, models: int) -> None:
         self.progress = progress_bar(BarColumn(20), TextColumn("{task.description}", markup=False))
         self._bar = self.progress.add_task("The first seeds", total=None)
         self._precision, self._end, self._logged_at = precision, end, -math.inf
+        self._left = "left" if models == 1 else "left on this model"
 
     def show(self, arms: Sequence[Arm]) -> None:
         """The arms are those of the model that is running."""
@@ -39,7 +40,7 @@ class Status:
             text += f" (the test set allows about {_points(widest.floor)})"
         now = time.monotonic()
         if seconds := min(sum(arm.seconds_left for arm in running), max(self._end - now, 0)):
-            text += f", about {datetime.timedelta(seconds=math.ceil(seconds))} left"
+            text += f", about {datetime.timedelta(seconds=math.ceil(seconds))} {self._left}"
         self.progress.update(self._bar, description=text)
         if self.progress.disable and seconds and now - self._logged_at > _SECONDS_PER_LINE:
             _log.info("%s", text)
@@ -53,14 +54,16 @@ def log_outcome(arms: Sequence[Arm], precision: float) -> None:
         cut = [arm for arm in same if arm.why_stopped(precision) == "budget"]
         text, widest = _widest(cut or same)
         if cut:
-            _log.warning("%s, when the budget ran out. The same command continues.", text)
+            _log.warning("%s, when the budget ran out. Repeat the command to go on.", text)
         elif widest.half_width > precision:
+            rows = sum({a.cell.dataset.task.name: len(a.cell.dataset.test) for a in same}.values())
+            best = widest.half_width if widest.has_one_prompt else widest.floor
             _log.warning(
-                "%s. Its %s allow about %s at best, so a much narrower one needs more rows.",
-                *(text, counted(widest.test_size, "test row"), _points(widest.floor)),
+                "%s. Its %s allow about %s at best, so a narrower interval needs more rows.",
+                *(text, counted(rows, "test row"), _points(best)),
             )
         else:
-            _log.info("%s. No accuracy or gain there is less precise.", text)
+            _log.info("%s, the widest interval of this task.", text)
 
 
 def _widest(arms: Sequence[Arm]) -> tuple[str, Standing]:
@@ -68,7 +71,8 @@ def _widest(arms: Sequence[Arm]) -> tuple[str, Standing]:
     pairs = ((arm, standing) for arm in arms for standing in arm.standings)
     arm, widest = max(pairs, key=lambda pair: pair[1].half_width)
     name = describe({**arm.results[0].info, "task": arm.cell.family, "variant": ""}, seed=False)
-    return f"{name}: {_points(widest.half_width)} at {counted(widest.seeds, 'seed')}", widest
+    width = f"{_points(widest.half_width)} at {counted(widest.seeds, 'seed')}"
+    return f"{name}, {arm.standings[widest]}: {width}", widest
 
 
 def _points(half_width: float) -> str:

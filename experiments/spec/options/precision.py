@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import model_validator
+from pydantic import TypeAdapter, model_validator
 
 from experiments.spec import parsers
 from experiments.spec.declaring import SETTING, SWEEPS, Form, Options, option, split
@@ -15,11 +15,15 @@ COMPARE_HELP = (
 
 def _pair(value: Any) -> tuple[str, str]:
     names = split(value, "--compare") if isinstance(value, str) else value
-    first, second = parsers.COLUMNS.convert(names)
-    return first, second
+    first, second = TypeAdapter(list[str | int]).validate_python(names, strict=True)
+    return str(first), str(second)
 
 
-PAIR = parsers.Parser("two names, such as contextual,batch", "Sequence[str]", _pair)
+def _is_one_pair(values: list[Any]) -> bool:
+    return len(values) == 2 and not any(isinstance(v, list) or "," in str(v) for v in values)
+
+
+PAIR = parsers.Parser("two names, such as contextual,batch", "Sequence[str]", _pair, _is_one_pair)
 
 
 class PrecisionOptions(Options):

@@ -99,3 +99,11 @@ def test_a_lead_in_one_of_many_tasks_gets_no_verdict():
 def test_what_cannot_be_paired_is_refused_with_the_reason():
     with pytest.raises(RunError, match="differ in limit"):
         results(cell("10"), cell("11", model="large", limit=2)).compare("small", "large")
+
+
+def test_a_prompt_that_a_rotation_repeats_counts_once():
+    entry = {"shots": 0, "rotate": True, "test_rows": 6}
+    first = cell("1100", rows=[0, 1, 2, 3], **entry)
+    found = results(first, cell("0011", rows=[4, 5, 0, 1], seed=1, **entry))
+    assert found.estimates().accuracy.item() == pytest.approx(2 / 6)
+    assert found.scores.accuracy.item() == pytest.approx(2 / 6)

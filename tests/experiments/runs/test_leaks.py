@@ -5,6 +5,7 @@ import pytest
 from table_files import save
 
 import experiments
+from data.prompting import sampling
 from experiments.evaluate.methods.builtin import BUILT_IN
 
 pytestmark = pytest.mark.usefixtures("load_once")
@@ -41,26 +42,32 @@ def cells_of(tiny_folder, tmp_path):
 
 @pytest.mark.parametrize("files", [1, 2])
 @pytest.mark.parametrize(
-    ("seed", "select"),
+    ("seed", "select", "rotate"),
     [
-        (0, "nearest"),
-        pytest.param(1, "random", marks=SLOW),
-        pytest.param(2, "balanced", marks=SLOW),
-        pytest.param(3, "nearest-states", marks=SLOW),
-        pytest.param(4, ending, marks=SLOW),
+        (0, "nearest", False),
+        pytest.param(1, "random", False, marks=SLOW),
+        pytest.param(2, "balanced", False, marks=SLOW),
+        pytest.param(3, "nearest-states", False, marks=SLOW),
+        pytest.param(4, ending, False, marks=SLOW),
+        pytest.param(5, "balanced", True, marks=SLOW),
+        pytest.param(6, "nearest", True, marks=SLOW),
     ],
 )
-def test_shuffling_the_evaluated_labels_changes_no_prediction(cells_of, seed, select, files):
+def test_shuffling_the_evaluated_labels_changes_no_prediction(
+    cells_of, monkeypatch, seed, select, rotate, files
+):
+    # A rotation deals out the items by class, and here both runs must have the same items.
+    monkeypatch.setattr(sampling, "rotation", lambda classes: np.arange(len(classes)))
     tables = [table(seed, 125), table(seed + 10, 20)][:files]
     methods = [name for name in HONEST if name != "prototypical" or select == "random"]
     options = {"select": select, "methods": methods, "prior": "train", "limit": 10, "seeds": seed}
-    (before,) = cells_of(*tables, **options)
+    (before,) = cells_of(*tables, rotate=rotate, **options)
     evaluated, rows = tables[-1], before.rows
     labels = [evaluated[row][1] for row in np.roll(rows, 1)]
     assert labels != [evaluated[row][1] for row in rows]
     for row, label in zip(rows, labels, strict=True):
         evaluated[row] = evaluated[row][0], label
-    (after,) = cells_of(*tables, **options)
+    (after,) = cells_of(*tables, rotate=rotate, **options)
     assert {"hidden", "linear", "recommended"} <= after.info["metrics"].keys()
     for ours, theirs in zip(before.records, after.records, strict=True):
         assert ours["predictions"] == theirs["predictions"]

@@ -11,6 +11,7 @@ from tiny import Tiny
 import experiments
 from experiments.commands import runner
 from experiments.evaluate.scoring.scorer import Scorer
+from experiments.spec.options import Spec
 
 pytestmark = pytest.mark.usefixtures("load_once")
 SLOW = pytest.mark.slow
@@ -41,7 +42,9 @@ def test_each_arm_stops_when_it_is_precise_and_equals_a_plain_rotation(run, task
     results = run(task, precision=9, shots=[0, 2], methods="contextual")
     for frame in (results.estimates(), experiments.load(tmp_path / "run").estimates()):
         assert max(half_widths(frame)) <= 0.09 and set(frame.stopped) == {"precision"}
-    assert re.search(r"shots: ±[\d.]+ at \d+ seeds?, about 0:00:\d\d left", caplog.text)
+    assert re.search(
+        r"shots, gain of contextual: ±[\d.]+ at \d+ seeds?, about 0:00:\d\d left", caplog.text
+    )
     assert len(caplog.records) < len(results.cells) / 2
     seeds, (limit,) = dict(zip(frame.shots, frame.seeds, strict=True)), set(frame["limit"])
     assert seeds[0] != seeds[2] >= 12
@@ -135,6 +138,11 @@ def test_flags_that_cannot_work_are_refused_at_once(
     usual = "--model", tiny_folder, "--task", make_task(), "--out", tmp_path / "run"
     assert_refused(tare("run", *usual, *flags.split()), message)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("given", ["0,2", (0, 2), ["0", "2"], [("0", "2")], ["0,2"]])
+def test_a_comparison_is_a_text_or_a_pair(given):
+    assert Spec.declared()["compare"].parse(given) == (("0", "2"),)
 
 
 def test_a_dry_run_counts_the_first_seeds(run, task, tmp_path):
