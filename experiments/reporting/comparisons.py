@@ -55,11 +55,13 @@ def _on_two_models(scores: Frame, other: str, best: str, questions: int) -> Iter
     total = questions * (1 + len(lines))
     allowing = f"Allowing for the {total} comparisons here, that" if total > 1 else "That"
     yield f"{allowing} {'is beyond' if main.verdict else 'could be'} chance."
-    if verdicts := [line.verdict for line in lines]:
+    if any(verdicts := [line.verdict for line in lines]):
         yield (
-            f"In {counted(len(lines), 'further comparison')}, {best} is clearly ahead in "
+            f"Of {counted(len(lines), 'further comparison')}, {best} is clearly ahead in "
             f"{verdicts.count(BETTER)} and clearly behind in {verdicts.count(WORSE)}."
         )
+    elif lines:
+        yield "No other comparison of the two shows a clear difference."
     if not main.verdict and all(row.stopped != "test set" for row in pool.rows):
         yield "To narrow the interval, run with a small --precision and --compare."
 

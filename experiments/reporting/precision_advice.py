@@ -8,6 +8,7 @@ from calib.spread import Spread
 from calib.stopping import FEWEST_SEEDS, USUAL_SPREAD, Standing
 from data.values import counted
 from experiments.results.grouping import Frame, Row, grouped
+from experiments.results.scores import info_of
 from experiments.results.subsets import without_variants
 from experiments.results.targets import Target, accuracies_and_gains, standing_of
 
@@ -67,7 +68,7 @@ def _if_rotating(target: Target) -> Standing:
     spread = USUAL_SPREAD if _has_unseen_shots(row) else target.spread
     has_one_prompt = row.has_one_prompt and not _has_unseen_shots(row)
     # A group's mean is as precise as if each of its tasks had this many rows.
-    sizes = np.array([next(iter(member.values())).info["test_rows"] for member in row.members])
+    sizes = np.array([info_of(member)["test_rows"] for member in row.members])
     test_size = round(1 / np.average(1 / sizes, weights=row.weights**2))
     seeds, items = 1 if has_one_prompt else FEWEST_SEEDS, min(_USUAL_ITEMS, test_size)
     half_width = spread.half_width(seeds, items, test_size)

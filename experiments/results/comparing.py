@@ -8,7 +8,7 @@ from data.values import listing
 from experiments.errors import RunError
 from experiments.results.consumes import is_oracle
 from experiments.results.grouping import Frame, Row, distinct, frame_of, grouped, rows
-from experiments.results.pairing import RISK, sign_of
+from experiments.results.pairing import RISK, common_seeds, sign_of
 from experiments.results.pooling import Pool, pools
 from experiments.results.scores import WAYS
 from experiments.results.subsets import CHANGE_WITH, without_variants
@@ -70,7 +70,7 @@ def comparisons(scores: Frame, axis: str, first: str, second: str) -> list[Pool]
     for ours, theirs in _counterparts(scores, axis, first, second):
         if not _other_differences(ours["none"], theirs["none"], axis):
             for a, b in [(first, second)] if axis == "method" else [(m, m) for m in ours]:
-                if a in ours and b in theirs and set(ours[a].seeds) & set(theirs[b].seeds):
+                if a in ours and b in theirs and common_seeds(ours[a], theirs[b]):
                     pairs.append((ours[a], theirs[b]))
     return pools(pairs)
 

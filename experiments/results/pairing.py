@@ -13,7 +13,7 @@ from calib.intervals import Interval, gain_interval, score_interval
 from calib.spread import Scores, Spread
 from experiments.results.consumes import EVALUATED_LABELS, NOTHING
 from experiments.results.grouping import Row
-from experiments.results.scores import Member
+from experiments.results.scores import Member, info_of
 
 RISK = 0.05
 """The chance of any false verdict among those on gains, and among those on a comparison."""
@@ -27,8 +27,7 @@ def interval(row: Row, normalised: bool = False, balanced: bool = False) -> Inte
     """
     if balanced:
         return score_interval(*_by_class(_parts(row)))
-    first_cells = (next(iter(member.values())) for member in row.members)
-    chances = np.array([cell.info["chance"] if normalised else 0 for cell in first_cells])
+    chances = np.array([info_of(member)["chance"] if normalised else 0 for member in row.members])
     weights = row.weights / (1 - chances)
     raw = score_interval(*_parts(row), weights=weights)
     return Interval(*(float(weights.sum() * value - weights @ chances) for value in raw))
@@ -105,13 +104,16 @@ def shots_sd(row: Row) -> float:
     return math.nan if row.has_one_prompt or len(row.seeds) < 2 else spread(row).shots
 
 
+def common_seeds(*rows: Row) -> list[int]:
+    return sorted(set.intersection(*(set(row.seeds) for row in rows)))
+
+
 def paired(*rows: Row) -> list[list[Scores]] | None:
     """Returns each row's credits in each of its tasks, on the seeds and items that all rows have.
 
     Returns None if the rows have no seed in common, or a seed without an item in common.
     """
-    seeds = sorted(set.intersection(*(set(row.seeds) for row in rows)))
-    if not seeds:
+    if not (seeds := common_seeds(*rows)):
         return None
     found: list[list[Scores]] = [[] for _ in rows]
     for members in zip(*(row.members for row in rows), strict=True):

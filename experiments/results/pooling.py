@@ -12,8 +12,8 @@ import numpy as np
 from calib.intervals import Interval, gain_interval, score_interval, widened
 from calib.spread import Scores
 from experiments.results.grouping import Row, grouped
-from experiments.results.pairing import difference, paired
-from experiments.results.scores import OPTIONS, VERSIONS, WAYS
+from experiments.results.pairing import common_seeds, difference, paired
+from experiments.results.scores import OPTIONS, VERSIONS, WAYS, info_of
 
 MEAN = "mean"
 
@@ -50,7 +50,13 @@ class Pool(NamedTuple):
 
     @property
     def prompts(self) -> int:
-        return sum(min(row.prompts for row in sides) for sides in self.pairs)
+        """How many of one side's prompts the interval rests on."""
+        count = 0
+        for formats in self.tasks:
+            seeds = common_seeds(*(row for sides in formats for row in sides))
+            members = (member for sides in formats for member in sides[0].members)
+            count += sum(member[seed].info["size"] for member in members for seed in seeds)
+        return count
 
     def interval(self, level: float = 0.95, formats: bool = True) -> Interval | None:
         """Without `formats`, it leaves out their luck, which no number of seeds reduces."""
@@ -83,9 +89,8 @@ def pools(entries: Iterable[Sides]) -> list[Pool]:
 
     def task_key(sides: Sides) -> Hashable:
         # Formats are averaged seed by seed and member by member, so they must have both in common.
-        members = tuple(next(iter(member.values())).info["task"] for member in sides[0].members)
-        first_seed = min(set(sides[0].seeds) & set(sides[-1].seeds))
-        return _values(sides, _ACROSS_TASKS + _ACROSS_FORMATS), members, first_seed
+        members = tuple(info_of(member)["task"] for member in sides[0].members)
+        return _values(sides, _ACROSS_TASKS + _ACROSS_FORMATS), members, common_seeds(*sides)[0]
 
     by_task = [Pool([formats]) for formats in grouped(entries, task_key).values()]
     means = []

@@ -119,10 +119,10 @@ def score_frame(cells: Sequence[CellResult]) -> Frame:
 def categories(group: Row) -> Frame:
     """Returns the scores of a group's categories, such as MMLU's STEM."""
     found = []
-    for category, members in grouped(group.members, lambda m: _info(m)["category"]).items():
+    for category, members in grouped(group.members, lambda m: info_of(m)["category"]).items():
         name = category if category == group.group else f"{group.group}/{category}"
         if category and name != group.name:
-            coverage = len(members), _info(members[0])["category_size"]
+            coverage = len(members), info_of(members[0])["category_size"]
             found.append(_condition(members, name, coverage))
     return _frame(found)
 
@@ -153,13 +153,14 @@ def _names(info: Named) -> dict[str, Any]:
     return names | {"model_label": model_label(info), "stale": tuple(info.get("stale", ()))}
 
 
-def _info(member: Member) -> Named:
+def info_of(member: Member) -> Named:
+    """The entry of one seed, for what all of them have in common."""
     return next(iter(member.values())).info
 
 
 def _over_all_seeds(member: Member) -> Named:
     """The first entry, with the items of all the seeds if those rotate."""
-    info = _info(member)
+    info = info_of(member)
     if not info.get("rotate") or info["size"] == info["test_rows"]:
         return info
     size = len(np.unique(np.concatenate([cell.rows for cell in member.values()])))
@@ -261,8 +262,8 @@ def _groups(tasks: Sequence[Row]) -> Iterator[Row]:
     for same in _gather([one | {"row": one} for one in tasks if one.group], keys, "row"):
         members = [one.members[0] for one in same]
         if len(same) == len({one.task for one in same}) > 1 and _seeds(members, "none"):
-            ran = len({_parent_task(_info(member)) for member in members})
-            group = _condition(members, same[0].group, (ran, _info(members[0])["group_size"]))
+            ran = len({_parent_task(info_of(member)) for member in members})
+            group = _condition(members, same[0].group, (ran, info_of(members[0])["group_size"]))
             for one in same:
                 one["part_of"] = group.condition
             yield group

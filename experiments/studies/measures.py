@@ -84,7 +84,10 @@ class Measures:
         scale = _SHARE_PER_LOG_ODDS if self.are_log_odds else 1
         interval = Interval(*(scale * end for end in self.interval(name)))
         luck = spread([Scores(scale * part) for part in self._parts(name)], self.row.weights)
-        return Target(name, interval, luck, rows(self.variants))
+        unit = f" in units of {0.01 / scale:g} log-odds" * self.are_log_odds
+        return Target(
+            "change in " * self.is_difference + name + unit, interval, luck, rows(self.variants)
+        )
 
     def _parts(self, name: str) -> list[np.ndarray]:
         return [of_task[name].unstack("index").to_numpy(float) for of_task in self.values]

@@ -64,7 +64,7 @@ def _gap_table(name: str, scores: Frame) -> Table:
     columns += ["% of gap", *INTERVAL_COLUMNS]
     notes = [
         "Accuracy is in %. Kept is the mean number of shots that fit the context window, "
-        " and '% overflow' is the share of prompts that lost some.",
+        "and '% overflow' is the share of prompts that lost some.",
         "'% of gap' is the method's gain over no calibration, as a share of the gain of "
         f"{_HELD_OUT}. It is blank unless the 95% interval of that gain lies above zero.",
     ]

@@ -32,11 +32,11 @@ def choose_limit(
     earlier: Sequence[int] = (),
     pilot: Callable[[Cell], list[CellResult]] = lambda cell: [],
 ) -> int:
-    """Returns the one limit of a task's or a group's cells, which is at most the limit they have.
+    """Returns how many items each seed gets, in all the cells of one task or group.
 
-    It is the first of the `earlier` choices that suits the methods, so that the runs in a folder
-    can be paired. Or else it is the cheapest for the cell with the most shots, which `pilot`
-    evaluates at its first seeds.
+    One of the folder's `earlier` choices is kept if it suits the methods, so that the folder's runs
+    can be paired. Otherwise the choice is the cheapest for the cell with the most shots, and
+    `pilot` runs that cell's first seeds to check it. It never exceeds the cells' own limit.
     """
     cell = max(cells, key=lambda cell: (not cell.has_one_prompt, len(cell.demo_indices)))
     task, most = cell.dataset.task, max(len(cell.test_indices) for cell in cells)

@@ -107,3 +107,10 @@ def test_a_prompt_that_a_rotation_repeats_counts_once():
     found = results(first, cell("0011", rows=[4, 5, 0, 1], seed=1, **entry))
     assert found.estimates().accuracy.item() == pytest.approx(2 / 6)
     assert found.scores.accuracy.item() == pytest.approx(2 / 6)
+
+
+def test_a_comparison_rests_on_the_seeds_that_both_sides_have():
+    ours = [cell("1000" if seed < 2 else "1100", model="a", seed=seed) for seed in range(4)]
+    theirs = [cell("1110", model="b", seed=seed) for seed in range(2, 5)]
+    row = results(*ours, *theirs).compare("a", "b").iloc[0]
+    assert (row.difference, row["items"]) == (0.25, 8)
