@@ -5,13 +5,13 @@ changes it, so its digest stands for its results, in the score store and among c
 The arrays are arguments, so hooks that differ only in them share those programs.
 """
 
-import contextlib
 import functools
 import hashlib
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 import jax
@@ -34,6 +34,14 @@ _ADVICE: dict[type, str] = {
     jax.errors.TracerArrayConversionError: ", so use jax.numpy, and index only jnp arrays",
     jax.errors.TracerIntegerConversionError: ", so index jnp arrays, not lists",
 }
+_UNUSABLE = {
+    r"\b(pure|io)_callback\b": "calls back into Python, which hides its edits. Use only JAX",
+    r"reduce_max\[axes=\(\)": "takes the maximum of one layer or head. Write out their number",
+    r"lambda [^;]*:key<": "captures a random key. Call jax.random.key inside the hook",
+}
+"""Patterns in the text of a hook's jaxpr, and what is wrong with such a hook."""
+_MANY_KEYS = 4096
+"""A softmax is digested for a long row, in which every top k, for example, is another program."""
 _passed: set[tuple[object, ...]] = set()
 """The programs that have been tried on the sample."""
 
@@ -78,7 +86,7 @@ class Hook:
         if program.kind != "softmax":
             row = _mapped(evaluate, 1) if program.kind == "scores" else evaluate
         elif _apart(_traced, "softmax", program.function, 1).program == program:
-            row = functools.partial(_call, "softmax", program.function)  # traced for each length
+            row = functools.partial(_weights, program.function)  # traced for each length
         else:
             raise _fault("softmax", program.function, "has changed while in use. Start again")
         return _mapped(row, 0)(*arguments)
@@ -91,8 +99,9 @@ def traced_hooks(
 
     def checked(kind: str, function: Callable[..., Any]) -> Hook:
         sample = _sample(kind, roles, visible, config.head_size)
-        in_bulk, hook = _jaxpr(kind, function, sample), _traced(kind, function, config.head_size)
-        if (trial := (hook.program.digest, str(in_bulk), config, visible.tobytes())) not in _passed:
+        hook = _traced(kind, function, config.head_size)
+        at_once = str(jax.make_jaxpr(_on_many_tokens(hook))(*sample))
+        if (trial := (hook.program.digest, at_once, config, visible.tobytes())) not in _passed:
             _try(hook, sample, visible, config)
             _passed.add(trial)
         return hook
@@ -109,14 +118,18 @@ def suspects(*of_layouts: Hooks | None) -> str:
 
 def _traced(kind: str, function: Callable[..., Any], width: int) -> Hook:
     """Traces a hook for a single query, and for `scores` a single key."""
-    keys = 8 if kind == "softmax" else 1
-    unit = _sample(kind, np.zeros((1, 3), np.int32), np.ones((1, keys), bool), width)
-    closed = _jaxpr(kind, function, unit)
-    if re.search(r"\b(pure|io)_callback\b", str(closed)):
-        raise _fault(kind, function, "calls back into Python, which hides its edits. Use only JAX")
+    unit = _one_token(kind, width)
+    closed = jax.make_jaxpr(functools.partial(_call, kind, function))(*unit)
+    steps = re.sub(r" at 0x[0-9a-f]+", "", str(closed))
+    for pattern, what in _UNUSABLE.items():
+        if re.search(pattern, steps):
+            raise _fault(kind, function, what)
     arrays = [np.array(array) for array in closed.consts]
+    # The jaxpr's text abbreviates constants. The lowered text has them, but it lacks stop_gradient,
+    # and drops unused arguments, so that `key.is_label` and `key.is_input` look alike in it.
     run = jax.jit(functools.partial(jax.core.eval_jaxpr, closed.jaxpr))
-    text = run.trace(arrays, *jax.tree.leaves(unit)).lower(lowering_platforms=("cpu",)).as_text()
+    lowered = run.trace(arrays, *jax.tree.leaves(unit)).lower(lowering_platforms=("cpu",))
+    text = steps + lowered.as_text()
     if kind == "softmax":
         return Hook([], _Program(kind, _digest(text, arrays), function, None))
     return Hook(arrays, _Program(kind, _digest(text, []), function, closed.jaxpr))
@@ -126,19 +139,11 @@ def _try(hook: Hook, sample: tuple[Any, ...], visible: np.ndarray, config: Model
     """Refuses a hook that gives NaN, attends to hidden keys, or depends on what lies beside it."""
     kind, function = hook.program.kind, hook.program.function
     if kind == "softmax":
-        # The second call has a further hidden key after each key.
-        padded = np.repeat(sample[0], 2, axis=1), np.kron(visible, [1, 0]).astype(bool)
-        found, other = jax.jit(lambda: (hook(*sample), _call(kind, function, *padded)[:, ::2]))()
+        results = jax.jit(functools.partial(_with_and_without_padding, hook))(*sample)
     else:
-        # JAX would silently take the nearest entry of an array that was made for a smaller model.
-        unit = _sample(kind, np.zeros((1, 3), np.int32), visible[:1, :1], config.head_size)[:-2]
-        last = np.int32(config.num_layers - 1), np.int32(config.num_heads - 1)
-        guarded = checkify.checkify(functools.partial(_call, kind, function), checkify.index_checks)
-        if jax.jit(guarded)(*unit, *last)[0].get():
-            sizes = f"{config.num_layers} layers and {config.num_heads} heads"
-            raise _fault(kind, function, f"reads beyond an array's end. This model has {sizes}")
-        found, other = jax.jit(lambda: _in_every_head(hook, sample, config))()
-    found, other = np.asarray(found), np.asarray(other)
+        _check_indices(kind, function, config)
+        results = jax.jit(lambda: _in_every_head(hook, sample, config))()
+    found, other = map(np.asarray, results)
     if kind == "scores":  # minus infinity hides a key, and a hidden key's score does not count
         found, other = (np.where(visible, each.clip(-1e30), 0) for each in (found, other))
     if not np.isfinite(found).all() and not np.isfinite(other).all():
@@ -149,22 +154,47 @@ def _try(hook: Hook, sample: tuple[Any, ...], visible: np.ndarray, config: Model
         raise _fault(
             kind,
             function,
-            "depends on padding, or on the tokens or heads that are computed with it. It cannot "
-            "use their number, their mean or maximum, or random draws",
+            "depends on padding, or on the other tokens or heads that are computed with it. It "
+            "cannot use their number, their places in the array, their values, or random draws",
         )
 
 
+def _check_indices(kind: str, function: Callable[..., Any], config: ModelConfig) -> None:
+    """JAX would silently take the nearest entry of an array that was made for a smaller model."""
+    guarded = checkify.checkify(functools.partial(_call, kind, function), checkify.index_checks)
+    last = np.int32(config.num_layers - 1), np.int32(config.num_heads - 1)
+    error, _ = jax.jit(guarded)(*_one_token(kind, config.head_size)[:-2], *last)
+    if error.get():
+        sizes = f"{config.num_layers} layers and {config.num_heads} heads"
+        raise _fault(kind, function, f"reads beyond an array's end. This model has {sizes}")
+
+
+def _with_and_without_padding(hook: Hook, scores: jax.Array, visible: jax.Array) -> tuple[Any, Any]:
+    """Returns a softmax's weights, and those that it gives with hidden keys around each key."""
+    spaced = jnp.kron(visible, jnp.array([0, 1, 0])).astype(bool)
+    filled = jnp.where(spaced, scores.repeat(3, axis=1), scores.max(1, keepdims=True))
+    return hook(scores, visible), _on_many_tokens(hook)(filled, spaced)[:, 1::3]
+
+
 def _in_every_head(hook: Hook, sample: tuple[Any, ...], config: ModelConfig) -> tuple[Any, Any]:
-    """Returns results [layers, heads, t, …] token by token, and by two ways that must agree."""
-    in_bulk = functools.partial(_call, hook.program.kind, hook.program.function, *sample[:-2])
+    """Returns results [layers, heads, t, …] token by token, and for all the tokens at once."""
+    by_token, at_once = (functools.partial(f, *sample[:-2]) for f in (hook, _on_many_tokens(hook)))
+
+    def with_columns(layer: jax.Array, head: jax.Array) -> jax.Array:
+        """Shows up a hook that takes `head.size` for the number of heads."""
+        column = len(sample[0]), 1
+        try:
+            return at_once(jnp.full(column, layer), jnp.full(column, head))
+        except ModelError:  # it needs scalars, which is what it will get
+            return at_once(layer, head)
+
     grid = np.indices((config.num_layers, config.num_heads), np.int32)
-    found = jax.vmap(jax.vmap(functools.partial(hook, *sample[:-2])))(*grid)
-    # With another head for each token, a hook that counts the heads gives something else.
-    rows, mixed = np.arange(len(sample[0])), found
-    layers, heads = rows % config.num_layers, rows % config.num_heads
-    with contextlib.suppress(ModelError):
-        mixed = found.at[layers, heads, rows].set(in_bulk(layers[:, None], heads[:, None]))
-    return found, jnp.stack([jax.vmap(jax.vmap(in_bulk))(*grid), mixed])
+    return jax.vmap(jax.vmap(by_token))(*grid), jax.vmap(jax.vmap(with_columns))(*grid)
+
+
+def _one_token(kind: str, width: int) -> tuple[Any, ...]:
+    keys = _MANY_KEYS if kind == "softmax" else 1
+    return _sample(kind, np.zeros((1, 3), np.int32), np.ones((1, keys), bool), width)
 
 
 def _sample(kind: str, roles: np.ndarray, visible: np.ndarray, width: int) -> tuple[Any, ...]:
@@ -179,15 +209,35 @@ def _sample(kind: str, roles: np.ndarray, visible: np.ndarray, width: int) -> tu
     return (first, query, key, zero, zero) if kind == "scores" else (first, query, zero, zero)
 
 
-def _jaxpr(kind: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    return jax.make_jaxpr(functools.partial(_call, kind, function))(*arguments)
+def _on_many_tokens(hook: Hook) -> Callable[..., jax.Array]:
+    """The user's own function, which `Hook` calls for one query at a time."""
+    kind, function = hook.program.kind, hook.program.function
+    if kind == "softmax":
+        return functools.partial(_weights, function)
+    return functools.partial(_call, kind, function)
+
+
+def _weights(function: Callable[..., Any], scores: jax.Array, visible: jax.Array) -> jax.Array:
+    """Calls a softmax hook, with more hidden keys if it needs them, as `jax.lax.top_k` can."""
+    keys = scores.shape[1]
+    try:
+        return _call("softmax", function, scores, visible)
+    except ModelError:
+        if keys >= _MANY_KEYS:
+            raise
+    more = (0, 0), (0, keys)
+    return _weights(function, jnp.pad(scores, more, "maximum"), jnp.pad(visible, more))[:, :keys]
 
 
 def _call(kind: str, function: Callable[..., Any], *arguments: Any) -> jax.Array:
     arguments = jax.tree.map(jnp.asarray, arguments)
     try:
         with jax.disable_jit():  # or a jitted helper would keep the constants of its first call
-            result = jnp.asarray(function(*arguments), jnp.float32)
+            try:
+                result = function(*arguments)
+            except jax.errors.TracerArrayConversionError:
+                result = _with_jax_arrays(function)(*arguments)
+            result = jnp.asarray(result, jnp.float32)
     except Exception as error:
         where = located(f"{kind} hook", function, error).partition("\n")[0].rstrip(".")
         raise ModelError(
@@ -198,6 +248,23 @@ def _call(kind: str, function: Callable[..., Any], *arguments: Any) -> jax.Array
         shapes = f"{result.shape}, not that of its first argument, {arguments[0].shape}"
         raise _fault(kind, function, f"returned the shape {shapes}. Keep the shape")
     return result
+
+
+def _with_jax_arrays(function: Any) -> Any:
+    """Converts the NumPy arrays that a function reads, which a traced `head` cannot index."""
+
+    def converted(each: Any) -> Any:
+        return jnp.asarray(each) if isinstance(each, np.ndarray) else each
+
+    if not isinstance(function, FunctionType):
+        return function
+    read = function.__globals__.keys() & function.__code__.co_names
+    names = function.__globals__ | {name: converted(function.__globals__[name]) for name in read}
+    defaults = tuple(map(converted, function.__defaults__ or ()))
+    cells = tuple(CellType(converted(cell.cell_contents)) for cell in function.__closure__ or ())
+    copy = FunctionType(function.__code__, names, None, defaults, cells)
+    copy.__kwdefaults__ = jax.tree.map(converted, function.__kwdefaults__)
+    return copy
 
 
 def _mapped(function: Callable[..., jax.Array], axis: int) -> Callable[..., jax.Array]:

@@ -19,6 +19,7 @@ import gpt
 from gpt.decoder import long_attention
 from gpt.devices.shapes import Shapes
 from gpt.inference import generation
+from gpt.text import hooks
 from gpt.text.layouts import CAUSAL
 from gpt.training import objectives
 from gpt.training.recipe import Pacing, Recipe
@@ -182,6 +183,68 @@ def test_scores_and_keys_follow_what_a_hook_captures(load, hook):
     assert keys[0] == keys[2] != keys[1]
 
 
+def top(k, clipped=False):
+    def hook(scores, visible):
+        scores = jnp.where(visible, scores, -jnp.inf)
+        highest, _ = jax.lax.top_k(scores, min(k, scores.shape[-1]) if clipped else k)
+        return jax.nn.softmax(scores, where=visible & (scores >= highest[..., -1:]))
+
+    return hook
+
+
+@pytest.mark.parametrize(
+    ("kind", "functions"),
+    [
+        ("scores", [lambda x, q, k, *_: x - k.is_label, lambda x, q, k, *_: x - k.is_input]),
+        ("scores", [lambda x, q, k, *_: x - q.index, lambda x, q, k, *_: x - k.index]),
+        ("output", [lambda x, t, layer, _: x * layer, lambda x, t, _, head: x * head]),
+        ("output", [lambda x, *_: x, lambda x, *_: jax.lax.stop_gradient(x)]),
+        ("softmax", [top(50, clipped=True), top(100, clipped=True)]),
+    ],
+)
+def test_hooks_that_look_alike_have_other_digests(kind, functions):
+    first, second, again = (hooks._traced(kind, f, 8).digest for f in (*functions, functions[0]))
+    assert first == again != second
+
+
+TABLE = np.random.default_rng(0).normal(size=(2, 3, 8))
+PAIRS = np.array([[0, 1], [1, 2]])
+
+
+@pytest.mark.parametrize(
+    ("hook", "change"),
+    [
+        (
+            lambda x, _, layer, head: x + TABLE[layer, head],
+            lambda x, layer: x + TABLE[layer, :, None],
+        ),
+        (
+            lambda x, _, layer, head: x * ~((layer == PAIRS[:, 0]) & (head == PAIRS[:, 1])).any(),
+            lambda x, layer: x * (np.arange(3) != layer + 1)[:, None, None],
+        ),
+    ],
+)
+def test_an_output_hook_may_index_numpy_arrays_and_treat_the_head_as_a_scalar(load, hook, change):
+    def attention(scores, values, layer):
+        return None, change(reference("causal", scores, values, layer, scores[0])[1], layer)
+
+    wanted = log_softmax(MODELS["gpt2"].logits(EXAMPLES[3].ids, attention=attention)[-1])[8]
+    found = score(load(), gpt.Layout("mine", output=hook), EXAMPLES[3:])
+    assert found[0][2] == pytest.approx(wanted, abs=1e-4)
+
+
+@pytest.mark.parametrize("k", [slow(3), slow(200)])
+def test_top_k_attention_even_with_fewer_keys(load, k):
+    def attention(scores, values, layer):
+        scores = np.where(np.tri(len(scores[0])), scores, -np.inf)
+        lowest = np.sort(scores)[..., -k:][..., :1]
+        return None, softmax(np.where(scores >= lowest, scores, -np.inf), -1) @ values
+
+    wanted = log_softmax(MODELS["gpt2"].logits(EXAMPLES[0].ids, attention=attention)[-1])[8]
+    found = score(load(), gpt.Layout("mine", softmax=top(k)))
+    assert found[0][2] == pytest.approx(wanted, abs=1e-4)
+
+
 def test_other_arrays_compile_nothing_and_later_edits_change_nothing(load):
     lm, factor = load(), np.ones(1, np.float32)
     traced = lm.choose_layout(gpt.Layout("mine", output=closure(factor)))
@@ -212,6 +275,7 @@ def test_the_same_tokens_in_other_roles_or_positions_have_other_keys(lm):
     [
         ("scores", "x / missing", "line 3: .* raised NameError"),
         ("scores", "x if layer else 0", "use jnp.where"),
+        ("scores", "x * head / head.max()", "Write out their number"),
         ("scores", "x * np.ones(3)[head]", "index only jnp arrays"),
         ("scores", "x[..., :-1]", "returned the shape"),
         ("scores", "jnp.log(x)", "NaN"),
@@ -219,6 +283,8 @@ def test_the_same_tokens_in_other_roles_or_positions_have_other_keys(lm):
         ("scores", "x * head / head.size", "depends on padding"),
         ("softmax", "jax.nn.softmax(x)", "gives weight to a hidden key"),
         ("softmax", "query / x.shape[-1]", "depends on padding"),
+        ("softmax", "jax.nn.softmax(x.at[:, 0].add(2), where=query)", "places in the array"),
+        ("output", "x * jax.random.normal(KEY)", "captures a random key"),
         ("output", "x * jnp.ones((2, 2))[layer, head]", "has 2 layers and 3 heads"),
         ("output", "x - x.mean(0)", "depends on padding"),
         ("output", "x * np.random.rand()", "random draws"),
@@ -234,7 +300,7 @@ def test_the_same_tokens_in_other_roles_or_positions_have_other_keys(lm):
 )
 def test_a_faulty_hook_is_named_with_its_line(load, tmp_path, kind, result, message):
     (file := tmp_path / "mine.py").write_text(
-        "import gpt, jax, numpy as np, jax.numpy as jnp\n"
+        "import gpt, jax, numpy as np, jax.numpy as jnp; KEY = jax.random.key(0)\n"
         f"def f(x, query=0, key=0, layer=0, head=0):\n    return {result}\n"
         f"layout = gpt.Layout('mine', {kind}=f)"
     )
