@@ -42,8 +42,8 @@ class PromptOptions(Options):
     )
     attention: tuple[Any, ...] | None = option(
         "The attention mask: causal, prefix, prefix-sink, block, parallel, window:W, window:W+S, "
-        "infill, gmask, or your own mask function or gpt.Layout as FILE.py:NAME. The default is the "
-        "one that the model was trained with.",
+        "infill, gmask, or your own mask function or gpt.Layout as FILE.py:NAME. The default is "
+        "the one that the model was trained with.",
         parsers.LAYOUT,
         AXIS,
     )
