@@ -1,4 +1,4 @@
-"""Ranks the attention heads by the gradient of each bias, on shots that no cell evaluates."""
+"""Ranks the attention heads by the gradient of each bias, on sets of shots drawn for that alone."""
 
 import dataclasses
 from collections.abc import Callable, Sequence

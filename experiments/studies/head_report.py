@@ -71,8 +71,9 @@ def _bias_table(bias: str, name: str, whole: Measures, every: Sequence[_KnockOut
     note = (
         f"The {bias} bias in log-odds, without calibration. Heads are named layer.head, from 0. "
         "A knock-out that leaves little probability on the labels has broken the model. Change is "
-        "paired with the whole model, and in the last row with the mean of the random draws. "
-        "Predicted is the change that the gradient foretold from other shots"
+        "paired with the whole model, and in the last row with the mean of the random draws. The "
+        "intervals cover other shots and items, not other draws of heads. Predicted is the change "
+        "that the gradient foretold from other shots"
     ) + (f", which correlates at r = {r.value:.2f} over the {len(every)} knock-outs." if r else ".")
     columns = ["without", "heads", "% on labels", bias, *INTERVAL_COLUMNS]
     columns += ["change", *INTERVAL_COLUMNS, "predicted"]

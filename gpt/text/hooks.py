@@ -111,7 +111,8 @@ def traced_hooks(
 
 def suspects(*of_layouts: Hooks | None) -> str:
     """Names any hooks, for an error about NaN that the sample did not bring out."""
-    programs = [hook.program for hooks in of_layouts if hooks for hook in hooks[1:] if hook]
+    given = (getattr(hooks, kind) for hooks in of_layouts if hooks for kind in _SIGNATURES)
+    programs = [hook.program for hook in given if hook]
     places = "; ".join(located(f"{each.kind} hook", each.function) for each in programs)
     return places and f"A hook may have returned it, or given weight to a hidden key. See {places}."
 
@@ -120,7 +121,7 @@ def _traced(kind: str, function: Callable[..., Any], width: int) -> Hook:
     """Traces a hook for a single query, and for `scores` a single key."""
     unit = _one_token(kind, width)
     closed = jax.make_jaxpr(functools.partial(_call, kind, function))(*unit)
-    steps = re.sub(r" at 0x[0-9a-f]+", "", str(closed))
+    steps = re.sub(r" at 0x[0-9a-f]+", "", closed.pretty_print(use_color=False))
     for pattern, what in _UNUSABLE.items():
         if re.search(pattern, steps):
             raise _fault(kind, function, what)
@@ -166,7 +167,8 @@ def _check_indices(kind: str, function: Callable[..., Any], config: ModelConfig)
     error, _ = jax.jit(guarded)(*_one_token(kind, config.head_size)[:-2], *last)
     if error.get():
         sizes = f"{config.num_layers} layers and {config.num_heads} heads"
-        raise _fault(kind, function, f"reads beyond an array's end. This model has {sizes}")
+        remedy = "Give the array an entry for each, or clip the index"
+        raise _fault(kind, function, f"reads beyond an array. This model has {sizes}. {remedy}")
 
 
 def _with_and_without_padding(hook: Hook, scores: jax.Array, visible: jax.Array) -> tuple[Any, Any]:
