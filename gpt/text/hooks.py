@@ -42,6 +42,7 @@ _UNUSABLE = {
 """Patterns in the text of a hook's jaxpr, and what is wrong with such a hook."""
 _MANY_KEYS = 4096
 """A softmax is digested for a long row, in which every top k, for example, is another program."""
+_trace_key = jax.make_user_context()
 _passed: set[tuple[object, ...]] = set()
 """The programs that have been tried on the sample."""
 
@@ -234,7 +235,9 @@ def _weights(function: Callable[..., Any], scores: jax.Array, visible: jax.Array
 def _call(kind: str, function: Callable[..., Any], *arguments: Any) -> jax.Array:
     arguments = jax.tree.map(jnp.asarray, arguments)
     try:
-        with jax.disable_jit():  # or a jitted helper would keep the constants of its first call
+        # JAX would otherwise reuse the first trace, and so the first constants, of a helper that is
+        # jitted or is a branch of `lax.cond`.
+        with jax.disable_jit(), _trace_key(object()):
             try:
                 result = function(*arguments)
             except jax.errors.TracerArrayConversionError:

@@ -164,6 +164,7 @@ def closure(factor):
         {"output": lambda values, *_, factor=FACTOR: values * factor},
         {"output": functools.partial(lambda factor, values, *_: values * factor, FACTOR)},
         {"output": lambda values, *_: jitted_helper(values)},
+        {"output": lambda x, _, layer, head: jax.lax.cond(head < 9, jitted_helper, jnp.abs, x)},
         slow({"output": lambda values, *_: values * float(FACTOR[0])}),
         slow({"softmax": lambda s, visible: FACTOR * jax.nn.softmax(s, where=visible)}),
     ],
