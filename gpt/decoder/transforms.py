@@ -26,21 +26,34 @@ def sow(module: nnx.Module, name: str, value: jax.Array, pattern: str = "... -> 
 
 
 def on_own_mesh(method: Method) -> Method:
-    """Runs a method on the Explicit mesh of its module's weights, unless the caller has set one."""
+    """Runs a method on the Explicit mesh of its module's weights, unless the caller has set one.
 
-    def within(mesh: Any, *args: Any, **kwargs: Any) -> Any:
+    A caller who has not placed the inputs there either gets the result on Auto axes, where
+    indexing, further layers and gradients need no annotations.
+    """
+
+    def within(mesh: Any, module: nnx.Module, *args: Any, **kwargs: Any) -> Any:
         with jax.sharding.use_abstract_mesh(mesh):
-            return method(*args, **kwargs)
+            result = method(module, *args, **kwargs)
+        if any(_mesh_of(each).explicit_axes for each in jax.tree.leaves((args, kwargs))):
+            return result
+        auto = mesh.update(axis_types=(jax.sharding.AxisType.Auto,) * len(mesh.axis_names))
+        with jax.sharding.use_abstract_mesh(auto):
+            return jax.sharding.reshard(result, jax.P())
 
     @functools.wraps(method)
     def call(module: nnx.Module, *args: Any, **kwargs: Any) -> Any:
-        mesh = jax.typeof(jax.tree.leaves(module)[0]).sharding.mesh
+        mesh = _mesh_of(jax.tree.leaves(module)[0])
         if mesh.size > 1 and mesh.explicit_axes and jax.sharding.get_abstract_mesh().empty:
             jit: Any = nnx.jit if _is_captured(module) else jax.jit  # an abstract mesh needs a jit
             return jit(within, static_argnums=0)(mesh, module, *args, **kwargs)
         return method(module, *args, **kwargs)
 
     return cast(Method, call)
+
+
+def _mesh_of(array: Any) -> Any:
+    return jax.typeof(array).sharding.mesh
 
 
 def _is_captured(module: nnx.Module) -> bool:

@@ -124,6 +124,18 @@ def test_a_mesh_changes_neither_the_initial_weights_nor_training(plain, kind):
 
 
 @pytest.mark.slow
+def test_outside_its_mesh_the_logits_need_no_annotations(plain):
+    def first_logit(decoder):
+        return decoder(TOKENS[:2])[0, -1, 0]
+
+    with jax.set_mesh(square(AxisType.Explicit)):
+        decoder = build()
+    found, expected = nnx.grad(first_logit)(decoder), nnx.jit(nnx.grad(first_logit))(plain)
+    gradients = (each["position_embedding"][...] for each in (found, expected))
+    np.testing.assert_allclose(*gradients, atol=1e-5)
+
+
+@pytest.mark.slow
 def test_initialising_into_shards(plain):
     decoder = weights.initialise(ODD, "float32", make_mesh(2, 2), fsdp=True, seed=0)
     assert decoder.layers[0].mlp.up.weight[...].addressable_shards[0].data.shape == (23, 12)
@@ -158,8 +170,8 @@ def test_an_engine_takes_weights_as_they_lie_and_compiles_once(plain, mesh):
 def test_a_loaded_model_follows_its_trained_decoder(tiny_folder):
     lm = gpt.load(tiny_folder)
     before = score(lm.engine)
-    assert not lm.engine.is_trained
+    assert lm.engine.is_untouched
     train(lm.decoder)
     expected = log_softmax(call(lm.decoder, TOKENS), -1)[range(3), -2, TOKENS[:, -1]]
     np.testing.assert_allclose(score(lm.engine), expected, atol=1e-4)
-    assert lm.engine.is_trained and expected.sum() > before.sum()
+    assert not lm.engine.is_untouched and expected.sum() > before.sum()
