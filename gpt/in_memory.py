@@ -10,6 +10,7 @@ import functools
 import hashlib
 import numbers
 import os
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 
 _SHORTEST_WINDOW = 8
 _LEAST_COVERED = 0.99  # a tokenizer may have a few ids that its model lacks, as Gemma 3's does
+_first_digests = weakref.WeakKeyDictionary[LanguageModel, str]()
+"""Of loaded models. `nnx.jit` replaces a module's arrays even if it changes none of them."""
 
 
 def from_decoder(
@@ -107,9 +110,6 @@ def from_function(
     config = ModelConfig(
         vocab_size=max(known_ids, int(trial.live_tokens[-1]) + 1),
         window=function.window,
-        start_token=None if found.start == found.tokenizer.start else found.start[0],
-        end_token=next(iter(found.ends), None),
-        other_end_tokens=found.ends[1:],
         # The sizes are unknown. With two layers and heads, a mask shows if it tells them apart.
         num_layers=2,
         num_heads=2,
@@ -117,35 +117,35 @@ def from_function(
         mlp_size=2,
     )
     arrays = function.arrays
-    dtype = max(arrays, key=lambda array: array.size).dtype if arrays else "float32"
-    parts = _Parts(FunctionEngine(function, trial, config), arrays, str(dtype), function.digest)
-    lm = FunctionModel(parts, *found.for_model(config), name, step)
+    dtype = str(max(arrays, key=lambda array: array.size).dtype) if arrays else "float32"
+    source, encoder = found.for_model(config)
+    engine = FunctionEngine(function, trial, source.config)
+    lm = FunctionModel(engine, arrays, function.digest, dtype, source, encoder, name, step)
     lm.parameters = sum(array.size for array in arrays)
     return lm
 
 
 def as_it_is_now(lm: LanguageModel) -> LanguageModel:
-    """If `lm.decoder` has been trained in place, returns a model with a digest of its own."""
-    if not lm.engine.is_trained:
+    """If `lm.decoder` has been changed in place, returns a model with a digest of its own."""
+    is_untouched = lm.engine.is_untouched
+    if is_untouched and (isinstance(lm, ModelInMemory) or lm in _first_digests):
         return lm
     source = dataclasses.replace(lm.source, config=lm.config)
-    return snapshot(lm.decoder, source, lm.tokenizer if lm.has_tokenizer else None, lm.name, None)
-
-
-class _Parts(NamedTuple):
-    engine: Any
-    arrays: list[Any]
-    dtype: str
-    code: object
-    """Identifies any code of the user's that takes part in the forward pass."""
+    now = snapshot(lm.decoder, source, lm.tokenizer if lm.has_tokenizer else None, lm.name, None)
+    if is_untouched:
+        _first_digests[lm] = now.weights_digest
+    return lm if now.weights_digest == _first_digests.get(lm, lm.weights_digest) else now
 
 
 class ModelInMemory(LanguageModel):
-    """A model whose identity is a digest of its arrays, and whose `source` has no weights."""
+    """A model whose identity is a digest of its `arrays`, and of any `code` of the user's."""
 
     def __init__(
         self,
-        parts: _Parts,
+        engine: Any,
+        arrays: list[Any],
+        code: object,
+        dtype: str,
         source: Checkpoint,
         tokenizer: Tokenizer | None,
         name: str,
@@ -156,10 +156,10 @@ class ModelInMemory(LanguageModel):
         if not isinstance(name, str) or not name:
             raise ModelError(f"name must be a string, not {name!r:.60}.")
         step = None if step is None else _whole("step", step, 0)
-        source = dataclasses.replace(source, weights_digest=digest_on_devices(parts.arrays))
-        config, self._arrays = with_generation_ends(source), parts.arrays
-        super().__init__(source, config, parts.dtype, tokenizer, lambda: parts.engine, name, step)
-        self.digest = hashlib.sha256(f"{self.digest}{parts.code}".encode()).hexdigest()
+        digest = hashlib.sha256(f"{digest_on_devices(arrays)}{code}".encode()).hexdigest()
+        source = dataclasses.replace(source, weights_digest=digest)
+        config, self._arrays = with_generation_ends(source), arrays
+        super().__init__(source, config, dtype, tokenizer, lambda: engine, name, step)
         hosts.check_same("model", [self.digest, step])
 
     @property
@@ -173,15 +173,15 @@ class ModelInMemory(LanguageModel):
 
 
 class FunctionModel(ModelInMemory):
-    """It can score and generate, but shows nothing of its insides."""
+    """A model of a user's function. It scores and generates, but shows none of its insides."""
 
     def choose_layout(self, attention: LayoutLike | None) -> Layout:
         layout = as_layout(attention or "causal")
-        if reason := self.why_not(layout):
+        if reason := self._why_not(layout):
             raise ModelError(f"{layout} attention does not apply to {self.name}: {reason}.")
         return super().choose_layout(layout)
 
-    def why_not(self, layout: Layout) -> str | None:
+    def _why_not(self, layout: Layout) -> str | None:
         """The reason why the function cannot run a layout, if there is one."""
         if layout.is_causal:
             return None
@@ -208,20 +208,31 @@ class FunctionModel(ModelInMemory):
 def snapshot(
     decoder: Decoder, source: Checkpoint, tokenizer: Tokenizer | None, name: str, step: int | None
 ) -> LanguageModel:
-    """An optimiser replaces a module's arrays, so a second module around them keeps these."""
+    """Returns a model of the decoder's present arrays, which an optimiser will only replace."""
     import jax
     from flax import nnx
 
+    from gpt.decoder.model import Decoder
+    from gpt.devices.digests import as_jax_arrays
     from gpt.inference.engine import Engine
 
-    arrays, structure = jax.tree.flatten(decoder)
+    if type(decoder).__call__ is not Decoder.__call__:
+        raise ModelError(
+            f"{type(decoder).__name__} has its own __call__, which tare would skip, since it calls "
+            "a decoder's parts. Use gpt.from_function."
+        )
+    decoder = as_jax_arrays(decoder)  # a new module around the same arrays
     code = [
-        (path, code_digest((*vars(type(part)).values(), *vars(part).values())))
+        (path, type(part).__name__, code_digest(_attributes(part)))
         for path, part in nnx.iter_modules(decoder)
-        if not type(part).__module__.startswith("gpt.")
+        if not (type(part) is nnx.List or type(part).__module__.startswith("gpt."))
     ]
-    parts = _Parts(Engine(jax.tree.unflatten(structure, arrays)), arrays, str(decoder.dtype), code)
-    return ModelInMemory(parts, source, tokenizer, name, step)
+    arrays, dtype = jax.tree.leaves(decoder), str(decoder.dtype)
+    return ModelInMemory(Engine(decoder), arrays, code, dtype, source, tokenizer, name, step)
+
+
+def _attributes(module: object) -> tuple[object, ...]:
+    return tuple(each for owner in (module, *type(module).mro()) for each in vars(owner).values())
 
 
 class _FoundTokenizer(NamedTuple):
@@ -231,7 +242,12 @@ class _FoundTokenizer(NamedTuple):
     ends: Tokens
 
     def for_model(self, config: ModelConfig) -> tuple[Checkpoint, Tokenizer]:
-        """A config's start token replaces the tokenizer's own, and its ids may have an offset."""
+        """Completes a config with the start and end tokens. Any that it has itself come first."""
+        ends = tuple(token for token in self.ends if token < config.vocab_size)
+        if ends and not config.end_tokens:
+            config = dataclasses.replace(config, end_token=ends[0], other_end_tokens=ends[1:])
+        if config.start_token is None and self.start != self.tokenizer.start:
+            config = dataclasses.replace(config, start_token=self.start[0])
         is_plain = not config.first_text_token and (
             config.start_token is None or not self.tokenizer.start
         )

@@ -99,8 +99,8 @@ class LanguageModel:
 
     def __reduce__(self) -> tuple[Callable[[], object], tuple[()]]:
         """A pickle never holds the weights, only the way to load them again."""
-        is_trained = self.is_loaded and self._engine().is_trained
-        return (functools.partial(LeftBehind, self.name) if is_trained else self.reopen), ()
+        is_untouched = not self.is_loaded or self._engine().is_untouched
+        return (self.reopen if is_untouched else functools.partial(LeftBehind, self.name)), ()
 
     def score(
         self,

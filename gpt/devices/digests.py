@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,11 @@ def digest_on_devices(arrays: Iterable[jax.Array]) -> str:
             sums = np.array(_hash_sums(array), "<u4")
         digest.update(str(array.dtype).encode() + sums.tobytes())
     return digest.hexdigest()
+
+
+def as_jax_arrays(tree: Any) -> Any:
+    """Moves any NumPy arrays to a device, and leaves all else as it is."""
+    return jax.tree.map(lambda x: jnp.array(x) if isinstance(x, np.ndarray) else x, tree)
 
 
 def mesh_of(arrays: Iterable[jax.Array]) -> Mesh | None:

@@ -75,16 +75,16 @@ class Engine:
         self.tokens = self.padded_tokens = 0
         self.lock = threading.RLock()
         self._call, self._fetch = self.dispatcher.call, self.dispatcher.fetch
-        self._first_weights = [
-            weakref.ref(a) for a in jax.tree.leaves(decoder) if isinstance(a, jax.Array)
-        ]
+        arrays, self._first_structure = jax.tree.flatten(decoder)
+        self._first_weights = [weakref.ref(a) for a in arrays if isinstance(a, jax.Array)]
         self._spare_stack: Cache = []
 
     @property
-    def is_trained(self) -> bool:
-        """Whether any parameter has been replaced since the engine was made."""
-        pairs = itertools.zip_longest(self._first_weights, jax.tree.leaves(self.decoder))
-        return any(first is None or first() is not array for first, array in pairs)
+    def is_untouched(self) -> bool:
+        """Whether the decoder has the very arrays and modules that it had at first."""
+        arrays, structure = jax.tree.flatten(self.decoder)
+        pairs = zip(self._first_weights, arrays, strict=False)
+        return structure == self._first_structure and all(was() is now for was, now in pairs)
 
     @property
     def seconds(self) -> float:

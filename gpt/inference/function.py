@@ -13,7 +13,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from gpt.devices import hosts
-from gpt.devices.digests import mesh_of
+from gpt.devices.digests import as_jax_arrays, mesh_of
 from gpt.devices.shapes import bucket
 from gpt.errors import ModelError
 from gpt.text.user_code import located
@@ -21,14 +21,23 @@ from gpt.text.user_code import located
 _WIDTHS = (32, 64, 128, 192, 256, 320, 384, 512, 640, 768, 1024)
 _TILE = 128  # attention kernels on accelerators need multiples of this
 
+Inputs = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Tokens, positions and masks."""
+
 
 class _Compiled(NamedTuple):
-    """What is kept of a function for its next parameters. It holds neither it nor these."""
+    """What later calls with other parameters reuse. It holds no function and no parameters."""
 
     programs: dict[tuple[int, ...], jax.stages.Compiled]
     """By the shape of their tokens."""
-    trusted_widths: set[int]
-    """The lengths of row that need no further check."""
+    trusted: set[tuple[int, int]]
+    """The shapes that need no further check."""
+
+
+def padding(batch: int, width: int) -> Inputs:
+    """Returns rows without text. Each token sees itself, so that no softmax is empty."""
+    tokens, positions = np.zeros((2, batch, width), np.int32)
+    return tokens, positions, np.tile(np.eye(width, dtype=bool), (batch, 1, 1))
 
 
 class ModelFunction:
@@ -44,8 +53,7 @@ class ModelFunction:
         self, apply: Callable[..., Any], params: Any, window: int, takes_mask: bool
     ) -> None:
         self.apply, self.window, self.takes_mask, self.seconds = apply, window, takes_mask, 0.0
-        leaves, self._structure = jax.tree.flatten(params)
-        self._leaves = [jnp.array(x) if isinstance(x, np.ndarray) else x for x in leaves]
+        self._leaves, self._structure = jax.tree.flatten(as_jax_arrays(params))
         self.arrays = [leaf for leaf in self._leaves if isinstance(leaf, jax.Array)]
         # Arrays that are tied to no device run on the mesh around the call, as under `jax.jit`.
         ambient = jax.sharding.get_mesh()
@@ -98,7 +106,8 @@ class ModelFunction:
 
     def _traced(self) -> tuple[str, int, bool]:
         """Returns the program's digest, the number of logits, and whether it calls Python."""
-        lowered = self._lowered(len(self.devices), self.window)
+        # With a single row, functions that treat the rows of a batch differently would look alike.
+        lowered = self._lowered(2 * len(self.devices), self.window)
         text = lowered.as_text()
         digest = hashlib.sha256(text.encode()).hexdigest()
         return digest, lowered.out_info.shape[-1], "_python_" in text and "_callback" in text
@@ -112,14 +121,18 @@ class ModelFunction:
         ids = jax.ShapeDtypeStruct((batch, width), np.int32, sharding=self._input_sharding)
         inputs = [ids, ids, ids.update(shape=(batch, width, width), dtype=bool)]
         call = "params, tokens, positions, mask" if self.takes_mask else "params, tokens"
-        rule = f"apply({call}) must return logits [batch, T, vocabulary] for any T up to the window"
+        rule = (
+            f"apply({call}) must return logits [batch, T, V] for any batch, and T up to the window"
+        )
         try:
             with jax.set_mesh(self._mesh):
                 # Without `keep_unused`, the program would not show which parameters it reads.
                 program = jax.jit(logits, keep_unused=True)
                 lowered = program.lower(self.arrays, *inputs[: 3 if self.takes_mask else 1])
         except Exception as error:
-            advice = f"With takes_mask={self.takes_mask}, {rule}; here T is {width}"
+            advice = (
+                f"With takes_mask={self.takes_mask}, {rule}; here the tokens are {[batch, width]}"
+            )
             raise ModelError(f"{self.where(error)}. {advice}.") from error
         out = lowered.out_info
         if getattr(out, "shape", ())[:-1] != (batch, width):

@@ -6,11 +6,12 @@ layout, so a correct function gives them the same bits, even in bfloat16.
 """
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
 from gpt.errors import ModelError
-from gpt.inference.function import ModelFunction
+from gpt.inference.function import Inputs, ModelFunction, padding
 
 _TOLERANCE = 0.02  # a share of the earlier tokens' effect, or of the log-probabilities' spread
 _FAR_TOLERANCE = 0.1  # for rows of another shape, whose rounding differs more
@@ -28,14 +29,15 @@ class Trial:
         self._places, self._middle = np.arange(width, dtype=np.int32), width // 2
         self._causal = np.tri(width, dtype=bool)
         self._plain = self._logprobs(self._text, self._places, self._causal, self._middle)
+        self._checked: set[tuple[int, int]] = set()
         self.live_tokens = np.flatnonzero(self._plain > _MASKED_OUT)
 
     def check(self) -> None:
-        where, advice = self._function.where(), "Switch off dropout, and any dropping of tokens."
+        """Finds a function that is not causal, or that ignores its mask or its positions."""
         if self._effect_of(self._places > self._middle) > self._negligible:
             raise ModelError(
-                f"{where} is not causal: its logits at one token depend on later tokens, which "
-                f"would give the answers away. Hide those in its attention. {advice}"
+                f"{self._function.where()} is not causal: its logits at one token depend on later "
+                "tokens, which would give the answers away. Hide those in its attention."
             )
         if self._function.takes_mask:
             self._check_gap()
@@ -47,20 +49,36 @@ class Trial:
         seeing_all = self._logprobs(self._text, self._places, everything, self._middle)
         return self._distance(seeing_all, self._plain) <= _ROUNDING < self._context_effect
 
-    def check_long_rows(self, batch: int, width: int) -> None:
-        """Finds a sliding window that counts indices, and so would hide the shots in a long row."""
-        trusted = self._function.compiled.trusted_widths
-        if width <= len(self._text) or width in trusted:
+    def check_batches(self, batch: int, width: int) -> None:
+        """Checks that the text keeps its logits in a batch of the shape that prompts will have."""
+        function, shape = self._function, (batch, width)
+        if shape in self._checked or shape in function.compiled.trusted:
             return
-        far = self._logprobs(*self._with_gap(width - 1, width, self._text), width - 1, batch)
-        if self._distance(far, self._plain) > _FAR_TOLERANCE * self._context_effect + self._noise:
+        margin = _FAR_TOLERANCE * self._context_effect
+
+        def differs(place: int) -> bool:
+            """The text is the last row, behind padding, with its middle token at `place`."""
+            inputs = padding(batch, width)
+            for rows, last in zip(inputs, self._with_gap(place, width, self._text), strict=True):
+                rows[-1] = last
+            found = self._last_row(inputs, place)
+            return self._distance(found, self._plain) > margin + self._noise
+
+        if differs(width - 1 if function.takes_mask else self._middle):
+            if function.takes_mask and not differs(self._middle):
+                raise ModelError(
+                    f"{function.where()} gives other logits when hidden tokens lie between the "
+                    f"visible ones, in a row of {width}. A sliding window must count positions, "
+                    "not indices. Change that, or leave out takes_mask."
+                )
             raise ModelError(
-                f"{self._function.where()} gives other logits when hidden tokens lie between the "
-                f"visible ones, in a row of {width}. A sliding window must count positions, not "
-                "indices. Change that, or leave out takes_mask."
+                f"{function.where()} gives one text other logits in a batch of {batch} rows of "
+                f"{width} tokens than alone. Switch off dropout, batch statistics and any dropping "
+                "of tokens, and give each row its own positions and mask, as in mask[:, None]."
             )
-        if _FAR_TOLERANCE * self._context_effect > self._noise:  # else a fault might not show yet
-            trusted.add(width)
+        self._checked.add(shape)
+        if margin > self._noise:  # or else a fault might show only once the model has learned more
+            function.compiled.trusted.add(shape)
 
     def _check_gap(self) -> None:
         place, width, where = 3 * self._middle // 2, len(self._text), self._function.where()
@@ -81,9 +99,7 @@ class Trial:
                     "prompts share a row. Use them, or leave out takes_mask."
                 )
 
-    def _with_gap(
-        self, place: int, width: int, filler: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _with_gap(self, place: int, width: int, filler: np.ndarray) -> Inputs:
         """Moves the middle token to `place`, behind hidden tokens, as another branch would."""
         indices = np.arange(width, dtype=np.int32)
         is_hidden = (self._middle <= indices) & (indices < place)
@@ -114,13 +130,12 @@ class Trial:
         return float(np.abs(first[self.live_tokens] - second[self.live_tokens]).mean())
 
     def _logprobs(
-        self,
-        tokens: np.ndarray,
-        positions: np.ndarray,
-        mask: np.ndarray,
-        place: int,
-        batch: int = 0,
+        self, tokens: np.ndarray, positions: np.ndarray, mask: np.ndarray, place: int
     ) -> np.ndarray:
-        batch = batch or len(self._function.devices)
-        logits = self._function.logits(*(np.stack([x] * batch) for x in (tokens, positions, mask)))
-        return self._function.read(logits, np.full((batch, 1), place, np.int32))[0][0, 0]
+        batch = len(self._function.devices)
+        return self._last_row([np.stack([x] * batch) for x in (tokens, positions, mask)], place)
+
+    def _last_row(self, inputs: Sequence[np.ndarray], place: int) -> np.ndarray:
+        logits = self._function.logits(*inputs)
+        logprobs, _ = self._function.read(logits, np.full((len(logits), 1), place, np.int32))
+        return logprobs[-1, 0]

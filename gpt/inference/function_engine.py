@@ -15,14 +15,14 @@ from gpt.config import ModelConfig
 from gpt.devices.shapes import Shapes, round_up
 from gpt.errors import ModelError
 from gpt.inference.engine import Picked
-from gpt.inference.function import ModelFunction
+from gpt.inference.function import Inputs, ModelFunction, padding
 from gpt.inference.function_checks import Trial
 from gpt.inference.packing import Targets, Tree
 from gpt.text.contexts import Arranged
 
 _TOKENS_PER_CALL = 1024
-_ROW_IN_SEQUENCES = 4  # so the prefix takes at most a quarter of a row, if the window allows
-_TOKENS_PER_READ = 16  # the ratio of a row's length to the places that are read at once
+_SEQUENCES_PER_ROW = 4  # a row is this many times the longest sequence, if the window allows
+_TOKENS_PER_READ = 16  # one place in this many is read at a time, to keep the softmax small
 
 
 class _Row(NamedTuple):
@@ -34,11 +34,11 @@ class _Row(NamedTuple):
 class FunctionEngine:
     """What scoring and generation need of an engine. In place of states it takes sequences."""
 
-    data_shards, shapes, max_reads, is_trained = 1, Shapes(), 256, False
+    data_shards, shapes, max_reads, is_untouched = 1, Shapes(), 256, True
 
     def __init__(self, function: ModelFunction, trial: Trial, config: ModelConfig) -> None:
         self.function, self.trial, self.config = function, trial, config
-        self.lock, self._checked = threading.RLock(), set[tuple[int, int]]()
+        self.lock = threading.RLock()
 
     @property
     def seconds(self) -> float:
@@ -77,9 +77,7 @@ class FunctionEngine:
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yields indices into `wanted`, with what `ModelFunction.read` gives at those nodes."""
         for rows, shape in self._batches(tree, wanted):
-            if self.function.takes_mask and shape not in self._checked:
-                self.trial.check_long_rows(*shape)
-                self._checked.add(shape)
+            self.trial.check_batches(*shape)
             logits = self.function.logits(*_inputs(tree, rows, shape))
             count = -(-shape[1] // _TOKENS_PER_READ)
             for start in range(0, max(len(row.reads) for row in rows), count):
@@ -104,7 +102,7 @@ class FunctionEngine:
                 yield batch, (size, width)
 
     def _rows(self, tree: Tree, wanted: np.ndarray) -> Iterator[_Row]:
-        room, start = self.function.width_for(_ROW_IN_SEQUENCES * tree.height), 0
+        room, start = self.function.width_for(_SEQUENCES_PER_ROW * tree.height), 0
         while start < len(tree):
             ancestors = np.flatnonzero(tree.seen_until[:start] > start)
             if self.function.takes_mask:
@@ -116,10 +114,9 @@ class FunctionEngine:
             start = stop
 
 
-def _inputs(tree: Tree, rows: Sequence[_Row], shape: tuple[int, int]) -> list[np.ndarray]:
-    """Returns the tokens, positions and mask. Padding sees itself, so that no softmax is empty."""
-    tokens, positions = np.zeros((2, *shape), np.int32)
-    masks = np.tile(np.eye(shape[1], dtype=bool), (shape[0], 1, 1))
+def _inputs(tree: Tree, rows: Sequence[_Row], shape: tuple[int, int]) -> Inputs:
+    """Returns the tokens, positions and masks."""
+    tokens, positions, masks = padding(*shape)
     for number, (nodes, _) in enumerate(rows):
         size, mask = len(nodes), tree.sees(nodes, nodes)
         if tree.rule:
@@ -127,4 +124,4 @@ def _inputs(tree: Tree, rows: Sequence[_Row], shape: tuple[int, int]) -> list[np
         tokens[number, :size] = tree.tokens[nodes]
         positions[number, :size] = tree.positions[nodes, 0]
         masks[number, :size, :size] = mask
-    return [tokens, positions, masks]
+    return tokens, positions, masks

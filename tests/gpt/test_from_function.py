@@ -116,6 +116,20 @@ def test_a_sliding_window_that_counts_indices_is_refused(model):
         lm.score([[5] * 20 + [n] for n in range(40)], [OPTIONS] * 40)
 
 
+def with_dropout(w, t):
+    states = w["wte.weight"][t].cumsum(1)
+    return states * jax.random.bernoulli(jax.random.key(0), 0.9, states.shape) @ w["wte.weight"].T
+
+
+@pytest.mark.parametrize(
+    "apply",
+    [with_dropout, pytest.param(lambda w, t, p, m: masked(w, t, p, m[:1]), marks=pytest.mark.slow)],
+)
+def test_logits_that_depend_on_the_batch_are_refused(model, apply):
+    with pytest.raises(gpt.ModelError, match="Switch off dropout"):
+        scores_of(model(apply))
+
+
 @pytest.mark.slow
 def test_correct_models_pass_in_bfloat16_with_no_positions_or_with_no_weights(model, weights):
     fresh = freshly_initialised(weights)
@@ -128,7 +142,7 @@ def test_correct_models_pass_in_bfloat16_with_no_positions_or_with_no_weights(mo
 @pytest.mark.parametrize(
     "apply, message",
     [
-        (lambda w, t: w["wte.weight"][t][:, -1], r"returned float32\[1, 32\]"),
+        (lambda w, t: w["wte.weight"][t][:, -1], r"returned float32\[2, 32\]"),
         (lambda w, t: (w["wte.weight"][t], None), "must return logits"),
         (lambda w, t: w["wte.weight"][t], "returns 32 logits for each token"),
         (lambda w, t: w["head"], "raised KeyError"),
@@ -167,7 +181,7 @@ def test_the_digest_follows_the_program_and_not_the_object(model, weights):
     others += [model(reading(name), tables) for name in tables]
     others += [model(scaled(2.0), window=32)]
     assert same[0].digest == same[1].digest
-    assert len({lm.digest for lm in same + others}) == 1 + len(others)
+    assert len({lm.weights_digest for lm in same + others}) == 1 + len(others)
     assert len({scores_of(lm)[0] for lm in others[1:5]}) == 4
 
 
@@ -232,7 +246,7 @@ def test_sharded_parameters_on_the_users_mesh(model, weights, tiny, kind):
     out = jax.P("fsdp", None, "tensor")
     inner = jax.sharding.auto_axes(masked, out_sharding=out) if mesh.explicit_axes else masked
     lm = model(lambda w, t, p, m: inner(w, t, p, m), params)
-    assert lm.weights_digest == model(bigrams).weights_digest
+    assert digest_on_devices(params.values()) == digest_on_devices(weights.values())
     with jax.set_mesh(jax.make_mesh((8,), ("other",))):
         found = scores_of(lm)
     np.testing.assert_allclose(found, [tiny.score(CONTEXT, o) for o in OPTIONS], atol=1e-4)

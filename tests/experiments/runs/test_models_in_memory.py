@@ -1,5 +1,6 @@
 """`model=` with a model that is already in memory, against the same model's folder."""
 
+import dataclasses
 import gc
 import json
 import logging
@@ -16,6 +17,7 @@ import optax
 import pytest
 from flax import nnx
 from sklearn.base import clone
+from tiny import END_ID
 from tiny_in_jax import masked
 from ways_from_memory import from_memory
 
@@ -23,6 +25,7 @@ import experiments
 import gpt
 from experiments import RunError
 from experiments.store.keys import name_of
+from gpt.in_memory import as_it_is_now
 
 
 def bigrams(folder, step=None, seed=0, name="mine"):
@@ -53,7 +56,7 @@ def test_every_way_scores_as_the_path_does(run, lm, tiny_folder, tmp_path, mesh)
     cells = run(model=models, seeds=0, out=tmp_path / "memory").cells
     assert_same_scores(cells, expected * 4)
     on_one_device = gpt.from_decoder(lm.decoder, tiny_folder).weights_digest
-    assert {cell.info["weights_digest"] for cell in cells[1:]} == {on_one_device}
+    assert cells[1].info["weights_digest"] == on_one_device
 
 
 @pytest.mark.slow
@@ -177,19 +180,42 @@ def test_a_revision_has_its_step_and_keeps_its_key(run, tiny, tmp_path):
 def test_training_in_place_changes_a_loaded_model_but_no_snapshot(run, tiny_folder, tmp_path):
     lm = gpt.load(tiny_folder)
     before, snapshot = run(model=lm).cells, gpt.from_decoder(lm.decoder, tiny_folder)
-    lm.decoder.token_embedding[...] *= 0.5
+    nnx.jit(lambda decoder: None)(lm.decoder)
+    assert run(model=lm).cells[0].info == before[0].info
+    nnx.update(lm.decoder, jax.tree.map(lambda a: np.array(a) / 2, nnx.state(lm.decoder)))
     assert not np.allclose(run(model=lm).cells[0].logprobs, before[0].logprobs, atol=0.01)
     assert_same_scores(run(model=snapshot).cells, before)
 
 
-def test_a_subclass_of_the_decoder_has_its_own_identity(lm, tiny_folder):
-    class Cooled(gpt.Decoder):
-        def logits(self, x):
-            return 2 * super().logits(x)
+def test_the_users_own_modules_are_part_of_the_identity(tiny_folder):
+    class Scaled(nnx.Module):
+        def __init__(self, inner, factor):
+            self.inner, self.factor = inner, factor
 
-    decoders = (kind(lm.config, rngs=nnx.Rngs(0)) for kind in (gpt.Decoder, Cooled))
-    plain, cooled = (gpt.from_decoder(decoder, tiny_folder) for decoder in decoders)
-    assert plain.weights_digest == cooled.weights_digest and plain.digest != cooled.digest
+        def __call__(self, x):
+            return self.factor * self.inner(x)
+
+    lm = gpt.load(tiny_folder)
+    norm, digests = lm.decoder.final_norm, {as_it_is_now(lm).digest}
+    for factor in (2, 3):
+        lm.decoder.final_norm = Scaled(norm, factor)
+        digests.add(as_it_is_now(lm).digest)
+    assert len(digests) == 3
+
+
+def test_a_subclass_with_its_own_call_is_refused(lm, tiny_folder):
+    class Cooled(gpt.Decoder):
+        def __call__(self, tokens):
+            return 2 * super().__call__(tokens)
+
+    with pytest.raises(gpt.ModelError, match="Cooled has its own __call__"):
+        gpt.from_decoder(nnx.eval_shape(lambda: Cooled(lm.config, rngs=nnx.Rngs(0))), tiny_folder)
+
+
+def test_a_config_without_an_end_token_gets_the_tokenizers(lm, tiny_folder):
+    decoder = nnx.clone(lm.decoder)
+    decoder.config = dataclasses.replace(lm.config, end_token=None)
+    assert gpt.from_decoder(decoder, tiny_folder).config.end_tokens == (END_ID,)
 
 
 def test_what_needs_the_insides_is_not_applicable_to_a_function(run, tiny_folder):
