@@ -10,7 +10,15 @@ from data import limits
 from data.errors import DataError
 from data.files.yaml_files import read_yaml
 from data.loaders import glm_files
-from data.schema.task import BUILT_IN_TASKS, FORMAT_VERSION, PLAIN_FORMAT, Task, TaskFile, validate
+from data.schema.task import (
+    BUILT_IN_TASKS,
+    FORMAT_VERSION,
+    HARNESS_PREFIX,
+    PLAIN_FORMAT,
+    Task,
+    TaskFile,
+    validate,
+)
 from data.values import is_number
 
 _MOST_GROUP_CHARACTERS = 10 * limits.TASK_CHARACTERS
@@ -43,7 +51,8 @@ def find_tasks(name: str | os.PathLike[str]) -> list[Task]:
         close = difflib.get_close_matches(name.lower(), task_names(), n=1)
         hint = f" Did you mean {close[0]}?" if close else ""
         raise DataError(
-            f"Unknown task {name!r}.{hint} Give a .yaml file or one of {', '.join(task_names())}."
+            f"Unknown task {name!r}.{hint} Give a .yaml file, {HARNESS_PREFIX}NAME for a task of "
+            f"lm-evaluation-harness, or one of {', '.join(task_names())}."
         )
     tasks = _read(BUILT_IN_TASKS / f"{group}.yaml")
     chosen = [task for task in tasks if not member or name == task.name or member == task.category]
@@ -75,6 +84,8 @@ def _read(path: Path) -> list[Task]:
     if glm_files.is_glm_task(content):
         pile = _read(BUILT_IN_TASKS / "pile.yaml")[0].documents
         return [glm_files.read_task(content, path, pile.weights if pile else {})]
+    if content.keys() & {"doc_to_text", "dataset_path", "aggregate_metric_list"}:
+        raise DataError(f"{path} is a file for lm-evaluation-harness. Give {HARNESS_PREFIX}{path}.")
     version = content.pop("format_version", "1")
     if version != str(FORMAT_VERSION):
         raise DataError(

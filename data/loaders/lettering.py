@@ -5,7 +5,7 @@ import string
 from collections.abc import Sequence
 
 from data.errors import DataError
-from data.schema.dataset import Example, one_hot
+from data.schema.dataset import Example
 from data.schema.task import LETTERED_OPTIONS, Task
 
 LETTERS = tuple(string.ascii_uppercase)
@@ -41,10 +41,8 @@ def _as_class(example: Example) -> Example:
 
 
 def _as_options(example: Example) -> Example:
-    count, fields = len(example.options), example.fields
-    fields = fields | {LETTERED_OPTIONS: _lines(example.options)}
-    credits = one_hot(int(example.answer), count)
-    return dataclasses.replace(example, fields=fields, options=LETTERS[:count], credits=credits)
+    fields = example.fields | {LETTERED_OPTIONS: _lines(example.options)}
+    return dataclasses.replace(example, fields=fields, options=LETTERS[: len(example.options)])
 
 
 def _column(letter: str) -> str:

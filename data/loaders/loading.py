@@ -1,7 +1,6 @@
 """Loads the tasks that a user names, with the loader that fits the files of each."""
 
 import dataclasses
-import importlib.util
 import itertools
 import logging
 import os
@@ -61,11 +60,13 @@ def load_with_flags(
         if _is_harness(name):
             loaded = _load_from_harness(name, user_data)
         else:
-            loaded = _load_group(groups[name], data_dir, user_data)
+            loaded = list(_load_group(groups[name], data_dir, user_data))
         for dataset in loaded:
             task = dataset.task
             if datasets.setdefault(task.name, dataset).task != task:
-                raise DataError(f"Two tasks are called {task.name}. Set name in {task.path}.")
+                raise DataError(
+                    f"Two tasks are called {task.name}. Leave one out, or rename it in {task.path}."
+                )
     _warn_of_unused_flags(itertools.chain(*groups.values()), data_dir, user_data)
     return list(datasets.values())
 
@@ -115,15 +116,16 @@ def _is_harness(name: str | os.PathLike[str]) -> bool:
     return os.fspath(name).startswith(HARNESS_PREFIX)
 
 
-def _load_from_harness(name: str, user_data: UserData) -> Iterator[Dataset]:
-    if not importlib.util.find_spec("lm_eval"):
+def _load_from_harness(name: str, user_data: UserData) -> list[Dataset]:
+    try:
+        from data.loaders.harness.loading import load  # imported late: the harness loads slowly
+    except ImportError as error:
         raise DataError(
-            f"{name} needs lm-evaluation-harness, but no PyTorch. Install the extra `harness`: "
-            "in tare's folder, run pip install -e '.[harness]'."
-        )
-    from data.loaders.harness import loading  # imported late, because the harness loads slowly
-
-    yield from loading.load(name, user_data)
+            f"{name} needs lm-evaluation-harness, which is missing or too old ({error}). Install "
+            "the extra `harness`, which needs no PyTorch: in tare's folder, run "
+            "pip install -e '.[harness]'."
+        ) from error
+    return load(name, user_data)
 
 
 def _load_group(tasks: list[Task], data_dir: DataDir, user_data: UserData) -> Iterator[Dataset]:

@@ -133,8 +133,12 @@ class TaskFile(Strict):
                     "shared_continuation needs options, and templates such as "
                     "'{input} {answer}{after}', with only spaces between the first two"
                 )
-            if self.shows_letters != (bool(self.options) and LETTERED_OPTIONS in format.shown):
-                raise ValueError("{lettered_options} needs options, and a place in every input")
+            is_in_template = LETTERED_OPTIONS in templates.fields(format.template)
+            is_in_input = LETTERED_OPTIONS in templates.fields(format.input)
+            if is_in_template or (self.shows_letters and not (self.options and is_in_input)):
+                raise ValueError(
+                    "{lettered_options} needs options, and goes in each input, not in a template"
+                )
             if hidden := set(self.lettered or ()) - set(columns):
                 raise ValueError(f"lettered names {hidden.pop()!r}, which format {name} leaves out")
         if unknown := set(self.strip) - set(self.columns):

@@ -11,8 +11,8 @@ from data.errors import DataError
 from data.loaders.harness.definitions import Config, Definition
 from data.loaders.harness.grading import HarnessGrader
 from data.loaders.harness.outline import Outline, outline_of
-from data.loaders.harness.refusals import LENGTH_KEYS, METHOD_OF_METRIC, mean_metrics
-from data.loaders.harness.source import Doc, Row, Source
+from data.loaders.harness.refusals import LENGTH_KEYS, METHOD_OF_METRIC, mean_metrics, refusal
+from data.loaders.harness.source import Doc, Row, Source, reproducibly
 from data.loaders.user_data import UserData
 from data.prompting.prompts import Prompter
 from data.schema.dataset import Dataset, Example, digest_of
@@ -20,24 +20,24 @@ from data.schema.task import HARNESS_PREFIX, Task, validate
 from data.schema.templates import literal
 
 T = TypeVar("T")
+FIELDS_NEEDED = (
+    'the fields of the task\'s own data set, with their types (a CSV file cannot tell "1" from 1)'
+)
 
 
-class Unreproducible(Exception):
-    """Gives a reason that only the rows show."""
-
-
+@reproducibly()
 def convert(definition: Definition, group_size: int, user_data: UserData) -> Dataset:
     config = definition.config()
     source = Source(config, user_data)
     docs = list(source.task_docs)
     items = _each(docs, "test", lambda doc: source.row(doc, source.config))
-    shot_docs, shots, as_shots = _shots(source)
+    shot_docs, shots, as_shots = _shots(source, source.wants_shots or bool(user_data.train))
     make = _contexts if source.multiple_input else _questions
     keys, format, examples = make(source, items, shots)
     test, shares_rows = examples[: len(items)], shot_docs == docs
     train = test if shares_rows else examples[len(items) :]
 
-    grader = HarnessGrader(source, config, docs) if "generation" in keys else None
+    grader = HarnessGrader(source, config, docs, items[0].target) if "generation" in keys else None
     shots_from = "others" if shares_rows else "random"
     keys |= {
         "name": HARNESS_PREFIX + source.task_name,
@@ -52,9 +52,10 @@ def convert(definition: Definition, group_size: int, user_data: UserData) -> Dat
         "shots_from": "first" if source.fewshot_cfg.sampler == "first_n" else shots_from,
         "defaults": {"shots": source.config.num_fewshot or 0, "seeds": 0},
         "formats": {"default": format | _around_examples(source, docs)},
-        "harness": _rules(source, config, grader, items[0]),
+        "harness": _rules(source, config, grader),
     }
     task = validate(Task, keys, definition.path, "Correct the task or its rows")
+    # A shot keeps the harness's own text only where the format would write it differently.
     prompter = Prompter(Dataset(task, train, test, ""))
     for row, written in enumerate(as_shots):
         usual = "".join(text for text, _ in prompter.shot_pieces(prompter.shot(train[row])))
@@ -63,7 +64,9 @@ def convert(definition: Definition, group_size: int, user_data: UserData) -> Dat
     return Dataset(task, train, test, digest_of(train, test), grader=grader)
 
 
-def _shots(source: Source) -> tuple[list[Doc], list[Row], list[tuple[str, str, str]]]:
+def _shots(
+    source: Source, are_needed: bool
+) -> tuple[list[Doc], list[Row], list[tuple[str, str, str]]]:
     """The training rows: as they are, as items, and as shots."""
     docs = list(source.sampler.df)
     # Fixed shots need not have the fields that an item's templates use.
@@ -72,20 +75,21 @@ def _shots(source: Source) -> tuple[list[Doc], list[Row], list[tuple[str, str, s
         rows = _each(docs, "training", lambda doc: source.row(doc, templates))
         return docs, rows, _each(docs, "training", source.shot)
     except DataError:
-        if source.wants_shots:
+        if are_needed:
             raise
         return [], [], []  # some tasks, such as those with no gold text, run only without shots
 
 
 def _each(docs: Sequence[Doc], split: str, function: Callable[[Doc], T]) -> list[T]:
-    results: list[T] = []
-    try:
-        results.extend(map(function, docs))
-    except Exception as error:
-        raise DataError(
-            f"The harness cannot use {split} row {len(results)} (from 0): {error}. Correct the "
-            "row, which needs the fields of the task's own data set."
-        ) from error
+    results = []
+    for number, doc in enumerate(docs):
+        try:
+            results.append(function(doc))
+        except Exception as error:
+            raise DataError(
+                f"The harness cannot use {split} row {number} (from 0): {error}. Correct the row, "
+                f"which needs {FIELDS_NEEDED}."
+            ) from error
     return results
 
 
@@ -131,7 +135,7 @@ def _contexts(
 ) -> tuple[Config, Config, list[Example]]:
     """Like `_questions`. The words with which all of a row's contexts start are its input."""
     if source.config.gen_prefix:
-        raise Unreproducible("its choices are contexts, and it has a gen_prefix")
+        raise refusal(source.task_name, "its choices are contexts, and it has a gen_prefix")
     rows, examples = items + shots, []
     starts = [_common_words(row.choices) for row in rows]
     gap = " " if all(starts) else ""
@@ -176,17 +180,16 @@ def _generation(settings: Config) -> Config:
 def _around_examples(source: Source, docs: Sequence[Doc]) -> Config:
     description, *others = {source.resolve_field(d, source.config.description) or "" for d in docs}
     if others:
-        raise Unreproducible("its description, which precedes the shots, differs between rows")
+        raise refusal(source.task_name, "its description differs between rows")
     separator = source.fewshot_cfg.fewshot_delimiter
     return {"instruction": description, "after_instruction": "", "separator": separator}
 
 
-def _rules(source: Source, config: Config, grader: HarnessGrader | None, first: Row) -> Config:
-    if grader:  # trying it now shows a fault before anything is generated
-        trial = grader(0, first.target)
-        return {"metrics": {"none": next(iter(trial.scores))}, "grading": grader.digest()}
+def _rules(source: Source, config: Config, grader: HarnessGrader | None) -> Config:
+    if grader:
+        return {"metrics": {"none": grader.accuracy_name}, "grading": grader.digest()}
     is_ranked = source.OUTPUT_TYPE == "multiple_choice" and not source.multiple_input
     names = {"acc", "acc_norm"} if is_ranked else {"acc"}
     if not (found := sorted(names.intersection(mean_metrics(config)))):
-        raise Unreproducible("it does not report acc")
+        raise refusal(source.task_name, "it does not report acc")
     return {"metrics": {METHOD_OF_METRIC[name]: name for name in found}}

@@ -3,6 +3,7 @@
 import difflib
 import functools
 import hashlib
+import inspect
 import json
 import logging
 import os
@@ -40,6 +41,9 @@ class Definition(NamedTuple):
     def config(self, runs_python: bool = True) -> Config:
         """Without `runs_python`, the file's `!function` entries remain names."""
         written = {} if self.is_inline else load_yaml(self.path, resolve_func=runs_python)
+        # Without this mark the harness imports a module again, which resets its random generators.
+        for function in filter(inspect.isfunction, written.values()):
+            function.__globals__.pop("__mtime__", None)
         return written | self.overrides
 
 
@@ -50,9 +54,19 @@ def find_definitions(name: str) -> list[Definition]:
     path = Path(name).expanduser().absolute()
     if not path.is_file():
         raise DataError(f"Cannot read {path}: there is no such file. Check the path.")
-    if "group" not in load_yaml(path, resolve_func=False):
+    if "task" not in load_yaml(path, resolve_func=False):
+        raise DataError(
+            f"{path} has no key `task`. Add the task's name, or if this is a task file of tare's "
+            f"own, leave out `{HARNESS_PREFIX}`."
+        )
+    if not _is_group(path):
         return [Definition(path, {})]
     return _group(load_yaml(path), path, {}, _harness_index() | _index_of(path.parent))
+
+
+def _is_group(path: str | Path) -> bool:
+    """The key `group` does not tell, since older task files use it for their tags."""
+    return isinstance(load_yaml(path, resolve_func=False).get("task"), list)
 
 
 def _named(name: str, overrides: Config, index: Index) -> Iterator[Definition]:
@@ -63,7 +77,7 @@ def _named(name: str, overrides: Config, index: Index) -> Iterator[Definition]:
     if isinstance(found := index[name], list):
         for member in found:
             yield from _named(member, overrides, index)
-    elif "group" in load_yaml(found, resolve_func=False):
+    elif _is_group(found):
         yield from _group(load_yaml(found), Path(found), overrides, index)
     else:
         yield Definition(Path(found), overrides)

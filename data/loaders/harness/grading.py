@@ -11,7 +11,7 @@ from lm_eval.api.instance import Instance
 
 from data.errors import DataError
 from data.loaders.harness.definitions import Config
-from data.loaders.harness.refusals import mean_metrics
+from data.loaders.harness.refusals import mean_metrics, refusal
 from data.loaders.harness.source import Doc, Source
 from data.schema.dataset import Graded
 
@@ -19,31 +19,36 @@ from data.schema.dataset import Graded
 class HarnessGrader:
     """A score is named as in the harness: by its metric and, after a comma, by its filter."""
 
-    def __init__(self, source: Source, config: Config, docs: Sequence[Doc]) -> None:
+    def __init__(self, source: Source, config: Config, docs: Sequence[Doc], gold: str) -> None:
+        """Grading `gold`, the first row's answer, shows a fault before anything is generated."""
         self._source, self._config, self._docs = source, config, docs
+        self.accuracy_name = next(iter(self._grade(0, gold).scores), "")
+        self(0, gold)
 
     def __call__(self, row: int, text: str) -> Graded:
-        instance = Instance("generate_until", self._docs[row], (), 0, resps=[text])
-        scores, answers = {}, instance.filtered_resps
+        graded = self._grade(row, text)
+        name, accuracy = next(iter(graded.scores.items()), (None, 0))
+        if name != self.accuracy_name or not 0 <= accuracy <= 1:
+            reason = "its first metric is not a score from 0 to 1 for every item"
+            raise refusal(self._source.task_name, reason)
+        return graded
+
+    def _grade(self, row: int, text: str) -> Graded:
+        source, doc = self._source, self._docs[row]
+        instance = Instance("generate_until", doc, (), 0, resps=[text])
+        scores, metrics = {}, mean_metrics(self._config)
         try:
-            for pipeline in self._source._filters:
+            for pipeline in source._filters:
                 pipeline.apply([instance])
-            graded = {f: self._source.process_results(instance.doc, [answers[f]]) for f in answers}
+                results = source.process_results(doc, [instance.filtered_resps[pipeline.name]])
+                suffix = "" if pipeline.name == "none" else f",{pipeline.name}"
+                scores |= {m + suffix: float(results[m]) for m in metrics if m in results}
         except Exception as error:
             raise DataError(
-                f"{self._source.task_name} cannot grade {text[:60]!r} for test row {row} (from 0): "
+                f"{source.task_name} cannot grade {text[:60]!r} for test row {row} (from 0): "
                 f"{type(error).__name__}: {error}. Correct the task's filters or metrics."
             ) from error
-        for filter, results in graded.items():
-            for metric in (name for name in mean_metrics(self._config) if name in results):
-                name = metric if filter == "none" else f"{metric},{filter}"
-                scores[name] = float(results[metric])
-        if not 0 <= next(iter(scores.values()), -1) <= 1:
-            raise DataError(
-                f"tare cannot reproduce {self._source.task_name}: its first metric is not a score "
-                "from 0 to 1 for each item. Run it with `python -m experiments.harness`."
-            )
-        return Graded(str(next(iter(answers.values()))), scores)
+        return Graded(str(next(iter(instance.filtered_resps.values()))), scores)
 
     def digest(self) -> str:
         """Covers the definition, its Python, the rows with all their fields, and the harness."""

@@ -3,17 +3,18 @@
 import collections
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from data.errors import DataError
-from data.loaders.harness.converting import Unreproducible, convert
+from data.loaders.harness.converting import FIELDS_NEEDED, convert
 from data.loaders.harness.definitions import find_definitions
-from data.loaders.harness.refusals import why_refused
+from data.loaders.harness.refusals import refusal, why_refused
 from data.loaders.user_data import UserData
 from data.schema.dataset import Dataset
-from data.schema.task import HARNESS_PREFIX
+from data.schema.task import HARNESS_PREFIX, Task
 
 _PROMPT_FLAGS = {"--text-column", "--label-column", "--labels", "--instruction", "--template"}
+_log = logging.getLogger("tare")
 
 
 def load(name: str, user_data: UserData) -> list[Dataset]:
@@ -22,24 +23,34 @@ def load(name: str, user_data: UserData) -> list[Dataset]:
         remedy = "Give --select balanced" if "--balanced" in flags else "Change the task's YAML"
         raise DataError(f"{flags[0]} does not apply to {name}. {remedy} instead.")
     with _explained(name):
-        definitions = find_definitions(name.removeprefix(HARNESS_PREFIX))
-        configs = [definition.config(runs_python=False) for definition in definitions]
-        names = [HARNESS_PREFIX + config["task"] for config in configs]
-    if len(names) > 1 and user_data.files:
-        raise DataError(
-            f"--train and --test replace one task's rows, but {name} is a group. Name a member, "
-            f"such as {names[0]}."
-        )
-    for member, config in zip(names, configs, strict=True):
-        with _explained(member):
-            if reason := why_refused(config):
-                raise Unreproducible(reason)
-    sizes, datasets = collections.Counter(each.group for each in definitions), []
-    for member, definition in zip(names, definitions, strict=True):
-        with _explained(member):
+        found = find_definitions(name.removeprefix(HARNESS_PREFIX))
+        members = {each.config(runs_python=False)["task"]: each for each in found}
+        if len(members) > 1 and user_data.files:
+            raise DataError(
+                f"--train and --test replace one task's rows, but {name} is a group. Name a "
+                f"member, such as {HARNESS_PREFIX}{next(iter(members))}."
+            )
+        for member, definition in members.items():
+            if reason := why_refused(definition.config(runs_python=False)):
+                raise refusal(member, reason)
+    sizes, datasets = collections.Counter(each.group for each in members.values()), []
+    for member, definition in members.items():
+        with _explained(HARNESS_PREFIX + member):
             size = sizes[definition.group] if definition.group else 1
             datasets.append(convert(definition, size, user_data))
+    if not user_data.shots:
+        _warn_of_unequal_shots([dataset.task for dataset in datasets])
     return datasets
+
+
+def _warn_of_unequal_shots(tasks: Sequence[Task]) -> None:
+    """Scores are averaged only at one number of shots."""
+    counts = {(task.group, task.defaults.shots) for task in tasks if task.group}
+    for group, count in collections.Counter(group for group, _ in counts).items():
+        if count > 1:
+            _log.warning(
+                "%s gets no overall score, as its tasks differ in num_fewshot. Give --shots.", group
+            )
 
 
 @contextlib.contextmanager
@@ -50,17 +61,12 @@ def _explained(name: str) -> Iterator[None]:
     harness_log.setLevel(logging.ERROR)
     try:
         yield
-    except Unreproducible as reason:
-        raise DataError(
-            f"tare cannot reproduce {name} exactly, because {reason}. To run it without "
-            "calibration, use `python -m experiments.harness`."
-        ) from None
     except DataError:
         raise
     except Exception as error:
         raise DataError(
             f"The harness cannot load {name}: {type(error).__name__}: {error}. Check the task's "
-            "file, and that the rows have the fields of its own data set."
+            f"file, and that the rows have {FIELDS_NEEDED}."
         ) from error
     finally:
         harness_log.setLevel(level)

@@ -1,6 +1,8 @@
 """Tells from a task's definition whether tare can give exactly the harness's score."""
 
+from data.errors import DataError
 from data.loaders.harness.definitions import Config
+from data.schema.task import HARNESS_PREFIX
 
 METHOD_OF_METRIC = {"acc": "none", "acc_norm": "per-character"}
 LENGTH_KEYS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
@@ -21,6 +23,13 @@ _UNSUPPORTED_KEYS = {
 }
 _UNUSED_IF_GREEDY = ("do_sample", "temperature", "top_p", "top_k", "min_p")
 _NEUTRAL_VALUES = {"num_beams": 1, "repetition_penalty": 1}
+
+
+def refusal(task: str, reason: str) -> DataError:
+    return DataError(
+        f"tare cannot reproduce {HARNESS_PREFIX}{task} exactly, because {reason}. To run it "
+        "without calibration, use `python -m experiments.harness`."
+    )
 
 
 def why_refused(config: Config) -> str | None:

@@ -2,28 +2,54 @@
 
 import contextlib
 import functools
-import json
+import random
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import datasets
+import jinja2.meta
 import lm_eval.utils
+import numpy as np
 from lm_eval.api.task import ConfigurableTask
+from lm_eval.defaults import DEFAULT_OTHER_SEED, DEFAULT_RANDOM_SEED
 
 from data.errors import DataError
 from data.loaders.harness.definitions import Config
+from data.loaders.harness.local_rows import read_rows
 from data.loaders.user_data import UserData
-from data.tables.reading import format_of
-from data.values import Numeral, is_number
 
 Doc = dict[str, Any]
 """The harness's word for a row with all its fields."""
 
 _TRAIN = "--train"
+"""The name of the split that holds that file's rows."""
+_LISTING_KEYS = ("tag", "group", "task_list")
 
 # The harness would compile a template again for every row, which takes longer than scoring it.
 lm_eval.utils.env.from_string = functools.cache(lm_eval.utils.env.from_string)
 datasets.disable_progress_bars()
 datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # or even local files are reported to a server
+
+
+@contextlib.contextmanager
+def reproducibly() -> Iterator[None]:
+    """Makes what a task's Python gives depend only on its present code and its rows.
+
+    Some tasks, such as GPQA, shuffle their choices, so the generators get the harness's seeds. The
+    cache of `Dataset.map` is turned off, because it overlooks edits to a function.
+    """
+    state, numpy_state = random.getstate(), np.random.get_state()
+    was_caching = datasets.is_caching_enabled()
+    random.seed(DEFAULT_RANDOM_SEED)
+    np.random.seed(DEFAULT_OTHER_SEED)
+    datasets.disable_caching()
+    try:
+        yield
+    finally:
+        random.setstate(state)
+        np.random.set_state(numpy_state)
+        if was_caching:
+            datasets.enable_caching()
 
 
 class Row(NamedTuple):
@@ -46,18 +72,23 @@ class Source(ConfigurableTask):
         if user_data.train:
             shots = (config.get("fewshot_config") or {}) | {"split": _TRAIN, "samples": None}
             config = config | {"fewshot_config": shots}
-        super().__init__(config={k: v for k, v in config.items() if k not in ("tag", "task_list")})
+        super().__init__(config={k: v for k, v in config.items() if k not in _LISTING_KEYS})
 
     def download(self, dataset_kwargs: Config | None = None) -> None:
+        """The harness calls this while it builds the task."""
         config, shots, flags = self.config, self.fewshot_cfg, self._user_data
         evaluated = config.test_split or config.validation_split
         usual = config.training_split or config.validation_split or evaluated
         self.shot_split = shots.split or (usual if shots.samples is None else None)
+        fields = _fields_in(config.doc_to_text, config.doc_to_choice, config.doc_to_target)
         files = {_TRAIN: flags.train, evaluated: flags.test}
-        local = {split: _read(file, flags) for split, file in files.items() if file}
+        local = {split: read_rows(file, fields, flags) for split, file in files.items() if file}
+        is_one_file = bool(flags.train) and flags.train == flags.test
+        self._shots_are_items = is_one_file or self.shot_split == evaluated
         self.wants_shots = any(flags.shots or [config.num_fewshot])
         self.dataset: dict[str, datasets.Dataset] = {}
-        if not flags.test or (self.wants_shots and self.shot_split not in (None, *local)):
+        lacks_shots = self.wants_shots and self.shot_split not in (None, *local)
+        if lacks_shots or not flags.test:
             self._download(dataset_kwargs)
         self.dataset = {**self.dataset, **local}
 
@@ -70,7 +101,18 @@ class Source(ConfigurableTask):
                 "Give local rows with --test, and for shots with --train too."
             ) from error
 
+    @functools.cached_property
+    def eval_docs(self) -> Any:
+        return super().eval_docs
+
     def fewshot_docs(self) -> Any:
+        """`process_docs` may shuffle choices, so items come first and no split is processed twice.
+
+        Otherwise the items would depend on the shots, and would not be recognised among them.
+        """
+        items = self.eval_docs
+        if self._shots_are_items and self.fewshot_cfg.process_docs is self.config.process_docs:
+            return items
         return super().fewshot_docs() if self.shot_split in (None, *self.dataset) else []
 
     def question(self, doc: Doc, templates: Any) -> str:
@@ -122,26 +164,19 @@ class Source(ConfigurableTask):
         return asked.to_text(), answer, whole.removeprefix(answer)
 
     def _choices(self, doc: Doc, templates: Any) -> list[str]:
-        return self.doc_to_choice(doc, templates.doc_to_choice) if templates.doc_to_choice else []
+        if not templates.doc_to_choice:
+            return []
+        choices = self.doc_to_choice(doc, templates.doc_to_choice)
+        if isinstance(choices, str):
+            raise ValueError(f"its choices are the text {choices[:60]!r}, and not a list")
+        return choices
 
     def _target(self, doc: Doc, templates: Any) -> Any:
         return self.doc_to_target(doc, templates.doc_to_target)
 
 
-def _read(file: str, user_data: UserData) -> datasets.Dataset:
-    """Unlike tare's own tasks, the harness's tell numbers from text."""
-    table, columns = user_data.table(file, ()), {}
-    for name, cells in zip(table.names, zip(*table.rows, strict=True), strict=True):
-        holds_numbers = format_of(file) == "csv" and all(is_number(str(cell)) for cell in cells)
-        columns[name] = [_typed(Numeral(cell) if holds_numbers else cell) for cell in cells]
-        if len({isinstance(cell, str) for cell in columns[name] if cell is not None}) > 1:
-            raise DataError(f"{file}: {name!r} is text in only some rows. Write them all alike.")
-    return datasets.Dataset.from_dict(columns)
-
-
-def _typed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _typed(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_typed(each) for each in value]
-    return json.loads(value.removeprefix("+")) if isinstance(value, Numeral) else value
+def _fields_in(*templates: object) -> list[str]:
+    """A template is a field's name or Jinja text. The fields that a function reads are unknown."""
+    texts = [each for each in templates if isinstance(each, str)]
+    parsed = map(lm_eval.utils.env.parse, texts)
+    return sorted(set(texts).union(*map(jinja2.meta.find_undeclared_variables, parsed)))

@@ -108,6 +108,8 @@ def calibrate_listed(plan: ClassPlan, scores: ScoredClasses) -> CalibratedClasse
         try:
             if method.traits.divides_by_length and plan.job.cell.scoring != DIRECT:
                 raise NotApplicable("channel scoring scores the same input for every class")
+            if method.traits.divides_by_length and plan.job.scores_text_after_blank:
+                raise NotApplicable("each class is scored along with the text after the blank")
             if method is RECOMMENDED:
                 recommended = recommend(plan.prompts, items, scores.scorer)
             used, prior = recommended if recommended and method is RECOMMENDED else (method, None)

@@ -95,7 +95,7 @@ def record(plan: GenerationPlan, generated: Generated) -> Outcome:
                 answer, scores = grader(record["index"], text)
                 record.setdefault("generated", {})[name] = text
                 record.setdefault("harness_scores", {})[name] = scores
-                grade = {"accuracy": next(iter(scores.values())), **scores}
+                grade = scores | {"accuracy": next(iter(scores.values()))}
             else:
                 answer, grade = _graded(plan, job.dataset.test[record["index"]], texts)
             grades.append(grade)
@@ -104,7 +104,9 @@ def record(plan: GenerationPlan, generated: Generated) -> Outcome:
             record.setdefault("credit", {})[name] = grade["accuracy"]
             if "f1" in grade:
                 record.setdefault("f1", {})[name] = grade["f1"]
-        outcome.metrics[name] = {key: fmean(grade[key] for grade in grades) for key in grades[0]}
+        # A task of the harness may give some of its metrics to only some items.
+        metrics = dict.fromkeys(metric for grade in grades for metric in grade)
+        outcome.metrics[name] = {m: fmean(g[m] for g in grades if m in g) for m in metrics}
     outcome.notes += truncated_probes_notes(plan.truncated_probes)
     return outcome
 

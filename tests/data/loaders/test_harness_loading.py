@@ -1,5 +1,7 @@
 """What the loader of the harness's tasks reads, downloads and refuses."""
 
+import json
+import random
 import subprocess
 import sys
 
@@ -75,6 +77,80 @@ def test_local_rows_keep_their_numbers(suffix, tmp_path):
     assert [example.answer for example in dataset.test] == [1, 0]
 
 
+@pytest.mark.parametrize("write", [json.dumps, repr])
+def test_a_csv_file_keeps_its_lists_and_truth_values(write, tmp_path):
+    rows = [["q", "of", "is_so"], ["[a] b", write(["it's", "x"]), False], [""] * 3]
+    rows += [["[c]", write(["y", "z"]), True]]
+    file = tmp_path / "rows.csv"
+    pandas.DataFrame(rows).to_csv(file, header=False, index=False, encoding="utf-8-sig")
+    keys = {"doc_to_choice": "of", "doc_to_target": "{{1 if is_so else 0}}"}
+    dataset = load(write_task(tmp_path, **keys), test=str(file))
+    assert [(*e.fields.values(), e.options, e.answer) for e in dataset.test] == [
+        ("[a] b", ("it's", "x"), 0),
+        ("[c]", ("y", "z"), 1),
+    ]
+
+
+def test_lists_that_numpy_wrote_are_refused(tmp_path):
+    (file := tmp_path / "rows.csv").write_text("q,of,label\na,['x' 'y'],0\n")
+    with pytest.raises(DataError, match=r"'of' holds \['x' 'y'\].*JSON Lines"):
+        load(write_task(tmp_path, doc_to_choice="of"), test=str(file))
+
+
+def test_faulty_training_rows_are_refused_even_without_shots(tmp_path):
+    (file := tmp_path / "rows.jsonl").write_text(json.dumps(row(0) | {"label": 9}))
+    with pytest.raises(DataError, match="training row 0"):
+        load(write_task(tmp_path), train=str(file))
+
+
+@pytest.mark.parametrize("generator", ["random", "random.Random(42)"])
+def test_shuffled_choices_are_the_same_in_every_run_and_among_the_shots(generator, tmp_path):
+    (tmp_path / "shuffling.py").write_text(
+        f"import random\ngenerator = {generator}\n"
+        "def apply(rows):\n"
+        "    return rows.map(lambda row: {'q': ''.join(generator.sample('abcdef', 6))})\n"
+    )
+    path = write_task(tmp_path, fewshot_split="test", process_docs="!function shuffling.apply")
+    state, first, second = random.getstate(), load(path), load(path)
+    assert first.digest == second.digest and first.shares_rows
+    assert random.getstate() == state
+
+
+def test_an_edit_to_the_code_that_processes_rows_takes_effect(tmp_path):
+    files = {"data_files": {"test": f"{tmp_path}/test.jsonl"}, "cache_dir": f"{tmp_path}/cache"}
+    keys = {"custom_dataset": None, "dataset_path": "json", "dataset_kwargs": files}
+    path = write_task(tmp_path, **keys, process_docs="!function edited.apply")
+    for text in ("before", "after"):
+        (tmp_path / "edited.py").write_text(
+            f"def each(row): return {{'q': '{text}'}}\ndef apply(rows): return rows.map(each)\n"
+        )
+        assert [*load(path).test[0].fields.values()] == [text]
+
+
+def test_a_group_counts_each_task_once_and_warns_of_unequal_shots(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("data.loaders.harness.definitions._harness_index", dict)
+    write_task(tmp_path, "one", tag="some")
+    write_task(tmp_path, "two", num_fewshot=2)
+    group = {
+        "group": "g",
+        "task": ["one", "some", "two"],
+        "aggregate_metric_list": {"metric": "acc"},
+    }
+    (tmp_path / "g.yaml").write_text(json.dumps(group))
+    loaded = load_with_flags([f"harness:{tmp_path}/g.yaml"], None, UserData())
+    assert [dataset.task.group_size for dataset in loaded] == [2, 2]
+    assert "harness:g gets no overall score" in caplog.text
+
+
+def test_a_task_may_name_its_tags_under_group(tmp_path):
+    assert load(write_task(tmp_path, group=["old"])).task.name == "harness:quiz"
+
+
+def test_a_file_without_the_prefix_is_recognised(tmp_path):
+    with pytest.raises(DataError, match=r"Give harness:.*quiz\.yaml"):
+        load_with_flags([write_task(tmp_path)], None, UserData())
+
+
 @pytest.mark.parametrize(
     ("second", "message"),
     [
@@ -104,6 +180,8 @@ def test_lettered_questions_are_classes_whose_probe_keeps_the_template(tmp_path)
         ({"output_type": "loglikelihood_rolling"}, "output type"),
         ({"process_results": "!function absent.module"}, "code of its own"),
         ({"metric_list": [{"metric": "mcc"}]}, "neither acc nor acc_norm"),
+        ({"task": None}, "no key `task`"),
+        ({"doc_to_choice": "q"}, "the text 'q0', and not a list"),
         ({"target_delimiter": ": "}, "target_delimiter"),
         ({"description": "{{q}}"}, "differs between rows"),
         ({"doc_to_target": "number"}, r"test row 2 \(from 0\): the answer 2 is none of its 2"),
@@ -125,9 +203,11 @@ def test_flags_that_would_change_the_prompt_are_refused(tmp_path):
         load(write_task(tmp_path), template="{input} {answer}")
 
 
-def test_a_missing_harness_is_explained(monkeypatch):
-    monkeypatch.setitem(sys.modules, "lm_eval", None)
-    with pytest.raises(DataError, match=r"no PyTorch\. Install the extra `harness`"):
+def test_a_missing_or_old_harness_is_explained(monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("data.loaders.harness.")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "lm_eval.tasks._index", None)
+    with pytest.raises(DataError, match=r"missing or too old .* Install the extra `harness`"):
         load("piqa")
 
 

@@ -82,6 +82,12 @@ def test_a_causal_model_scores_the_text_after_a_blank(kind, write, run, score):
     assert not cell.info["notes"]
 
 
+def test_classes_before_further_text_are_not_divided_by_their_own_length(write, run):
+    task = write(**BLANK, classes=["2", "A"], options=None, option_names=None)
+    (cell,) = run(task, methods=["per-character", "per-token"]).cells
+    assert cell.info["not_applicable"].keys() == {"per-character", "per-token"}
+
+
 def test_a_rerun_redoes_results_that_lost_the_text_after_a_blank(write, run, monkeypatch):
     from experiments.store import migration
 
@@ -117,6 +123,7 @@ def test_letters_are_options_if_their_number_differs(write):
         (ASKED | {"options": "choices.txt"}, "0 columns called 'choices.txt'"),
         (ASKED | {"option_names": None}, "option_names: COLUMN"),
         (ASKED | {"shared_continuation": True}, "shared_continuation needs"),
+        ({"formats": {"default": {"template": "{input}{lettered_options}{answer}"}}}, "each input"),
         (BLANK | {"blank": "day"}, "line 2: the text must hold the blank 'day' exactly once"),
     ],
 )

@@ -11,6 +11,7 @@ from stand_ins import VLLM
 from tiny import Tiny
 
 import gpt
+from data import DataError
 
 CONTEXTS = {"doc_to_text": "!function utils.right", "doc_to_target": "{{'at last.'}}"}
 WRITTEN = {"doc_to_choice": None, "doc_to_target": "{{choices.text[label]}}"}
@@ -111,6 +112,23 @@ def test_a_rerun_follows_the_grading_code(run, tmp_path):
         (tmp_path / "utils.py").write_text(CODE.replace("len(results[0]) % 2", str(score)))
         (cell,) = run(f"harness:{path}", methods="none").cells
         assert cell.info["metrics"]["none"]["accuracy"] == score
+
+
+def test_only_the_first_metric_must_be_given_to_every_item(run, tmp_path):
+    (tmp_path / "some.py").write_text(
+        "def grade(row, _):\n"
+        "    return {'all': 0.5, 'accuracy': 0} | ({} if row['label'] else {'few': 1})\n"
+    )
+
+    def graded(*names):
+        metrics = [{"metric": name, "aggregation": "mean"} for name in names]
+        keys = {"process_results": "!function some.grade", "metric_list": metrics}
+        return run(f"harness:{write_task(tmp_path, **GENERATION | keys)}", methods="none")
+
+    (cell,) = graded("all", "accuracy", "few").cells
+    assert cell.info["metrics"]["none"] == {"accuracy": 0.5, "all": 0.5, "few": 1}
+    with pytest.raises(DataError, match="first metric is not a score from 0 to 1 for every item"):
+        graded("few", "all")
 
 
 @pytest.mark.parametrize("sampler", ["default", "first_n"])
