@@ -8,9 +8,12 @@ ROWS has a folder for each task, with train.jsonl and its evaluated split. A rer
 import argparse
 from pathlib import Path
 
+import pandas
+
 import experiments
 
 MODELS = ["gpt2", "HuggingFaceTB/SmolLM2-135M"]
+METHODS = ["none", "per-character", "per-token", "pmi", "contextual"]
 SEEDS = range(10)
 SPLITS_AND_LIMITS = {
     "arc_easy": ("test", 32),
@@ -19,6 +22,20 @@ SPLITS_AND_LIMITS = {
     "winogrande": ("validation", 16),
 }
 """Each task's evaluated split, and how many of its rows each seed gets."""
+
+
+def table(estimates: pandas.DataFrame) -> str:
+    """`none` has its accuracy, and the others their gains, bold if the interval excludes 0."""
+
+    def entry(row: pandas.Series) -> str:
+        if row.method == "none":
+            return f"{100 * row.accuracy:.1f}"
+        gain = f"{100 * row.gain:+.1f} ± {50 * (row.gain_high - row.gain_low):.0f}"
+        return f"**{gain}**" if row.gain_low > 0 or row.gain_high < 0 else gain
+
+    entries = estimates.assign(entry=estimates.apply(entry, axis=1))
+    wide = entries.pivot(index=["task", "model", "shots"], columns="method", values="entry")
+    return str(wide[METHODS].fillna("").reset_index().to_markdown(index=False))
 
 
 def main() -> None:
@@ -41,7 +58,7 @@ def main() -> None:
             out=given.out,
             report=False,
         )
-    print(experiments.load(given.out).estimates().to_csv(index=False, float_format="%.4f"))
+    print(table(experiments.load(given.out).estimates()))
 
 
 if __name__ == "__main__":
