@@ -138,7 +138,7 @@ def as_it_is_now(lm: LanguageModel) -> LanguageModel:
 
 
 class ModelInMemory(LanguageModel):
-    """A model whose identity is a digest of its `arrays`, and of any `code` of the user's."""
+    """A model whose identity is a digest of its `arrays`, and of the `code` that it runs."""
 
     def __init__(
         self,
@@ -210,7 +210,6 @@ def snapshot(
 ) -> LanguageModel:
     """Returns a model of the decoder's present arrays, which an optimiser will only replace."""
     import jax
-    from flax import nnx
 
     from gpt.decoder.model import Decoder
     from gpt.devices.digests import as_jax_arrays
@@ -222,17 +221,24 @@ def snapshot(
             "a decoder's parts. Use gpt.from_function."
         )
     decoder = as_jax_arrays(decoder)  # a new module around the same arrays
-    code = [
-        (path, type(part).__name__, code_digest(_attributes(part)))
-        for path, part in nnx.iter_modules(decoder)
-        if not (type(part) is nnx.List or type(part).__module__.startswith("gpt."))
-    ]
-    arrays, dtype = jax.tree.leaves(decoder), str(decoder.dtype)
+    arrays, code, dtype = jax.tree.leaves(decoder), _computation(decoder), str(decoder.dtype)
     return ModelInMemory(Engine(decoder), arrays, code, dtype, source, tokenizer, name, step)
 
 
-def _attributes(module: object) -> tuple[object, ...]:
-    return tuple(each for owner in (module, *type(module).mro()) for each in vars(owner).values())
+def _computation(decoder: Decoder) -> list[object]:
+    """What decides the logits besides the arrays: each module's settings, or its user's code."""
+    from flax import nnx
+
+    facts: list[object] = []
+    for path, part in nnx.iter_modules(decoder):
+        if type(part).__module__.startswith("gpt.") or type(part) is nnx.List:
+            config = getattr(part, "config", None)
+            facts.append((config and config.choices(), str(getattr(part, "dtype", ""))))
+        else:
+            owners = part, *type(part).mro()
+            values = tuple(value for owner in owners for value in vars(owner).values())
+            facts.append((path, type(part).__name__, code_digest(values)))
+    return facts
 
 
 class _FoundTokenizer(NamedTuple):

@@ -227,9 +227,9 @@ class LanguageModel:
 
         Returns:
             The named tuple `(tokens, weights, states)`. `tokens` [T] are ids, with any special
-            tokens. `weights` [layers, heads, T, T] has a row for each query, which sums to 1.
-            `states` [layers + 1, T, width] has the embeddings, and then each layer's output before
-            the final norm.
+            tokens. `weights` [layers, heads, T, T] has a row for each query, which sums to 1
+            unless a `softmax` hook changes that. `states` [layers + 1, T, width] has the
+            embeddings, and then each layer's output before the final norm.
         """
         sequence = arrange(self.context(context, self.choose_layout(attention)))
         self._check_fits(0, len(sequence))

@@ -75,8 +75,10 @@ class Engine:
         self.tokens = self.padded_tokens = 0
         self.lock = threading.RLock()
         self._call, self._fetch = self.dispatcher.call, self.dispatcher.fetch
-        arrays, self._first_structure = jax.tree.flatten(decoder)
-        self._first_weights = [weakref.ref(a) for a in arrays if isinstance(a, jax.Array)]
+        self._first_structure: object = jax.tree.structure(decoder)
+        self._first_weights = [
+            weakref.ref(a) for a in jax.tree.leaves(decoder) if isinstance(a, jax.Array)
+        ]
         self._spare_stack: Cache = []
 
     @property
@@ -84,7 +86,7 @@ class Engine:
         """Whether the decoder has the very arrays and modules that it had at first."""
         arrays, structure = jax.tree.flatten(self.decoder)
         pairs = zip(self._first_weights, arrays, strict=False)
-        return structure == self._first_structure and all(was() is now for was, now in pairs)
+        return self._first_structure == structure and all(was() is now for was, now in pairs)
 
     @property
     def seconds(self) -> float:

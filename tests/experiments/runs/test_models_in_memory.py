@@ -187,7 +187,7 @@ def test_training_in_place_changes_a_loaded_model_but_no_snapshot(run, tiny_fold
     assert_same_scores(run(model=snapshot).cells, before)
 
 
-def test_the_users_own_modules_are_part_of_the_identity(tiny_folder):
+def test_settings_and_the_users_own_modules_are_part_of_the_identity(tiny_folder):
     class Scaled(nnx.Module):
         def __init__(self, inner, factor):
             self.inner, self.factor = inner, factor
@@ -200,7 +200,10 @@ def test_the_users_own_modules_are_part_of_the_identity(tiny_folder):
     for factor in (2, 3):
         lm.decoder.final_norm = Scaled(norm, factor)
         digests.add(as_it_is_now(lm).digest)
-    assert len(digests) == 3
+    lm.decoder.final_norm = norm
+    assert as_it_is_now(lm) is lm
+    lm.decoder.set_attributes(config=dataclasses.replace(lm.config, activation="relu"))
+    assert len(digests | {as_it_is_now(lm).digest}) == 4
 
 
 def test_a_subclass_with_its_own_call_is_refused(lm, tiny_folder):
