@@ -56,17 +56,20 @@ def _harness_notes(every: Sequence[Row]) -> list[str]:
     if not pairs:
         return []
     notes = [f"In lm-evaluation-harness's terms, {' and '.join(pairs)}."]
-    for row in every:
-        if row.has_result and not row.is_group and row.cells[0].info["kind"] == "generation":
-            by_seed = [cell.info["metrics"][row.method] for cell in row.cells]
-            first = ("accuracy", row.cells[0].info.get("harness_metrics", {}).get("none"))
-            notes += [
-                f"{row.task}, {shots_text(row.shots)}, {row.method}: {name} is "
-                f"{100 * fmean(metrics[name] for metrics in by_seed):.1f}."
-                for name in by_seed[0]
-                if name not in first
-            ]
-    return notes
+    rows = (row for row in every if row.has_result and not row.is_group)
+    return notes + [note for row in rows for note in _other_harness_scores(row)]
+
+
+def _other_harness_scores(row: Row) -> Iterator[str]:
+    info = row.cells[0].info
+    if info["kind"] != "generation" or "harness_metrics" not in info:
+        return
+    by_seed = [cell.info["metrics"][row.method] for cell in row.cells]
+    for name in by_seed[0]:
+        if name not in ("accuracy", *info["harness_metrics"].values()):
+            mean = fmean(metrics[name] for metrics in by_seed if name in metrics)
+            shown = f"{mean:.1%}" if 0 <= mean <= 1 else f"{mean:.4g}"
+            yield f"{row.task}, {shots_text(row.shots)}, {row.method}: {name} is {shown}."
 
 
 def _unlisted_notes(cells: Sequence[CellResult]) -> list[str]:

@@ -5,13 +5,13 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from lm_eval.defaults import DEFAULT_MAX_GEN_TOKS
+from lm_eval.models.utils import normalize_gen_kwargs
 
 from data.errors import DataError
 from data.loaders.harness.definitions import Config, Definition
 from data.loaders.harness.grading import HarnessGrader
 from data.loaders.harness.outline import Outline, outline_of
-from data.loaders.harness.refusals import LENGTH_KEYS, METHOD_OF_METRIC, mean_metrics, refusal
+from data.loaders.harness.refusals import METHOD_OF_METRIC, mean_metrics, refusal
 from data.loaders.harness.source import Doc, Row, Source, reproducibly
 from data.loaders.user_data import UserData
 from data.prompting.prompts import Prompter
@@ -110,7 +110,9 @@ def _questions(
     template = f"{literal(outline.opening)}{{input}}{literal(outline.cue)}{gap}{{answer}}"
     format: Config = {"input": outline.input, "template": template}
     if kind == "generate_until":
-        keys["generation"] = _generation(config.generation_kwargs)
+        settings = normalize_gen_kwargs(config.generation_kwargs)
+        most, stops = settings["max_gen_toks"], [stop for stop in settings["until"] if stop]
+        keys["generation"] = {"max_tokens": most, "extract": "all", "until": stops}
     elif kind == "loglikelihood":
         keys["greedy_match"] = True
     elif _are_classes(rows, is_list=isinstance(config.doc_to_choice, list | dict)):
@@ -168,13 +170,6 @@ def _are_classes(rows: Sequence[Row], is_list: bool) -> bool:
     are_usable = len(set(labels)) == len(labels) > 1 and all(map(str.strip, labels))
     are_shared = all(row.choices == labels and len(row.right) == 1 for row in rows)
     return are_usable and are_shared and (is_list or len(rows) > 1)
-
-
-def _generation(settings: Config) -> Config:
-    lengths = (settings.get(key) for key in LENGTH_KEYS)
-    until = settings["until"] if isinstance(settings["until"], list) else [settings["until"]]
-    most = next(filter(None, lengths), DEFAULT_MAX_GEN_TOKS)
-    return {"max_tokens": most, "extract": "all", "until": [stop for stop in until if stop]}
 
 
 def _around_examples(source: Source, docs: Sequence[Doc]) -> Config:

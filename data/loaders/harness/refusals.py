@@ -1,18 +1,14 @@
 """Tells from a task's definition whether tare can give exactly the harness's score."""
 
+from lm_eval.api.registry import DEFAULT_METRIC_REGISTRY
+from lm_eval.models.utils import normalize_gen_kwargs
+
 from data.errors import DataError
 from data.loaders.harness.definitions import Config
 from data.schema.task import HARNESS_PREFIX
 
 METHOD_OF_METRIC = {"acc": "none", "acc_norm": "per-character"}
-LENGTH_KEYS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
-"""The harness's names for the length of a generated answer, in order of precedence."""
 
-_DEFAULT_METRICS = {
-    "multiple_choice": ["acc", "acc_norm"],
-    "loglikelihood": ["perplexity", "acc"],
-    "generate_until": ["exact_match"],
-}
 _USUAL_AGGREGATION = dict.fromkeys(["acc", "acc_norm", "exact_match"], "mean")
 _UNSUPPORTED_KEYS = {
     "class": "it is a Python class, which makes its own requests",
@@ -37,7 +33,7 @@ def why_refused(config: Config) -> str | None:
     kind = config.get("output_type", "generate_until")
     if reasons := [reason for key, reason in _UNSUPPORTED_KEYS.items() if config.get(key)]:
         return reasons[0]
-    if kind not in _DEFAULT_METRICS:
+    if kind not in ("multiple_choice", "loglikelihood", "generate_until"):
         return f"its output type is {kind}"
     if (config.get("fewshot_config") or {}).get("sampler", "default") not in ("default", "first_n"):
         return "it draws shots with a sampler of its own"
@@ -53,12 +49,11 @@ def why_refused(config: Config) -> str | None:
 
 
 def _why_not_generated(config: Config) -> str | None:
-    settings = config.get("generation_kwargs") or {}
-    samples = settings.get("do_sample", float(settings.get("temperature", 0)) > 0)
-    if samples or config.get("repeats", 1) > 1:
+    settings = normalize_gen_kwargs(config.get("generation_kwargs") or {})
+    if settings["do_sample"] or config.get("repeats", 1) > 1:
         return "it samples its answers, and tare generates greedily"
     for key, value in settings.items():
-        is_known = key in ("until", *LENGTH_KEYS, *_UNUSED_IF_GREEDY)
+        is_known = key in ("until", "max_gen_toks", *_UNUSED_IF_GREEDY)
         if not is_known and value != _NEUTRAL_VALUES.get(key):
             return f"it generates with {key}"
     if not mean_metrics(config):
@@ -68,7 +63,7 @@ def _why_not_generated(config: Config) -> str | None:
 
 def mean_metrics(config: Config) -> list[str]:
     """The names of the metrics that are means over the items, and in which higher is better."""
-    usual = _DEFAULT_METRICS[config.get("output_type", "generate_until")]
+    usual = DEFAULT_METRIC_REGISTRY[config.get("output_type", "generate_until")]
     return [
         entry["metric"].__name__ if callable(entry["metric"]) else entry["metric"]
         for entry in config.get("metric_list") or [{"metric": name} for name in usual]

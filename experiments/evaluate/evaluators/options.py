@@ -27,6 +27,7 @@ from experiments.evaluate.prompts.fitting import FittedPrompt, Shots
 from experiments.evaluate.prompts.items import ItemPrompts
 from experiments.evaluate.prompts.spool import PreparedPrompt, Spool
 from experiments.evaluate.scoring.scorer import Scorer
+from gpt.text.contexts import Context
 from gpt.text.prompts import Prompt, Text
 from gpt.text.requests import Request
 
@@ -67,6 +68,10 @@ def plan(job: Job, methods: Sequence[Method]) -> OptionPlan:
         probe = dataclasses.replace(probe, options=item.options, after=after, fields=None)
         return items.fitter.truncate_input(probe, shots).tokenised
 
+    @functools.cache
+    def cue() -> Context:
+        return job.backend.prepare_context(items.fitter.answer_cue(), job.layout)
+
     def after_cue(fit: FittedPrompt[PreparedPrompt]) -> list[PreparedPrompt]:
         if isinstance(items.fitter, ContinuationFitter):
             return [in_place_of(fit.item, Item(""), ())]
@@ -77,9 +82,6 @@ def plan(job: Job, methods: Sequence[Method]) -> OptionPlan:
         return [in_place_of(fit.item, probe, fit.shots) for probe in probes]
 
     items = ItemPrompts(job, tokenise, spool.merge)
-    cue = functools.cache(
-        lambda: job.backend.prepare_context(items.fitter.answer_cue(), job.layout)
-    )
     makers = {"answer cue": after_cue, "probes": after_probes}
     needed: set[str | None] = {method.traits.option_baseline for method in methods}
     baselines = {

@@ -117,7 +117,7 @@ def test_a_rerun_follows_the_grading_code(run, tmp_path):
 def test_only_the_first_metric_must_be_given_to_every_item(run, tmp_path):
     (tmp_path / "some.py").write_text(
         "def grade(row, _):\n"
-        "    return {'all': 0.5, 'accuracy': 0} | ({} if row['label'] else {'few': 1})\n"
+        "    return {'all': 0.5, 'accuracy': 0} | ({} if row['label'] else {'few': 7})\n"
     )
 
     def graded(*names):
@@ -125,8 +125,9 @@ def test_only_the_first_metric_must_be_given_to_every_item(run, tmp_path):
         keys = {"process_results": "!function some.grade", "metric_list": metrics}
         return run(f"harness:{write_task(tmp_path, **GENERATION | keys)}", methods="none")
 
-    (cell,) = graded("all", "accuracy", "few").cells
-    assert cell.info["metrics"]["none"] == {"accuracy": 0.5, "all": 0.5, "few": 1}
+    results = graded("all", "accuracy", "few")
+    assert results.cells[0].info["metrics"]["none"] == {"accuracy": 0.5, "all": 0.5, "few": 7}
+    assert "none: few is 7." in str(results)
     with pytest.raises(DataError, match="first metric is not a score from 0 to 1 for every item"):
         graded("few", "all")
 
