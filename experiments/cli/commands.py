@@ -15,7 +15,7 @@ from experiments.cli import cluster, flags
 from experiments.errors import RunError
 from experiments.spec.other_commands import Converting
 
-STUDIES = "paper, order, format, bias, content-free, oracle, attention"
+STUDIES = "paper, order, format, bias, content-free, oracle, attention, heads"
 
 app = typer.Typer(
     help="Evaluate language models on few-shot tasks, calibrate their predictions, and measure "

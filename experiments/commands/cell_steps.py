@@ -88,9 +88,8 @@ def _next_pool(planned: Iterator[_Planned], scorer: Scorer) -> collections.deque
     for cell in planned:
         pool.append(cell)
         prompt_count += len(cell.unscored)
-        if (
-            not prompt_count
-        ):  # it need not wait, and asking for `data_shards` would load the weights
+        # A stored cell need not wait, and asking for `data_shards` would load the weights.
+        if not prompt_count:
             break
         wanted = _POOLED_PROMPTS * scorer.backend.data_shards
         if prompt_count >= wanted or len(pool) == _MOST_POOLED_CELLS:
@@ -102,6 +101,11 @@ def _score_together(pool: Sequence[_Planned], scorer: Scorer) -> list[float]:
     """Fills the store for all the cells. Returns each one's share of the time, by its tokens."""
     before = scorer.backend.seconds
     scorer.compute(prompt for cell in pool for prompt in cell.unscored)
-    tokens = [sum(prompt.token_count for prompt in cell.unscored) for cell in pool]
+    # A prompt that several cells have is computed once, and counts for the first.
+    first_cell = {prompt.key: cell for cell in reversed(pool) for prompt in cell.unscored}
+    tokens = [
+        sum(prompt.token_count for prompt in cell.unscored if first_cell[prompt.key] is cell)
+        for cell in pool
+    ]
     seconds_per_token = (scorer.backend.seconds - before) / max(sum(tokens), 1)
     return [count * seconds_per_token for count in tokens]

@@ -93,8 +93,9 @@ def arrange(context: Context, answer_so_far: Sequence[int] = ()) -> Arranged:
         steps = context.rule.positions(roles)
     positions = np.column_stack([steps, np.zeros_like(steps)])
     for start, position in context.pieces:
-        positions[start:, 0] = steps[start:] if context.counting else steps[position]
-        positions[start:, 1] = steps[start:] - steps[start] + 1
+        offsets = steps[start:] - steps[start]
+        positions[start:, 0] = steps[position] + (offsets if context.counting else 0)
+        positions[start:, 1] = offsets + 1
     if context.rule:
         context.rule.check_positions(positions)
     reach = indices.copy()

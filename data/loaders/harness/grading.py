@@ -36,7 +36,8 @@ class HarnessGrader:
     def _grade(self, row: int, text: str) -> Graded:
         source, doc = self._source, self._docs[row]
         instance = Instance("generate_until", doc, (), 0, resps=[text])
-        scores, metrics = {}, mean_metrics(self._config)
+        scores: dict[str, float] = {}
+        metrics = mean_metrics(self._config)
         try:
             for pipeline in source._filters:
                 pipeline.apply([instance])

@@ -100,7 +100,9 @@ def test_every_keyword_refuses_a_value_of_the_wrong_type(files, wrong):
         experiments.contamination: {"task": "demo", "crawl_date": "2020"},
         experiments.adapt: {"model": "gpt2", "attention": "prefix", "text": "a.csv", "out": "x"},
     }
-    any_value = {"learning_rate", "weight_decay", "clip"} if wrong == 3.5 else set()
+    any_value = (
+        {"learning_rate", "weight_decay", "clip", "precision", "budget"} if wrong == 3.5 else set()
+    )
     any_value |= {"probe_set", "verbalizer"} if wrong == [["a"]] else set()
     for function, usual in calls.items():
         for keyword in parameters(function).keys() - any_value:

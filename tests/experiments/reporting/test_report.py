@@ -25,10 +25,10 @@ def test_the_folder_holds_the_current_tables_and_is_repaired(tmp_path):
     compared = tmp_path / "tables/terse-minus-default.csv"
     write_report(run, tmp_path, ReportOptions(compare=[("default", "terse")]))
     assert compared.exists()
-    whole = (page := update_report(run, tmp_path)).read_text()
+    whole = (page := update_report(run, tmp_path, ())).read_text()
     assert not compared.exists() and whole.index("75.0%") < whole.index("<nav>")
     page.write_text(whole[:500])
-    assert update_report(run, tmp_path).read_text() == whole
+    assert update_report(run, tmp_path, ()).read_text() == whole
     with (tmp_path / "tables/cells.csv").open(newline="") as file:
         found = [(row["format"], float(row["accuracy"])) for row in csv.DictReader(file)]
     assert found == [("default", 75), ("terse", 75)]

@@ -35,6 +35,12 @@ VARIANTS = {
 call = nnx.jit(gpt.Decoder.__call__)
 
 
+@pytest.fixture(scope="module")
+def lm(tiny_folder):
+    """`nnx.jit` replaces a module's arrays, so these tests leave the shared model alone."""
+    return gpt.load(tiny_folder)
+
+
 def square(kind, names=("data", "model")):
     return jax.make_mesh((2, 2), names, (kind, kind), devices=jax.devices()[:4])
 
