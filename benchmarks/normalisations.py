@@ -35,7 +35,8 @@ def table(estimates: pandas.DataFrame) -> str:
 
     entries = estimates.assign(entry=estimates.apply(entry, axis=1))
     wide = entries.pivot(index=["task", "model", "shots"], columns="method", values="entry")
-    return str(wide[METHODS].fillna("").reset_index().to_markdown(index=False))
+    shown = wide[METHODS].fillna("").reset_index()
+    return str(shown.to_markdown(index=False, disable_numparse=True))
 
 
 def main() -> None:
