@@ -16,8 +16,13 @@ try:
     import lm_eval.models  # noqa: F401 - it lists its own models only while it has no other
     from lm_eval.api.model import LM
     from lm_eval.api.registry import register_model
+    from pytablewriter import MarkdownTableWriter
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(f"{error}. Install it with: pip install 'lm-eval>=0.4.10'") from None
+
+# Only an old pytablewriter accepts tare's chardet, and it would ignore the harness's column names.
+if not hasattr(MarkdownTableWriter, "headers"):
+    MarkdownTableWriter.headers = MarkdownTableWriter.header_list
 
 
 @register_model("tare")

@@ -87,3 +87,11 @@ def test_each_result_is_offered_to_the_cache_under_its_request(lm):
     ]:
         (result,) = getattr(model, kind)(asked(arguments))
         assert cache.pop() == (kind, arguments, result)
+
+
+def test_the_table_that_the_harness_prints_has_its_column_names():
+    pytest.importorskip("experiments.harness")
+    from lm_eval.utils import make_table
+
+    table = make_table({"results": {"mine": {"acc,none": 0.5}}, "versions": {}, "n-shot": {}})
+    assert table.startswith("|Tasks|Version|")
