@@ -177,8 +177,8 @@ def test_a_revision_has_its_step_and_keeps_its_key(run, tiny, tmp_path):
 
 
 @pytest.mark.slow
-def test_training_in_place_changes_a_loaded_model_but_no_snapshot(run, tiny_folder, tmp_path):
-    lm = gpt.load(tiny_folder)
+def test_training_in_place_changes_a_loaded_model_but_no_snapshot(run, tiny, tiny_folder, tmp_path):
+    lm = gpt.load(tiny.save(tmp_path / "own"))  # other tests share the model of `tiny_folder`
     before, snapshot = run(model=lm).cells, gpt.from_decoder(lm.decoder, tiny_folder)
     nnx.jit(lambda decoder: None)(lm.decoder)
     assert run(model=lm).cells[0].info == before[0].info
