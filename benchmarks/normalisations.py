@@ -1,6 +1,6 @@
 """The manual's table of the ways to normalise options, on samples of four of the harness's tasks.
 
-    python -m benchmarks.normalisations ROWS --out runs/normalisations       about seven minutes
+    python -m benchmarks.normalisations ROWS --out runs/normalisations       about ten minutes
 
 ROWS has a folder for each task, with train.jsonl and its evaluated split. A rerun resumes.
 """
