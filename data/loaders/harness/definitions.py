@@ -7,6 +7,7 @@ import inspect
 import json
 import logging
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,7 +41,7 @@ class Definition(NamedTuple):
 
     def config(self, runs_python: bool = True) -> Config:
         """Without `runs_python`, the file's `!function` entries remain names."""
-        written = {} if self.is_inline else load_yaml(self.path, resolve_func=runs_python)
+        written = {} if self.is_inline else _read(self.path, runs_python)
         # Without this mark the harness imports a module again, which resets its random generators.
         for function in filter(inspect.isfunction, written.values()):
             function.__globals__.pop("__mtime__", None)
@@ -54,19 +55,19 @@ def find_definitions(name: str) -> list[Definition]:
     path = Path(name).expanduser().absolute()
     if not path.is_file():
         raise DataError(f"Cannot read {path}: there is no such file. Check the path.")
-    if "task" not in load_yaml(path, resolve_func=False):
+    if "task" not in _read(path, runs_python=False):
         raise DataError(
             f"{path} has no key `task`. Add the task's name, or if this is a task file of tare's "
             f"own, leave out `{HARNESS_PREFIX}`."
         )
     if not _is_group(path):
         return [Definition(path, {})]
-    return _group(load_yaml(path), path, {}, _harness_index() | _index_of(path.parent))
+    return _group(_read(path), path, {}, _harness_index() | _index_of(path.parent))
 
 
 def _is_group(path: str | Path) -> bool:
     """The key `group` does not tell, since older task files use it for their tags."""
-    return isinstance(load_yaml(path, resolve_func=False).get("task"), list)
+    return isinstance(_read(path, runs_python=False).get("task"), list)
 
 
 def _named(name: str, overrides: Config, index: Index) -> Iterator[Definition]:
@@ -78,7 +79,7 @@ def _named(name: str, overrides: Config, index: Index) -> Iterator[Definition]:
         for member in found:
             yield from _named(member, overrides, index)
     elif _is_group(found):
-        yield from _group(load_yaml(found), Path(found), overrides, index)
+        yield from _group(_read(found), Path(found), overrides, index)
     else:
         yield Definition(Path(found), overrides)
 
@@ -107,6 +108,15 @@ def _group(config: Config, path: Path, overrides: Config, index: Index) -> list[
         return members
     average = "items" if means[0].weight_by_size else "members"
     return [m._replace(group=HARNESS_PREFIX + group.group, average=average) for m in members]
+
+
+def _read(path: str | Path, runs_python: bool = True) -> Config:
+    """Writes no bytecode of the task's Python, since that misses an edit made within a second."""
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        return dict(load_yaml(path, resolve_func=runs_python))
+    finally:
+        sys.dont_write_bytecode = before
 
 
 def _index_of(folder: Path) -> Index:

@@ -103,7 +103,8 @@ def test_the_rows_that_are_the_harnesses_metrics_say_so(run, tmp_path):
     assert "per-token " in table and "per-token (" not in table
 
 
-def test_a_rerun_follows_the_grading_code(run, tmp_path):
+def test_a_rerun_follows_the_grading_code(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", False)
     metric = {"metric": "length", "aggregation": "mean"}
     path = write_task(
         tmp_path, **GENERATION, process_results="!function utils.length", metric_list=[metric]
@@ -112,6 +113,7 @@ def test_a_rerun_follows_the_grading_code(run, tmp_path):
         (tmp_path / "utils.py").write_text(CODE.replace("len(results[0]) % 2", str(score)))
         (cell,) = run(f"harness:{path}", methods="none").cells
         assert cell.info["metrics"]["none"]["accuracy"] == score
+    assert not (tmp_path / "__pycache__").exists()
 
 
 def test_only_the_first_metric_must_be_given_to_every_item(run, tmp_path):
