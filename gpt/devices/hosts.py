@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpt.devices.gpu_shares import take_share
 from gpt.devices.virtual_devices import reserve_threads
 from gpt.errors import ModelError
 
@@ -45,6 +46,7 @@ def join(coordinator: str | None, count: int | None, rank: int | None, detect: b
         raise ModelError(
             f"--detect-cluster found no cluster ({error}). Give --coordinator, --hosts and --rank."
         ) from None
+    take_share()
     wait_for_all()  # the first exchange has a short time limit, so it comes before any slow work
 
 
