@@ -25,7 +25,8 @@ from gpt.devices.shapes import ACCELERATOR, CPU, Shapes, bucket, round_up
 from gpt.devices.sharding import data_shards, explicit_mesh_of, spec, to_devices
 from gpt.inference import programs
 from gpt.inference.dispatch import Dispatcher
-from gpt.inference.packing import Cut, Masks, Row, Step, Targets, Tree, pad_rows
+from gpt.inference.packing import Cut, Targets, Tree
+from gpt.inference.rows import Masks, Row, Step, pad_rows
 from gpt.inference.states import StateSums
 from gpt.inference.turns import in_turn
 from gpt.text.contexts import Arranged
@@ -126,7 +127,7 @@ class Engine:
             targets: For each row, the tokens to score. Their nodes are indices into `reads`.
         """
         width = bucket(max(len(row.tokens) for row in rows), self.shapes.rows)
-        slots = self.shapes.slots_for(width, max(row.sees_cache.shape[1] for row in rows))
+        slots = self.shapes.slots_for(width, max(row.cached for row in rows))
         self.tokens += sum(len(row.tokens) for row in rows)
         self.padded_tokens += self.data_shards * width
         step = self.on_devices(pad_rows(rows, self.data_shards, width, slots))
@@ -182,7 +183,8 @@ class Engine:
     def generate(
         self,
         cache: Cache,
-        sees_context: Sequence[np.ndarray],
+        ranks: Sequence[np.ndarray],
+        viewers: Sequence[np.ndarray],
         context_positions: Sequence[np.ndarray],
         positions: Sequence[np.ndarray],
         tokens: Sequence[np.ndarray],
@@ -196,7 +198,8 @@ class Engine:
 
         Args:
             cache: It holds the contexts, and the tokens of any earlier call for this batch.
-            sees_context: Masks [t, s] of each continuation's context.
+            ranks: The continuations' `Row.ranks` [t].
+            viewers: The `Row.viewers` [s, 2] of the contexts' tokens.
             context_positions: The positions [s, 2] of the contexts' tokens.
             positions: The positions [steps, t, 2] of the tokens that are fed at each step.
             tokens: The tokens [t] to feed at `first_step`.
@@ -210,7 +213,8 @@ class Engine:
         slots, width = self.shapes.for_loop(max(map(len, context_positions)), max(map(len, tokens)))
         stops = np.array([*stop_tokens, *[-1] * _STOP_TOKENS][:_STOP_TOKENS], np.int32)
         inputs = programs.LoopInputs(
-            sees_context=self._padded(sees_context, width, slots, dtype=bool),
+            ranks=self._padded(ranks, width),
+            viewers=self._padded(viewers, slots, 2),
             context_positions=self._padded(context_positions, slots, 2),
             positions=self._padded(positions, len(positions[0]), width, 2),
             tokens=self._padded(tokens, width),

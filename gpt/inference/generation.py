@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpt.inference.packing import Row, Tree
+from gpt.inference.packing import Tree
+from gpt.inference.rows import Row
 from gpt.inference.turns import in_turn
 from gpt.text.contexts import Context, arrange, shared_length
 
@@ -221,7 +222,7 @@ def _steps_on_devices(
     """
     rows = [batch.live for batch in batches]
     places = [{id(each): place for place, each in enumerate(row)} for row in rows]
-    sees_context = [batch.sees_cache(row) for batch, row in zip(batches, rows, strict=True)]
+    ranks, viewers = zip(*map(_Batch.reach, batches, rows), strict=True)
     positions = [
         np.array([each.positions[:steps] for each in row]).reshape(-1, steps, 2).swapaxes(0, 1)
         for row in rows
@@ -231,7 +232,8 @@ def _steps_on_devices(
         live = {id(each) for batch in batches for each in batch.live}
         found = engine.generate(
             cache,
-            sees_context,
+            ranks,
+            viewers,
             [batch.tree.positions for batch in batches],
             positions,
             [np.array([each.tokens[-1] for each in row]) for row in rows],
@@ -266,11 +268,15 @@ class _Batch:
     def live(self) -> list[Continuation]:
         return [each for searcher in self.searchers.values() for each in searcher.live]
 
-    def sees_cache(self, continuations: Sequence[Continuation]) -> np.ndarray:
-        visible = np.zeros((len(continuations), self.used), bool)
-        for row, continuation in zip(visible, continuations, strict=True):
-            row[continuation.slots] = True
-        return visible
+    def reach(self, continuations: Sequence[Continuation]) -> tuple[np.ndarray, np.ndarray]:
+        """Returns their `Row.ranks`, and the `Row.viewers` of the cached tokens."""
+        # Their slots are paths from the root of a tree, so sorting keeps each subtree together.
+        order = sorted(range(len(continuations)), key=lambda index: continuations[index].slots)
+        viewers = np.tile([len(order), 0], (self.used, 1))
+        for rank, index in enumerate(order):
+            slots = np.array(continuations[index].slots)
+            viewers[slots, 0], viewers[slots, 1] = viewers[slots, 0].clip(max=rank), rank + 1
+        return np.argsort(order), viewers
 
     def start(self, strategy: Strategy, states: np.ndarray) -> None:
         paths, roots = self.tree.sees(self.tree.leaves, np.arange(len(self.tree))), []
@@ -291,14 +297,13 @@ class _Batch:
         tokens = np.array([c.tokens[-1] for c in live], np.int32)
         positions = np.array([c.positions[len(c.tokens) - 1] for c in live], np.int32)
         roles = np.array([c.roles[len(c.tokens) - 1] for c in live])
+        ranks, viewers = self.reach(live)
         return Row(
             tokens,
-            positions,
-            self.cache_positions,
-            self.sees_cache(live),
-            np.eye(len(live), dtype=bool),
-            roles,
-            self.cache_roles,
+            ranks,
+            np.vstack([viewers, np.column_stack([ranks, ranks + 1])]),
+            np.vstack([self.cache_positions, positions]),
+            np.vstack([self.cache_roles, roles]),
             self.tree.rule,
         )
 
@@ -306,8 +311,7 @@ class _Batch:
         """Records where `row` was appended to the cache, and chooses the next tokens."""
         slots = itertools.count(self.used)
         if len(row.tokens):
-            self.cache_positions = np.vstack([self.cache_positions, row.positions])
-            self.cache_roles = np.vstack([self.cache_roles, row.roles])
+            self.cache_positions, self.cache_roles = row.positions, row.roles
         for searcher in self.searchers.values():
             for continuation in searcher.live:
                 continuation.slots.append(next(slots))

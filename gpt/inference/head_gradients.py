@@ -19,7 +19,8 @@ from gpt.devices.shapes import round_up
 from gpt.devices.sharding import replicated, to_devices
 from gpt.inference import programs
 from gpt.inference.engine import Engine
-from gpt.inference.packing import Targets, Tree, pad_rows
+from gpt.inference.packing import Targets, Tree
+from gpt.inference.rows import pad_rows
 from gpt.inference.scoring import Branch, branches_by_rule, targets_in
 from gpt.inference.turns import in_turn
 from gpt.text.contexts import shared_length

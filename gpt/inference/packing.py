@@ -6,109 +6,14 @@ nodes that one forward pass computes. Of earlier rows, it attends only to its fi
 ancestors, so the key/value cache can be a stack that holds one path from the root.
 """
 
-import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpt.devices.shapes import bucket
+from gpt.inference.rows import Row
 from gpt.text.contexts import Arranged, shared_length
-from gpt.text.masks import MaskRule
-from gpt.text.roles import PADDING
-
-
-@dataclass(frozen=True)
-class Row:
-    """One step's tokens [t], with their masks over the cache [t, s] and over each other [t, t]."""
-
-    tokens: np.ndarray
-    positions: np.ndarray
-    cache_positions: np.ndarray
-    sees_cache: np.ndarray
-    sees_row: np.ndarray
-    roles: np.ndarray
-    cache_roles: np.ndarray
-    rule: MaskRule | None
-    """Hides some of those keys, by the role tables of the row and of the cache."""
-
-    @staticmethod
-    def empty() -> "Row":
-        nothing, positions = np.zeros((0, 0), bool), np.zeros((0, 2), np.int32)
-        tokens = np.zeros(0, np.int32)
-        return Row(tokens, positions, positions, nothing, nothing, nothing, nothing, None)
-
-    def masks(self, layer: int) -> np.ndarray:
-        """Returns one layer's masks [heads or 1, t, s + t], over the cache and then the row."""
-        masks = np.hstack([self.sees_cache, self.sees_row])[None]
-        if self.rule is None or self.rule.function is None:
-            return masks
-        return masks & self.rule(self.roles, self.key_roles, [layer])[0]
-
-    @property
-    def key_roles(self) -> np.ndarray:
-        return np.vstack([self.cache_roles, self.roles])
-
-
-class Masks(NamedTuple):
-    """The layers' different masks, with eight keys in a byte, and which of them each layer has."""
-
-    bits: Any
-    """[b, masks, a or 1, t, s / 8]"""
-    of_layer: Any
-    """[1, layers or 1]"""
-
-    @classmethod
-    def of(cls, by_layer: Iterable[np.ndarray]) -> "Masks":
-        """Packs masks [b, a or 1, t, s], one for each layer or one for all, as they are made."""
-        found: dict[bytes, int] = {}
-        distinct, numbers = list[np.ndarray](), []
-        for mask in by_layer:
-            bits = np.packbits(mask, axis=-1)
-            numbers.append(found.setdefault(hashlib.sha256(bits.data).digest(), len(distinct)))
-            if len(found) > len(distinct):
-                distinct.append(bits)
-        distinct += distinct[:1] * (bucket(len(distinct), [1]) - len(distinct))
-        return cls(np.stack(np.broadcast_arrays(*distinct), axis=1), np.array([numbers], np.int32))
-
-
-class Step(NamedTuple):
-    """The inputs of one forward pass, as `Decoder.hidden_states` describes them."""
-
-    tokens: Any
-    positions: Any
-    masks: Masks
-    hooks: Any = None
-
-
-def pad_rows(rows: Sequence[Row], data_shards: int, width: int, slots: int) -> Step:
-    """Pads one row per data shard to `width` tokens, which attend to `slots` of the cache."""
-    tokens = np.zeros((data_shards, width), np.int32)
-    positions = np.zeros((data_shards, slots + width, 2), np.int32)
-    roles = np.full((data_shards, slots + width, 3), PADDING, np.int32)
-    for shard, row in enumerate(rows):
-        tokens[shard, : len(row.tokens)] = row.tokens
-        keys = np.r_[: len(row.cache_positions), slots : slots + len(row.tokens)]
-        positions[shard, keys] = np.vstack([row.cache_positions, row.positions])
-        if row.rule:
-            roles[shard, keys] = row.key_roles
-
-    def masks(layer: int) -> np.ndarray:
-        by_row = [row.masks(layer) for row in rows]
-        padded = np.zeros((data_shards, max(map(len, by_row)), width, slots + width), bool)
-        for target, row, mask in zip(padded, rows, by_row, strict=False):
-            size, used = row.sees_cache.shape
-            target[:, :size, :used] = mask[..., :used]
-            target[:, :size, slots : slots + size] = mask[..., used:]
-        return padded
-
-    varying = (r.rule for r in rows if r.rule and r.rule.varies_by_layer(r.roles, r.key_roles))
-    layers = max((rule.layers for rule in varying), default=1)
-    hooks = next(
-        (r.rule.hooks._replace(roles=roles) for r in rows if r.rule and r.rule.hooks), None
-    )
-    return Step(tokens, positions, Masks.of(map(masks, range(layers))), hooks)
 
 
 @dataclass(frozen=True)
@@ -202,14 +107,14 @@ class Tree:
         while start < len(self):
             stop = self.end_of_row(start, row_size)
             nodes = np.arange(start, stop)
+            keys = np.concatenate([stack, nodes])
+            viewers = np.column_stack([self.seen_from[keys], self.seen_until[keys]])
             row = Row(
                 self.tokens[nodes],
-                self.positions[nodes],
-                self.positions[stack],
-                self.sees(nodes, stack),
-                self.sees(nodes, nodes),
-                self.roles[nodes],
-                self.roles[stack],
+                nodes,
+                viewers,
+                self.positions[keys],
+                self.roles[keys],
                 self.rule,
             )
             stack = stack[self.seen_until[stack] > stop]

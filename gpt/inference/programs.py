@@ -22,7 +22,7 @@ from gpt.decoder.linear import contract
 from gpt.decoder.model import Decoder, Layer, vocabulary, with_layers
 from gpt.decoder.transforms import select
 from gpt.devices.sharding import gather_sharded, replicated, spec
-from gpt.inference.packing import Masks, Step
+from gpt.inference.rows import Masks, Reach, Step
 from gpt.inference.states import depths
 
 Call = Callable[..., Any]
@@ -48,7 +48,8 @@ class Wanted:
 class LoopInputs(NamedTuple):
     """`Engine.generate` describes the fields. All but the last two have a leading axis b."""
 
-    sees_context: jax.Array
+    ranks: jax.Array
+    viewers: jax.Array
     context_positions: jax.Array
     positions: jax.Array
     tokens: jax.Array
@@ -85,7 +86,7 @@ def step(
 def forward(
     decoder: Decoder, inputs: Step, cache: Cache | None = None, reads: jax.Array | None = None
 ) -> tuple[jax.Array, Cache]:
-    """Runs a decoder `in_parts`, whose layers each unpack their own masks."""
+    """Runs a decoder `in_parts`, whose layers each make or unpack their own masks."""
     masks: Any = [inputs.masks] * len(decoder.layers)
     return decoder.hidden_states(inputs.tokens, inputs.positions, masks, cache, reads, inputs.hooks)
 
@@ -116,7 +117,10 @@ def generate(cache: Cache, decoder: Decoder, inputs: LoopInputs) -> tuple[Cache,
     Step j's t tokens are cached after the contexts' s slots, from slot s + j t on.
     """
     shards, steps, width, _ = inputs.positions.shape
-    start = inputs.sees_context.shape[2]
+    start, ranks = inputs.viewers.shape[1], inputs.ranks[..., None]
+    sees_context = (inputs.viewers[:, None, :, 0] <= ranks) & (
+        ranks < inputs.viewers[:, None, :, 1]
+    )
     step_of_slot, owner_of_slot = jnp.divmod(jnp.arange((steps + 1) * width), width)
     is_own = owner_of_slot == jnp.arange(width)[:, None]
     of_steps = rearrange(inputs.positions, "b j t two -> b (j t) two")
@@ -128,7 +132,7 @@ def generate(cache: Cache, decoder: Decoder, inputs: LoopInputs) -> tuple[Cache,
         positions = jnp.hstack([inputs.context_positions, of_steps, inputs.positions[:, number]])
         sees_own = is_own & ((step_of_slot < number) | (step_of_slot == steps))
         own = zeros.astype(bool)[..., None] | sees_own
-        masks = [jnp.concatenate([inputs.sees_context, own], axis=2)[:, None]] * len(cache)
+        masks = [jnp.concatenate([sees_context, own], axis=2)[:, None]] * len(cache)
         x, new = in_parts(decoder).hidden_states(tokens, positions, masks, cache)
         put = functools.partial(
             jax.lax.dynamic_update_slice_in_dim, start_index=start + number * width, axis=2
@@ -180,7 +184,9 @@ def best(decoder: Decoder, states: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def run_layer(layer: Layer, x: jax.Array, inputs: AttentionInputs, reads: jax.Array | None) -> Any:
-    if isinstance(packed := inputs.visible, Masks):
+    if isinstance(packed := inputs.visible, Reach):
+        inputs = inputs._replace(visible=packed.visible())
+    elif isinstance(packed, Masks):
         number = packed.of_layer[0, inputs.layer % packed.of_layer.shape[1]]
         visible = jnp.unpackbits(packed.bits[:, number], axis=-1).astype(bool)
         inputs = inputs._replace(visible=visible[..., : inputs.positions.shape[1]])

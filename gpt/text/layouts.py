@@ -32,8 +32,8 @@ import numpy as np
 from gpt.config import ModelConfig
 from gpt.errors import ModelError
 from gpt.text.contexts import Context, Tokens, open_blank
-from gpt.text.masks import MaskFunction, MaskRule, PositionFunction
-from gpt.text.roles import BEFORE_SHOTS, INPUT, ITEM, OPENING, Span, Spans, TokenRoles, role_table
+from gpt.text.masks import ENDLESS, Horizon, MaskFunction, MaskRule, PositionFunction
+from gpt.text.roles import BEFORE_SHOTS, INPUT, ITEM, OPENING, Span, Spans, role_table
 from gpt.text.user_code import read_from_file
 
 _HOOKS = ("scores", "softmax", "output")
@@ -246,11 +246,6 @@ def _first_token_then_one_block(length: int, shots_end: int) -> tuple[int, ...]:
     return (1, length)
 
 
-def _own_shot(query: TokenRoles, key: TokenRoles, *_: np.ndarray) -> np.ndarray:
-    is_open = (key.shot == query.shot) | (key.shot == BEFORE_SHOTS) | query.is_item
-    return (key.index <= query.index) & is_open
-
-
 def _text_around_blank(config: ModelConfig, tokens: Tokens) -> Context:
     assert config.mask_token is not None
     if config.mask_token not in tokens:
@@ -288,7 +283,11 @@ GMASK = _built_in(
     mask_token=MaskToken("[gMASK]", "gmask_token"),
 )
 PREFIX_SINK = _built_in("prefix-sink", blocks=_first_token_then_one_block)
-PARALLEL = _built_in("parallel", visible=_own_shot, has_parallel_shots=True)
+_OWN_SHOT = Horizon(
+    place=lambda key: np.where(key.shot == BEFORE_SHOTS, ENDLESS, key.shot),
+    earliest=lambda query: np.where(query.is_item, -ENDLESS, query.shot),
+)
+PARALLEL = _built_in("parallel", visible=_OWN_SHOT, has_parallel_shots=True)
 LAYOUTS = {
     layout.name: layout for layout in (CAUSAL, PREFIX, BLOCK, INFILL, GMASK, PREFIX_SINK, PARALLEL)
 }
@@ -296,10 +295,10 @@ LAYOUTS = {
 
 @functools.cache
 def _window(size: int, sinks: int) -> Layout:
-    def in_window(query: TokenRoles, key: TokenRoles, *_: np.ndarray) -> np.ndarray:
-        is_near = query.index - key.index < size
-        return (key.index <= query.index) & (is_near | (key.index < sinks))
-
+    in_window = Horizon(
+        place=lambda key: np.where(key.index < sinks, ENDLESS, key.index),
+        earliest=lambda query: query.index - size + 1,
+    )
     return _built_in(f"window:{size}+{sinks}" if sinks else f"window:{size}", visible=in_window)
 
 

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 MaskFunction = Callable[[TokenRoles, TokenRoles, np.ndarray, np.ndarray], ArrayLike]
 PositionFunction = Callable[[TokenRoles], ArrayLike]
 
+ENDLESS = np.iinfo(np.int32).max
+
 _TILE = 128
 _REMEMBERED_TILES = 4096
 _SAMPLES = ((0, 40), (1, 9), (4, 12), (32, 25))
@@ -40,6 +42,27 @@ class Survey(NamedTuple):
 
     digest: bytes
     last_seen: np.ndarray
+
+
+@dataclass(frozen=True)
+class Horizon:
+    """A causal mask function that takes one integer for each token, so devices can apply it.
+
+    A query sees those earlier keys whose `place` is at least its `earliest` one.
+    """
+
+    place: Callable[[TokenRoles], np.ndarray]
+    earliest: Callable[[TokenRoles], np.ndarray]
+
+    def __call__(self, query: TokenRoles, key: TokenRoles, *_: np.ndarray) -> np.ndarray:
+        return (key.index <= query.index) & (self.place(key) >= self.earliest(query))
+
+    def integers(self, queries: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the queries' earliest places and the keys' places, from their role tables."""
+        earliest = np.where(
+            queries[:, 2] & OPENING, -ENDLESS, self.earliest(TokenRoles.of(queries))
+        )
+        return earliest, self.place(TokenRoles.of(keys))
 
 
 @dataclass(frozen=True)
@@ -96,6 +119,11 @@ class MaskRule:
         is_forced = query.index == key.index
         is_forced[..., np.flatnonzero(queries[:, 2] & OPENING), :] |= keys[:, 2] & OPENING != 0
         return self._ask(query, key, layers or range(self.layers)) & ~is_future | is_forced
+
+    @property
+    def needs_host(self) -> bool:
+        """Whether its masks must be made with NumPy, and sent to the devices whole."""
+        return not isinstance(self.function, Horizon | None)
 
     def varies_by_layer(self, queries: np.ndarray, keys: np.ndarray) -> bool:
         return bool(self.function) and len(self(queries, keys, [0, self.layers - 1])) > 1

@@ -108,7 +108,8 @@ def test_scoring_and_generation_lower_for_64_tpu_chips(name, tokens, has_kernel)
     rows = [np.zeros(4, bool)]
     engine.generate(
         engine.new_cache(256),
-        [np.ones((4, 9))],
+        [np.arange(4)],
+        [np.zeros((9, 2))],
         [np.zeros((9, 2))],
         [np.zeros((3, 4, 2))],
         rows,
