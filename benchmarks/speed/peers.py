@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ import gpt
 from benchmarks.speed.figures import DisagreementError, Lines, each_round
 from benchmarks.speed.ours import Timing, score, token_counts
 from benchmarks.speed.prompts import Cell
+from gpt.checking import products
 from gpt.checkpoints import hub
 
 _TOLERANCE = 1e-3
@@ -124,7 +126,11 @@ def agreement(ours: Sequence[Any], theirs: Sequence[Any], tolerance: float = _TO
 
 def run_script(python: str, job: dict[str, Any], name: str = "in_torch.py") -> dict[str, Any]:
     script = Path(__file__).with_name(name)
-    done = subprocess.run([python, script], input=json.dumps(job), capture_output=True, text=True)
+    # The peers' Python cannot import the package `gpt`, only this module of it.
+    env = os.environ | {"PYTHONPATH": str(Path(products.__file__).parent)}
+    done = subprocess.run(
+        [python, script], input=json.dumps(job), capture_output=True, text=True, env=env
+    )
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2]
         raise DisagreementError(f"The peer failed ({cause}). See --help for what it needs.")

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 import data
 from calib.content_free import PROBES
 from data.prompting.prompts import Prompter
@@ -31,16 +29,6 @@ def cell(task: str, shots: int, limit: int | None, seed: int = 0, probes: bool =
         [opening + prompter.query(item.input) for item in items],
         [[prompter.gap + word for word in prompter.labels or [item.answer]] for item in items],
     )
-
-
-def random_cell(items: int, vocab_size: int) -> Cell:
-    """Token ids in the shape of the 8-shot SST-2 cell."""
-    random = np.random.default_rng(0)
-    shots, *inputs = (
-        random.integers(0, vocab_size, size).tolist()
-        for size in [280, *random.integers(10, 45, items)]
-    )
-    return Cell([shots + own for own in inputs], [[[0], [1]]] * items)
 
 
 def distinct_tokens(contexts: list[Tokens]) -> int:

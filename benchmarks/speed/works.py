@@ -13,7 +13,6 @@ from benchmarks.speed import ours, peers, prompts
 from benchmarks.speed.figures import Lines, each_round, processor_has_bfloat16
 from data.values import counted
 from gpt.loading import open_model
-from gpt.planning import PRESETS
 
 _SUBJECTS = ("abstract_algebra", "anatomy", "astronomy")
 _GENRE_TOKENS = 5
@@ -37,7 +36,7 @@ def bfloat16(flags: Namespace) -> Lines:
     yield from (f"float32, {full}", f"bfloat16, {half}")
     yield f"{changed.sum()} of {len(changed)} predictions change ({changed.mean():.1%})"
     yield f"bfloat16 is {gain:.2f} times as fast as float32"
-    if ours.device().platform == "cpu" and not processor_has_bfloat16():
+    if jax.default_backend() == "cpu" and not processor_has_bfloat16():
         yield "this processor shows no bfloat16 instructions"
 
 
@@ -90,7 +89,7 @@ def compilations(flags: Namespace) -> Lines:
     """Counts programs on a narrow model, since only the prompts' lengths decide their number."""
     real = open_model("gpt2")
     narrow = dataclasses.replace(real.config, hidden_size=8, num_heads=1, mlp_size=8, num_layers=2)
-    lm = ours.with_random_weights(narrow, "float32", real.tokenizer)
+    lm = ours.with_random_weights(narrow, real.tokenizer)
     cells = 0
     for tasks, shots, seeds in [
         (["sst2"], [8], [0]),
@@ -103,17 +102,6 @@ def compilations(flags: Namespace) -> Lines:
             lm.score_requests([r for group in requests for r in group if r.length <= narrow.window])
             cells += 1
         yield f"{len(lm.engine.dispatcher.programs)} programs after {counted(cells, 'cell')}"
-
-
-def random_weights(flags: Namespace) -> Lines:
-    config = dataclasses.replace(PRESETS["gpt2-xl"], num_layers=flags.layers)
-    lm = ours.with_random_weights(config, "bfloat16")
-    cell = prompts.random_cell(flags.items or 1000, config.vocab_size)
-    yield (
-        f"{flags.layers} layers of GPT-2 XL in bfloat16 on one {ours.device().device_kind}, "
-        f"in rows of {lm.engine.shapes.rows[-1]} tokens"
-    )
-    yield from ours.efficiency(lm, [cell], ours.score(lm, [cell], flags.rounds))
 
 
 def _sst2(flags: Namespace) -> prompts.Cell:

@@ -28,6 +28,11 @@ def parameter_count(config: ModelConfig) -> int:
     return config.num_layers * sum(matrices) + tables + small
 
 
+def layer_flops(config: ModelConfig) -> int:
+    """The operations of one layer's dense products on one token: two for each weight."""
+    return 2 * sum(_elements(config, 1)[0])
+
+
 def footprint(
     config: ModelConfig, dtype: str, model: int, tokens: int | None = None, spread_over: int = 1
 ) -> Footprint:

@@ -1,4 +1,4 @@
-"""Measures the rate of dense matrix products. It needs only NumPy, since the peers import it."""
+"""Measures the rate of dense matrix products. It imports no JAX, so it can time PyTorch too."""
 
 import statistics
 import time

@@ -1,0 +1,1 @@
+"""`tare check`: compares the devices with a NumPy reference, and times them."""
