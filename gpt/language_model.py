@@ -9,7 +9,7 @@ import itertools
 import json
 import logging
 import threading
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from gpt.config import ModelConfig
 from gpt.devices.memory import parameter_count
 from gpt.errors import ModelError
 from gpt.inference import generation, scoring
+from gpt.text import arguments
 from gpt.text.contexts import Context, arrange, later_blanks, open_blank
 from gpt.text.knock_outs import KnockOut
 from gpt.text.layouts import Layout, LayoutLike, as_layout, default_layout
@@ -148,14 +149,10 @@ class LanguageModel:
             A string for each context, or a list of strings if the context has several blanks.
             Blanks are filled from the left, and each answer sees the earlier ones.
         """
-        _check_list("contexts", contexts)
-        stops = list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else [stop]
+        arguments.check_list("contexts", contexts)
         if not isinstance(max_tokens, int | np.integer) or max_tokens < 1:
             raise ModelError(f"max_tokens must be a whole number, at least 1, not {max_tokens!r}.")
-        if not all(isinstance(text, str) for text in stops):
-            raise ModelError(f"stop takes a string or a list of strings, not {stop!r:.60}.")
-        if not all(stops):
-            raise ModelError("A stop string is empty. Leave it out.")
+        stops = arguments.stop_strings(stop)
 
         def first_stop(text: str) -> int | None:
             return min((text.index(stop) for stop in stops if stop in text), default=None)
@@ -201,21 +198,8 @@ class LanguageModel:
             Float32 logits [T, V] of the token that follows each token.
         """
         ids = np.array(self._encoder.checked(token_ids(tokens)), np.int32)
-        position_ids, mask = _numbers("positions", positions), _numbers("attend", attend)
-        shapes = (ids.shape, (2, len(ids)))
-        if not len(ids) or position_ids.shape not in shapes or mask.shape[-2:] != 2 * ids.shape:
-            raise ModelError(
-                "tokens, positions and attend need shapes [T], [T] or [2, T], and [T, T] with "
-                f"T > 0, not {ids.shape}, {position_ids.shape} and {mask.shape}."
-            )
-        if position_ids.ndim == 1:
-            position_ids = np.stack([position_ids, np.zeros_like(position_ids)])
-        if position_ids[1].any() and self.config.positions != "learned-2d":
-            raise ModelError("This model has no block positions. Give positions of shape [T].")
-        if not np.isin(position_ids, range(count := self.config.position_count)).all():
-            raise ModelError(f"Positions must be whole numbers from 0 to {count - 1}.")
-        masks = _visibility(_by_layer_and_head(mask, self.config))
-        return self.engine.logits(ids, position_ids.T.astype(np.int32), masks)
+        position_ids, masks = arguments.positions_and_masks(self.config, ids, positions, attend)
+        return self.engine.logits(ids, position_ids, masks)
 
     def inspect(self, context: ContextLike, attention: LayoutLike | None = None) -> Inspection:
         """Runs the model on one context, and returns its attention weights and hidden states.
@@ -256,19 +240,8 @@ class LanguageModel:
             with respect to a factor on each head's output at every token, taken at 1.
         """
         requests = self._requests_for(contexts, options, attention)
-        _check_list("weights", weights)
-        rows = [_numbers("weights", row) for row in weights]
-        if len(rows) != len(requests):
-            raise ModelError(
-                f"weights has {len(rows)} rows. Give one for each of the {len(requests)} contexts."
-            )
-        for number, (row, group) in enumerate(zip(rows, requests, strict=True)):
-            if row.shape != (len(group),) or not np.isfinite(row).all():
-                raise ModelError(
-                    f"weights[{number}] needs a finite number for each of that context's "
-                    f"{len(group)} options, not {row.tolist()!r:.60}."
-                )
-        return self.gradients_of(list(itertools.chain(*requests)), np.concatenate([[], *rows]))
+        flat = arguments.option_weights(weights, list(map(len, requests)))
+        return self.gradients_of(list(itertools.chain(*requests)), flat)
 
     @property
     def engine(self) -> Engine:
@@ -337,10 +310,7 @@ class LanguageModel:
         options: Sequence[Sequence[Text]],
         attention: LayoutLike | None,
     ) -> list[list[Request]]:
-        _check_list("contexts", contexts)
-        _check_list("options", options)
-        if len(options) != len(contexts) or not all(map(_is_list, options)):
-            raise ModelError("options must hold one list of answers for each context.")
+        arguments.check_options(contexts, options)
         layout = self.choose_layout(attention)
         requests = [self.requests(*pair, layout) for pair in zip(contexts, options, strict=True)]
         for number, group in enumerate(requests):
@@ -357,45 +327,3 @@ class LanguageModel:
                 f"Context {number} needs {length} tokens with its answer, but the model's window "
                 f"is {self.config.window}. Shorten it."
             )
-
-
-def _is_list(value: object) -> bool:
-    return isinstance(value, Collection) and not isinstance(value, str | bytes)
-
-
-def _check_list(name: str, value: object) -> None:
-    if not _is_list(value):
-        raise ModelError(
-            f"{name} must be a list, not {type(value).__name__}; put brackets around a single one."
-        )
-
-
-def _numbers(name: str, values: ArrayLike) -> np.ndarray:
-    try:
-        return np.asarray(values, np.float64)
-    except (TypeError, ValueError):
-        raise ModelError(f"{name} must be an array of numbers, not {values!r:.60}.") from None
-
-
-def _by_layer_and_head(mask: np.ndarray, config: ModelConfig) -> np.ndarray:
-    layers, heads = config.num_layers, config.num_heads
-    # With as many heads as layers, three axes would be ambiguous.
-    if mask.ndim == 2 or (mask.ndim == 3 and len(mask) == layers != heads):
-        return mask.reshape(-1, 1, *mask.shape[-2:])
-    if mask.ndim != 4 or len(mask) not in (1, layers) or mask.shape[1] not in (1, heads):
-        raise ModelError(
-            f"attend has shape {mask.shape}. For masks by layer or by head, give four axes: "
-            f"[{layers} layers or 1, {heads} heads or 1, T, T]."
-        )
-    return mask
-
-
-def _visibility(mask: np.ndarray) -> np.ndarray:
-    """Converts `attend` to booleans. A softmax over an empty row would attend to every token."""
-    # A mask of only zeros is most likely an additive one that hides nothing.
-    if not np.isin(mask, (0, 1)).all() or (mask.shape[-1] > 1 and not mask.any()):
-        raise ModelError(
-            "attend must be true (or 1) where a token is visible, and false (or 0) elsewhere. "
-            "For an additive mask, pass `mask == 0`."
-        )
-    return (mask == 1) | np.eye(mask.shape[-1], dtype=bool) & ~mask.any(-1, keepdims=True)

@@ -11,11 +11,10 @@ import typer
 from typer import Argument
 
 import experiments
+from experiments import studies
 from experiments.cli import cluster, flags
 from experiments.errors import RunError
 from experiments.spec.other_commands import Converting
-
-STUDIES = "paper, order, format, bias, content-free, oracle, attention, heads"
 
 app = typer.Typer(
     help="Evaluate language models on few-shot tasks, calibrate their predictions, and measure "
@@ -70,13 +69,17 @@ def predict(**keywords: Any) -> object:
 
 @_command
 def study(
-    name: Annotated[str, Argument(metavar="NAME", help=f"Choose one of these studies: {STUDIES}.")],
+    name: Annotated[
+        str,
+        Argument(metavar="NAME", help=f"Choose from {', '.join(studies.NAMES)}."),
+    ],
     **keywords: Any,
 ) -> object:
     """Reproduce an experiment from Calibrate Before Use.
 
-    The paper is Zhao et al. 2021. One more study, attention, compares attention masks. Each study
-    has its own default tasks, shots (labelled examples in the prompt), seeds and methods.
+    The paper is Zhao et al. 2021. Two more studies, attention and heads, compare attention masks
+    and find the heads behind a bias. Each study has its own default tasks, shots (labelled examples
+    in the prompt), seeds and methods.
     """
     return experiments.study(name, **keywords)
 

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Unpack
 
 from data.files.buckets import as_path
 from experiments import studies
-from experiments.commands.execution import execute, rows_to_learn_from
+from experiments.commands.execution import execute
 from experiments.commands.loading import Results, load, write_report
 from experiments.commands.scanning import ScanResult, scan
 from experiments.commands.sweep_file import sweep_text, with_config
 from experiments.commands.warn_once import warning_once
 from experiments.errors import RunError
 from experiments.evaluate.methods.builtin import RECOMMENDED, resolve, usual_for
+from experiments.evaluate.methods.recommending import rows_to_learn_from
 from experiments.reporting.advice import harm_warnings
 from experiments.reporting.comparisons import comparison_tables
 from experiments.reporting.options import ReportOptions, as_figure_size
@@ -28,8 +29,6 @@ if TYPE_CHECKING:
     from experiments.commands import keywords as types
 
 _DEFAULT_METHODS = ("contextual", "batch")
-_NEED_SHARED_ANSWERS = ("bias", "content-free", "oracle")
-_STUDIES_OF_OPTION = {"orders": ("order", "attention"), "corpus": ("bias",), "heads": ("heads",)}
 _log = logging.getLogger("tare")
 
 
@@ -68,15 +67,16 @@ def study(name: str, **keywords: Unpack["types.Study"]) -> Results:
     """Runs one of the studies of `docs/experiments.md`, which has its own default tasks and shots.
 
     Args:
-        name: "paper", "order", "format", "bias", "content-free", "oracle", "attention" or "heads".
+        name: the study, such as "order" or "bias". `tare study --help` lists them all.
         **keywords: the flags of `tare study`.
 
     Returns:
         The evaluated cells. Print them to see the study's tables.
     """
     chosen, given = studies.find(str(name)), with_config("study", keywords)
-    for option, owners in _STUDIES_OF_OPTION.items():
-        if option in given and name not in owners:
+    for option in given:
+        owners = [each for each in studies.NAMES if option in studies.find(each).options]
+        if owners and name not in owners:
             raise RunError(
                 f"--{option} belongs to the study {' or '.join(owners)}, not {name}. Leave it out."
             )
@@ -90,7 +90,7 @@ def study(name: str, **keywords: Unpack["types.Study"]) -> Results:
     cells = cells_of(spec, rows_to_learn_from(methods, spec))
     _check_tasks(name, cells)
     plan = chosen.plan(spec, cells)
-    _check_ways(name, plan.cells_for(plan.cells))
+    _check_ways(name, plan.all_cells)
     methods = resolve([*methods, *plan.methods])
     return execute(spec, plan, methods, sweep_text(given, name), name)
 
@@ -148,9 +148,10 @@ def _to_report(runs: Sequence[PathLike], given: Reporting) -> tuple[Results, Pat
 
 
 def _check_tasks(name: str, cells: Sequence[Cell]) -> None:
+    needs_shared_answers = studies.find(name).needs_shared_answers
     for task in (cell.dataset.task for cell in cells):
         has_shared_answers = (task.classes or task.generation) and not task.glm
-        if task.documents or (name in _NEED_SHARED_ANSWERS and not has_shared_answers):
+        if task.documents or (needs_shared_answers and not has_shared_answers):
             raise RunError(f"The study {name} cannot use {task.name}. Give it to `tare run`.")
 
 

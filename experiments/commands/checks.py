@@ -12,6 +12,7 @@ from data.schema.dataset import Dataset
 from data.values import listing
 from experiments.errors import RunError
 from experiments.evaluate.methods.method import Method
+from experiments.evaluate.methods.recommending import methods_given
 from experiments.results.consumes import LABELS
 from experiments.results.titles import value_name
 from experiments.spec.cell import OTHER_AXES, Cell
@@ -80,9 +81,13 @@ def _warn_of_skew(cells: Sequence[Cell], balancing: Sequence[str]) -> None:
 
 def check_compared(spec: Spec, cells: Sequence[Cell], methods: Sequence[Method]) -> None:
     """Refuses a --compare whose two names this run will not have on one axis."""
+    if not spec.compare:
+        return
+    # Whether a model shows its hidden states is not known until it is opened.
+    possible = [methods_given(c, spec, methods, states) for c in cells for states in (True, False)]
     values: dict[str, list[Any]] = {
         "model": [getattr(model, "name", model) for model in spec.model],
-        "method": [method.name for method in methods],
+        "method": [method.name for each in possible for method in each],
         "attention": [cell.attention.name for cell in cells if cell.attention],
         "shots": [len(cell.demo_indices) for cell in cells],
         "probe_set": [probe_set_name(cell.probes) for cell in cells if cell.probes],

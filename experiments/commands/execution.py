@@ -9,7 +9,6 @@ from data.errors import warn_unused
 from data.files.buckets import as_path
 from data.values import counted
 from experiments import studies
-from experiments.backends import is_function
 from experiments.commands import pods, runner
 from experiments.commands.checks import check_cells, check_compared, warn_of_options
 from experiments.commands.loading import Results, update_report
@@ -17,16 +16,14 @@ from experiments.commands.precision.limits import first_seeds
 from experiments.commands.precision.loop import PrecisionRun
 from experiments.commands.preview import preview
 from experiments.commands.sweep_file import keep_sweep
-from experiments.evaluate.methods.builtin import RECOMMENDED
 from experiments.evaluate.methods.method import Method
-from experiments.evaluate.methods.recommending import ROWS_TO_PREFER_HIDDEN, preferred
 from experiments.reporting.writing import check_report_folder
-from experiments.results.consumes import LABELS
 from experiments.results.grouping import Frame
 from experiments.results.targets import Target, can_compare, of_run
 from experiments.spec.cell import CHANNEL, Cell
 from experiments.spec.grid import check_size
 from experiments.spec.options import Spec
+from experiments.store.folder import RunFolder
 from experiments.studies.study import StudyPlan
 from gpt.devices import hosts
 
@@ -36,70 +33,62 @@ _log = logging.getLogger("tare")
 def execute(
     spec: Spec, plan: StudyPlan, methods: Sequence[Method], sweep: str, study: str | None = None
 ) -> Results:
-    """Unless the user gave the methods, those that do not suit a task are silently left out."""
+    """Runs a plan into the folder `spec.out`, where `sweep` is kept to repeat the command."""
     assert spec.out is not None
-    out, cells = as_path(spec.out), plan.cells_for(plan.cells)
-    check_size(len(spec.model) * len(cells))
+    out = as_path(spec.out)
+    spec = _with_implied_options(spec, plan.all_cells)
+    if spec.report:
+        check_report_folder(out / "report")
+    _check(spec, plan.all_cells, methods)
+    if plan.search:
+        with pods.open_folder(out) as folder:
+            plan = plan.search(
+                spec, runner.OpenModel(spec.model[0], spec, folder).scorer, folder.path
+            )
+    check_compared(spec, plan.all_cells, methods)
+    if spec.dry_run:
+        cells = first_seeds(plan.cells, methods, spec) if spec.adds_seeds else plan.cells
+        return Results([], preview=preview(spec, plan.cells_for(cells), methods))
+    with pods.open_folder(out) as folder:
+        keep_sweep(folder.path, sweep)
+        results = _evaluate(spec, plan, methods, study, folder)
+        _report(spec, results, folder)
+    if not all(isinstance(model, str) for model in spec.model):
+        gc.collect()  # reference cycles among the prompts would keep old parameters on the devices
+    return results
+
+
+def _with_implied_options(spec: Spec, cells: Sequence[Cell]) -> Spec:
     steps = {getattr(model, "step", None) for model in spec.model} - {None}
     if len(steps) == 1 and "report" not in spec.model_fields_set:
         # A training loop would wait for a report of all its earlier steps at each new one.
         spec = spec.model_copy(update={"report": False})
-    if spec.report:
-        check_report_folder(out / "report")
+    if any(c.scoring == CHANNEL or (c.attention and c.attention.has_blank) for c in cells):
+        # These cannot be conversations, and the cells that they are compared with must be alike.
+        spec = spec.model_copy(update={"no_chat": True})
+    return spec
+
+
+def _check(spec: Spec, cells: Sequence[Cell], methods: Sequence[Method]) -> None:
+    check_size(len(spec.model) * len(cells))
     check_cells(spec, cells)
     if scan := runner.scan_of(spec):
         scan.check(list(dict.fromkeys(cell.dataset for cell in cells)))
     warn_of_options(spec, cells, methods)
-    if any(c.scoring == CHANNEL or (c.attention and c.attention.has_blank) for c in cells):
-        # These cannot be conversations, and the cells that they are compared with must be alike.
-        spec = spec.model_copy(update={"no_chat": True})
     runner.check_models(spec.model, cells, spec)
 
-    def methods_for(cell: Cell) -> Sequence[Method]:
-        return methods if spec.methods else _defaults_for(cell, methods, spec)
 
-    used = list(dict.fromkeys(method for cell in plan.cells for method in methods_for(cell)))
-    if not plan.search:
-        check_compared(spec, cells, used)
-    if spec.dry_run:
-        if spec.adds_seeds:
-            cells = plan.cells_for(first_seeds(plan.cells, methods_for, spec))
-        return Results([], preview=preview(spec, cells, methods))
-    with pods.open_folder(out) as folder:
-        if plan.search:
-            plan = plan.search(
-                spec, runner.OpenModel(spec.model[0], spec, folder).scorer, folder.path
-            )
-            check_compared(spec, cells := plan.cells_for(plan.cells), used)
-        if study:
-            folder.note_study(study, plan.facts)
-        keep_sweep(folder.path, sweep)
-        if spec.adds_seeds:
-            targets = functools.partial(_targets, spec, study)
-            finished = PrecisionRun(spec, folder, plan, methods_for, targets).run()
-        else:
-            finished = runner.run_cells(cells, methods_for, spec, folder)
-        results = Results(finished, {study: plan.facts} if study else {}, compared=spec.compare)
-        stored = folder.results()
-        for over in spec.ensemble:
-            if over not in set(stored.ensembles.over):
-                warn_unused(f"--ensemble {over}", f"no task with classes has {over} that differ")
-        if stale := sum("stale" in cell.info for cell in stored.cells):
-            _log.warning(
-                "%s holds %s from before the data, prompt, weights, mask or selector changed. "
-                "Reports mark such cells as stale until they are run again.",
-                *(spec.out, counted(stale, "cell")),
-            )
-        if spec.report and hosts.is_first():
-            # With one object for both, the report and the terminal compute each interval once.
-            is_same = (stored.cells, stored.studies) == (results.cells, results.studies)
-            page = update_report(
-                results if is_same else stored, folder.path / "report", spec.compare
-            )
-            _log.info("Report: %s", page)
-    if not all(isinstance(model, str) for model in spec.model):
-        gc.collect()  # reference cycles among the prompts would keep old parameters on the devices
-    return results
+def _evaluate(
+    spec: Spec, plan: StudyPlan, methods: Sequence[Method], study: str | None, folder: RunFolder
+) -> Results:
+    if study:
+        folder.note_study(study, plan.facts)
+    if spec.adds_seeds:
+        targets = functools.partial(_targets, spec, study)
+        finished = PrecisionRun(spec, folder, plan, methods, targets).run()
+    else:
+        finished = runner.run_cells(plan.all_cells, methods, spec, folder)
+    return Results(finished, {study: plan.facts} if study else {}, compared=spec.compare)
 
 
 def _targets(spec: Spec, study: str | None, scores: Frame) -> Iterator[Target]:
@@ -111,21 +100,20 @@ def _targets(spec: Spec, study: str | None, scores: Frame) -> Iterator[Target]:
         yield from studies.find(study).targets(scores, pairs)
 
 
-def rows_to_learn_from(methods: Sequence[Method], spec: Spec) -> int | None:
-    """The fewest training rows besides the shots that the run could use, if it can use any."""
-    if spec.prior == "train":
-        return 1
-    learns = any(m.consumes == LABELS and not m.traits.reads_answers for m in methods)
-    return ROWS_TO_PREFER_HIDDEN if learns else None
-
-
-def _defaults_for(cell: Cell, methods: Sequence[Method], spec: Spec) -> list[Method]:
-    """Beside `recommended`, the method that it prefers is shown under its own name."""
-    suited = [method for method in methods if not method.why_unsuited(cell.dataset.task)]
-    if RECOMMENDED in suited:
-        hides_states = spec.endpoint or all(map(is_function, spec.model))
-        has_states = not hides_states and cell.scoring != CHANNEL
-        first, *_ = preferred(cell, spec, has_states)
-        if first.method not in suited and first.prior is None:
-            suited.insert(-1, first.method)
-    return suited
+def _report(spec: Spec, results: Results, folder: RunFolder) -> None:
+    """The warnings and the report are of the whole folder, with the cells of earlier runs."""
+    stored = folder.results()
+    for over in spec.ensemble:
+        if over not in set(stored.ensembles.over):
+            warn_unused(f"--ensemble {over}", f"no task with classes has {over} that differ")
+    if stale := sum("stale" in cell.info for cell in stored.cells):
+        _log.warning(
+            "%s holds %s from before the data, prompt, weights, mask or selector changed. "
+            "Reports mark such cells as stale until they are run again.",
+            *(spec.out, counted(stale, "cell")),
+        )
+    if spec.report and hosts.is_first():
+        # With one object for both, the report and the terminal compute each interval once.
+        is_same = (stored.cells, stored.studies) == (results.cells, results.studies)
+        page = update_report(results if is_same else stored, folder.path / "report", spec.compare)
+        _log.info("Report: %s", page)

@@ -3,7 +3,7 @@
 import gc
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -14,6 +14,7 @@ from experiments.backends import ModelLike
 from experiments.commands import cell_steps
 from experiments.evaluate.job import Job
 from experiments.evaluate.methods.method import Method
+from experiments.evaluate.methods.recommending import methods_for
 from experiments.evaluate.prompts.conversations import check_chat
 from experiments.evaluate.scoring.scorer import Scorer
 from experiments.evaluate.scoring.state_similarity import StateSimilarity
@@ -27,9 +28,6 @@ from experiments.store.folder import RunFolder
 from experiments.store.keys import name_of
 from experiments.store.resuming import Resumer
 from gpt.devices import hosts
-
-CellsWithMethods = Iterable[tuple[Cell, Sequence[Method]]]
-MethodsFor = Callable[[Cell], Sequence[Method]]
 
 _SHOWN_METHODS = 3
 _log = logging.getLogger("tare")
@@ -89,14 +87,12 @@ class OpenModel:
     def has_computed(self) -> bool:
         return self.backend.seconds > self._seconds_before
 
-    def evaluate(self, cells: CellsWithMethods) -> Iterator[tuple[CellResult, float]]:
+    def evaluate(
+        self, cells: Iterable[Cell], methods: Sequence[Method]
+    ) -> Iterator[tuple[CellResult, float]]:
         """Yields each cell's result in order, with the seconds that the model spent on it."""
-        works = (
-            self._resumer.work(
-                Job(self._similarity.given_to(cell), self._settings, self.backend), methods
-            )
-            for cell, methods in cells
-        )
+        jobs = (Job(self._similarity.given_to(c), self._settings, self.backend) for c in cells)
+        works = (self._resumer.work(job, methods_for(job, methods)) for job in jobs)
         return cell_steps.evaluate(works, self.scorer)
 
 
@@ -127,15 +123,14 @@ def progress_bar(*columns: ProgressColumn) -> Progress:
 
 
 def run_cells(
-    cells: Sequence[Cell], methods_for: MethodsFor, settings: Spec, folder: RunFolder
+    cells: Sequence[Cell], methods: Sequence[Method], settings: Spec, folder: RunFolder
 ) -> list[CellResult]:
     results: dict[str, CellResult] = {}
     recorder, total = Recorder(settings, folder, cells), len(settings.model) * len(cells)
-    with_methods = [(cell, methods_for(cell)) for cell in cells]
     with progress_bar(*Progress.get_default_columns(), MofNCompleteColumn()) as progress:
         bar = progress.add_task("Cells", total=total)
         for model in settings.model:
-            for result, seconds in OpenModel(model, settings, folder).evaluate(with_methods):
+            for result, seconds in OpenModel(model, settings, folder).evaluate(cells, methods):
                 results[name_of(result.info)] = result = recorder.keep(result)
                 progress.advance(bar)
                 _log.info("[%d/%d] %s", len(results), total, _summary(result, seconds))

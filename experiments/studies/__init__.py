@@ -1,22 +1,19 @@
 """The studies of Zhao et al. 2021, and two that look into attention."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from experiments.errors import RunError
-from experiments.studies import attention, bias, content_free, formats, heads, oracle, order, paper
-from experiments.studies.study import Study
 
-STUDIES = {
-    "paper": paper.STUDY,
-    "order": order.STUDY,
-    "format": formats.STUDY,
-    "bias": bias.STUDY,
-    "content-free": content_free.STUDY,
-    "oracle": oracle.STUDY,
-    "attention": attention.STUDY,
-    "heads": heads.STUDY,
-}
+if TYPE_CHECKING:
+    from experiments.studies.study import Study
+
+NAMES = ("paper", "order", "format", "bias", "content-free", "oracle", "attention", "heads")
+"""Each is the `STUDY` of its module, which is imported late because `tare --help` lists these."""
 
 
-def find(name: str) -> Study:
-    if name not in STUDIES:
-        raise RunError(f"Unknown study {name!r}; choose from {', '.join(STUDIES)}.")
-    return STUDIES[name]
+def find(name: str) -> "Study":
+    if name not in NAMES:
+        raise RunError(f"Unknown study {name!r}; choose from {', '.join(NAMES)}.")
+    study: Study = importlib.import_module(f"{__name__}.{name.replace('-', '_')}").STUDY
+    return study

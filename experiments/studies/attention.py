@@ -156,7 +156,7 @@ def section(scores: Frame, facts: Facts, compare: Pairs) -> Section:
 
 STUDY = Study(
     defaults={"task": ("sst2", "trec"), "shots": 4, "seeds": range(3), "limit": 100},
-    methods=("contextual", "batch"),
+    options=("orders",),
     plan=plan,
     section=section,
     targets=lambda scores, compare: changes.targets(scores),

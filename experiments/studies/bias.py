@@ -215,6 +215,8 @@ STUDY = Study(
         "seeds": range(3),
         "limit": 200,
     },
+    options=("corpus",),
+    needs_shared_answers=True,
     plan=plan,
     section=section,
     targets=lambda scores, compare: measures.targets(patterns.biases(scores), compare),

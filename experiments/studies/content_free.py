@@ -61,6 +61,7 @@ def section(scores: Frame, facts: Facts, compare: Pairs) -> Section:
 STUDY = Study(
     defaults={"task": ("sst2", "agnews"), "shots": (0, 1)},
     methods=("contextual",),
+    needs_shared_answers=True,
     plan=plan,
     section=section,
 )

@@ -43,10 +43,11 @@ def plan(spec: Spec, cells: list[Cell]) -> StudyPlan:
                 f"The study heads needs a task with two classes, and 2 to {patterns.MOST_SHOTS} "
                 f"shots, not {task.name} with {shots}. Change --task or --shots."
             )
+    whole = [dataclasses.replace(cell, attention=CAUSAL) for cell in cells]
     if spec.dry_run:
         _log.info("A dry run ranks no heads, so it leaves out the cells of each knock-out.")
-    whole = [dataclasses.replace(cell, attention=CAUSAL) for cell in cells]
-    return StudyPlan(whole, partial(_cells_for, [CAUSAL.name]), search=partial(_search, whole))
+    search = None if spec.dry_run else partial(_search, whole)
+    return StudyPlan(whole, partial(_cells_for, [CAUSAL.name]), search=search)
 
 
 def _search(whole: Sequence[Cell], spec: Spec, scorer: Scorer, folder: Path) -> StudyPlan:
@@ -112,6 +113,7 @@ def _cells_for(graded: Collection[str], cells: Sequence[Cell]) -> list[Cell]:
 
 STUDY = Study(
     defaults={"task": "sst2", "shots": 3, "seeds": range(8), "limit": 24, "rotate": True},
+    options=("heads",),
     plan=plan,
     section=head_report.section,
     targets=head_report.targets,

@@ -217,4 +217,9 @@ def section(scores: Frame, facts: Facts, compare: Pairs) -> Section:
     return result
 
 
-STUDY = Study(defaults={"task": "agnews", "shots": (0, 1, 4, 8, 16)}, plan=plan, section=section)
+STUDY = Study(
+    defaults={"task": "agnews", "shots": (0, 1, 4, 8, 16)},
+    needs_shared_answers=True,
+    plan=plan,
+    section=section,
+)

@@ -138,6 +138,7 @@ def section(scores: Frame, facts: Facts, compare: Pairs) -> Section:
 
 STUDY = Study(
     defaults={"task": "sst2", "shots": 4, "limit": 100},
+    options=("orders",),
     plan=plan,
     section=section,
     targets=lambda scores, compare: measures.targets(_measures(scores), compare),

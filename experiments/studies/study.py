@@ -1,5 +1,6 @@
 """A study chooses which cells to run, and makes a section of the report from their results."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +32,10 @@ class StudyPlan:
     search: Callable[[Spec, Scorer, Path], "StudyPlan"] | None = None
     """Makes the final plan, if that takes the model's scores. It gets the run folder's path."""
 
+    @functools.cached_property
+    def all_cells(self) -> list[Cell]:
+        return self.cells_for(self.cells)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
@@ -38,6 +43,10 @@ class Study:
 
     defaults: dict[str, Any]
     methods: tuple[str, ...] = ("contextual", "batch")
+    options: tuple[str, ...] = ()
+    """The flags that it takes and other studies refuse."""
+    needs_shared_answers: bool = False
+    """Whether a task must have classes or generated answers, and not options for each item."""
     plan: Callable[[Spec, list[Cell]], StudyPlan] = lambda spec, cells: StudyPlan(cells)
     section: Callable[[Frame, Facts, Pairs], Section]
     targets: Callable[[Frame, Pairs], Iterable[Target]] = lambda scores, compare: ()

@@ -10,6 +10,7 @@ from experiments.commands.preview import count_tokens
 from experiments.evaluate.evaluators import EVALUATORS
 from experiments.evaluate.job import Job
 from experiments.evaluate.methods.method import Method
+from experiments.evaluate.methods.recommending import methods_for
 from experiments.evaluate.prompts.label_words import LabelWords
 from experiments.results.cell_result import CellResult
 from experiments.results.grouping import grouped
@@ -40,7 +41,8 @@ def choose_limit(
     """
     cell = max(cells, key=lambda cell: (not cell.has_one_prompt, len(cell.demo_indices)))
     task, most = cell.dataset.task, max(len(cell.test_indices) for cell in cells)
-    suited = [method for method in methods if not method.why_unsuited(task)]
+    given = methods_for(Job(cells[0], spec, backend), methods)
+    suited = [method for method in given if not method.why_unsuited(task)]
     if fewest := max(method.fewest_items for method in suited):
         fewest = max(fewest, _ITEMS_FOR_EACH_CLASS * len(task.classes or ()))
     for limit in earlier:
@@ -58,11 +60,11 @@ def choose_limit(
     return min(items_a_seed(cost, fewest, standings), most)
 
 
-def first_seeds(cells: Sequence[Cell], methods_for: runner.MethodsFor, spec: Spec) -> list[Cell]:
+def first_seeds(cells: Sequence[Cell], methods: Sequence[Method], spec: Spec) -> list[Cell]:
     """For a dry run, the cells that any precision takes, with the limit that costs suggest."""
     backend, found = runner.open_model(spec.model[0], spec), []
     for same in grouped(cells, lambda cell: cell.family).values():
-        chosen = None if spec.limit else choose_limit(same, methods_for(same[0]), spec, backend)
+        chosen = None if spec.limit else choose_limit(same, methods, spec, backend)
         for cell in same:
             seeds = range(1 if cell.has_one_prompt else FEWEST_SEEDS)
             found += [cell.at(seed, chosen or cell.limit) for seed in seeds]

@@ -13,6 +13,7 @@ from experiments.commands import runner
 from experiments.commands.precision.arms import Arm, judge
 from experiments.commands.precision.limits import choose_limit
 from experiments.commands.precision.status import Status, log_outcome
+from experiments.evaluate.methods.method import Method
 from experiments.results.cell_result import CellResult
 from experiments.results.grouping import Frame, grouped
 from experiments.results.scores import score_frame
@@ -34,7 +35,7 @@ class PrecisionRun:
     folder: RunFolder
     plan: StudyPlan
     """It has a cell for each arm of a model."""
-    methods_for: runner.MethodsFor
+    methods: Sequence[Method]
     targets: Callable[[Frame], Iterable[Target]]
 
     def __post_init__(self) -> None:
@@ -95,7 +96,7 @@ class PrecisionRun:
                     yield arm, cell
 
         to_evaluate, to_name = itertools.tee(in_time())
-        results = model.evaluate((cell, self.methods_for(cell)) for _, cell in to_evaluate)
+        results = model.evaluate((cell for _, cell in to_evaluate), self.methods)
         return ((arm, result) for (result, _), (arm, _) in zip(results, to_name, strict=True))
 
     def _choose_limits(self, model: runner.OpenModel, end: float) -> None:
@@ -107,8 +108,7 @@ class PrecisionRun:
 
         for name, arms in grouped(self._arms, lambda arm: arm.cell.family).items():
             cells, earlier = [arm.cell for arm in arms], self.folder.contents.limits[name]
-            methods = self.methods_for(cells[0])
-            limit = choose_limit(cells, methods, self.spec, model.backend, earlier, pilot)
+            limit = choose_limit(cells, self.methods, self.spec, model.backend, earlier, pilot)
             self.folder.note_limit(name, limit)
             _log.info("%s: each seed gets %s.", name, counted(limit, "item"))
             for arm in arms:

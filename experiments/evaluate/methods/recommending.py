@@ -5,6 +5,7 @@ of preference was chosen on training rows of twelve data sets; see `docs/methods
 """
 
 import contextlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +17,19 @@ from calib.hidden_states import HiddenFit
 from experiments.errors import NotApplicable
 from experiments.evaluate.job import Job
 from experiments.evaluate.labelled_rows import labelled_rows
-from experiments.evaluate.methods.builtin import BUILT_IN, FEWEST_FOR_BATCH, FEWEST_LABELLED_ROWS
+from experiments.evaluate.methods.builtin import (
+    BUILT_IN,
+    FEWEST_FOR_BATCH,
+    FEWEST_LABELLED_ROWS,
+    RECOMMENDED,
+)
 from experiments.evaluate.methods.calibrating import applied, evidence_for
 from experiments.evaluate.methods.method import Fit, Method
 from experiments.evaluate.prompts.classes import ClassPrompts, ItemGroup, why_no_states
 from experiments.evaluate.prompts.spool import PreparedPrompt
 from experiments.evaluate.scoring.class_scores import ClassScores, score_classes
 from experiments.evaluate.scoring.scorer import Scorer
+from experiments.results.consumes import LABELS
 from experiments.spec.cell import Cell
 from experiments.spec.options import Spec
 
@@ -60,6 +67,36 @@ def preferred(cell: Cell, settings: Spec, has_states: bool) -> list[Choice]:
 
 def candidates(job: Job) -> list[Choice]:
     return preferred(job.cell, job.settings, has_states=not why_no_states(job))
+
+
+def methods_for(job: Job, methods: Sequence[Method]) -> Sequence[Method]:
+    """The run's methods that this job gets."""
+    return methods_given(job.cell, job.settings, methods, has_states=not why_no_states(job))
+
+
+def methods_given(
+    cell: Cell, settings: Spec, methods: Sequence[Method], has_states: bool
+) -> Sequence[Method]:
+    """Unless the user gave the methods, those that do not suit the task are silently left out.
+
+    Beside `recommended`, the method that it prefers is then shown under its own name.
+    """
+    if settings.methods:
+        return methods
+    suited = [method for method in methods if not method.why_unsuited(cell.dataset.task)]
+    if RECOMMENDED in suited:
+        first, *_ = preferred(cell, settings, has_states)
+        if first.method not in suited and first.prior is None:
+            suited.insert(-1, first.method)
+    return suited
+
+
+def rows_to_learn_from(methods: Sequence[Method], spec: Spec) -> int | None:
+    """The fewest training rows besides the shots that the run could use, if it can use any."""
+    if spec.prior == "train":
+        return 1
+    learns = any(m.consumes == LABELS and not m.traits.reads_answers for m in methods)
+    return ROWS_TO_PREFER_HIDDEN if learns else None
 
 
 def prompts_to_choose_by(prompts: ClassPrompts) -> list[PreparedPrompt]:

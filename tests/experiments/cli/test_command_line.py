@@ -12,8 +12,6 @@ from refusals import assert_refused
 
 import experiments
 import gpt
-from experiments import studies
-from experiments.cli import commands
 
 ROOT = Path(__file__).parents[3]
 
@@ -112,10 +110,6 @@ def test_the_command_starts_without_any_large_library():
     large = {"jax", "matplotlib", "numpy"}
     code = f"import sys, experiments.cli.main; print({large} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
-def test_the_help_names_the_studies_that_there_are():
-    assert commands.STUDIES.split(", ") == list(studies.STUDIES)
 
 
 @pytest.mark.parametrize("package", ["gpt", "calib", "data", "experiments"])

@@ -221,6 +221,15 @@ def test_a_config_without_an_end_token_gets_the_tokenizers(lm, tiny_folder):
     assert gpt.from_decoder(decoder, tiny_folder).config.end_tokens == (END_ID,)
 
 
+def test_each_model_of_a_run_gets_the_default_methods_that_suit_it(lm, tiny_folder, make_task):
+    folder, models = make_task().parent, [lm, bigrams(tiny_folder)]
+    tables = {split: folder / f"moods-{split}.jsonl" for split in ("train", "test")}
+    options = {"shots": 0, "labelled": 8, "limit": 4, "out": folder / "run", "report": False}
+    decoder, function = experiments.run(model=models, seeds=0, **tables, **options).cells
+    assert "hidden" in decoder.info["metrics"]
+    assert "hidden" not in function.info["consumes"] and not function.info["not_applicable"]
+
+
 def test_what_needs_the_insides_is_not_applicable_to_a_function(run, tiny_folder):
     model = bigrams(tiny_folder)
     (cell,) = run(model=model, seeds=0, methods=["hidden", "recommended"]).cells
