@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import operator
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,18 @@ FORMAT_VERSION = 1
 
 def digest(*facts: Any) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def check_writable(folder: Path, flag: str = "--out") -> None:
+    """Fails before the work whose result would go into `folder`, which need not exist yet."""
+    if is_remote(folder):
+        return
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise RunError(
+            f"Cannot write in {folder}: {nearest} is not a folder that you may write to. Change "
+            f"its permissions, or choose another place with {flag}."
+        )
 
 
 def write_atomically(

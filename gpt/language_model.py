@@ -22,7 +22,6 @@ from gpt.errors import ModelError
 from gpt.inference import generation, scoring
 from gpt.text import arguments
 from gpt.text.contexts import Context, arrange, later_blanks, open_blank
-from gpt.text.knock_outs import KnockOut
 from gpt.text.layouts import Layout, LayoutLike, as_layout, default_layout
 from gpt.text.prompts import ContextLike, Encoder, Text, token_ids
 from gpt.text.requests import Done, Request, Scores
@@ -275,7 +274,7 @@ class LanguageModel:
         config = self.config
         layout = default_layout(config) if attention is None else as_layout(attention)
         layout = layout.for_model(config)
-        is_known = layout.name in self._warned or isinstance(layout, KnockOut)
+        is_known = layout.name in self._warned or layout.is_ablation
         if not (is_known or config.is_trained_for(layout.training_key)):
             self._warned.add(layout.name)
             trained = config.trained_attention

@@ -11,7 +11,7 @@ from data.contamination.overlap import FEWEST_WORDS, WORDS
 from data.files.sources import DataDir
 from data.schema.task_parts import check_date
 from experiments.errors import RunError
-from experiments.files import replace_and_keep, versioned
+from experiments.files import check_writable, replace_and_keep, versioned
 from experiments.reporting.table import Table, Value, percent
 from experiments.results.scans import Scan, TaskScan
 
@@ -104,10 +104,7 @@ def _check_out(out: Path) -> None:
             Scan.read(out)
         except RunError:
             raise RunError(f"--out {out} exists, and is not a scan's file. Give another.") from None
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise RunError(f"Cannot write to --out {out}: {error.strerror}.") from None
+    check_writable(out.parent)
 
 
 def _is_later(released: str | None, crawl_date: str | None) -> bool | None:

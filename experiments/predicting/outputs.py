@@ -26,15 +26,9 @@ def check_target(path: Path, flag: str, inputs: Iterable[Path]) -> None:
     for other in inputs:
         if os.fspath(other) == os.fspath(path) or _is_same_file(path, other):
             raise RunError(f"{flag} {path} would overwrite {other}. Give another name.")
-    if is_remote(path):
-        return
-    if path.is_dir():
+    if not is_remote(path) and path.is_dir():
         raise RunError(f"{flag} {path} is a folder. Give a file's name.")
-    nearest = next(parent for parent in path.absolute().parents if parent.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise RunError(
-            f"Cannot write {flag} {path}: {nearest} is not a folder that you may write to."
-        )
+    files.check_writable(path.parent, flag)
 
 
 def write_predictions(

@@ -161,7 +161,7 @@ def _first_prompts(block: Frame) -> Iterator[tuple[str, str]]:
     """Members with the same description are parts of one task, so one prompt is enough."""
     for one in conditions(block):
         for cell, *_ in grouped(one.cells, lambda cell: cell.info["description"]).values():
-            parts = [cell.info["task"], f"format {one.format}", shots_text(one.shots)]
+            parts = [cell.info["task"], f"format {one.format}", shots_text(cell.info["shots"])]
             parts += [f"seed {cell.info['seed']}", *qualifiers(one, "format", "attention")]
             yield ", ".join(parts), cell.info["first_prompt"]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments.errors import RunError
-from experiments.files import read_versioned, write_atomically, write_versioned
+from experiments.files import check_writable, read_versioned, write_atomically, write_versioned
 from experiments.reporting.advice import advice
 from experiments.reporting.columns import HARMS
 from experiments.reporting.curves import at_last_checkpoints
@@ -69,9 +69,10 @@ def write_page(
     """
     import jinja2  # imported late, because a run whose report is up to date never needs it
 
+    check_report_folder(folder)
+    check_writable(folder)
     shown = options.shown(results)
     sections = study_sections(shown) + report_sections(shown, options.compare)
-    check_report_folder(folder)
     files = _Files(options)
     files.add_table(cell_table(results.cells_and_ensembles))
     template = (Path(__file__).parent / "page.html").read_text(encoding="utf-8")

@@ -29,7 +29,7 @@ def _estimate(row: Row) -> dict[str, Any]:
         **{key: row[key] for key in ("parameters", "method", "uses")},
         **dict(zip(("accuracy", "low", "high"), pairing.interval(row), strict=True)),
         **_columns("gain", pairing.gain(row)),
-        **{"seeds": len(row.seeds), "items": row.prompts, "stopped": row.stopped},
+        **{"seeds": len(row.seeds), "items": row.prompts, "stopped": _stopped(row)},
         "shots_sd": pairing.shots_sd(row),
         **_columns(
             RIGHT_PROBABILITY,
@@ -37,6 +37,12 @@ def _estimate(row: Row) -> dict[str, Any]:
         ),
         **{"limit": row.limit, "rotate": bool(row.rotate), "stale": bool(row.stale)},
     }
+
+
+def _stopped(row: Row) -> str | None:
+    """--precision narrows a group's mean and a study's summaries, but not each of their parts."""
+    is_part = row.part_of is not None or row.variant
+    return None if is_part and row.stopped == "precision" else row.stopped
 
 
 def _columns(name: str, interval: Interval | None) -> dict[str, float]:

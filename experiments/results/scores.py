@@ -7,7 +7,7 @@ tasks, such as MMLU, is a condition too, whose scores are weighted means over it
 import collections
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,7 @@ _MARKS = {
 _COLUMNS = (
     # About the condition, and so the same in the rows of all its methods.
     "condition",  # a number that no other condition has
-    *OPTIONS,  # `task` also says how many of a group's tasks ran, if not all did
+    *OPTIONS,  # `task` also says if only some of a group's tasks ran, or their shots differ
     "name",  # the task or group, without that remark
     "model_label",  # the model, with its step, server and chat mode
     "parameters",  # None if it is not known
@@ -76,7 +76,6 @@ _COLUMNS = (
     "labels",  # empty for a task without classes
     "size",  # the number of distinct items, over all members
     "has_small_cells",  # whether a rotation gives a seed too few items for metrics of one cell
-    "stopped",  # why --precision added no more seeds, or None
     "chance",
     "partial_because",
     "is_skewed",  # whether methods must be judged by balanced accuracy
@@ -87,6 +86,7 @@ _COLUMNS = (
     "uses",
     "has_result",
     "seeds",  # those at which every member has a result
+    "stopped",  # why --precision added no more of them, or None
     "prompts",  # how many were graded at those seeds
     "by_seed",  # for each of `_METRICS`, its value at each of `seeds`
     "accuracies",  # `by_seed["accuracy"]`
@@ -197,7 +197,6 @@ def _condition(members: list[Member], name: str = "", coverage: tuple[int, int] 
         labels=tuple(first["labels"] or ()),
         size=sum(info["size"] for info in infos),
         has_small_cells=has_small_cells,
-        stopped=members[0][max(members[0])].info.get("stopped"),
         chance=float(weights @ [info["chance"] for info in infos]),
         partial_because=_partial_because(infos, ran, wanted),
         is_skewed=len(members) == 1 and _is_skewed(cells),
@@ -219,6 +218,7 @@ def _with_methods(condition: Row) -> Iterator[dict[str, Any]]:
             accuracies = [_accuracy_over_items(each, seeds, method) for each in condition.members]
             means[_METRICS.index("accuracy")] = float(condition.weights @ accuracies)
         prompts = sum(each[s].info["size"] for each in condition.members for s in seeds)
+        reasons = (each[s].info.get("stopped") for each in condition.members for s in seeds[-1:])
         by_seed = dict(zip(_METRICS, weighted, strict=True))
         yield (
             condition
@@ -226,7 +226,11 @@ def _with_methods(condition: Row) -> Iterator[dict[str, Any]]:
             | dict.fromkeys(_BIASED_IN_SMALL_CELLS * condition.has_small_cells, math.nan)
             | {"method": method, "uses": uses, "has_result": bool(seeds), "seeds": seeds}
             | {"by_seed": by_seed, "accuracies": by_seed["accuracy"], "gains": {}}
-            | {"metric": "accuracy", "prompts": prompts}
+            | {
+                "metric": "accuracy",
+                "prompts": prompts,
+                "stopped": next(filter(None, reasons), None),
+            }
         )
 
 
@@ -258,15 +262,29 @@ def _class_counts(cells: Sequence[CellResult]) -> np.ndarray:
 
 
 def _groups(tasks: Sequence[Row]) -> Iterator[Row]:
-    keys = [key for key in (*OPTIONS, *VERSIONS, "group") if key not in ("task", "overflow")]
-    for same in _gather([one | {"row": one} for one in tasks if one.group], keys, "row"):
-        members = [one.members[0] for one in same]
-        if len(same) == len({one.task for one in same}) > 1 and _seeds(members, "none"):
-            ran = len({_parent_task(info_of(member)) for member in members})
-            group = _condition(members, same[0].group, (ran, info_of(members[0])["group_size"]))
-            for one in same:
-                one["part_of"] = group.condition
-            yield group
+    free = ("task", "overflow", "shots")
+    keys = [key for key in (*OPTIONS, *VERSIONS, "group") if key not in free]
+    for alike in _gather([one | {"row": one} for one in tasks if one.group], keys, "row"):
+        for same in _averaged_together(alike):
+            members = [one.members[0] for one in same]
+            if len(same) == len({one.task for one in same}) > 1 and _seeds(members, "none"):
+                ran = len({_parent_task(info_of(member)) for member in members})
+                group = _condition(members, same[0].group, (ran, info_of(members[0])["group_size"]))
+                if same[-1].shots != group.shots:
+                    group["task"] += f" ({same[-1].shots} to {group.shots} shots)"
+                for one in same:
+                    one["part_of"] = group.condition
+                yield group
+
+
+def _averaged_together(tasks: Sequence[Row]) -> Iterable[list[Row]]:
+    """A group has a mean at each number of shots, unless every task ran once, with its own number.
+
+    Then the task with the most shots comes first, and so stands for the group.
+    """
+    if len(tasks) == len({one.task for one in tasks}) == info_of(tasks[0].members[0])["group_size"]:
+        return [sorted(tasks, key=lambda one: -one.shots)]
+    return grouped(tasks, lambda one: one.shots).values()
 
 
 def _weights(infos: Sequence[Named]) -> np.ndarray:

@@ -47,4 +47,4 @@ def without_heads(heads: Iterable[tuple[int, int]]) -> Layout:
         return values * is_other.all(-1)
 
     name = "without-" + "+".join(f"{layer}.{head}" for layer, head in pairs)
-    return KnockOut(name, output=output, heads=tuple(pairs))
+    return KnockOut(name, output=output, is_ablation=True, heads=tuple(pairs))

@@ -97,6 +97,8 @@ class Layout:
     shows_text_after_blank: bool = False
     has_parallel_shots: bool = False
     is_built_in: bool = False
+    is_ablation: bool = False
+    """It probes weights that were trained without it, so that deserves no warning."""
     records_roles: bool = False
     """Makes contexts record their tokens' roles, even if no function reads them."""
     rule: MaskRule | None = field(default=None, compare=False)

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from data.errors import DataError
 from data.loaders.harness.converting import FIELDS_NEEDED, convert
@@ -11,10 +11,9 @@ from data.loaders.harness.definitions import find_definitions
 from data.loaders.harness.refusals import refusal, why_refused
 from data.loaders.user_data import UserData
 from data.schema.dataset import Dataset
-from data.schema.task import HARNESS_PREFIX, Task
+from data.schema.task import HARNESS_PREFIX
 
 _PROMPT_FLAGS = {"--text-column", "--label-column", "--labels", "--instruction", "--template"}
-_log = logging.getLogger("tare")
 
 
 def load(name: str, user_data: UserData) -> list[Dataset]:
@@ -38,19 +37,7 @@ def load(name: str, user_data: UserData) -> list[Dataset]:
         with _explained(HARNESS_PREFIX + member):
             size = sizes[definition.group] if definition.group else 1
             datasets.append(convert(definition, size, user_data))
-    if not user_data.shots:
-        _warn_of_unequal_shots([dataset.task for dataset in datasets])
     return datasets
-
-
-def _warn_of_unequal_shots(tasks: Sequence[Task]) -> None:
-    """Scores are averaged only at one number of shots."""
-    counts = {(task.group, task.defaults.shots) for task in tasks if task.group}
-    for group, count in collections.Counter(group for group, _ in counts).items():
-        if count > 1:
-            _log.warning(
-                "%s gets no overall score, as its tasks differ in num_fewshot. Give --shots.", group
-            )
 
 
 @contextlib.contextmanager

@@ -127,7 +127,7 @@ def test_an_edit_to_the_code_that_processes_rows_takes_effect(tmp_path):
         assert [*load(path).test[0].fields.values()] == [text]
 
 
-def test_a_group_counts_each_task_once_and_warns_of_unequal_shots(tmp_path, monkeypatch, caplog):
+def test_a_group_counts_each_task_once(tmp_path, monkeypatch):
     monkeypatch.setattr("data.loaders.harness.definitions._harness_index", dict)
     write_task(tmp_path, "one", tag="some")
     write_task(tmp_path, "two", num_fewshot=2)
@@ -139,7 +139,6 @@ def test_a_group_counts_each_task_once_and_warns_of_unequal_shots(tmp_path, monk
     (tmp_path / "g.yaml").write_text(json.dumps(group))
     loaded = load_with_flags([f"harness:{tmp_path}/g.yaml"], None, UserData())
     assert [dataset.task.group_size for dataset in loaded] == [2, 2]
-    assert "harness:g gets no overall score" in caplog.text
 
 
 def test_a_task_may_name_its_tags_under_group(tmp_path):

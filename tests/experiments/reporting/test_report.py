@@ -20,6 +20,12 @@ def without_figures(**entry):
     return cell("1110", benchmark=True, labels=None, **entry)
 
 
+def test_a_folder_that_may_not_be_written_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode: path != tmp_path)  # even for root
+    with pytest.raises(RunError, match=f"{tmp_path} is not a folder that you may write to.*--out"):
+        write_report(results(without_figures()), tmp_path / "report", ReportOptions())
+
+
 def test_the_folder_holds_the_current_tables_and_is_repaired(tmp_path):
     run = results(without_figures(), without_figures(format="terse"))
     compared = tmp_path / "tables/terse-minus-default.csv"

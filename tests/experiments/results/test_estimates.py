@@ -39,6 +39,28 @@ def test_estimates_have_each_accuracy_and_gain_with_its_interval():
     assert gain == pytest.approx(calib.paired_interval(1.0 * batch - none))
 
 
+def test_only_the_intervals_that_were_narrowed_say_that_they_are_precise():
+    group = {"group": "both", "group_size": 2, "stopped": "precision"}
+    frame = results(cell("10", task="a", **group), cell("11", task="b", **group)).estimates()
+    assert frame.task[frame.stopped.notna()].tolist() == ["both"]
+    cells = cell({"none": "10", "batch": "11"}), cell("10", seed=1, stopped="precision")
+    frame = results(*cells).estimates()
+    assert frame.method[frame.stopped.notna()].tolist() == ["none"]
+
+
+def test_a_group_whose_tasks_have_their_own_shots_has_one_mean():
+    group = {"group": "both", "group_size": 2}
+    cells = [cell("10", task="a", shots=0, **group), cell("11", task="b", shots=5, **group)]
+    (mean,) = results(*cells).estimates().query("task not in ('a', 'b')").itertuples()
+    assert (mean.task, mean.shots, mean.accuracy) == ("both (0 to 5 shots)", 5, 0.75)
+    (mean,) = (
+        results(*cells, cell("00", task="a", shots=5, **group))
+        .scores.query("is_group")
+        .itertuples()
+    )
+    assert (mean.task, mean.accuracy) == ("both", 0.5)
+
+
 def test_seeds_with_one_prompt_count_each_item_once():
     right = np.arange(30) % 3 > 0
     turns = [np.arange(start, start + 20) % 30 for start in (0, 20)]

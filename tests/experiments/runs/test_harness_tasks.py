@@ -149,13 +149,13 @@ def test_a_group_is_averaged_as_it_asks(by_size, weights, run, tmp_path, monkeyp
     monkeypatch.setattr("data.loaders.harness.definitions._harness_index", dict)
     write_task(tmp_path, "whole")
     write_task(tmp_path, "fewer", tag="some", process_docs="!function utils.shouted")
-    group = {"group": "both", "task": [{"task": "whole", "num_fewshot": 1}, "some"]}
+    group = {"group": "both", "task": [{"task": "whole", "num_fewshot": 2}, "some"]}
     group |= {"num_fewshot": 1}
     group["aggregate_metric_list"] = [{"metric": "acc", "weight_by_size": by_size}]
     (tmp_path / "both.yaml").write_text(json.dumps(group))
     results = run(f"harness:{tmp_path}/both.yaml", methods="none")
     assert [(c.info["task"], c.info["shots"]) for c in results.cells] == [
-        ("harness:whole", 1),
+        ("harness:whole", 2),
         ("harness:fewer", 1),
     ]
     (overall,) = json.loads((tmp_path / "run/results.json").read_text())["aggregates"]

@@ -155,6 +155,7 @@ def test_a_dry_run_counts_the_first_seeds(run, task, tmp_path):
 @pytest.mark.parametrize("name", ["order", "bias"])
 def test_a_study_stops_with_all_variants_of_its_last_seed(run, task, name):
     options = {"name": name, "shots": 2, "methods": "none", "precision": 40, "limit": 4}
-    frame = run(task, experiments.study, **options).estimates()
+    frame = (results := run(task, experiments.study, **options)).estimates()
     assert frame.variant.nunique() > 1 and frame.seeds.nunique() == 1
-    assert set(frame.stopped) == {"precision"} and frame.seeds[0] >= 12
+    assert frame.seeds[0] >= 12 and frame.stopped[frame.variant != ""].isna().all()
+    assert sum(cell.info.get("stopped") == "precision" for cell in results.cells) == len(frame)
