@@ -87,8 +87,8 @@ class Attention(nnx.Module):
             parts.insert(0, KeyValues(*(each[:, :, :cached] for each in past)))
         hooked = Hooked(hooks or Hooks(), layer, config.num_heads, x.shape[2], reads)
 
-        is_long = past and visible.shape[-1] > long_attention.MOST_PLAIN_KEYS
-        if is_long and not (hooked.needs_all_scores or config.gated_lookahead):
+        in_blocks = past and long_attention.applies(queries, visible, config.score_cap)
+        if in_blocks and not (hooked.needs_all_scores or config.gated_lookahead):
             mixed = long_attention.attend_in_blocks(queries, parts, visible, config.score_cap)
         else:
             keys, values = (jnp.concatenate(each, axis=2) for each in zip(*parts, strict=True))

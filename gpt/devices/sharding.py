@@ -175,10 +175,10 @@ def fetch(array: jax.Array) -> np.ndarray:
         return np.asarray(jax.sharding.reshard(array, jax.P()).block_until_ready())
 
 
-def device_kind() -> str:
-    """That of the current mesh, such as `cpu` or `TPU v5 lite`. It is empty if none is known."""
+def platform() -> str:
+    """That of the current mesh: `cpu`, `gpu` or `tpu`. It is empty if none is known."""
     device = jax.sharding.get_abstract_mesh().abstract_device
-    return device.device_kind if device else ""
+    return device.platform if device else ""
 
 
 def _current() -> Any:

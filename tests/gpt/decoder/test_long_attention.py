@@ -1,6 +1,7 @@
-"""Attention in blocks, and the TPU kernel in its interpreter, against NumPy and the plain path."""
+"""Attention in blocks against NumPy. An interpreter stands in for a TPU, and XLA for cuDNN."""
 
 import functools
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -31,11 +32,16 @@ def expected(queries, parts, visible, cap):
     return np.einsum("bngts,bnsh->bngth", softmax(np.where(visible, scores, -1e9), -1), values)
 
 
+def use_xla_for_cudnn(monkeypatch, **changes):
+    attend, changes = jax.nn.dot_product_attention, changes | {"implementation": "xla"}
+    monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *a, **k: attend(*a, **k | changes))
+
+
 @pytest.mark.parametrize(("mask_heads", "cap"), [(1, None), (2, 3.0)])
 @pytest.mark.parametrize(
     ("kernel", "dtype", "tolerance"),
     [
-        (long_attention.online_softmax, np.float32, 1e-5),
+        (functools.partial(long_attention.online_softmax, skips=True), np.float32, 1e-5),
         pytest.param(
             functools.partial(long_attention.splash, interpret=True),
             *(jnp.bfloat16, 1e-2),
@@ -51,17 +57,43 @@ def test_against_numpy(kernel, dtype, tolerance, mask_heads, cap):
     np.testing.assert_allclose(found[..., :-1, :], wanted[..., :-1, :], atol=tolerance)
 
 
-def test_a_last_block_that_overlaps_counts_each_key_once(monkeypatch):
+@pytest.mark.parametrize("skips", [True, False])
+def test_a_last_block_that_overlaps_counts_each_key_once(monkeypatch, skips):
     monkeypatch.setattr(long_attention, "_BLOCK", 100)
+    monkeypatch.setattr(long_attention, "_UNSKIPPED_SCORES", 0)
     inputs = problem(1)
-    found = long_attention.online_softmax(*inputs, cap=None)
+    found = long_attention.online_softmax(*inputs, cap=None, skips=skips)
     np.testing.assert_allclose(found[..., :-1, :], expected(*inputs, None)[..., :-1, :], atol=1e-5)
+
+
+@pytest.mark.parametrize("mask_heads", [1, 2])
+def test_cudnn_gets_the_right_arguments(monkeypatch, mask_heads):
+    use_xla_for_cudnn(monkeypatch)
+    inputs = problem(mask_heads, jnp.bfloat16)
+    found, wanted = jax.jit(lambda *a: long_attention.cudnn(*a))(*inputs), expected(*inputs, None)
+    np.testing.assert_allclose(found[..., :-1, :], wanted[..., :-1, :], atol=2e-2)
+    np.testing.assert_array_equal(found[:, :, 0, -1], inputs[1][0][1][:, :, 0])  # not NaN
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_used"),
+    [({}, True), ({"scale": 0.9}, False), ({"mask": None}, False), (None, False)],
+)
+def test_cudnn_is_used_only_if_it_passes_a_trial(monkeypatch, caplog, changes, is_used):
+    if changes is not None:  # or else it is missing, as on any machine that runs these tests
+        use_xla_for_cudnn(monkeypatch, **changes)
+    monkeypatch.setattr(long_attention, "cudnn", functools.partial(long_attention.cudnn))
+    monkeypatch.setattr(long_attention, "_cudnn_agrees", long_attention._cudnn_agrees.__wrapped__)
+    queries, (_, new), visible = problem(1, jnp.bfloat16)
+    choose = functools.partial(long_attention._cudnn_if_right, otherwise=lambda *_: None)
+    assert (jax.eval_shape(choose, queries, [new, new], visible[..., :256]) is not None) == is_used
+    assert ("failed a trial" in caplog.text) != is_used
 
 
 def test_hidden_blocks_are_never_read():
     queries, ((keys, values), new), visible = problem(1)
     poisoned = keys, values.at[:, :, 512:].set(np.nan)
-    found = long_attention.online_softmax(queries, [poisoned, new], visible, cap=None)
+    found = long_attention.online_softmax(queries, [poisoned, new], visible, cap=None, skips=True)
     assert np.isfinite(found).all()
 
 
@@ -87,3 +119,20 @@ def test_a_model_on_a_mesh_scores_the_same(tmp_path, monkeypatch, attention, dty
     lm.engine.shapes = Shapes((16,), (64,), reads=(4,))
     found = lm.score(texts, [[[4, 5]]] * 5, attention=attention)
     np.testing.assert_allclose(found, plain, atol=tolerance)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("attention", ["causal", by_head])
+def test_a_model_on_a_mesh_scores_the_same_through_cudnns_interface(
+    tmp_path, monkeypatch, attention
+):
+    folder, texts = save_family(tmp_path, "qwen3"), [[9, 8] * 9 + [n] * n for n in range(3, 8)]
+    plain = gpt.load(folder).score(texts, [[[4, 5]]] * 5, attention=attention)
+    use_xla_for_cudnn(monkeypatch)
+    monkeypatch.setattr(long_attention, "_suits_cudnn", lambda *_: True)
+    monkeypatch.setattr(long_attention, "_cudnn_agrees", agrees := mock.Mock(return_value=True))
+    lm = gpt.load(folder, mesh="data=2,model=4", dtype="bfloat16")
+    lm.engine.shapes = Shapes((24,), (40,), reads=(4,))
+    found = lm.score(texts, [[[4, 5]]] * 5, attention=attention)
+    np.testing.assert_allclose(found, plain, atol=0.2)
+    assert agrees.called
