@@ -1,5 +1,6 @@
 from .commands.adaptation import adapt
 from .commands.api import contamination, report, run, study
+from .commands.device_check import check
 from .commands.loading import Results, load
 from .commands.planning import plan
 from .errors import NotApplicable, RunError
@@ -18,6 +19,7 @@ __all__ = [
     "Results",
     "RunError",
     "adapt",
+    "check",
     "contamination",
     "load",
     "plan",

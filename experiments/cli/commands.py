@@ -4,6 +4,7 @@ To keep `--help` fast, heavy modules are imported only when a command runs.
 """
 
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -152,3 +153,19 @@ def plan(**keywords: Any) -> object:
     presets are gpt2-xl, glm-10b, glm-130b, glm-130b-int8 and glm-130b-int4.
     """
     return experiments.plan(**keywords)
+
+
+@_command
+def check(**keywords: Any) -> object:
+    """Check that the devices compute correctly, and time them.
+
+    It compares scoring, generation, long attention and training of random models with a reference
+    on the CPU, and needs no network or data. Run it first on new hardware, and paste its output
+    into any bug report. The exit status is 1 if anything fails.
+    """
+    from gpt.devices import hosts
+
+    checked = experiments.check(**keywords)
+    if hosts.is_first():
+        print(checked, flush=True)
+    sys.exit(0 if checked.passed else 1)

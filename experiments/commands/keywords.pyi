@@ -228,3 +228,6 @@ class Plan(TypedDict, total=False):
     dtype: str
     tokens: int | None
     mesh: MeshLike | None
+
+class Check(TypedDict, total=False):
+    mesh: MeshLike | None

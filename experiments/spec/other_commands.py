@@ -138,6 +138,14 @@ class Planning(Options):
     mesh: Any = option("Show only this mesh, as in data=2,model=4.", parsers.MESH)
 
 
+class Checking(Options):
+    """A check of the devices"""
+
+    mesh: Any = option(
+        "Check this mesh, as in data=2,model=4. By default, both axes are tried.", parsers.MESH
+    )
+
+
 class Cluster(Options):
     """Several hosts"""
 
@@ -158,6 +166,7 @@ OPTIONS_OF: dict[str, type[Options]] = {
     "convert": Converting,
     "adapt": Adapting,
     "plan": Planning,
+    "check": Checking,
 }
-ON_SEVERAL_HOSTS = ("run", "study", "predict", "adapt")
+ON_SEVERAL_HOSTS = ("run", "study", "predict", "adapt", "check")
 """On the command line, these also take the options of `Cluster`."""

@@ -59,8 +59,9 @@ def measure(shape: MeshShape) -> str:
     reached = speed * (config.num_layers - 1) * memory.layer_flops(config)
     best = mesh.size * rates.best
     return (
-        f"{config.num_layers} layers of GPT-2 XL in {dtype}: {speed:,.0f} tokens a second, "
-        f"{reached / best:.0%} of the best product ({best / 1e9:,.0f} GFLOP/s)"
+        f"{config.num_layers} layers of GPT-2 XL in {dtype} on {shape}: "
+        f"{speed:,.0f} tokens a second.\n"
+        f"That is {reached / best:.0%} of the best matrix product, {best / 1e9:,.0f} GFLOP/s."
     )
 
 

@@ -70,7 +70,7 @@ def requested(given: MeshLike) -> MeshShape | None:
     """Returns the shape that the user asked for, if any, after checking it against the devices."""
     if (chosen := _given_or_default(given)) is None:
         return None
-    return parse(chosen, getattr(chosen, "size", None) or _device_count())
+    return parse(chosen, getattr(chosen, "size", None) or device_count())
 
 
 def choose(given: MeshLike, need: MemoryNeed) -> tuple[Mesh, bool]:
@@ -79,7 +79,7 @@ def choose(given: MeshLike, need: MemoryNeed) -> tuple[Mesh, bool]:
 
     from gpt.devices.sharding import AXES, make_mesh
 
-    count = _device_count()
+    count = device_count()
     shape = requested(given) or smallest_that_fits(count, capacity(), need) or MeshShape(1, count)
     if isinstance(given, jax.sharding.Mesh):
         if given.axis_names != AXES:
@@ -88,7 +88,7 @@ def choose(given: MeshLike, need: MemoryNeed) -> tuple[Mesh, bool]:
     return make_mesh(shape.data, shape.model), shape.fsdp
 
 
-def _device_count() -> int:
+def device_count() -> int:
     import jax
 
     reserve_threads()

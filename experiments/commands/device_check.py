@@ -1,0 +1,92 @@
+"""`tare check`: whether the devices compute what the reference does, and how fast."""
+
+import importlib.metadata
+import itertools
+import platform
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Unpack
+
+import jax
+import numpy as np
+
+from data.values import counted
+from experiments.errors import RunError
+from experiments.reporting.table import Table, Value
+from experiments.spec.other_commands import Checking
+from experiments.spec.signatures import taking_options_of
+from experiments.store.provenance import software
+from gpt.checking import inference, models, speed, training
+from gpt.checking.outcomes import attempt
+from gpt.devices import hosts, meshes
+
+if TYPE_CHECKING:
+    from experiments.commands import keywords as types
+
+PARTS = {
+    "scoring": inference.scores,
+    "generation": inference.answers,
+    "long attention": inference.long_attention,
+    "training": training.step,
+}
+BOUNDS = {"float32": 0.001, "bfloat16": 0.2}
+"""bfloat16's rounding causes errors of up to 0.06. TF32's are an eighth of that, and must fail."""
+
+
+@dataclass(frozen=True)
+class Checked:
+    passed: bool
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+@taking_options_of("check")
+def check(**keywords: Unpack["types.Check"]) -> Checked:
+    """Compares random models on the devices with a reference on the CPU, and times the devices.
+
+    Args:
+        **keywords: the flags of `tare check`.
+
+    Returns:
+        An object that prints as the report. Its `passed` is the same on every host.
+    """
+    mesh = Checking.of("check", **keywords).mesh
+    try:
+        devices = meshes.device_count()
+    except RuntimeError as error:
+        raise RunError(f"JAX cannot start its devices: {error}") from None
+    hosts.check_same("--mesh", given := meshes.requested(mesh))
+    shapes = [given] if given else meshes.shapes_for(devices)
+    # If no mesh has both axes, as with two devices, each model gets one of them.
+    both_axes = itertools.cycle(shapes[1:-1][:1] or shapes)
+    rows: list[list[Value]] = []
+    failures = []
+    for (name, config), shape in zip(models.CONFIGS.items(), both_axes, strict=False):
+        for dtype, bound in BOUNDS.items():
+            rows.append([name, dtype, str(shape), f"{bound:.0e}"])
+            for part, compare in PARTS.items():
+                title = f"{name} in {dtype}, {part}"
+                errors, crash = attempt(title, compare, models.RandomModel(config, dtype, shape))
+                error = np.nan if crash else np.max(errors)
+                rows[-1].append("crashed" if crash else f"{error:.1e}")
+                if not error <= bound:
+                    failures.append(crash or f"{title} is beyond its bound.")
+    (timing, *_), crash = attempt("speed", speed.measure, shapes[0])
+    failures += [crash] if crash else []
+    notes = [*failures, *([] if crash else [timing]), *_surroundings()]
+    title = f"tare check {'FAILED' if failures else 'passed'}. The largest errors:"
+    table = Table(title, ["model", "dtype", "mesh", "bound", *PARTS], rows)
+    return Checked(not failures, "\n".join([table.text(), *notes]))
+
+
+def _surroundings() -> list[str]:
+    device = jax.local_devices()[0]
+    runtime = " ".join(device.client.platform_version.split())
+    versions = software()["versions"] | {"jaxlib": importlib.metadata.version("jaxlib")}
+    versions |= {"Python": platform.python_version(), "commit": software()["commit"]}
+    return [
+        f"{jax.device_count()} x {device.device_kind} on {counted(jax.process_count(), 'host')}; "
+        f"{platform.system()} {platform.machine()}; {runtime}",
+        ", ".join(f"{name} {version}" for name, version in versions.items() if version),
+    ]
