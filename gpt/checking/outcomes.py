@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 from jax._src import distributed  # JAX has no public name for its coordinator's store
+from threadpoolctl import threadpool_limits
 
 from gpt.devices import hosts
 
@@ -22,7 +23,9 @@ def attempt(title: str, part: Callable[..., Any], *arguments: Any) -> tuple[list
     """Returns each host's result, and why the part crashed, if it did on any host."""
     _log.info("Checking %s.", title)
     try:
-        own = part(*arguments), ""
+        # The reference's products are small, and idle threads of BLAS would slow the compiler.
+        with threadpool_limits(1, "blas"):
+            own = part(*arguments), ""
     except Exception as error:
         cause = f"{type(error).__name__}: {error}".partition("\n")[0]
         _log.warning("It crashed with %s", cause)

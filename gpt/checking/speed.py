@@ -22,7 +22,6 @@ from gpt.text.contexts import Context
 from gpt.text.requests import Request
 
 _SHOT_TOKENS, _ITEM_TOKENS = 280, 27  # as in SST-2 with 8 shots
-_ROUNDS = 3
 
 
 def product_rates(dtype: str, mesh: Mesh) -> products.Rates:
@@ -38,9 +37,9 @@ def product_rates(dtype: str, mesh: Mesh) -> products.Rates:
 
 def measure(shape: MeshShape) -> str:
     """Scores a few-shot cell on each data shard, and describes the fastest round."""
-    config, dtype, items = PRESETS["gpt2-xl"], "bfloat16", 300
+    config, dtype, items, rounds = PRESETS["gpt2-xl"], "bfloat16", 300, 6
     if jax.default_backend() == "cpu":
-        config, dtype, items = dataclasses.replace(config, num_layers=4), "float32", 18
+        config, dtype, items, rounds = dataclasses.replace(config, num_layers=4), "float32", 8, 2
     mesh, random = make_mesh(shape.data, shape.model), np.random.default_rng(0)
     with jax.set_mesh(mesh):
         decoder = jax.tree.map(_drawn, abstract_decoder(config, dtype, mesh, shape.fsdp))
@@ -51,7 +50,7 @@ def measure(shape: MeshShape) -> str:
     ]
     work = functools.partial(scoring.score, Engine(decoder, mesh), requests)
     # The first round compiles. Unless told otherwise, timeit would stop collecting garbage.
-    seconds = min(timeit.repeat(work, "gc.enable()", number=1, repeat=_ROUNDS))
+    seconds = min(timeit.repeat(work, "gc.enable()", number=1, repeat=rounds))
     speed = shape.data * (_SHOT_TOKENS + items * _ITEM_TOKENS) / seconds
     rates = product_rates(dtype, mesh)
     rates.sample()
@@ -67,4 +66,4 @@ def measure(shape: MeshShape) -> str:
 
 def _drawn(like: jax.ShapeDtypeStruct) -> jax.Array:
     key = jax.random.key(0, impl="rbg")
-    return 0.02 * jax.random.normal(key, like.shape, like.dtype, out_sharding=like.sharding)
+    return jax.random.uniform(key, like.shape, like.dtype, -0.03, 0.03, out_sharding=like.sharding)

@@ -1,5 +1,7 @@
 """Compares a training step with finite differences of the reference's loss."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import optax
@@ -21,6 +23,8 @@ _MOMENTUM, _EPSILON = 0.9, 1e-8  # Adam's usual constants
 
 def step(model: RandomModel) -> float:
     """Returns the largest relative error of the loss, the gradient and Adam's update."""
+    # One layer has every kind of parameter, and compiles sooner.
+    model = model._replace(config=dataclasses.replace(model.config, num_layers=1))
     (decoder, before), random = model.build("float32"), np.random.default_rng(0)
     rows = random.integers(model.config.vocab_size, size=(_ROWS, _LENGTH))
 
