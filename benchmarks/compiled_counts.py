@@ -1,6 +1,6 @@
 """Counts what the accelerators' programs would do on a pod. These are counts, not timings.
 
-    python -m benchmarks.compiled_counts [--data-dir DIR]      XLA's CPU compiler; a few minutes
+    python -m benchmarks.compiled_counts [--data-dir DIR]      XLA's CPU compiler; ten minutes
     unshare -n python -m benchmarks.compiled_counts --tpu      the TPU compiler; needs jax[tpu]
 
 No weights are allocated and nothing runs. libtpu may contact a cloud's metadata server, so --tpu
@@ -8,24 +8,26 @@ refuses to start in a process that has a network.
 """
 
 import argparse
-import collections
+import dataclasses
 import os
-import re
 import socket
 import sys
+import tempfile
 from collections.abc import Sequence
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
 from jax.experimental import topologies
 
+import experiments
 from benchmarks.paper_engine import PaperEngine
-from benchmarks.speed import prompts
+from experiments.backends.local import FunctionBackend
 from experiments.reporting.table import Number, Table, Value
 from gpt import planning
 from gpt.config import ModelConfig
-from gpt.devices import memory
+from gpt.devices import memory, meshes
 from gpt.devices.sharding import make_mesh
 from gpt.inference import scoring
 from gpt.inference.packing import Tree
@@ -33,6 +35,7 @@ from gpt.loading import open_model
 from gpt.text.contexts import Context, arrange
 from gpt.text.requests import Request
 
+Calls = list[list[Request]]
 MODELS = planning.PRESETS | {
     "8B, grouped queries": ModelConfig(
         vocab_size=128_256,
@@ -51,28 +54,59 @@ MODELS = planning.PRESETS | {
         tied_head=False,
     )
 }
-CASES = [  # the model, the mesh, and cells of SST-2 or else the length of each shard's document
-    ("gpt2-xl", (8, 1), 1, 0),
-    ("gpt2-xl", (2, 4), 1, 0),
-    ("gpt2-xl", (8, 1), 5, 0),
-    ("gpt2-xl", (64, 1), 0, 1024),
-    ("8B, grouped queries", (16, 4), 16, 0),
-    ("8B, grouped queries", (16, 4), 0, 4096),
-    ("glm-130b", (2, 32), 1, 0),
+ONE_CELL = {"task": "sst2", "shots": 8, "seeds": 0, "limit": 300, "methods": "contextual"}
+TO_A_PRECISION = {"task": "sst2", "shots": 8, "precision": 3, "methods": "contextual"}
+WORKS = {"one cell": ONE_CELL, "--precision 3": TO_A_PRECISION}
+CASES = [  # the model, the chips, and a run of 8-shot SST-2 or the length of each shard's document
+    ("gpt2-xl", 8, "one cell"),
+    ("gpt2-xl", 8, "--precision 3"),
+    ("gpt2-xl", 64, 1024),
+    ("8B, grouped queries", 8, "one cell"),
+    ("8B, grouped queries", 8, "--precision 3"),
+    ("8B, grouped queries", 64, 4096),
+    ("glm-130b", 64, "one cell"),
 ]
 COLUMNS = (
-    *("model", "mesh", "work", "steps", "programs", "useful FLOPs, %", "all-reduces"),
-    *("all-gathers", "kB to a host a step", "weights and cache, GiB", "as planned", "scratch"),
+    *("Model", "Default mesh", "Work", "Steps", "Programs", "Useful FLOPs, %"),
+    *("kB to a host per step", "Weights and cache, GiB per chip"),
 )
+_CHIPS_A_HOST, _V5E_BYTES = 4, 16 * planning.GIB
 _SLICE = {"TPU_SKIP_MDS_QUERY": "1", "TPU_WORKER_HOSTNAMES": "localhost", "TPU_WORKER_ID": "0"}
 
 
-def sst2(cells: int) -> list[Request]:
-    """8-shot cells with their probes, in GPT-2's tokens whatever the model."""
-    lm = open_model("gpt2")
-    drawn = (prompts.cell("sst2", 8, 300, seed, probes=True) for seed in range(cells))
-    pairs = (pair for cell in drawn for pair in zip(*cell, strict=True))
-    return [request for pair in pairs for request in lm.requests(*pair, "causal")]
+def default_mesh(config: ModelConfig, chips: int, prefix_share: float) -> meshes.MeshShape:
+    def need(shape: meshes.MeshShape) -> int:
+        return sum(memory.footprint(config, "bfloat16", shape.model))
+
+    smallest = meshes.smallest_that_fits(chips, _V5E_BYTES, need) or meshes.MeshShape(1, chips)
+    return meshes.least_wasteful(smallest, _CHIPS_A_HOST, meshes.scoring_work(config, prefix_share))
+
+
+def calls_of(options: dict[str, Any], data_shards: int) -> tuple[Calls, list[Request]]:
+    """Runs distilgpt2 as if it had this many data shards, since its scores decide when to stop.
+
+    Returns the requests of each call to the model, and those that the results rest on.
+    """
+    calls: Calls = []
+    score = FunctionBackend.score
+
+    def recording(backend: Any, requests: list[Request], *rest: Any) -> Any:
+        calls.append(requests)
+        return score(backend, requests, *rest)
+
+    one_chip: dict[str, Any] = {"model": "distilgpt2", "mesh": "data=1,model=1", "report": False}
+    recorded = mock.patch.multiple(FunctionBackend, score=recording, data_shards=data_shards)
+    with tempfile.TemporaryDirectory() as out, recorded:
+        cells = experiments.run(**options, **one_chip, out=out).cells
+    openings = {
+        _opening(open_model("gpt2").tokenizer.encode(c.info["first_prompt"])) for c in cells
+    }
+    return calls, [r for call in calls for r in call if _opening(r.context.tokens) in openings]
+
+
+def _opening(tokens: Sequence[int]) -> tuple[int, ...]:
+    """Tells one seed's shots from another's."""
+    return tuple(tokens[:64])
 
 
 def documents(count: int, length: int) -> list[Request]:
@@ -85,38 +119,41 @@ def useful_flops(config: ModelConfig, requests: Sequence[Request]) -> float:
     fed = {(request.context, request.answer[:-1]): len(request.answer) for request in requests}
     tree = Tree(sorted((arrange(*each) for each in fed), key=lambda sequence: sequence.key()))
     width, heads = config.hidden_size, config.num_heads * config.head_size
-    attention = 2 * width * (heads + config.kv_heads * config.head_size)
-    mlp = (3 if config.gated_mlp else 2) * width * config.mlp_size
     pairs = int(tree.positions[:, 0].sum(dtype=np.int64)) + len(tree)
-    per_layer = 2 * (attention + mlp) * len(tree) + 4 * heads * pairs
+    per_layer = memory.layer_flops(config) * len(tree) + 4 * heads * pairs
     return config.num_layers * per_layer + 2 * width * config.vocab_size * sum(fed.values())
 
 
-def count(name: str, mesh: Any, cells: int, length: int) -> list[Value]:
-    config, (data, model) = MODELS[name], mesh.devices.shape
-    requests = sst2(cells) if cells else documents(data, length)
-    engine = PaperEngine(config, mesh, lambda program, *args: program.lower(*args).compile())
-    scoring.score(engine, requests)
-    steps, useful = sum(n for (program, *_), n in engine.calls.items() if program == "step"), None
-    if cells:  # a document's steps have loops, whose bodies XLA would count only once
-        flops = sum(
-            n * engine.programs[key].cost_analysis()["flops"] for key, n in engine.calls.items()
-        )
-        useful = Number(100 * useful_flops(config, requests) / (mesh.size * flops))
-    compiled = list(engine.programs.values())
-    largest = max(compiled, key=lambda program: program.memory_analysis().temp_size_in_bytes)
-    collectives = collections.Counter(re.findall(r" (all-\w+?)(?:-start)?\(", largest.as_text()))
-    used, planned = (
-        largest.memory_analysis(),
-        memory.footprint(config, "bfloat16", model, length or 512),
-    )
-    sizes = used.argument_size_in_bytes, planned.weights + planned.cache, used.temp_size_in_bytes
-    work = f"SST-2 x {cells}" if cells else f"documents of {length}"
+def count(name: str, chips: int, work: str | int, devices: Sequence[Any]) -> list[Value]:
+    config = MODELS[name]
+    shape = default_mesh(config, chips, 8 / 308 if work == "one cell" else 0)
+    if isinstance(work, int):
+        calls, used = [documents(shape.data, work)], []
+    else:
+        calls, used = calls_of(WORKS[work], shape.data)
+    mesh = make_mesh(shape.data, shape.model, devices)
+
+    def counted(layers: int) -> tuple[PaperEngine, np.ndarray]:
+        shallow = dataclasses.replace(config, num_layers=layers)
+        engine = PaperEngine(shallow, mesh, lambda program, *args: program.lower(*args).compile())
+        for requests in calls:
+            scoring.score(engine, requests)
+        programs = engine.programs
+        flops = sum(n * programs[key].cost_analysis()["flops"] for key, n in engine.calls.items())
+        held = max(each.memory_analysis().argument_size_in_bytes for each in programs.values())
+        return engine, np.array([flops, held], float)
+
+    # Layers are unrolled and alike, so two shallow models give the counts of any depth.
+    (engine, two), (_, three) = counted(2), counted(3)
+    flops, held = two + (config.num_layers - 2) * (three - two)
+    steps = sum(n for (program, _), n in engine.calls.items() if program == "step")
+    # A document's steps have loops, whose bodies XLA would count only once.
+    useful = Number(100 * useful_flops(config, used) / (chips * flops)) if used else None
     return [
-        *(name, f"{data}x{model}", work, steps, len(compiled), useful),
-        *(collectives["all-reduce"], collectives["all-gather"]),
-        Number(engine.bytes_fetched / steps / 1000),
-        *(Number(size / planning.GIB, ".2f") for size in sizes),
+        *(name, f"{shape.data}x{shape.model}", work if used else f"documents of {work:,} tokens"),
+        *(steps, len(engine.programs), useful),
+        Number(engine.dispatcher.bytes_fetched / steps / 1000),
+        Number(held / planning.GIB, ".2f"),
     ]
 
 
@@ -133,12 +170,13 @@ def main() -> None:
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 64)
     rows = []
-    for name, (data, model), cells, length in CASES:
+    for name, chips, work in CASES:
         devices = jax.devices()
         if given.tpu:
-            torus = "v5e:2x4" if data * model == 8 else "v5e:8x8"
-            devices = topologies.get_topology_desc(torus, "tpu").devices
-        rows.append(count(name, make_mesh(data, model, devices), cells, length))
+            devices = topologies.get_topology_desc(
+                f"v5e:{'2x4' if chips == 8 else '8x8'}", "tpu"
+            ).devices
+        rows.append(count(name, chips, work, devices))
     print(Table(f"Compiled for {'v5e' if given.tpu else 'CPU devices'}", COLUMNS, rows).markdown())
 
 

@@ -51,9 +51,13 @@ def open_model(
     *,
     dtype: str = "float32",
     mesh: meshes.MeshLike = None,
+    prefix_share: float = 0,
     **overrides: Any,
 ) -> LanguageModel:
-    """Like `load`, but imports JAX and loads the weights only when the engine is first used."""
+    """Like `load`, but imports JAX and loads the weights only when the engine is first used.
+
+    The default mesh suits work in which one shared prefix has `prefix_share` of the tokens.
+    """
     check_dtype(dtype)
     meshes.check_syntax(mesh)
     fields = [field.name for field in dataclasses.fields(ModelConfig)]
@@ -77,7 +81,9 @@ def open_model(
         intact = conversion.verified(found) if is_damaged else found
         dispatch.enable_compilation_cache()
         devices, fsdp = meshes.choose(
-            mesh, lambda shape: sum(memory.footprint(config, dtype, shape.model))
+            mesh,
+            lambda shape: sum(memory.footprint(config, dtype, shape.model)),
+            meshes.scoring_work(config, prefix_share),
         )
         hosts.check_same("--mesh or --dtype", [dict(devices.shape), fsdp, dtype])
         return engine.Engine(weights.restore(intact, config, dtype, devices, fsdp), devices)

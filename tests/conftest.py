@@ -87,7 +87,7 @@ def load_once(loaded_models, tiny_folder, monkeypatch):
     """Runs reuse the models that never change, with their compiled programs."""
     load = loading.open_model
 
-    def cached(model, **options):
+    def cached(model, prefix_share=0, **options):  # the tests name their meshes
         if str(model) not in ("gpt2", str(tiny_folder)):
             return load(model, **options)
         key = (str(model), *sorted(item for item in options.items() if item[1] is not None))

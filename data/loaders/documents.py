@@ -1,6 +1,7 @@
 """Reads whole texts for scoring. They are streamed, so a file may be larger than memory."""
 
 import hashlib
+import math
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -21,10 +22,19 @@ _ARTICLE = re.compile(r" = [^=].* = \r?\n")
 
 
 class Document:
-    """A streamed text. `pieces` can be read once, and `bytes` and `words` are counted meanwhile."""
+    """A streamed text. `pieces` can be read once, and `bytes` and `words` are counted meanwhile.
 
-    def __init__(self, pieces: Iterable[str], subset: str = "", ids: Ids | None = None) -> None:
-        self.subset, self.ids = subset, ids
+    Its `length` in characters is infinite if that is not known in advance.
+    """
+
+    def __init__(
+        self,
+        pieces: Iterable[str],
+        subset: str = "",
+        ids: Ids | None = None,
+        length: float = math.inf,
+    ) -> None:
+        self.subset, self.ids, self.length = subset, ids, length
         self.bytes = self.words = 0
         self.pieces = self._counted(pieces)
 
@@ -142,4 +152,4 @@ def _document(row: dict[str, Any], where: str) -> Document:
             check_encodable([piece], where)
             yield piece
 
-    return Document(pieces(), subset, ids)
+    return Document(pieces(), subset, ids, len(text))

@@ -81,7 +81,11 @@ class Backend(Protocol):
 
     @property
     def data_shards(self) -> int:
-        """How many batches it computes in parallel."""
+        """How many batches it computes in parallel, on all of `parallel_hosts`."""
+
+    @property
+    def parallel_hosts(self) -> int:
+        """Among how many hosts work can be divided now. See `gpt.devices.dividing`."""
 
     @property
     def devices(self) -> str | None:

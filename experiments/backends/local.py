@@ -31,14 +31,17 @@ ModelLike = str | os.PathLike[str] | LanguageModel
 _log = logging.getLogger("tare")
 
 
-def open_local(model: ModelLike, dtype: str, mesh: meshes.MeshLike, chat: bool) -> Backend:
+def open_local(
+    model: ModelLike, dtype: str, mesh: meshes.MeshLike, chat: bool, prefix_share: float
+) -> Backend:
     """Opens a model. Its weights load when first needed, except that several hosts load at once."""
     if isinstance(model, FunctionModel):
         return FunctionBackend(model)
     if isinstance(model, LanguageModel):
         return LocalBackend(as_it_is_now(model))
-    opener = loading.load if hosts.are_several() else loading.open_model
-    lm = opener(model, dtype=dtype, mesh=mesh)
+    lm = loading.open_model(model, dtype=dtype, mesh=mesh, prefix_share=prefix_share)
+    if hosts.are_several():
+        _ = lm.engine
     if chat:
         hub.locate_tokenizer(model, chat=True)
     return LocalBackend(lm)
@@ -139,7 +142,11 @@ class FunctionBackend:
 
     @property
     def data_shards(self) -> int:
-        return self._lm.engine.data_shards
+        return self._lm.engine.data_shards * self.parallel_hosts
+
+    @property
+    def parallel_hosts(self) -> int:
+        return self._lm.engine.parallel_hosts if self._lm.is_loaded else 1
 
     @property
     def devices(self) -> str | None:

@@ -17,6 +17,7 @@ def open_backend(
     mesh: MeshLike = None,
     endpoint: Endpoint | None = None,
     chat: bool = False,
+    prefix_share: float = 0,
 ) -> Backend:
     """Opens a model on a server or in tare's decoder. With `chat`, it must have a chat template."""
     backend: Backend
@@ -29,7 +30,7 @@ def open_backend(
             )
         backend = EndpointBackend(endpoint, os.fspath(model), chat)
     else:
-        backend = open_local(model, dtype, mesh, chat)
+        backend = open_local(model, dtype, mesh, chat, prefix_share)
     if chat:
         backend.model = _for_chat(backend.model)
     return backend

@@ -18,6 +18,7 @@ What a step does depends on the kind of task, so an `Evaluator` provides the fou
 """
 
 import collections
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -29,10 +30,15 @@ from experiments.evaluate.scoring.attention_shares import attention_shares
 from experiments.evaluate.scoring.scorer import Scorer
 from experiments.results.cell_result import CellResult
 from experiments.spec.cell import CHANNEL
+from experiments.store.keys import name_of
 from experiments.store.resuming import Work
+from gpt.devices import dividing, hosts
 
 _POOLED_PROMPTS = 256  # for each data shard
 _MOST_POOLED_CELLS = 1024
+
+Finished = tuple[CellResult, float]
+"""A cell's result, with the seconds that the model spent on it."""
 
 
 class _Planned(NamedTuple):
@@ -42,12 +48,48 @@ class _Planned(NamedTuple):
     unscored: Sequence[PreparedPrompt] = ()
 
 
-def evaluate(works: Iterable[Work], scorer: Scorer) -> Iterator[tuple[CellResult, float]]:
-    """Yields each cell's result in order, with the seconds that the model spent on it."""
+def evaluate(works: Iterable[Work], scorer: Scorer) -> Iterator[Finished]:
+    """Yields each cell's result, in order."""
+    return (_on_several_hosts if hosts.are_several() else _in_pools)(works, scorer)
+
+
+def _in_pools(works: Iterable[Work], scorer: Scorer) -> Iterator[Finished]:
     planned = (_plan(work, scorer) for work in works)
     while pool := _next_pool(planned, scorer):
-        for seconds in _score_together(pool, scorer):
-            yield _finish(pool.popleft(), scorer, seconds)
+        yield from _finish_together(pool, scorer)
+
+
+def _on_several_hosts(works: Iterable[Work], scorer: Scorer) -> Iterator[Finished]:
+    """A host takes its own cells through all four steps, if there are enough to go round."""
+    count = scorer.backend.parallel_hosts
+    enough = _POOLED_PROMPTS * scorer.backend.data_shards // count
+
+    def weight(numbered: tuple[int, Work]) -> float:
+        job = numbered[1].job
+        return math.inf if job.task.documents else len(job.cell.test_indices)
+
+    def finish(share: list[tuple[int, Work]]) -> Iterator[tuple[int, Finished]]:
+        pool = collections.deque(_plan(work, scorer) for _, work in share)
+        return zip(
+            (number for number, _ in share), _finish_together(pool, scorer, count), strict=True
+        )
+
+    for shares in dividing.rounds(enumerate(works), weight, count, enough):
+        _check_same_cells([work for share in shares for _, work in share])
+        if len(shares) == 1:
+            yield from _in_pools((work for _, work in shares[0]), scorer)
+        else:
+            yield from (finished for _, finished in sorted(scorer.divide(finish, shares)))
+
+
+def _check_same_cells(works: Sequence[Work]) -> None:
+    """Hosts may know the model by different paths, so its name is left out."""
+    facts = [
+        [name_of({**header, "model": ""}), header["fingerprint"], [m.name for m in methods]]
+        for _, header, methods, _ in works
+    ]
+    tasks = dict.fromkeys(work.job.cell.family for work in works)
+    hosts.check_same(f"data or flags for {', '.join(tasks)}", facts)
 
 
 def _plan(work: Work, scorer: Scorer) -> _Planned:
@@ -69,7 +111,7 @@ def _unsuited(work: Work) -> dict[str, str]:
     return {name: reason for name, reason in reasons.items() if reason}
 
 
-def _finish(planned: _Planned, scorer: Scorer, seconds: float) -> tuple[CellResult, float]:
+def _finish(planned: _Planned, scorer: Scorer, seconds: float) -> Finished:
     work, plan, _ = planned
     result, before = work.earlier, scorer.backend.seconds
     if plan is not None:
@@ -95,6 +137,14 @@ def _next_pool(planned: Iterator[_Planned], scorer: Scorer) -> collections.deque
         if prompt_count >= wanted or len(pool) == _MOST_POOLED_CELLS:
             break
     return pool
+
+
+def _finish_together(
+    pool: collections.deque[_Planned], scorer: Scorer, pools: int = 1
+) -> Iterator[Finished]:
+    """Frees each cell's prompts as it goes. Hosts that score `pools` at once share the time."""
+    for seconds in _score_together(pool, scorer):
+        yield _finish(pool.popleft(), scorer, seconds / pools)
 
 
 def _score_together(pool: Sequence[_Planned], scorer: Scorer) -> list[float]:

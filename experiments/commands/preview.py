@@ -111,7 +111,7 @@ def count_tokens(job: Job, words: LabelWords) -> ItemPrompts[_TokenCounts]:
     def summed(by_class: Sequence[_TokenCounts]) -> _TokenCounts:
         return _TokenCounts(*map(sum, zip(*by_class, strict=True)))
 
-    return ItemPrompts(job, count, summed)
+    return ItemPrompts(job, count, summed, in_order=True)
 
 
 def _first_prompt(items: ItemPrompts[_TokenCounts], words: LabelWords) -> str:

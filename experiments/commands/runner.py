@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, ProgressColumn
@@ -57,7 +58,8 @@ def _endpoint_of(settings: Spec) -> backends.Endpoint | None:
     return backends.Endpoint(settings.endpoint, settings.tokenizer, settings.concurrency)
 
 
-def open_model(model: ModelLike, settings: Spec) -> backends.Backend:
+def open_model(model: ModelLike, settings: Spec, cells: Sequence[Cell] = ()) -> backends.Backend:
+    """If all the `cells` are known, the default mesh is the one that suits them."""
     _log.info("Model: %s", getattr(model, "name", model))
     backend = backends.open_backend(
         model,
@@ -65,6 +67,7 @@ def open_model(model: ModelLike, settings: Spec) -> backends.Backend:
         mesh=settings.mesh,
         endpoint=_endpoint_of(settings),
         chat=settings.chat is not None,
+        prefix_share=prefix_share(cells),
     )
     template = backend.model.chat_template
     if template and not (settings.chat or settings.no_chat) and template.is_instruction_tuned:
@@ -72,13 +75,22 @@ def open_model(model: ModelLike, settings: Spec) -> backends.Backend:
     return backend
 
 
+def prefix_share(cells: Sequence[Cell]) -> float:
+    """The share of all tokens that one cell's shots have, if a shot is as long as an item."""
+    shots = [0 if cell.has_own_shots else len(cell.demo_indices) for cell in cells]
+    examples = sum(shots) + sum(len(cell.test_indices) for cell in cells)
+    return fmean(shots) / examples if examples else 0
+
+
 class OpenModel:
     """Evaluates cells on one model. Let go of it before opening another, to free its memory."""
 
-    def __init__(self, model: ModelLike, settings: Spec, folder: RunFolder) -> None:
+    def __init__(
+        self, model: ModelLike, settings: Spec, folder: RunFolder, cells: Sequence[Cell] = ()
+    ) -> None:
         if len(settings.model) > 1:
             gc.collect()  # the last model's cells may hold on to it in reference cycles
-        self.backend, self._settings = open_model(model, settings), settings
+        self.backend, self._settings = open_model(model, settings, cells), settings
         self.scorer = Scorer(self.backend, ScoreStore(folder.path, self.backend.model.digest))
         self._similarity = StateSimilarity(self.scorer)
         self._resumer, self._seconds_before = Resumer(folder, self.scorer), self.backend.seconds
@@ -130,7 +142,9 @@ def run_cells(
     with progress_bar(*Progress.get_default_columns(), MofNCompleteColumn()) as progress:
         bar = progress.add_task("Cells", total=total)
         for model in settings.model:
-            for result, seconds in OpenModel(model, settings, folder).evaluate(cells, methods):
+            for result, seconds in OpenModel(model, settings, folder, cells).evaluate(
+                cells, methods
+            ):
                 results[name_of(result.info)] = result = recorder.keep(result)
                 progress.advance(bar)
                 _log.info("[%d/%d] %s", len(results), total, _summary(result, seconds))

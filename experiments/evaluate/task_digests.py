@@ -36,9 +36,10 @@ def keyed_fields(part: BaseModel, names: Collection[str] | None = None) -> dict[
     always = next((v.split() for kind, v in _ALWAYS_DIGESTED.items() if isinstance(part, kind)), [])
     fields = {}
     for name, field in type(part).model_fields.items():
+        if names is not None and name not in names:
+            continue
         value = getattr(part, name)
-        is_default = value == field.get_default(call_default_factory=True)
-        if (names is None or name in names) and (name in always or not is_default):
+        if name in always or value != field.get_default(call_default_factory=True):
             fields[name] = keyed_fields(value) if isinstance(value, BaseModel) else value
     return fields
 

@@ -19,7 +19,6 @@ from experiments.store.folder import RunFolder
 from experiments.store.keys import name_of
 from experiments.store.merging import joined
 from experiments.store.names import with_distinct_task
-from gpt.devices import hosts
 
 _log = logging.getLogger("tare")
 
@@ -57,9 +56,6 @@ class Resumer:
             is_known = folder.released_sources.may_include(provenance.users_files(job.task))
             self._named[job.dataset] = with_distinct_task(header, stored, is_known)
         header = with_distinct_task(header, [self._named[job.dataset]])
-        # Hosts may know the model by different paths, so its name is left out.
-        key = name_of({**header, "model": ""}), header["fingerprint"], [m.name for m in methods]
-        hosts.check_same(f"data or flags for {header['task']}", list(key))
         latest = [header]
         if (way := (job.dataset, header["select"], header["scoring"])) not in self._surveyed:
             self._surveyed.add(way)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpt.devices.gpu_shares import take_share
+from gpt.devices.shapes import bucket
 from gpt.devices.virtual_devices import reserve_threads
 from gpt.errors import ModelError
 
@@ -53,6 +54,10 @@ def join(coordinator: str | None, count: int | None, rank: int | None, detect: b
 def are_several() -> bool:
     jax = sys.modules.get("jax")  # if JAX is not imported, no hosts were joined
     return jax is not None and jax.distributed.is_initialized() and jax.process_count() > 1
+
+
+def count() -> int:
+    return sys.modules["jax"].process_count() if are_several() else 1
 
 
 def own_rank() -> int:
@@ -121,6 +126,19 @@ def from_first(content: bytes) -> bytes:
     size = int.from_bytes(send(len(content).to_bytes(8), 8))
     starts = range(0, size, _CHUNK_BYTES)
     return b"".join(send(content[s : s + _CHUNK_BYTES], _CHUNK_BYTES) for s in starts)[:size]
+
+
+def from_all(content: bytes) -> list[bytes]:
+    """Returns each host's `content`, by rank. Every host must call it."""
+    from jax.experimental import multihost_utils
+
+    ranks, sizes = multihost_utils.process_allgather(np.array([own_rank(), len(content)])).T
+    # Few sizes mean few compiled programs, and every device gets a chunk of each host at once.
+    size = min(bucket(int(sizes.max()), [1 << 14]), _CHUNK_BYTES // 8)
+    chunks = (content[start : start + size] for start in range(0, sizes.max(), size))
+    padded = (np.frombuffer(chunk.ljust(size, b"\0"), np.int32) for chunk in chunks)
+    gathered = np.hstack([multihost_utils.process_allgather(chunk) for chunk in padded])
+    return [gathered[host].tobytes()[: sizes[host]] for host in np.argsort(ranks)]
 
 
 def _is_loopback(host: str) -> bool:

@@ -28,9 +28,12 @@ def parameter_count(config: ModelConfig) -> int:
     return config.num_layers * sum(matrices) + tables + small
 
 
-def layer_flops(config: ModelConfig) -> int:
-    """The operations of one layer's dense products on one token: two for each weight."""
-    return 2 * sum(_elements(config, 1)[0])
+def layer_flops(config: ModelConfig, model: int = 1) -> int:
+    """The operations of one layer's dense products on one token: two for each weight.
+
+    They include the padding that a model axis of size `model` needs.
+    """
+    return 2 * model * sum(_elements(config, model)[0])
 
 
 def footprint(

@@ -7,8 +7,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from gpt.config import ModelConfig
 from gpt.devices import hosts
-from gpt.devices.memory import USABLE_SHARE
+from gpt.devices.memory import USABLE_SHARE, layer_flops
 from gpt.devices.virtual_devices import reserve_threads
 from gpt.errors import ModelError
 
@@ -35,6 +36,14 @@ class MeshShape(NamedTuple):
 
 MemoryNeed = Callable[[MeshShape], int]
 """Gives the bytes that each device needs on a mesh of that shape."""
+Work = Callable[[MeshShape], float]
+"""Gives the operations of all devices together on a mesh of that shape, in any unit."""
+_WORTH_ALL_REDUCES = 1.05
+
+
+def scoring_work(config: ModelConfig, prefix_share: float) -> Work:
+    """Each data shard after the first computes again a prefix with this share of the tokens."""
+    return lambda shape: (1 + prefix_share * (shape.data - 1)) * layer_flops(config, shape.model)
 
 
 def shapes_for(devices: int) -> list[MeshShape]:
@@ -73,14 +82,24 @@ def requested(given: MeshLike) -> MeshShape | None:
     return parse(chosen, getattr(chosen, "size", None) or device_count())
 
 
-def choose(given: MeshLike, need: MemoryNeed) -> tuple[Mesh, bool]:
-    """Returns the mesh, by default with the smallest model axis that fits, and the FSDP flag."""
+def least_wasteful(smallest: MeshShape, on_a_host: int, work: Work) -> MeshShape:
+    """Widens the model axis within a host if that saves much work, since it costs all-reduces."""
+    wider = (s for s in shapes_for(smallest.data * smallest.model) if s.model > smallest.model)
+    shapes = [smallest, *(shape for shape in wider if on_a_host % shape.model == 0)]
+    least = min(map(work, shapes))
+    return next(shape for shape in shapes if work(shape) <= _WORTH_ALL_REDUCES * least)
+
+
+def choose(given: MeshLike, need: MemoryNeed, work: Work = lambda _: 1) -> tuple[Mesh, bool]:
+    """Returns the mesh, by default the least wasteful one that fits, and the FSDP flag."""
     import jax
 
     from gpt.devices.sharding import AXES, make_mesh
 
     count = device_count()
-    shape = requested(given) or smallest_that_fits(count, capacity(), need) or MeshShape(1, count)
+    if (shape := requested(given)) is None:
+        smallest = smallest_that_fits(count, capacity(), need) or MeshShape(1, count)
+        shape = least_wasteful(smallest, jax.local_device_count(), work)
     if isinstance(given, jax.sharding.Mesh):
         if given.axis_names != AXES:
             raise ModelError(f"A mesh needs the axes {AXES}, not {given.axis_names}.")

@@ -45,7 +45,7 @@ class Shapes:
 CPU = Shapes()
 """On a CPU, longer rows are no faster, and the output head is fastest with few logits at once."""
 ACCELERATOR = Shapes(
-    rows=(128, 512),
+    rows=(128, 256, 384, 512),
     slots=(128, 256, 384, 512, 768, 1024),
     reads=(32, 128),
     loop_rows=(1,),

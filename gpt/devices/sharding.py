@@ -33,12 +33,14 @@ def make_mesh(data: int = 1, model: int = 1, devices: Any = None) -> Mesh:
 
 
 def device_grid(devices: Sequence[Any], data: int, model: int) -> np.ndarray:
-    """Arranges the devices so that the `model` axis gets the fastest links.
+    """Arranges the devices so that the `model` axis gets the fastest links, such as a host's own.
 
     `jax.make_mesh` is not used, because it refuses multi-node setups and some mesh shapes.
     """
     slices = len({getattr(device, "slice_index", 0) for device in devices})
-    if devices[0].platform != "tpu" or len(devices) == 1 or data % slices:
+    on_a_host = sum(device.process_index == devices[0].process_index for device in devices)
+    fits_a_host = on_a_host < len(devices) and on_a_host % model == 0
+    if devices[0].platform != "tpu" or len(devices) == 1 or data % slices or fits_a_host:
         by_host = np.array(sorted(devices, key=lambda device: (device.process_index, device.id)))
         return rearrange(by_host, "(data model) -> data model", model=model)
     if slices == 1:
@@ -62,15 +64,36 @@ def explicit_mesh_of(arrays: Any) -> Mesh:
     return Mesh(mesh.devices, mesh.axis_names, (AxisType.Explicit,) * len(mesh.axis_names))
 
 
+def own_part(mesh: Mesh, weights: Any) -> Mesh:
+    """Returns this host's data shards as a mesh, if it can compute on those alone, or else `mesh`.
+
+    It can if every host has as many whole copies of the weights.
+    """
+    if jax.process_count() == 1 or not mesh.is_multi_process:
+        return mesh
+    grid = mesh.devices
+    if _MODEL in mesh.axis_names:
+        grid = np.moveaxis(grid, mesh.axis_names.index(_MODEL), -1)
+    copies = grid.reshape(data_shards(mesh), -1)
+    owners = np.vectorize(lambda device: device.process_index)(copies)
+    counts = np.bincount(owners[:, 0], minlength=jax.process_count())
+    specs = (getattr(array.sharding, "spec", ()) for array in jax.tree.leaves(weights))
+    splitting = set(jax.tree.leaves([tuple(each) for each in specs]))
+    if (owners != owners[:, :1]).any() or np.ptp(counts) or splitting - {_MODEL}:
+        return mesh
+    return Mesh(copies[owners[:, 0] == jax.process_index()], AXES, axis_types=_EXPLICIT)
+
+
 def viewed_on(arrays: T, mesh: Mesh) -> T:
-    """Presents arrays as lying on `mesh`. Those on all its devices keep their buffers."""
+    """Presents arrays as lying on `mesh`. Those already on all its devices keep their buffers."""
 
     def view(array: Any) -> jax.Array:
         own = getattr(array, "sharding", None)
         if own is None or getattr(own, "mesh", None) == mesh:
             return array
         sharding = jax.NamedSharding(mesh, getattr(own, "spec", PartitionSpec()))
-        if not own.is_equivalent_to(sharding, array.ndim):
+        wanted = sharding.addressable_devices_indices_map(array.shape)
+        if own.addressable_devices_indices_map(array.shape) != wanted:
             return jax.device_put(array, sharding)
         buffers = [part.data for part in array.addressable_shards]
         return jax.make_array_from_single_device_arrays(array.shape, sharding, buffers)

@@ -4,8 +4,9 @@ import contextlib
 import functools
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,6 +19,23 @@ from gpt.errors import ModelError
 _REMEMBERED_PROGRAMS = 512
 
 
+@dataclass(frozen=True, eq=False)
+class _Kind:
+    """All that a program knows of an argument. Equal kinds are one object, which hashes quickly."""
+
+    structure: Any
+    """It holds every attribute of a module that is not an array."""
+    types: tuple[Any, ...]
+
+
+_kind = functools.lru_cache(16 * _REMEMBERED_PROGRAMS)(_Kind)
+
+
+class _Argument(NamedTuple):
+    arrays: list[jax.Array]
+    kind: _Kind
+
+
 class Dispatcher:
     """`seconds` is the time spent computing, which leaves out `compile_seconds`."""
 
@@ -27,22 +45,38 @@ class Dispatcher:
         self.seconds = self.compile_seconds = 0.0
         self.dispatches = self.bytes_fetched = 0
         self.suspects = ""
+        self._held: dict[int, Callable[[], _Argument]] = {}
+
+    @contextlib.contextmanager
+    def holding(self, modules: Iterable[Any]) -> Iterator[None]:
+        """Takes these modules apart only once. For a deep model, that takes longer than a step."""
+        before = self._held
+        self._held = before or {
+            id(module): functools.cache(functools.partial(self._taken_apart, module))
+            for module in modules
+        }
+        try:
+            yield
+        finally:
+            self._held = before
 
     def call(self, function: Callable[..., Any], *args: Any, donate: bool = False) -> Any:
         """Starts `function(*args)`. With `donate`, the first of `args` is donated."""
-        # The structure holds every attribute of a module that is not an array.
-        arrays, structure = jax.tree.flatten(args)
-        arrays = viewed_on(arrays, self._mesh)
-        key = function, structure, tuple(map(jax.typeof, arrays)), donate
+        parts = [self._held[id(a)]() if id(a) in self._held else self._taken_apart(a) for a in args]
+        arrays = [array for part in parts for array in part.arrays]
+        key = function, tuple(part.kind for part in parts), donate
         if (program := self.programs.get(key)) is None:
             with self._timed():
                 jax.block_until_ready(arrays)  # or the devices' work would count as compilation
             started = time.perf_counter()
-            program = self.programs[key] = _compiled(*key, self._mesh)
+            program = self.programs[key] = self.build(*key)
             self.compile_seconds += time.perf_counter() - started
         self.dispatches += 1
         with self._timed():
             return program(*arrays)
+
+    def build(self, function: Callable[..., Any], kinds: tuple[_Kind, ...], donate: bool) -> Any:
+        return _compiled(function, kinds, donate, self._mesh)
 
     def fetch(self, array: jax.Array) -> np.ndarray:
         """Waits for the array, and refuses NaN and infinity."""
@@ -54,6 +88,11 @@ class Dispatcher:
             raise ModelError(f"The model computed NaN or infinity. {advice}")
         return result
 
+    def _taken_apart(self, argument: Any) -> _Argument:
+        arrays, structure = jax.tree.flatten(argument)
+        arrays = viewed_on(arrays, self._mesh)
+        return _Argument(arrays, _kind(structure, tuple(map(jax.typeof, arrays))))
+
     @contextlib.contextmanager
     def _timed(self) -> Iterator[None]:
         started = time.perf_counter()
@@ -61,24 +100,35 @@ class Dispatcher:
         self.seconds += time.perf_counter() - started
 
 
-@functools.lru_cache(_REMEMBERED_PROGRAMS)
-def _compiled(
-    function: Callable[..., Any], structure: Any, types: tuple[Any, ...], donate: bool, mesh: Mesh
-) -> jax.stages.Compiled:
-    """All engines share the programs, so a model with new weights compiles nothing."""
+def jitted(
+    function: Callable[..., Any], kinds: tuple[_Kind, ...], donate: bool, mesh: Mesh
+) -> tuple[Any, list[jax.ShapeDtypeStruct]]:
+    """Returns `function` as a jitted function of flat arrays, with those arrays' types."""
+    structure = jax.tree_util.treedef_tuple(kind.structure for kind in kinds)
 
     def program(*arrays: jax.Array) -> Any:
         return function(*jax.tree.unflatten(structure, arrays))
 
+    def abstract(array: Any) -> jax.ShapeDtypeStruct:
+        sharding = jax.NamedSharding(mesh, array.sharding.spec)
+        return jax.ShapeDtypeStruct(
+            array.shape, array.dtype, sharding=sharding, weak_type=array.weak_type
+        )
+
     program.__name__ = function.__name__  # the name in profiles and in the compilation cache
-    donated = range(structure.children()[0].num_leaves if donate else 0)
-    shardings = (jax.NamedSharding(mesh, each.sharding.spec) for each in types)
-    abstract = (
-        jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=sharding, weak_type=each.weak_type)
-        for each, sharding in zip(types, shardings, strict=True)
-    )
+    donated = range(len(kinds[0].types) if donate else 0)
+    arrays = [abstract(array) for kind in kinds for array in kind.types]
+    return jax.jit(program, donate_argnums=donated), arrays
+
+
+@functools.lru_cache(_REMEMBERED_PROGRAMS)
+def _compiled(
+    function: Callable[..., Any], kinds: tuple[_Kind, ...], donate: bool, mesh: Mesh
+) -> jax.stages.Compiled:
+    """All engines share the programs, so a model with new weights compiles nothing."""
+    program, arrays = jitted(function, kinds, donate, mesh)
     with jax.set_mesh(mesh):
-        return jax.jit(program, donate_argnums=donated).lower(*abstract).compile()
+        return program.lower(*arrays).compile()
 
 
 def enable_compilation_cache() -> None:

@@ -3,6 +3,7 @@
 The engine walks over trees of tokens, pads each row, and hands it to `gpt.inference.programs`.
 """
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -20,9 +21,9 @@ from jax.sharding import Mesh
 
 from gpt.decoder.attention import Cache, KeyValues
 from gpt.decoder.model import Decoder
-from gpt.devices import hosts, memory, meshes
+from gpt.devices import dividing, hosts, memory, meshes
 from gpt.devices.shapes import ACCELERATOR, CPU, Shapes, bucket, round_up
-from gpt.devices.sharding import data_shards, explicit_mesh_of, spec, to_devices
+from gpt.devices.sharding import data_shards, explicit_mesh_of, own_part, spec, to_devices
 from gpt.inference import programs
 from gpt.inference.dispatch import Dispatcher
 from gpt.inference.packing import Cut, Targets, Tree
@@ -63,7 +64,9 @@ class Started(NamedTuple):
 class Engine:
     """Computes with a decoder's parameters as they are at each call, and never copies them.
 
-    `tokens` counts the tokens fed to the model, and `padded_tokens` includes the padding.
+    Where each host holds whole copies of them, it computes on its `own_mesh`, without the others.
+    `data_shards` is that mesh's. `tokens` counts the tokens fed to it, and `padded_tokens` includes
+    the padding.
     """
 
     def __init__(
@@ -72,10 +75,10 @@ class Engine:
         self.decoder, self.config = decoder, decoder.config
         self.mesh = mesh or explicit_mesh_of(decoder)
         self.shapes = shapes or _shapes_for(decoder, self.mesh)
-        self.data_shards, self.dispatcher = data_shards(self.mesh), Dispatcher(self.mesh)
+        self.own_mesh = own_part(self.mesh, decoder)
+        self.data_shards, self.dispatcher = data_shards(self.own_mesh), Dispatcher(self.own_mesh)
         self.tokens = self.padded_tokens = 0
-        self.lock = threading.RLock()
-        self._call, self._fetch = self.dispatcher.call, self.dispatcher.fetch
+        self._lock = threading.RLock()
         self._first_structure: object = jax.tree.structure(decoder)
         self._first_weights = [
             weakref.ref(a) for a in jax.tree.leaves(decoder) if isinstance(a, jax.Array)
@@ -92,6 +95,17 @@ class Engine:
     @property
     def seconds(self) -> float:
         return self.dispatcher.seconds
+
+    @property
+    def parallel_hosts(self) -> int:
+        """Among how many hosts a call can be divided now."""
+        return 1 if self.own_mesh is self.mesh else dividing.free_hosts()
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Keeps other threads out, and takes the parameters to stay as they are meanwhile."""
+        with self._lock, self.dispatcher.holding([self.decoder, *self.decoder.layers]):
+            yield
 
     def scores(
         self, trees: Sequence[Tree], targets: Sequence[Targets], sums: Sequence[StateSums] = ()
@@ -136,7 +150,7 @@ class Engine:
         for cache, indices, starts in writes:
             if any(map(len, indices)):
                 placement = self._padded(indices, width), self._padded(np.array(starts))
-                cache[:] = self._call(programs.write, cache, new, *placement, donate=True)
+                cache[:] = self.dispatcher.call(programs.write, cache, new, *placement, donate=True)
         if targets is None:
             return Started(functools.partial(self._states, outputs, reads), sums)
         return Started(functools.partial(self._picked, outputs, targets), sums)
@@ -222,13 +236,13 @@ class Engine:
             first_step=self._placed(np.array(first_step, np.int32), ""),
             stop_tokens=self._placed(stops, ""),
         )
-        cache[:], found, last_step = self._call(
+        cache[:], found, last_step = self.dispatcher.call(
             programs.generate, cache, self.decoder, inputs, donate=True
         )
-        end = int(self._fetch(last_step))
+        end = int(self.dispatcher.fetch(last_step))
         self.tokens += (end - first_step) * sum(map(len, tokens))
         self.padded_tokens += (end - first_step) * self.data_shards * width
-        return self._fetch(found)[:, first_step:end]
+        return self.dispatcher.fetch(found)[:, first_step:end]
 
     @property
     def max_reads(self) -> int:
@@ -237,21 +251,23 @@ class Engine:
 
     def logprobs(self, states: np.ndarray) -> np.ndarray:
         """Returns log-probabilities [states, v]. Every host gets them all, so pass few states."""
-        result = self._call(programs.logprobs, self.decoder, self._sharded_states(states))
-        return self._fetch(result)[: len(states), : self.config.vocab_size]
+        result = self.dispatcher.call(programs.logprobs, self.decoder, self._sharded_states(states))
+        return self.dispatcher.fetch(result)[: len(states), : self.config.vocab_size]
 
     def best(self, states: np.ndarray) -> np.ndarray:
         """Returns the likeliest token after each state."""
-        tokens, nan_check = self._call(programs.best, self.decoder, self._sharded_states(states))
-        self._fetch(nan_check)
-        return rearrange(self._fetch(tokens), "b t -> (b t)")[: len(states)]
+        tokens, nan_check = self.dispatcher.call(
+            programs.best, self.decoder, self._sharded_states(states)
+        )
+        self.dispatcher.fetch(nan_check)
+        return rearrange(self.dispatcher.fetch(tokens), "b t -> (b t)")[: len(states)]
 
     @in_turn
     def logits(self, tokens: np.ndarray, positions: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """Returns the logits [t, v] of one sequence, with no packing, padding or cache."""
         copied = functools.partial(repeat, pattern="... -> b ...", b=self.data_shards)
         step = Step(copied(tokens), copied(positions), Masks.of(map(copied, masks)))
-        logits = self._fetch(self._run(programs.logits, self.on_devices(step)))
+        logits = self.dispatcher.fetch(self._run(programs.logits, self.on_devices(step)))
         return logits[: self.config.vocab_size, 0].T
 
     @in_turn
@@ -265,14 +281,16 @@ class Engine:
         reads = self._padded([indices], bucket(len(indices), self.shapes.reads))
         step = pad_rows([cut.row], self.data_shards, bucket(size, self.shapes.rows), slots=0)
         found = self._run(programs.inspect, self.on_devices(step), reads)
-        weights, states = (np.array([self._fetch(array)[0] for array in each]) for each in found)
+        weights, states = (
+            np.array([self.dispatcher.fetch(array)[0] for array in each]) for each in found
+        )
         return weights[:, : self.config.num_heads, : len(indices), :size], states[:, : len(indices)]
 
     def _run(self, program: Callable[..., Any], *arguments: Any) -> Any:
         if not self.shapes.in_parts:
-            return self._call(program, self.decoder, *arguments)
-        with jax.set_mesh(self.mesh):
-            return program(self.decoder, *arguments, call=self._call)
+            return self.dispatcher.call(program, self.decoder, *arguments)
+        with jax.set_mesh(self.own_mesh):
+            return program(self.decoder, *arguments, call=self.dispatcher.call)
 
     def _wanted(
         self,
@@ -284,8 +302,9 @@ class Engine:
         most, size = max(map(len, reads)), self.shapes.reads[-1]
         count = bucket(most, self.shapes.reads) if most <= size else round_up(width, size)
         size = min(size, count)
-        chunks = self._placed(np.array(math.ceil(most / size), np.int32), "")
-        wanted = programs.Wanted(self._padded(reads, count), size, chunks)
+        wanted = programs.Wanted(self._padded(reads, count), size)
+        if self.shapes.in_parts:
+            wanted.used_chunks = self._placed(np.array(math.ceil(most / size), np.int32), "")
         if targets is not None:
             room = bucket(max(len(each.tokens) for each in targets), [self.shapes.targets])
             pairs = [np.array([each.nodes, each.tokens]) for each in targets]
@@ -299,17 +318,17 @@ class Engine:
         self, started: Started, nodes: list[np.ndarray], adders: Sequence[Callable[..., None]]
     ) -> tuple[list[np.ndarray], Any]:
         if started.sums is not None:
-            for add, of_shard in zip(adders, self._fetch(started.sums), strict=False):
+            for add, of_shard in zip(adders, self.dispatcher.fetch(started.sums), strict=False):
                 add(of_shard)
         return nodes, started.wait()
 
     def _states(self, x: jax.Array, reads: Sequence[np.ndarray]) -> list[np.ndarray]:
-        by_shard = rearrange(self._fetch(x), "d b r -> b r d")
+        by_shard = rearrange(self.dispatcher.fetch(x), "d b r -> b r d")
         return [states[: len(indices)] for states, indices in zip(by_shard, reads, strict=False)]
 
     def _picked(self, outputs: Sequence[jax.Array], targets: Sequence[Targets]) -> Picked:
         def unpadded(array: jax.Array) -> np.ndarray:
-            rows = zip(self._fetch(array), targets, strict=False)
+            rows = zip(self.dispatcher.fetch(array), targets, strict=False)
             return np.concatenate([row[: len(each.tokens)] for row, each in rows])
 
         return Picked(np.concatenate([each.owners for each in targets]), *map(unpadded, outputs))
@@ -317,7 +336,7 @@ class Engine:
     def _empty_cache(self, capacity: int) -> Cache:
         layers = self.decoder.layers
         shape = self.data_shards, layers[0].attention.heads, capacity, self.config.head_size
-        with jax.set_mesh(self.mesh):
+        with jax.set_mesh(self.own_mesh):
             zeros = functools.partial(jnp.zeros, out_sharding=spec("bnsh", shape))
             return [KeyValues(*(zeros(shape, self.decoder.dtype) for _ in "kv")) for _ in layers]
 
@@ -331,7 +350,7 @@ class Engine:
         return jax.tree.map(by_shard, step._replace(hooks=None))._replace(hooks=hooks)
 
     def _placed(self, array: np.ndarray, axes: str) -> jax.Array:
-        return to_devices(array, axes, self.mesh)
+        return to_devices(array, axes, self.own_mesh)
 
     def _padded(self, by_shard: Any, *shape: int, dtype: Any = np.int32) -> jax.Array:
         """Pads an array for each data shard with zeros to `shape`, and puts them on the devices."""

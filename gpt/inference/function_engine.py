@@ -7,6 +7,7 @@ follow as the row can hold, and they share that prefix. Without one, a row is on
 import itertools
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
@@ -34,11 +35,15 @@ class _Row(NamedTuple):
 class FunctionEngine:
     """What scoring and generation need of an engine. In place of states it takes sequences."""
 
-    data_shards, shapes, max_reads, is_untouched = 1, Shapes(), 256, True
+    data_shards = parallel_hosts = 1
+    shapes, max_reads, is_untouched = Shapes(), 256, True
 
     def __init__(self, function: ModelFunction, trial: Trial, config: ModelConfig) -> None:
         self.function, self.trial, self.config = function, trial, config
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
+
+    def turn(self) -> AbstractContextManager[object]:
+        return self._lock
 
     @property
     def seconds(self) -> float:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gpt.devices.dividing import divide, runs
 from gpt.inference.packing import Tree
 from gpt.inference.rows import Row
 from gpt.inference.turns import in_turn
@@ -135,9 +136,25 @@ def decode(
     engine: Engine, contexts: Sequence[Context], strategy: Strategy, done: Callable | None
 ) -> list[Any]:
     """Returns each context's answer, and calls `done(index, answer)` as soon as one is final."""
-    if not _has_cache(engine):
-        return _decode_without_cache(contexts, strategy, done)
     answers: dict[int, Any] = {}
+
+    def work(indices: range) -> Iterator[tuple[int, Any]]:
+        some = [contexts[index] for index in indices]
+        if not _has_cache(engine):
+            return zip(indices, _decode_without_cache(some, strategy), strict=True)
+        return ((indices[n], answer) for n, answer in _decode_with_cache(engine, some, strategy))
+
+    for index, answer in divide(work, runs(len(contexts), engine.parallel_hosts)):
+        answers[index] = answer
+        if done is not None:
+            done(index, answer)
+    return [answers[index] for index in range(len(contexts))]
+
+
+def _decode_with_cache(
+    engine: Engine, contexts: Sequence[Context], strategy: Strategy
+) -> Iterator[tuple[int, Any]]:
+    """Yields each context's index and answer, as soon as that is final."""
     fed_steps = strategy.steps - 1
     cache: Cache = []
     stop_tokens = dict.fromkeys(engine.config.end_tokens)
@@ -159,14 +176,11 @@ def decode(
         if loops:
             steps = _steps_on_devices(engine, batches, fed_steps, cache, stop_tokens)
         while True:
-            for index, answer in itertools.chain(*(batch.pop_finished() for batch in batches)):
-                answers[index] = answer
-                if done is not None:
-                    done(index, answer)
+            for batch in batches:
+                yield from batch.pop_finished()
             if not any(batch.searchers for batch in batches):
                 break
             next(steps)
-    return [answers[index] for index in range(len(contexts))]
 
 
 def _has_cache(engine: object) -> bool:
@@ -174,9 +188,7 @@ def _has_cache(engine: object) -> bool:
     return hasattr(engine, "new_cache")
 
 
-def _decode_without_cache(
-    contexts: Sequence[Context], strategy: Strategy, done: Callable | None
-) -> list[Any]:
+def _decode_without_cache(contexts: Sequence[Context], strategy: Strategy) -> list[Any]:
     def sequences(continuations: list[Continuation]) -> Any:
         return [arrange(each.context, each.tokens) for each in continuations]
 
@@ -186,9 +198,6 @@ def _decode_without_cache(
         outputs = strategy.read(sequences(live))
         for searcher in [searcher for searcher in searchers if searcher.live]:
             searcher.advance(outputs)
-    if done is not None:
-        for index, searcher in enumerate(searchers):
-            done(index, searcher.answer)
     return [searcher.answer for searcher in searchers]
 
 

@@ -15,6 +15,7 @@ from einops import reduce
 
 from gpt.decoder.model import Decoder, Layer, with_layers
 from gpt.decoder.transforms import select
+from gpt.devices.dividing import divide, runs
 from gpt.devices.shapes import round_up
 from gpt.devices.sharding import replicated, to_devices
 from gpt.inference import programs
@@ -35,17 +36,21 @@ _SEQUENCES_IN_A_ROW = 4
 def head_gradients(engine: Engine, requests: Sequence[Request], weights: np.ndarray) -> np.ndarray:
     """Returns the gradient [layers, heads] of the sum of each request's weight times its score."""
     config, shards = engine.config, engine.data_shards
-    total = np.zeros((config.num_layers, config.num_heads))
     requests, weights = list(itertools.compress(requests, weights)), weights[weights != 0]
-    for branches in branches_by_rule(requests):
-        rows = list(_rows(branches))
-        for start in range(0, len(rows), shards):
-            shares = rows[start : start + shards]
-            trees = [Tree([sequence for sequence, _ in share]) for share in shares]
-            targets = [targets_in(*pair, requests) for pair in zip(trees, shares, strict=True)]
-            with jax.set_mesh(engine.mesh):
-                total += _step(engine, trees, targets, weights)[:, : config.num_heads]
-    return total
+
+    def gradients(indices: range) -> Iterator[np.ndarray]:
+        for branches in branches_by_rule(requests, indices):
+            rows = list(_rows(branches))
+            for start in range(0, len(rows), shards):
+                shares = rows[start : start + shards]
+                trees = [Tree([sequence for sequence, _ in share]) for share in shares]
+                targets = [targets_in(*pair, requests) for pair in zip(trees, shares, strict=True)]
+                with jax.set_mesh(engine.own_mesh):
+                    found = _step(engine, trees, targets, weights)
+                yield found[:, : config.num_heads]
+
+    by_step = divide(gradients, runs(len(requests), engine.parallel_hosts))
+    return sum(by_step, np.zeros((config.num_layers, config.num_heads)))
 
 
 def _rows(branches: Sequence[Branch]) -> Iterator[list[Branch]]:
@@ -96,7 +101,7 @@ def _weights_on_logits(
             read = read[start : start + size]
             reads[shard, : len(read)], found = read, each.at(read)
             np.add.at(dense[:, shard], (found.tokens, found.nodes), weights[found.owners])
-        yield to_devices(reads, "b", engine.mesh), to_devices(dense, "vb", engine.mesh)
+        yield to_devices(reads, "b", engine.own_mesh), to_devices(dense, "vb", engine.own_mesh)
 
 
 def _head_backward(decoder: Decoder, x: jax.Array, reads: jax.Array, weights: jax.Array) -> Any:

@@ -55,32 +55,31 @@ class Tree:
     """The prefix tree of `sequences`, which should be sorted by `Arranged.key` to share the most.
 
     Node j is in the reach of node i if `seen_from[j] <= i < seen_until[j]`. All the sequences must
-    have the same mask rule.
+    have the same mask rule. `paths` has each sequence's nodes, and `leaves` the last of those.
     """
 
     def __init__(self, sequences: Sequence[Arranged]) -> None:
         shared = [0, *map(shared_length, sequences, sequences[1:])][: len(sequences)]
         size = sum(map(len, sequences)) - sum(shared)
-        self.tokens, self.parents, self.seen_from = np.zeros((3, size), np.int32)
+        self.tokens, self.seen_from = np.zeros((2, size), np.int32)
         self.positions = np.zeros((size, 2), np.int32)
         self.rule = sequences[0].rule if sequences else None
         self.roles = np.zeros((size, sequences[0].roles.shape[1] if sequences else 0), np.int32)
         self.seen_until = np.full(size, size, np.int32)
-        self.leaves = np.zeros(len(sequences), np.int32)
+        self.paths: list[np.ndarray] = []
         self.height = max(map(len, sequences), default=0)
         path, count = np.zeros(0, np.int32), 0
-        for number, (sequence, depth) in enumerate(zip(sequences, shared, strict=True)):
+        for sequence, depth in zip(sequences, shared, strict=True):
             self.seen_until[path[depth:]] = count
-            new = np.arange(count, count + len(sequence) - depth)
-            path = np.concatenate([path[:depth], new])
+            new = slice(count, count := count + len(sequence) - depth)
+            path = np.concatenate([path[:depth], np.arange(new.start, new.stop, dtype=np.int32)])
             self.tokens[new] = sequence.tokens[depth:]
             self.positions[new] = sequence.positions[depth:]
             self.roles[new] = sequence.roles[depth:]
-            self.parents[new] = np.concatenate([[-1], path])[depth:-1]
             first_viewers = np.searchsorted(sequence.reach, np.arange(depth, len(sequence)))
             self.seen_from[new] = path[first_viewers]
-            self.leaves[number] = path[-1]
-            count += len(new)
+            self.paths.append(path)
+        self.leaves = np.array([path[-1] for path in self.paths], np.int32)
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -89,12 +88,6 @@ class Tree:
     def widest(self) -> int:
         """The length of the longest bidirectional block, which one row must hold whole."""
         return int(np.bincount(self.seen_from).max(initial=0))
-
-    def last_nodes(self, sequence: int, count: int) -> list[int]:
-        nodes = [int(self.leaves[sequence])]
-        while len(nodes) < count:
-            nodes.append(int(self.parents[nodes[-1]]))
-        return nodes[::-1]
 
     def sees(self, viewers: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         """Returns whether each node is in each viewer's reach [viewers, nodes]."""

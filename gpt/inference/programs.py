@@ -38,7 +38,8 @@ class Wanted:
     """The indices [b, r] of the tokens whose output is wanted."""
     chunk: int = dataclasses.field(metadata={"static": True})
     """How many of them the head takes at once, since the logits of a whole row would be large."""
-    used_chunks: jax.Array
+    used_chunks: jax.Array | None = None
+    """Lets a CPU skip the rest. A GPU would ask the host after each chunk, so it computes all."""
     targets: jax.Array | None = None
     """Pairs [b, 2, k] of an index into `reads` and a token to score there."""
     sum_masks: jax.Array | None = None
@@ -220,7 +221,8 @@ def _read(decoder: Decoder, x: jax.Array, reads: jax.Array | None, wanted: Wante
         return jax.tree.map(functools.partial(jnp.where, chunk_of_target == number), picked, found)
 
     nothing = jnp.zeros_like(tokens, jnp.float32), jnp.zeros_like(tokens, bool)
-    return replicated(jax.lax.fori_loop(0, wanted.used_chunks, add_chunk, nothing))
+    chunks = x.shape[2] // size if wanted.used_chunks is None else wanted.used_chunks
+    return replicated(jax.lax.fori_loop(0, chunks, add_chunk, nothing))
 
 
 def _argmax_and_max(logits: jax.Array) -> tuple[jax.Array, jax.Array]:

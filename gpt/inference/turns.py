@@ -15,7 +15,7 @@ def in_turn(function: Function) -> Function:
 
     @functools.wraps(function)
     def locked(engine: Any, *args: Any, **kwargs: Any) -> Any:
-        with engine.lock:
+        with engine.turn():
             return function(engine, *args, **kwargs)
 
     return cast(Function, locked)

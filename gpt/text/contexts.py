@@ -6,6 +6,7 @@ That decides which tokens must be computed together. A `MaskRule` may then hide 
 
 import array
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -67,13 +68,14 @@ class Arranged:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    @functools.cached_property
     def table(self) -> np.ndarray:
-        """Returns a row for each token, with all that decides its keys and values."""
+        """A row for each token, with all that decides its keys and values."""
         return np.column_stack([self.tokens, self.positions, self.reach, self.roles])
 
     def key(self) -> bytes:
         """A sort key that puts sequences with a common prefix next to each other."""
-        return self.table().astype("<i4").tobytes()
+        return self.table.astype("<i4").tobytes()
 
     def masks(self, queries: slice = slice(None)) -> np.ndarray:
         """Returns the attention masks [layers or 1, heads or 1, queries, t]."""
@@ -107,7 +109,7 @@ def arrange(context: Context, answer_so_far: Sequence[int] = ()) -> Arranged:
 def shared_length(first: Arranged, second: Arranged) -> int:
     """Counts the leading tokens that have the same keys and values in both sequences."""
     size = min(len(first), len(second))
-    differs = (first.table()[:size] != second.table()[:size]).any(1)
+    differs = (first.table[:size] != second.table[:size]).any(1)
     common = int(differs.argmax()) if differs.any() else size
     # A token that attends to later tokens is shared only if all of those are shared too.
     return int(np.searchsorted(first.reach[:common], common))

@@ -163,7 +163,7 @@ class JsonTokenizer(Tokenizer):
 
     def _token_ids(self, text: str) -> Tokens:
         ids = self._encode(self._markup_backend or self._backend, text)
-        return tuple(self._markup_ids.get(token, token) for token in ids)
+        return tuple(map(self._markup_ids.get, ids, ids) if self._markup_ids else ids)
 
     def enable_markup(self, template: str) -> dict[str, int]:
         """Makes `SPECIAL` and a special token's spelling encode as that token.

@@ -54,7 +54,7 @@ class EndpointBackend:
     Opening it sends no completion request.
     """
 
-    data_shards = 1
+    data_shards = parallel_hosts = 1
 
     def __init__(self, endpoint: Endpoint, name: str, chat: bool) -> None:
         client = Client(endpoint.url)

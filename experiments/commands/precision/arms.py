@@ -16,6 +16,8 @@ class Arm:
     """Its place in --model."""
     cell: Cell
     results: list[CellResult] = field(default_factory=list)
+    ahead: list[CellResult] = field(default_factory=list)
+    """The results of further seeds, which were scored early to fill the data shards."""
     standings: dict[Standing, str] = field(default_factory=dict)
     """The intervals that it has a part in, and what each estimates."""
     wanted: int = FEWEST_SEEDS
@@ -26,6 +28,10 @@ class Arm:
     @property
     def seeds(self) -> int:
         return self.results[-1].info["seed"] + 1 if self.results else 0
+
+    @property
+    def scored_seeds(self) -> int:
+        return self.ahead[-1].info["seed"] + 1 if self.ahead else self.seeds
 
     @property
     def seconds_left(self) -> float:

@@ -4,11 +4,12 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from calib.stopping import FEWEST_SEEDS, next_look
 from data.values import counted
+from experiments.backends import Backend
 from experiments.commands import runner
 from experiments.commands.precision.arms import Arm, judge
 from experiments.commands.precision.limits import choose_limit
@@ -26,6 +27,8 @@ from experiments.studies.study import StudyPlan
 from gpt.devices import hosts
 
 _PILOT_SHARE_OF_BUDGET = 0.25
+_ITEMS_A_SHARD = 32
+_MOST_GROWTH = 3  # of an arm's seeds at once, since early forecasts of their number are noisy
 _log = logging.getLogger("tare")
 
 
@@ -69,19 +72,23 @@ class PrecisionRun:
             self._choose_limits(model, _after_share(_PILOT_SHARE_OF_BUDGET, end))
         arms = [arm for arm in self._arms if arm.model == number]
         while due := [arm for arm in arms if arm.seeds < arm.wanted]:
-            turns = [
-                (arm, seed)
-                for arm in due
-                for seed in range(arm.seeds, next_look(arm.seeds, arm.cell.has_one_prompt))
-            ]
-            for arm, result in self._evaluate(model, turns, end):
-                arm.results.append(self._recorder.keep(result))
+            looks = {arm: next_look(arm.seeds, arm.cell.has_one_prompt) for arm in due}
+            for arm, result in self._evaluate(model, _turns(looks, model.backend), end):
+                arm.ahead.append(result)
+                self._keep(arm, looks[arm])
                 if model.has_computed:
                     status.show(arms)
+            for arm, look in looks.items():
+                self._keep(arm, look)
             results = [result for arm in self._arms for result in arm.results]
             judge(self._arms, self.targets(score_frame(results)), self._precision)
-            if _is_late(model, end):
+            if _is_late(model, end) and not any(a.ahead and a.seeds < a.wanted for a in arms):
                 return
+
+    def _keep(self, arm: Arm, look: int) -> None:
+        """Later seeds do not count yet, so a run stops at the same seed on any mesh."""
+        while arm.ahead and arm.ahead[0].info["seed"] < look:
+            arm.results.append(self._recorder.keep(arm.ahead.pop(0)))
 
     def _evaluate(
         self, model: runner.OpenModel, turns: Sequence[tuple[Arm, int]], end: float
@@ -116,6 +123,20 @@ class PrecisionRun:
         self._has_limits = True
 
 
+def _turns(looks: Mapping[Arm, int], backend: Backend) -> list[tuple[Arm, int]]:
+    """The seeds to score now. The few up to the next look would leave most data shards idle."""
+    if all(arm.scored_seeds >= look for arm, look in looks.items()):
+        return []
+    shards = backend.data_shards if backend.devices else 1  # asking would load the weights
+    filling = _ITEMS_A_SHARD * shards // sum(len(arm.cell.test_indices) for arm in looks)
+
+    def last(arm: Arm) -> int:
+        likely = min(arm.expected, _MOST_GROWTH * arm.seeds)
+        return max(looks[arm], likely, arm.seeds + filling) if shards > 1 else looks[arm]
+
+    return [(arm, seed) for arm in looks for seed in range(arm.scored_seeds, last(arm))]
+
+
 def _after_share(share: float, end: float) -> float:
     now = time.monotonic()
     return now + share * (end - now)
@@ -123,4 +144,4 @@ def _after_share(share: float, end: float) -> float:
 
 def _is_late(model: runner.OpenModel, end: float) -> bool:
     """Stored results are free, so a budget cuts only a run that has computed something."""
-    return hosts.on_any(model.has_computed and time.monotonic() > end)
+    return end < math.inf and hosts.on_any(model.has_computed and time.monotonic() > end)

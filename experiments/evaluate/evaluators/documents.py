@@ -3,7 +3,8 @@
 A document may be larger than memory, so it is tokenised while it is scored, not in advance.
 """
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 
 from data.loaders import documents
 from experiments.backends import Backend
@@ -15,18 +16,36 @@ from experiments.evaluate.scoring.scorer import Scorer
 from experiments.results.cell_result import document_totals
 from experiments.results.entry import CellFacts, ItemRecord
 from experiments.results.grouping import grouped
+from gpt.devices import dividing
 from gpt.text.documents import batches, stream_tokens
 from gpt.text.requests import Request
 
+_CHARACTERS_A_ROUND = 1 << 17  # for each data shard
+
 
 def score(plan: Plan, scorer: Scorer) -> list[ItemRecord]:
+    """Several hosts divide the documents, or the windows of a very long one."""
+    cell, backend, count = plan.job.cell, scorer.backend, scorer.backend.parallel_hosts
+    texts = documents.read(cell.dataset, cell.test_indices, cell.limit)
+    enough = _CHARACTERS_A_ROUND * backend.data_shards // count
+    records = {
+        record["index"]: record
+        for shares in dividing.rounds(texts, lambda text: text[1].length, count, enough)
+        for record in scorer.divide(functools.partial(_scored, plan, scorer), shares)
+    }
+    return [records[row] for row in cell.test_indices]
+
+
+def _scored(
+    plan: Plan, scorer: Scorer, texts: Sequence[tuple[int, documents.Document]]
+) -> list[ItemRecord]:
     """Sums the log-probabilities of each document's windows."""
-    cell, windows, records = plan.job.cell, plan.job.windows, dict[int, ItemRecord]()
+    windows, records = plan.job.windows, dict[int, ItemRecord]()
     assert windows is not None
-    totals = dict.fromkeys(cell.test_indices, 0.0)
+    totals = {row: 0.0 for row, _ in texts}
 
     def requests() -> Iterator[tuple[int, Request]]:
-        for row, document in documents.read(cell.dataset, cell.test_indices, cell.limit):
+        for row, document in texts:
             token_count = 0
             for request in windows.requests(_tokens(document, scorer.backend)):
                 token_count += len(request.answer)

@@ -34,8 +34,6 @@ def answer_ids(backend: Backend, example: Example) -> tuple[Ids, ...]:
 
 
 class GlmPromptFitter(PromptFitter[T]):
-    _used_foreign_ids = False
-
     def prompt(self, item: Item, shots: Shots) -> Prompt:
         return Prompt(item.input)
 
@@ -44,7 +42,9 @@ class GlmPromptFitter(PromptFitter[T]):
 
     def notes(self) -> list[str]:
         note = "Some rows have only token ids, which were taken to be this model's."
-        return [note] if self._used_foreign_ids else []
+        examples = (self.job.dataset.test[row] for row in self.job.cell.test_indices)
+        has_only_ids = any(each.input_ids is not None and not each.fields for each in examples)
+        return [note] if has_only_ids and not prefers_ids(self.job.backend) else []
 
     def fit_test_row(self, row: int, shots: Shots) -> FittedPrompt[T]:
         """Keeps the last tokens that GLM-130B's code would keep, or fewer if the model needs it."""
@@ -53,7 +53,6 @@ class GlmPromptFitter(PromptFitter[T]):
         start: Ids
         if example.input_ids is not None and (prefers_ids(backend) or not example.fields):
             start, ids = (), example.input_ids
-            self._used_foreign_ids |= not prefers_ids(backend)
         else:
             start, ids = backend.tokenizer.start, backend.tokenizer.encode(example.fields["text"])
         answers = answer_ids(backend, example)

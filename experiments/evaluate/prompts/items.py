@@ -1,16 +1,26 @@
 """The prompts of a cell's test items."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any, Generic
 
 from data.prompting.sampling import shot_pool
 from experiments.evaluate.job import Job
 from experiments.evaluate.prompts.channel import ChannelFitter
 from experiments.evaluate.prompts.continuations import ContinuationFitter
-from experiments.evaluate.prompts.fitting import Merge, PromptFitter, Shots, T, Tokenise, first_of
+from experiments.evaluate.prompts.fitting import (
+    FittedPrompt,
+    Merge,
+    PromptFitter,
+    Shots,
+    T,
+    Tokenise,
+    first_of,
+)
 from experiments.evaluate.prompts.glm_fitting import GlmPromptFitter
 from experiments.spec.cell import CHANNEL
 from experiments.spec.selection import NEAREST_STATES
+from gpt.devices.dividing import divide, runs
 
 
 class ItemPrompts(Generic[T]):
@@ -21,17 +31,26 @@ class ItemPrompts(Generic[T]):
         fitted: one prompt for each of the cell's test rows, in their order.
     """
 
-    def __init__(self, job: Job, tokenise: Tokenise[T], merge: Merge[T] = first_of) -> None:
+    def __init__(
+        self, job: Job, tokenise: Tokenise[T], merge: Merge[T] = first_of, in_order: bool = False
+    ) -> None:
+        """Several hosts divide the items, unless `tokenise` must see them all `in_order`."""
         cell, self.job = job.cell, job
         self.fitter: PromptFitter[T] = _kind_of_fitter(job)(job, tokenise, merge)
         self._shots_of = functools.cache(
             lambda rows: tuple(job.prompter.shot(job.dataset.train[row]) for row in rows)
         )
         self.shots: Shots = () if cell.has_own_shots else self._shots_of(cell.demo_indices)
-        self.fitted = [
-            self.fitter.fit_test_row(row, self._shots_of(job.shot_rows_for(row)))
-            for row in cell.test_indices
-        ]
+
+        def fitted(indices: range) -> Iterator[FittedPrompt[T]]:
+            for row in cell.test_indices[indices.start : indices.stop]:
+                yield self.fitter.fit_test_row(row, self._shots_of(shot_rows[row]))
+
+        # Choosing shots may need the model, and so all the hosts.
+        shot_rows = {row: job.shot_rows_for(row) for row in cell.test_indices}
+        # A layout's functions cannot be sent to another host.
+        hosts = 1 if in_order or job.layout.rule else job.backend.parallel_hosts
+        self.fitted = list(divide(fitted, runs(len(cell.test_indices), hosts)))
 
     @property
     def tokenised(self) -> list[T]:

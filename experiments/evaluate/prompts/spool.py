@@ -52,6 +52,15 @@ class Spool:
         self.file: IO[bytes] = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self.file.close)
 
+    def __getstate__(self) -> tuple[bool, bytes]:
+        """Prompts that go to another host take their tokens along."""
+        self.file.seek(0)
+        return bool(self._suffix), self.file.read()
+
+    def __setstate__(self, state: tuple[bool, bytes]) -> None:
+        Spool.__init__(self, with_greedy=state[0])
+        self.file.write(state[1])
+
     def add(self, requests: list[Request]) -> PreparedPrompt:
         longest = max(len(request.answer) for request in requests)
         digests = {context: context.digest(longest) for context in {r.context for r in requests}}

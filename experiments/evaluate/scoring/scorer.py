@@ -3,9 +3,9 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from experiments.backends.backend import Backend, ServedBackend, UpperBound
 from experiments.errors import RunError
 from experiments.evaluate.prompts.spool import PreparedPrompt
 from experiments.evaluate.scoring.store import ScoreStore
+from gpt.devices import dividing
+
+S = TypeVar("S")
+T = TypeVar("T")
 
 PROMPTS_AT_ONCE = 512
 """The most prompts for each data shard in one call to the model, which bounds memory."""
@@ -29,6 +33,11 @@ class PartialScores(NamedTuple):
     """None for an answer with a token that was not listed."""
     at_most: list[float]
     top_tokens: int | None
+
+
+class _StoreFile(NamedTuple):
+    name: str
+    content: bytes
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,26 @@ class Scorer:
         """The hidden states [prompts, views, width] of prompts that have a `states_from`."""
         self.compute(prompts)
         return self.store.states.read([prompt.states_key for prompt in prompts])
+
+    def divide(self, work: Callable[[S], Iterable[T]], shares: Sequence[S]) -> list[T]:
+        """Like `dividing.divide`, but every host's store also gets what the others' have gained."""
+        if len(shares) == 1:
+            return list(work(shares[0]))
+
+        def with_its_files(share: S) -> Iterator[T | _StoreFile]:
+            before = len(self.store.written)
+            try:
+                yield from work(share)
+            finally:  # a failing method must lose no scores
+                yield from (_StoreFile(p.name, p.read_bytes()) for p in self.store.written[before:])
+
+        results = []
+        for each in dividing.divide(with_its_files, shares):
+            if isinstance(each, _StoreFile):
+                self.store.take_in(*each)
+            else:
+                results.append(each)
+        return results
 
     def check_exact(self) -> None:
         """Raises if the model may withhold scores, before any of them is paid for."""

@@ -46,9 +46,9 @@ class StateStore:
     def add(self, key: str, states: np.ndarray) -> None:
         self._unwritten[key] = states.astype(_state_type())
 
-    def write(self) -> None:
+    def write(self) -> Path | None:
         if not self._unwritten:
-            return
+            return None
         index = json.dumps({"format_version": FORMAT_VERSION, "keys": list(self._unwritten)})
         content = safetensors.numpy.save(
             {
@@ -57,8 +57,13 @@ class StateStore:
             }
         )
         write_atomically(path := self._folder / _file_name(content), content)
-        self._places.update((key, (path, row)) for row, key in enumerate(self._unwritten))
+        self.take_in(path, content)
         self._unwritten = {}
+        return path
+
+    def take_in(self, path: Path, content: bytes) -> None:
+        """Makes the states of a new file readable."""
+        self._places.update(_places_in(path, content))
 
     @functools.cached_property
     def _places(self) -> dict[str, tuple[Path, int]]:
@@ -68,11 +73,15 @@ class StateStore:
                 _log.warning("%s is damaged; its states will be computed again.", path)
                 path.unlink()
                 continue
-            index = json.loads(safetensors.numpy.load(content)["index"].tobytes())
-            if index["format_version"] > FORMAT_VERSION:
-                raise RunError(f"{path} was written by a later release. Upgrade tare.")
-            places.update((key, (path, row)) for row, key in enumerate(index["keys"]))
+            places.update(_places_in(path, content))
         return places
+
+
+def _places_in(path: Path, content: bytes) -> dict[str, tuple[Path, int]]:
+    index = json.loads(safetensors.numpy.load(content)["index"].tobytes())
+    if index["format_version"] > FORMAT_VERSION:
+        raise RunError(f"{path} was written by a later release. Upgrade tare.")
+    return {key: (path, row) for row, key in enumerate(index["keys"])}
 
 
 def _state_type() -> np.dtype:

@@ -17,7 +17,7 @@ from typing import Any
 from data.files.buckets import is_remote
 from data.files.sources import private_cache
 from experiments.evaluate.scoring.state_store import StateStore
-from experiments.files import digest, read_versioned, write_versioned
+from experiments.files import digest, read_versioned, write_atomically, write_versioned
 
 SECONDS_PER_WRITE = 20.0
 """A killed run loses at most this much work, plus one step of the model."""
@@ -29,6 +29,8 @@ class ScoreStore:
         self._folder = run_folder / "scores" / model_digest[:24]
         self.states = StateStore(self._folder)
         """Written whenever the scores are."""
+        self.written: list[Path] = []
+        """The files that this process has added, in order."""
         self._unwritten: dict[str, Any] = {}
         self._written_at = time.monotonic()
         # This takes a third of a dictionary's memory. Any thread may collect and so close it.
@@ -71,10 +73,21 @@ class ScoreStore:
         finally:
             self._write()
 
+    def take_in(self, name: str, content: bytes) -> None:
+        """Adds a file of any host's store. Of two values for one key, the later counts."""
+        if not (path := self._folder / name).exists():
+            write_atomically(path, content)
+        if path.suffix == ".json":
+            self._remember(json.loads(content)["entries"])
+        else:
+            self.states.take_in(path, content)
+
     def _write(self) -> None:
-        self.states.write()
+        if path := self.states.write():
+            self.written.append(path)
         if entries := self._unwritten:
-            write_versioned(self._folder / f"{digest(entries)}.json", {"entries": entries})
+            write_versioned(path := self._folder / f"{digest(entries)}.json", {"entries": entries})
+            self.written.append(path)
             self._remember(entries)
         self._unwritten, self._written_at = {}, time.monotonic()
 

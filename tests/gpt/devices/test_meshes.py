@@ -218,7 +218,7 @@ def test_every_mesh_can_be_laid_over_several_nodes_or_a_torus(platform):
         grid = device_grid(devices, data, model)
         assert grid.shape == (data, model)
         assert sorted(own.id for own in grid.flat) == list(range(64))
-        if platform == "gpu" and model <= 8:
+        if model <= sum(own.process_index == 0 for own in devices):
             assert all(len({own.process_index for own in shard}) == 1 for shard in grid)
 
 

@@ -120,4 +120,4 @@ def test_scoring_and_generation_lower_for_64_tpu_chips(name, tokens, has_kernel)
     exported = engine.programs.values()
     assert {(program.platforms, program.nr_devices) for program in exported} == {(("tpu",), 64)}
     assert any("tpu_custom_call" in program.mlir_module() for program in exported) == has_kernel
-    assert engine.bytes_fetched < 8 * tokens * 20
+    assert engine.dispatcher.bytes_fetched < 8 * tokens * 20
