@@ -18,6 +18,9 @@ def message_and_status(error: Exception) -> tuple[str, int] | None:
 
     if isinstance(error, RunError | DataError | ModelError):
         return f"Error: {error}", 2
+    if type(error).__module__.startswith("gcsfs") and getattr(error, "code", None) == 401:
+        remedy = "Run `gcloud auth application-default login`"
+        return f"Error: gs:// paths need valid application-default credentials. {remedy}.", 2
     if isinstance(error, OSError):
         path = error.filename or "a temporary file"
         if error.errno in paths.NO_ROOM:

@@ -27,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     try:
         app(arguments, prog_name="tare")
-    except (ValueError, OSError, MemoryError) as error:
+    except Exception as error:
         if (expected := message_and_status(error)) is None:
             raise
         print(expected[0], file=sys.stderr)

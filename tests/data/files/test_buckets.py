@@ -6,6 +6,7 @@ import os
 import sys
 import types
 from pathlib import Path
+from unittest import mock
 
 import fsspec
 import pytest
@@ -135,3 +136,27 @@ def test_without_the_client_the_remedy_is_named(tare, monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
     status, _, errors = tare("report", "gs://b/run")
     assert (status, "pip install gcsfs" in errors) == (2, True)
+
+
+@pytest.fixture
+def refusal():
+    """What the real client raises when a bucket turns an anonymous caller away."""
+    retry = pytest.importorskip("gcsfs.retry")
+    answer = json.dumps({"error": {"code": 401, "message": "Anonymous caller has no access."}})
+    with pytest.raises(retry.HttpError) as raised:
+        retry.validate_response(401, answer, "b")
+    return raised.value
+
+
+@pytest.mark.slow
+def test_without_credentials_the_remedy_is_named(refusal, bucket, tare, tiny_folder, monkeypatch):
+    for name in ("exists", "info", "ls"):
+        monkeypatch.setattr(bucket, name, mock.Mock(side_effect=refusal))
+    for command in (
+        ["convert", tiny_folder, "--out", "gs://b/model"],
+        ["run", "--model", tiny_folder, "--task", "demo", "--out", "gs://b/run"],
+        ["plan", "--model", "gs://b/model", "--topology", "h100"],
+        ["report", "gs://b/run"],
+    ):
+        status, _, errors = tare(*command)
+        assert (status, errors.count("\n")) == (2, 1) and "application-default login" in errors
