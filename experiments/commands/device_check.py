@@ -28,8 +28,8 @@ PARTS = {
     "long attention": inference.long_attention,
     "training": training.step,
 }
-BOUNDS = {"float32": 0.001, "bfloat16": 0.2}
-"""bfloat16's rounding causes errors of up to 0.06. TF32's are an eighth of that, and must fail."""
+BOUNDS = {"float32": 0.001, "bfloat16": 0.1}
+"""bfloat16's rounding causes errors of about 0.03. TF32's are an eighth of that, and must fail."""
 
 
 @dataclass(frozen=True)

@@ -45,9 +45,11 @@ class _Cell:
         self.config, self.layout, self.shot_tokens = model.config, layout, shot_tokens
         decoder, self.weights = model.build(model.dtype)
         self.engine, self.random = Engine(decoder), np.random.default_rng(0)
-        # All rows get the cache size of the last, since each size compiles programs of its own.
-        slots = bucket(shot_tokens + _ITEM_TOKENS + _ANSWER_TOKENS, self.engine.shapes.slots)
-        self.engine.shapes = dataclasses.replace(self.engine.shapes, slots=(slots,))
+        # Each of the engine's sizes compiles programs of its own, so only a few are kept.
+        shapes = self.engine.shapes
+        slots = bucket(shot_tokens + _ITEM_TOKENS + _ANSWER_TOKENS, shapes.slots)
+        rows = shapes.rows[0], shapes.rows[-1]
+        self.engine.shapes = dataclasses.replace(shapes, rows=rows, slots=(slots,), reads=(32,))
         frame, shots = as_layout(layout).for_model(self.config).frame, self.drawn(shot_tokens)
         lengths = _ITEM_TOKENS - self.random.integers(20, size=items or 4 * model.shape.data)
         self.contexts = [frame(self.config, shots + self.drawn(n), shot_tokens) for n in lengths]
@@ -71,13 +73,12 @@ class _Cell:
         ]
         sums = scoring.score(self.engine, requests).logprobs.reshape(-1, _ANSWER_TOKENS)
         found = np.diff(sums, prepend=0)
-        errors = [abs(found[n] - self.expected(n, answers[n])[0]) for n in self.own]
-        return np.max(errors, initial=0)
+        return _worst([found[n] - self.expected(n, answers[n])[0] for n in self.own])
 
     def greedy_error(self, answers: list[Tokens]) -> float:
         """How much likelier the reference finds another token. A near tie is a small error."""
         pairs = (self.expected(n, answers[n]) for n in self.own)
-        return np.max([best - chosen for chosen, best in pairs], initial=0)
+        return _worst([best - chosen for chosen, best in pairs])
 
     def _expected(self, number: int, answer: Tokens) -> tuple[np.ndarray, np.ndarray]:
         """The log-probabilities of the answer's tokens, and of the likeliest in their places."""
@@ -89,3 +90,8 @@ class _Cell:
             visible = np.triu(visible, 1 - _WINDOW)
         logprobs = reference.logprobs(self.config, self.weights, fed, visible)[-_ANSWER_TOKENS:]
         return logprobs[range(_ANSWER_TOKENS), answer], logprobs.max(-1)
+
+
+def _worst(errors: list[np.ndarray]) -> float:
+    """Takes each answer's root mean square. The worst token's error would grow with the pod."""
+    return np.max([np.sqrt(np.mean(each**2)) for each in errors], initial=0)

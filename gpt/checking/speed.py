@@ -39,7 +39,8 @@ def measure(shape: MeshShape) -> str:
     """Scores a few-shot cell on each data shard, and describes the fastest round."""
     config, dtype, items, rounds = PRESETS["gpt2-xl"], "bfloat16", 300, 6
     if jax.default_backend() == "cpu":
-        config, dtype, items, rounds = dataclasses.replace(config, num_layers=4), "float32", 8, 2
+        config = dataclasses.replace(config, num_layers=4, vocab_size=4096)
+        dtype, items, rounds = "float32", 8, 2
     mesh, random = make_mesh(shape.data, shape.model), np.random.default_rng(0)
     with jax.set_mesh(mesh):
         decoder = jax.tree.map(_drawn, abstract_decoder(config, dtype, mesh, shape.fsdp))
