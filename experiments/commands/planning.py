@@ -13,6 +13,8 @@ from gpt.loading import check_dtype
 if TYPE_CHECKING:
     from experiments.commands import keywords as types
 
+_SCORING = "scoring only"
+
 
 @taking_options_of("plan")
 def plan(**keywords: Unpack["types.Plan"]) -> str:
@@ -41,12 +43,18 @@ def plan(**keywords: Unpack["types.Plan"]) -> str:
     def footprint(shape: meshes.MeshShape) -> memory.Footprint:
         return memory.footprint(config, dtype, shape.model, tokens, shape.sharing_weights)
 
+    def verdict(shape: meshes.MeshShape) -> str:
+        excess = sum(footprint(shape)) - memory.USABLE_SHARE * capacity
+        return "yes" if excess <= 0 else _SCORING if excess <= footprint(shape).generation else "no"
+
     rows: list[list[Value]] = []
     for shape in meshes.shapes_for(chips) if mesh is None else [meshes.parse(mesh, chips)]:
         sizes = [*footprint(shape), sum(footprint(shape))]
-        verdict = "yes" if sizes[-1] <= memory.USABLE_SHARE * capacity else "no"
-        rows.append([str(shape), *(Number(size / planning.GIB, ".2f") for size in sizes), verdict])
-    best = meshes.smallest_that_fits(chips, capacity, lambda shape: sum(footprint(shape)))
+        in_gib = (Number(size / planning.GIB, ".2f") for size in sizes)
+        rows.append([str(shape), *in_gib, verdict(shape)])
+    smallest = {verdict(shape): shape for shape in reversed(meshes.shapes_for(chips))}
+    best = smallest.get("yes") or smallest.get(_SCORING)
+    caveat = "" if "yes" in smallest else f" ({_SCORING})"
     bits = f"INT{config.weight_bits} with {dtype}" if config.weight_bits else dtype
     title = (
         f"{model}, {memory.parameter_count(config):,} parameters in {bits}, on {topology}: "
@@ -54,13 +62,12 @@ def plan(**keywords: Unpack["types.Plan"]) -> str:
     )
     notes = [
         f"GiB on each chip, for prompts of up to {tokens} tokens under {config.trained_attention} "
-        f"attention. A mesh fits in {memory.USABLE_SHARE * share:.0%} of the memory. Generation "
-        "needs several times the cache.",
-        f"Suggested: --mesh {best} --dtype {dtype}"
+        f"attention. A mesh fits in {memory.USABLE_SHARE * share:.0%} of the memory.",
+        f"Suggested: --mesh {best} --dtype {dtype}{caveat}"
         if best
         else "It does not fit. Take more or larger chips, quantised weights or fewer --tokens.",
     ]
     if share < 1:
         notes[0] += f" JAX takes {share:.0%} of a GPU; {planning.GPU_SHARE_VARIABLE} sets that."
-    columns = ["mesh", "weights", "cache", "activations", "total", "fits"]
+    columns = ["mesh", *memory.Footprint._fields, "total", "fits"]
     return Table(title, columns, rows, notes).text()

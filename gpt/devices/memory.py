@@ -1,26 +1,28 @@
 """Estimates the memory that a model needs on each device, from its config alone."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpt.config import ModelConfig
-from gpt.devices.shapes import ACCELERATOR, bucket, round_up
+from gpt.devices.shapes import ACCELERATOR, Shapes, bucket, round_up
 
 USUAL_TOKENS = 2048
 """The prompt length to plan for, if the model's window allows it."""
 USABLE_SHARE = 0.9
 """The rest of a device's memory is left to the runtime, the programs and fragmentation."""
 _FLOAT32 = 4
-_GENERATION_SLOTS = (2048, 4096, 8192, 16384)
-_GENERATION_COPIES = 5  # the padding of contexts and of continuations can each double the cache
+_GENERATION_SLOTS = (ACCELERATOR.generation_slots, 4096, 8192, 16384)
 _TRAINING_COPIES = 4  # weights, gradients and Adam's two moments
 
 
 class Footprint(NamedTuple):
-    """Bytes on one device during a scoring step."""
+    """Bytes on one device."""
 
     weights: int
     cache: int
     activations: int
+    generation: int
+    """The largest cache that generation adds to that of scoring."""
 
 
 def parameter_count(config: ModelConfig) -> int:
@@ -37,9 +39,14 @@ def layer_flops(config: ModelConfig, model: int = 1) -> int:
 
 
 def footprint(
-    config: ModelConfig, dtype: str, model: int, tokens: int | None = None, spread_over: int = 1
+    config: ModelConfig,
+    dtype: str,
+    model: int,
+    tokens: int | None = None,
+    spread_over: int = 1,
+    shapes: Shapes = ACCELERATOR,
 ) -> Footprint:
-    """Estimates the memory for scoring prompts of `tokens` tokens under the model's default layout.
+    """Estimates the memory for prompts of `tokens` tokens under the model's default layout.
 
     `model` is the size of the model axis. Under FSDP, `spread_over` data shards split the weights.
     """
@@ -48,18 +55,20 @@ def footprint(
     stored = config.num_layers * sum(matrices) * (config.weight_bits or 8 * size) // 8
     weights = (stored + tables * size) // spread_over + _FLOAT32 * (small + _scales(config, model))
 
-    row, slots, capacity = step_sizes(config, tokens)
+    tokens = tokens or min(config.window, USUAL_TOKENS)
+    row, slots, capacity = _step_sizes(config, tokens, shapes)
     heads = round_up(config.kv_heads, model) // model
     per_token = 2 * config.num_layers * heads * config.head_size * size
     scores = heads * config.num_heads // config.kv_heads * row * (slots + row)
     inner = row * (2 if config.gated_mlp else 1) * round_up(config.mlp_size, model) // model
-    logits = ACCELERATOR.reads[-1] * round_up(config.vocab_size, model) // model
+    logits = shapes.reads[-1] * round_up(config.vocab_size, model) // model
     per_layer = _FLOAT32 * (max(scores, inner) + 2 * row * config.hidden_size) + size * max(
         matrices
     )
     gathered = size * max(sum(matrices), tables) if spread_over > 1 else 0
     activations = row * per_token + max(per_layer, _FLOAT32 * logits) + gathered
-    return Footprint(weights, capacity * per_token, activations)
+    generation = shapes.capacity(2 * shapes.generation_room(tokens), row)
+    return Footprint(weights, capacity * per_token, activations, generation * per_token)
 
 
 def generation_slots(config: ModelConfig, dtype: str, model: int, capacity: float) -> int:
@@ -67,10 +76,12 @@ def generation_slots(config: ModelConfig, dtype: str, model: int, capacity: floa
 
     More slots put more continuations into each step, which costs little beside reading the weights.
     """
-    scoring = footprint(config, dtype, model)
-    per_slot = _GENERATION_COPIES * scoring.cache / step_sizes(config, None)[2]
-    affordable = (USABLE_SHARE * capacity - sum(scoring)) / per_slot
-    return max((n for n in _GENERATION_SLOTS if n <= affordable), default=_GENERATION_SLOTS[0])
+
+    def fits(slots: int) -> bool:
+        shapes = replace(ACCELERATOR, generation_slots=slots)
+        return sum(footprint(config, dtype, model, shapes=shapes)) <= USABLE_SHARE * capacity
+
+    return max(filter(fits, _GENERATION_SLOTS), default=_GENERATION_SLOTS[0])
 
 
 def training_bytes(config: ModelConfig, model: int) -> int:
@@ -78,9 +89,8 @@ def training_bytes(config: ModelConfig, model: int) -> int:
     return _TRAINING_COPIES * footprint(config, "float32", model).weights
 
 
-def step_sizes(config: ModelConfig, tokens: int | None) -> tuple[int, int, int]:
+def _step_sizes(config: ModelConfig, tokens: int, shapes: Shapes) -> tuple[int, int, int]:
     """Returns the largest step's row length and cache slots, and the cache's capacity."""
-    shapes, tokens = ACCELERATOR, tokens or min(config.window, USUAL_TOKENS)
     if config.trained_attention == "causal":
         return shapes.rows[-1], bucket(tokens, shapes.slots), shapes.capacity(tokens)
     # Tokens that attend bidirectionally must be computed in one row.

@@ -33,6 +33,10 @@ class Shapes:
         """Short rows are rare, so they get coarser buckets and need fewer programs."""
         return bucket(used, self.slots if width >= self.rows[-1] else [self.slots[-1] // 4])
 
+    def generation_room(self, longest_context: int) -> int:
+        """How many tokens a batch may cache. Contexts and continuations may each pad to that."""
+        return max(self.generation_slots, 2 * longest_context)
+
     def for_loop(self, context_slots: int, continuations: int) -> tuple[int, int]:
         """Pads the two sizes of a batch that is generated on the devices."""
         return bucket(context_slots, self.slots), bucket(continuations, self.loop_rows)

@@ -160,7 +160,7 @@ def _decode_with_cache(
     stop_tokens = dict.fromkeys(engine.config.end_tokens)
     # A mask function runs on the host, so it needs the host at every step.
     loops = engine.shapes.loop_rows and strategy.is_greedy and not any(c.rule for c in contexts)
-    groups = list(_groups(engine, contexts, strategy.width * fed_steps))
+    groups = list(_groups(engine, contexts, strategy, bool(loops)))
     for together in _chunks(groups, engine.data_shards):
         batches = [_Batch({index: contexts[index] for index in group}) for group in together]
         trees = [batch.tree for batch in batches]
@@ -331,11 +331,17 @@ class _Batch:
         return [(index, self.searchers.pop(index).answer) for index in finished]
 
 
-def _groups(engine: Engine, contexts: Sequence[Context], reserved: int) -> Iterator[list[int]]:
+def _groups(
+    engine: Engine, contexts: Sequence[Context], strategy: Strategy, loops: bool
+) -> Iterator[list[int]]:
     """Groups the contexts' indices into batches that share prefixes and fit in the cache."""
     sequences = [arrange(context) for context in contexts]
     most = min(engine.shapes.rows[-1], math.ceil(len(contexts) / engine.data_shards))
-    room = max([engine.shapes.generation_slots, *(2 * len(s) for s in sequences)])
+    room = engine.shapes.generation_room(max(map(len, sequences), default=0))
+    reserved = strategy.width * (strategy.steps - 1)
+    if loops:  # the continuations are padded to a power of two, which must fit as well
+        rows = min(engine.shapes.rows[-1], max(room // max(strategy.steps - 1, 1), 1))
+        most = min(most, max(2 ** int(math.log2(rows)) // strategy.width, 1))
     group: list[int] = []
     used = 0
     for index in sorted(range(len(contexts)), key=lambda index: sequences[index].key()):

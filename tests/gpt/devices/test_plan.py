@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 from families import save_glm130b
 
+import gpt
 from benchmarks.compiled_counts import MODELS, documents
 from benchmarks.paper_engine import PaperEngine
 from gpt import planning
-from gpt.devices import memory
+from gpt.devices import memory, meshes
+from gpt.devices.shapes import ACCELERATOR
 from gpt.devices.sharding import abstract_mesh
-from gpt.inference import scoring
+from gpt.inference import generation, scoring
+from gpt.text.contexts import Context
 
 
 @pytest.mark.parametrize(
@@ -48,7 +51,7 @@ def test_topologies(name, chips, gib):
         ("glm-130b", "8xa100-80", "--mesh data=1,model=8"),
         ("glm-130b", "8xa100-40", "does not fit"),
         ("glm-130b", "v5e-16", "does not fit"),
-        ("glm-130b-int4", "8xa100-80", "--mesh data=4,model=2"),
+        ("glm-130b-int4", "8xa100-80", "--mesh data=2,model=4"),
         ("gpt2-xl", "v5e-8", "--mesh data=8,model=1"),
     ],
 )
@@ -57,12 +60,59 @@ def test_the_suggested_mesh(tare, model, topology, said):
     assert (status, said in output) == (0, True)
 
 
+def test_the_plan_leaves_room_for_generation(tare):
+    lines = tare("plan", "--model", "gpt2-xl", "--topology", "2x6GB")[1].splitlines()
+    assert "scoring only" in next(line for line in lines if "model=1" in line)
+    assert lines[-1] == "Suggested: --mesh data=1,model=2 --dtype bfloat16"
+    assert "(scoring only)" in tare("plan", "--model", "gpt2-xl", "--topology", "1x6GB")[1]
+
+
+def test_the_default_mesh_leaves_room_for_generation(tiny_folder, monkeypatch):
+    needed = memory.footprint(planning.model_config(str(tiny_folder)), "float32", 1)
+    monkeypatch.delenv("TARE_MESH")
+    capacity = (sum(needed) - needed.generation // 2) / memory.USABLE_SHARE
+    monkeypatch.setattr(meshes, "capacity", lambda: capacity)
+    assert gpt.load(tiny_folder).engine.mesh.shape["model"] > 1
+
+
+def generation_cache(monkeypatch, config, slots, lengths, strategy):
+    """The most bytes that a device allocates for generation, when nothing is computed."""
+    engine, sizes = PaperEngine(config, abstract_mesh(2, 1)), [0]
+    engine.shapes = dataclasses.replace(ACCELERATOR, generation_slots=slots)
+
+    def prefill(engine, trees, cache):
+        arrays = jax.tree.leaves(cache)
+        sizes.append(sum(a.size * a.dtype.itemsize for a in arrays) // engine.data_shards)
+        return trees
+
+    monkeypatch.setattr(generation, "_prefill", prefill)
+    monkeypatch.setattr(generation._Batch, "start", lambda *_: None)
+    contexts = [Context((index,) * length) for index, length in enumerate(lengths)]
+    assert not list(generation._decode_with_cache(engine, contexts, strategy))
+    return max(sizes), memory.footprint(config, "bfloat16", 1, shapes=engine.shapes).generation
+
+
+@pytest.mark.parametrize("is_greedy", [True, False])
+def test_generation_allocates_up_to_the_planned_cache(monkeypatch, is_greedy):
+    config, shares = dataclasses.replace(planning.PRESETS["gpt2-xl"], num_layers=1), []
+    for slots, lengths, width, steps in [
+        (2048, [1000, 900, 3] * 3, 1, 5),
+        (2048, [600] * 3 + [2] * 40, 3, 41),  # one shard pads contexts, another continuations
+        (2048, [1] * 400, 5, 2),
+        (4096, [8] * 30, 1, 400),
+    ]:
+        strategy = generation.Strategy(width, steps, None, None, is_greedy)
+        allocated, planned = generation_cache(monkeypatch, config, slots, lengths, strategy)
+        shares.append(allocated / planned)
+    assert max(shares) == 1 if is_greedy else 0.5 < max(shares) <= 1
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_plan_follows_the_share_of_a_gpu_that_jax_is_given(tare, monkeypatch, order):
     first, second = ["XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"][::order]
-    command = "plan", "--model", "glm-130b", "--topology", "8xa100-80"
+    command = "plan", "--model", "glm-130b-int4", "--topology", "8xa100-80"
     monkeypatch.setenv(first, ".95")
-    assert "--mesh data=2,model=4" in tare(*command)[1]
+    assert "--mesh data=4,model=2" in tare(*command)[1]
     monkeypatch.setenv(second, ".95")
     assert "does not start with both" in tare(*command)[2]
 
