@@ -4,6 +4,7 @@ Groups keep the order in which their rows appear, so tables follow the order of 
 """
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 if TYPE_CHECKING:  # pandas is slow to import, and only finished runs need it.
@@ -48,8 +49,8 @@ def first(frame: Frame) -> Row:
 
 def split(frame: Frame, *keys: str) -> list[Frame]:
     """Groups the rows by these columns. None is a value like any other."""
-    numbers = frame.groupby(list(keys), sort=False, dropna=False).ngroup()
-    return [group for _, group in frame.groupby(numbers.to_numpy(), sort=False)]
+    names = list(map(itemgetter(*keys), rows(frame)))  # `groupby` is slow on so many columns
+    return [frame.take(places) for places in grouped(range(len(names)), names.__getitem__).values()]
 
 
 def distinct(frame: Frame, column: str) -> list[Any]:

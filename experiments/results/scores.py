@@ -8,6 +8,7 @@ import collections
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -108,9 +109,9 @@ def score_frame(cells: Sequence[CellResult]) -> Frame:
     """
     answered = [cell for cell in cells if cell.info["kind"] != "documents"]
     named = [_names(cell.info) | {"cell": cell} for cell in answered]
-    keys = [*OPTIONS, *VERSIONS, "data_digest", "stale"]
-    by_task = _gather(sorted(named, key=lambda row: bool(row["stale"])), keys, "cell")
-    tasks = [_condition([{cell.info["seed"]: cell for cell in same}]) for same in by_task]
+    named.sort(key=lambda row: bool(row["stale"]))
+    by_task = grouped(named, itemgetter(*OPTIONS, *VERSIONS, "data_digest", "stale")).values()
+    tasks = [_condition([{r["cell"].info["seed"]: r["cell"] for r in same}]) for same in by_task]
     conditions = tasks + list(_groups(tasks))
     _tell_apart(conditions)
     return _frame(conditions)
@@ -134,13 +135,6 @@ def _frame(conditions: Sequence[Row]) -> Frame:
     methods = [row | {"gains_judged": judged} for row in methods]
     types = dict.fromkeys(_FLAGS, bool) | dict.fromkeys((*_MEANS, *_METRICS), float)
     return frame_of(methods, _COLUMNS).astype(types).copy()  # a copy is compact, and quick to slice
-
-
-def _gather(named: Sequence[Named], keys: Sequence[str], column: str) -> list[list[Any]]:
-    """Lists the values of `column` for each combination of `keys`."""
-    frame = frame_of(named, [*keys, column])
-    numbers = frame.groupby(list(keys), sort=False, dropna=False).ngroup()
-    return list(frame[column].groupby(numbers, sort=False).agg(list))
 
 
 def _names(info: Named) -> dict[str, Any]:
@@ -264,7 +258,7 @@ def _class_counts(cells: Sequence[CellResult]) -> np.ndarray:
 def _groups(tasks: Sequence[Row]) -> Iterator[Row]:
     free = ("task", "overflow", "shots")
     keys = [key for key in (*OPTIONS, *VERSIONS, "group") if key not in free]
-    for alike in _gather([one | {"row": one} for one in tasks if one.group], keys, "row"):
+    for alike in grouped((one for one in tasks if one.group), itemgetter(*keys)).values():
         for same in _averaged_together(alike):
             members = [one.members[0] for one in same]
             if len(same) == len({one.task for one in same}) > 1 and _seeds(members, "none"):
@@ -319,8 +313,8 @@ def _partial_because(infos: Sequence[Named], ran: int, wanted: int) -> list[str]
 def _tell_apart(conditions: Sequence[Row]) -> None:
     """Marks the conditions that would share a title with what they differ in."""
     shown = [key for key in AXES if key not in ("shots", "seed", *_MARKS)]
-    named = [one | {"row": one} for one in conditions]
-    for same in _gather(named, [*shown, "model_label", "variant", "dtype", "stale"], "row"):
+    title = itemgetter(*shown, "model_label", "variant", "dtype", "stale")
+    for same in grouped(conditions, title).values():
         keys = [key for key in _MARKS if len({one[key] for one in same}) > 1]
         by_words = grouped(same, lambda one: one.verbalizer).values()
         if all(len({one.data_digest for one in alike}) == 1 for alike in by_words):

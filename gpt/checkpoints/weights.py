@@ -36,6 +36,9 @@ def abstract_decoder(
     param_dtype: str | None = None,
 ) -> Decoder:
     """Returns a decoder of shapes and shardings only. `fsdp` splits matrices over `data` too."""
+    # All layers have the same shapes, and tracing each would slow every start.
+    shallow = dataclasses.replace(config, num_layers=1, sliding_layers=(0,))
+    traced = _traced(shallow, dtype, param_dtype or dtype, mesh.abstract_mesh)
 
     def shard(path: Any, array: Any) -> jax.ShapeDtypeStruct:
         partition = array.sharding.spec
@@ -43,14 +46,19 @@ def abstract_decoder(
             partition = spread(partition, array.shape)
         return array.update(sharding=NamedSharding(mesh, partition))
 
-    # All layers have the same shapes, and tracing each would slow every start.
-    shallow = dataclasses.replace(config, num_layers=1, sliding_layers=(0,))
-    build = functools.partial(Decoder, shallow, dtype=dtype, param_dtype=param_dtype or dtype)
     with jax.set_mesh(None), jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-        decoder = jax.tree.map_with_path(shard, jax.eval_shape(lambda: build(rngs=nnx.Rngs(0))))
+        decoder = jax.tree.map_with_path(shard, traced)
     decoder.set_attributes(config=config)
     copies = jax.tree.map(lambda array: array, [decoder.layers[0]] * config.num_layers)
     return with_layers(decoder, copies)
+
+
+@functools.cache
+def _traced(config: ModelConfig, dtype: str, param_dtype: str, mesh: AbstractMesh) -> Decoder:
+    """A load needs these shapes twice, and callers only ever change copies of them."""
+    build = functools.partial(Decoder, config, dtype=dtype, param_dtype=param_dtype)
+    with jax.set_mesh(None), jax.sharding.use_abstract_mesh(mesh):
+        return jax.eval_shape(lambda: build(rngs=nnx.Rngs(0)))
 
 
 def initialise(config: ModelConfig, dtype: str, mesh: Mesh, fsdp: bool, seed: int) -> Decoder:
