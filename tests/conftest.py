@@ -38,6 +38,7 @@ def private_cache(tmp_path_factory):
         patch.setenv("TARE_CACHE_DIR", str(cache))
         patch.setenv("TARE_MESH", "data=1,model=1")
         patch.delenv("TARE_DATA_DIR", raising=False)
+        patch.setattr(os, "fsync", lambda descriptor: None)  # no test cuts the power
         # So that no test can reach a real data host by accident.
         patch.setenv("TARE_DATA_MIRROR", tmp_path_factory.mktemp("empty").as_uri())
         yield
@@ -52,6 +53,13 @@ def compiler(request):
         if is_quick:
             use_quick_compiler(patch)
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """Each load of a model collects garbage, which need not look at earlier files' objects."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
