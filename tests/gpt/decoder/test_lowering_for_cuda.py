@@ -103,12 +103,13 @@ def test_a_long_window_in_float32_holds_few_scores_at_once():
 @pytest.mark.slow
 def test_the_engine_scores_and_generates_without_a_branch(gpu):
     engine = PaperEngine(CONFIG, make_mesh(2, 2), lowered)
-    engine._fetch = lambda array: np.ones(array.shape, array.dtype)  # the loop ends after one step
+    engine.dispatcher.fetch = lambda a: np.ones(a.shape, a.dtype)  # the loop ends after one step
     requests = documents(2, 2100)
     scoring.score(engine, requests)
     contexts = [dataclasses.replace(each.context, tokens=each.answer) for each in requests]
     generation.generate(engine, contexts, generation.Decoding(2, lambda _: False))
     built = {(name, CUDNN in module) for (name, *_), (_, module) in engine.programs.items()}
     assert {("step", True), ("generate", False)} <= built
-    # The one loop is around the layers in `generate`, and after them in `step`.
-    assert all(WAITS.findall(jaxpr) in ([], ["while"]) for jaxpr, _ in engine.programs.values())
+    for (name, *_), (jaxpr, _) in engine.programs.items():
+        # Generation's loop over tokens is around the layers.
+        assert WAITS.findall(jaxpr) == (["while"] if name == "generate" else [])
