@@ -149,7 +149,8 @@ def cudnn(queries: jax.Array, parts: Sequence[Pair], visible: jax.Array) -> jax.
     keys, values = (jnp.concatenate(each, axis=2) for each in zip(*parts, strict=True))
     mixed = jax.nn.dot_product_attention(
         rearrange(queries, "b n g t h -> b t (n g) h"),
-        *(rearrange(each, "b n s h -> b s n h") for each in (keys, values)),
+        rearrange(keys, "b n s h -> b s n h"),
+        rearrange(values, "b n s h -> b s n h"),
         mask=rearrange(_never_empty(visible), "b n g t s -> b (n g) t s"),
         scale=1.0,
         implementation="cudnn",

@@ -124,15 +124,15 @@ def test_a_model_on_a_mesh_scores_the_same(tmp_path, monkeypatch, attention, dty
 @pytest.mark.slow
 @pytest.mark.parametrize("attention", ["causal", by_head])
 def test_a_model_on_a_mesh_scores_the_same_through_cudnns_interface(
-    tmp_path, monkeypatch, attention
+    tmp_path, monkeypatch, caplog, attention
 ):
     folder, texts = save_family(tmp_path, "qwen3"), [[9, 8] * 9 + [n] * n for n in range(3, 8)]
     plain = gpt.load(folder).score(texts, [[[4, 5]]] * 5, attention=attention)
     use_xla_for_cudnn(monkeypatch)
     monkeypatch.setattr(long_attention, "_suits_cudnn", lambda *_: True)
-    monkeypatch.setattr(long_attention, "_cudnn_agrees", agrees := mock.Mock(return_value=True))
+    monkeypatch.setattr(long_attention, "cudnn", cudnn := mock.Mock(wraps=long_attention.cudnn))
     lm = gpt.load(folder, mesh="data=2,model=4", dtype="bfloat16")
     lm.engine.shapes = Shapes((24,), (40,), reads=(4,))
     found = lm.score(texts, [[[4, 5]]] * 5, attention=attention)
     np.testing.assert_allclose(found, plain, atol=0.2)
-    assert agrees.called
+    assert cudnn.called and "failed a trial" not in caplog.text
