@@ -4,12 +4,13 @@ import json
 import logging
 import os
 import threading
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import hypothesis
 import jax
 import pytest
+import typer
 import yaml
 from quick_compiler import use_quick_compiler
 from tiny import Tiny
@@ -27,15 +28,16 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 SHARED = Path(__file__).parents[2] / "shared"
+parser_of = cache(typer.main.get_command)  # building it takes longer than most commands here
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """One for all workers, so that a real model is converted and compiled once."""
     own = tmp_path_factory.getbasetemp()
-    cache = (own.parent if os.environ.get("PYTEST_XDIST_WORKER") else own) / "cache"
+    folder = (own.parent if os.environ.get("PYTEST_XDIST_WORKER") else own) / "cache"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TARE_CACHE_DIR", str(cache))
+        patch.setenv("TARE_CACHE_DIR", str(folder))
         patch.setenv("TARE_MESH", "data=1,model=1")
         patch.delenv("TARE_DATA_DIR", raising=False)
         patch.setattr(os, "fsync", lambda descriptor: None)  # no test cuts the power
@@ -148,8 +150,9 @@ def run(tiny_folder, make_task, tmp_path, load_once):
 
 
 @pytest.fixture
-def tare(capsys, load_once):
+def tare(capsys, load_once, monkeypatch):
     """Runs the command in this process; returns its exit status, output and error output."""
+    monkeypatch.setattr(typer.main, "get_command", parser_of)
     log = logging.getLogger("tare")
 
     def call(*arguments):

@@ -84,7 +84,7 @@ def test_the_python_page_runs_as_a_notebook(tmp_path, monkeypatch, load_once, ca
     monkeypatch.chdir(tmp_path)
     names = {}
     for block in blocks("docs/python.md", "python"):
-        exec(block, names)
+        exec(block.replace("limit=16", "limit=4").replace("demo.train]", "demo.train[:12]]"), names)
     cells = experiments.load("runs/notebook").cells
     assert len(cells) == 6 and all(cell.info["consumes"]["half-way"] == "nothing" for cell in cells)
     assert "<td>half-way</td>" in names["page"].read_text()

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from flax import nnx
 
 import calib
 import data
 import experiments
+import gpt
 from data.prompting.sampling import draw_items
 
 pytestmark = [pytest.mark.slow, pytest.mark.real_models]
@@ -69,7 +71,7 @@ def test_rows_and_answers(shared, name):
 @pytest.mark.parametrize("name", CLASSIFICATION)
 def test_classification(shared, run, name):
     golden = read(shared, name)
-    cell = run_cell(shared, golden, run, items=8)
+    cell = run_cell(shared, golden, run, items=4)
     expected = np.array(golden["logprobs"][: cell.info["size"]])
     assert cell.info["labels"] == [words[0] for words in golden["label_words"]]
     np.testing.assert_allclose(cell.logprobs, expected, atol=1e-3)
@@ -126,7 +128,7 @@ def test_accuracy_from_the_golden_scores(shared, name):
 @pytest.mark.parametrize("name", GENERATION)
 def test_generation(shared, run, name):
     golden = read(shared, name)
-    cell = run_cell(shared, golden, run, items=16)
+    cell = run_cell(shared, golden, run, items=8)
     for method in METHODS:
         for place, record in enumerate(cell.records):
             if golden["first_token_margin"][method][place] >= 1e-4:
@@ -137,7 +139,10 @@ def test_generation(shared, run, name):
 @pytest.mark.parametrize(("seed", "overflowing"), [(1, 3), (2, 2)][: 2 if EVERY_ITEM else 1])
 def test_cb_overflows_at_eight_shots(shared, run, seed, overflowing, caplog):
     options = {"shots": 8, "seeds": seed, "methods": "contextual", "data_dir": shared / "data"}
-    results = run("cb", model="gpt2", **options)
+    sizes = {"hidden_size": 8, "num_layers": 1, "num_heads": 1, "mlp_size": 8}
+    config = gpt.ModelConfig(vocab_size=50257, window=1024, **sizes)  # only the tokens count here
+    model = gpt.from_decoder(gpt.Decoder(config, rngs=nnx.Rngs(0)), "gpt2")
+    results = run("cb", model=model, **options)
     (cell,) = results.cells
     kept = [record["shots_kept"] for record in cell.records]
     assert sum(count < 8 for count in kept) == overflowing

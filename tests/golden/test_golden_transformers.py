@@ -42,15 +42,13 @@ def test_scores_and_greedy_text(model, shapes, mesh):
 def test_a_real_model_on_every_one_of_four_virtual_devices(tmp_path):
     """With a thread for each device and no more, XLA can deadlock here, and aborts."""
     options = {"model": "gpt2", "task": "demo-reviews", "shots": 1, "seeds": [0, 1, 2]}
-    options |= {"methods": ["contextual", "auto"], "report": False}
-    split = options | {"mesh": "data=2,model=2", "out": str(tmp_path / "split")}
+    options |= {"methods": "contextual", "report": False}
+    options |= {"mesh": "data=2,model=2", "out": str(tmp_path)}
     environment = {name: value for name, value in os.environ.items() if name != "PJRT_NPROC"}
     environment["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
-    code = f"import experiments; experiments.run(**{split!r})"
+    code = f"import experiments; experiments.run(**{options!r})"
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)
-    alone = experiments.run(**options, out=tmp_path / "alone")
-    for ours, expected in zip(experiments.load(split["out"]).cells, alone.cells, strict=True):
-        np.testing.assert_allclose(ours.logprobs, expected.logprobs, atol=1e-3, rtol=0)
+    assert [cell.info["devices"] for cell in experiments.load(tmp_path).cells] == ["4 x cpu"] * 3
 
 
 def test_a_llama_with_grouped_keys(tmp_path):

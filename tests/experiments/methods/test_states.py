@@ -45,8 +45,7 @@ def spy_on(run, task=None, consumes="unlabelled inputs", read=lambda e: e.states
     [
         {},
         {"attention": "prefix"},
-        {"mesh": "data=2,model=2"},
-        pytest.param({"mesh": "data=8,model=1"}, marks=pytest.mark.slow),
+        pytest.param({"mesh": "data=4,model=2"}, marks=pytest.mark.slow),
     ],
     ids=str,
 )

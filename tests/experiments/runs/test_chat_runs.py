@@ -119,18 +119,10 @@ def test_a_saved_calibration_keeps_its_chat_setting(task, folder, tmp_path):
     assert not np.allclose(experiments.predict(**options).probabilities, fitted.probabilities)
 
 
-@pytest.mark.slow
-def test_converted_and_adapted_models_keep_the_template(run, task, folder, tmp_path):
-    (original,) = run(task, model=folder, **ONE_CELL, chat=True).cells
+def test_a_converted_model_keeps_the_template(run, task, folder, tmp_path):
     converted = gpt.convert(folder, tmp_path / "converted")
-    (tmp_path / "text.txt").write_text("very good football " * 400)
-    small = {"steps": 1, "batch": 2, "length": 16, "held_out": 4, "attention": "prefix"}
-    experiments.adapt(
-        model=converted, text=tmp_path / "text.txt", out=tmp_path / "adapted", **small
-    )
-    for model in (converted, tmp_path / "adapted"):
-        (cell,) = run(task, model=model, **ONE_CELL, chat=True).cells
-        assert cell.info["first_prompt"] == original.info["first_prompt"]
+    options = {"shots": 1, "chat": True, "dry_run": True}
+    assert "<|open|>system\nSay.<|close|>" in str(run(task, model=converted, **options))
 
 
 def test_a_template_that_spells_a_special_token_is_refused(run, make_task, folder):

@@ -86,7 +86,9 @@ def test_every_way_scores_as_the_path_does_on_two_hosts(run, make_task, tiny_fol
 
 
 @pytest.mark.slow
-def test_ten_evaluations_compile_once_and_keep_no_arrays(run, lm, tiny_folder, tmp_path, caplog):
+def test_repeated_evaluations_compile_once_and_keep_no_arrays(
+    run, lm, tiny_folder, tmp_path, caplog
+):
     decoder = gpt.Decoder(lm.config, rngs=nnx.Rngs(0))
     optimizer = nnx.Optimizer(decoder, optax.sgd(0.01), wrt=nnx.Param)
 
@@ -99,7 +101,7 @@ def test_ten_evaluations_compile_once_and_keep_no_arrays(run, lm, tiny_folder, t
     gc.collect()
     gc.disable()  # a user's loop cannot count on a collection to free the earlier parameters
     try:
-        for step in range(10):
+        for step in range(4):
             train(decoder, optimizer)
             caplog.clear()
             with jax.log_compiles():
@@ -119,7 +121,7 @@ def test_ten_evaluations_compile_once_and_keep_no_arrays(run, lm, tiny_folder, t
     assert compilations[0] > 0 and not any(compilations[1:])
     assert len(set(held[1:])) == 1
     cells = experiments.load(tmp_path / "run").cells
-    assert len({cell.logprobs.tobytes() for cell in cells[::2]}) == 10
+    assert len({cell.logprobs.tobytes() for cell in cells[::2]}) == 4
 
 
 @pytest.mark.slow

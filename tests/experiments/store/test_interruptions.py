@@ -7,7 +7,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -22,25 +21,28 @@ from experiments.store.folder import RunFolder
 
 pytestmark = pytest.mark.slow
 
-# A test run that was started in the background would hand down its deafness to Ctrl-C.
-HEARING = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-COMMAND = [sys.executable, "-c", f"{HEARING}; from experiments.cli.main import main; main()"]
+STOPPING = """
+import os, pathlib, signal, sys
+from experiments.cli.main import main
+from experiments.evaluate.scoring import scorer
+
+def before(event, arguments):
+    if event == "os.rename" and unsent and any(pathlib.Path(folder).glob(pattern)):
+        os.kill(os.getpid(), unsent.pop())
+
+folder, pattern, sent, *command = sys.argv[1:]
+unsent, scorer.PROMPTS_AT_ONCE = [int(sent)], 8
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts out deaf to it
+sys.addaudithook(before)
+main(command)
+"""
 
 
-def stop_when(arguments, is_time, sent):
-    """Runs the real command, and returns its exit status and error output."""
-    process = subprocess.Popen(
-        [*COMMAND, *map(str, arguments)],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
-    deadline = time.monotonic() + 300
-    while process.poll() is None and not is_time() and time.monotonic() < deadline:
-        time.sleep(0.005)
-    process.send_signal(sent)
-    errors = process.communicate()[1]
-    return process.returncode, errors
+def stop_after(folder, pattern, sent, command):
+    """The real command gets a signal in the middle of its first write after a matching file."""
+    arguments = [*map(str, [sys.executable, "-c", STOPPING, folder, pattern, int(sent), *command])]
+    process = subprocess.run(arguments, capture_output=True, text=True, timeout=300)
+    return process.returncode, process.stderr
 
 
 def stored_prompts(folder):
@@ -56,23 +58,20 @@ def assert_same(ours, theirs):
 
 
 def test_real_runs_are_killed_at_several_points(run, make_task, tiny_folder, tmp_path):
-    task = make_task(test_rows=[(f"e{n}", ["sad", "glad"][n % 2]) for n in range(2500)])
+    task = make_task()
     whole, out = run(task, out=tmp_path / "whole"), tmp_path / "run"
     command = ["run", "--model", tiny_folder, "--task", task, "--out", out]
 
-    def count(pattern):
-        return len(list(out.glob(pattern)))
+    status, _ = stop_after(out, "scores/*/[!.]*", signal.SIGKILL, command)
+    assert status == -signal.SIGKILL and not list(out.glob("cells/*"))
+    assert 0 < stored_prompts(out) < 20, "inside the first cell"
 
-    status, _ = stop_when(command, lambda: count("scores/*/[!.]*"), signal.SIGKILL)
-    assert status == -signal.SIGKILL and not count("cells/*")
-    assert 0 < stored_prompts(out) < 2500, "inside the first cell"
-
-    status, errors = stop_when(command, lambda: count("cells/[!.]*.json"), signal.SIGINT)
+    status, errors = stop_after(out, "cells/[!.]*.json", signal.SIGINT, command)
     assert status == 130 and errors.endswith("Stopped. The same command resumes.\n")
     assert "Traceback" not in errors and len(experiments.load(out).cells) == 1
 
-    status, _ = stop_when(command, lambda: count("report/tables/*"), signal.SIGKILL)
-    assert status == -signal.SIGKILL
+    status, _ = stop_after(out, "report/tables/[!.]*", signal.SIGKILL, command)
+    assert status == -signal.SIGKILL and list(out.rglob("*.draft"))
     assert_same(run(task, report=True), whole)
     assert stored_prompts(out) == stored_prompts(tmp_path / "whole"), "none was scored twice"
     assert (out / "report/index.html").exists() and not list(out.rglob("*.draft"))
@@ -80,13 +79,13 @@ def test_real_runs_are_killed_at_several_points(run, make_task, tiny_folder, tmp
 
 def test_a_killed_prediction_resumes(tiny_folder, tmp_path, load_once):
     train = save(tmp_path / "train.csv", "text,label\na,sad\nb,glad\n")
-    test = save(tmp_path / "new.csv", [["text"], *([f"e{n}"] for n in range(3000))])
+    test = save(tmp_path / "new.csv", [["text"], *([f"e{n}"] for n in range(40))])
     out = tmp_path / "out.csv"
     work = prediction.work_folder(out)
     command = ["predict", "--model", tiny_folder, "--train", train, "--test", test, "--out", out]
     command += ["--method", "contextual"]
-    stop_when(command, lambda: any(work.glob("scores/*/*.json")), signal.SIGKILL)
-    assert 0 < stored_prompts(work) < 3000 and not out.exists()
+    stop_after(work, "scores/*/[!.]*", signal.SIGKILL, command)
+    assert 0 < stored_prompts(work) < 40 and not out.exists()
     options = {"model": tiny_folder, "train": train, "test": test, "method": "contextual"}
     with RunFolder(work), pytest.raises(experiments.RunError, match=r"writing to .*out\.csv"):
         experiments.predict(out=out, **options)

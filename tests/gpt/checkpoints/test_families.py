@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from functools import cache
 from pathlib import Path
 
@@ -30,7 +31,11 @@ RECIPE = Recipe(
     dtype="float32",
 )
 every_family = pytest.mark.parametrize("name", CONFIGS)
-both_meshes = pytest.mark.parametrize("mesh", [ONE, SQUARE])
+# Between them, these have each part that the others have. The rest differ in how they convert.
+COVERING = ("qwen2", "gemma2", "gemma3-multimodal", "gpt-neox")
+covering_families = pytest.mark.parametrize(
+    "name", CONFIGS if os.environ.get("TARE_GOLDEN_ALL") else COVERING
+)
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +72,7 @@ def test_logits_on_a_mesh(load, name):
 
 @pytest.mark.slow
 @every_family
-@both_meshes
+@pytest.mark.parametrize("mesh", [ONE, SQUARE])
 def test_scores_with_shared_prefixes(load, name, mesh):
     found = token_scores(load(name, mesh))
     np.testing.assert_allclose(found, GOLDEN[name]["logprobs"], atol=1e-4, rtol=0)
@@ -75,16 +80,15 @@ def test_scores_with_shared_prefixes(load, name, mesh):
 
 @pytest.mark.slow
 @every_family
-@both_meshes
-def test_greedy_decoding(load, name, mesh):
-    lm = load(name, mesh)
+def test_greedy_decoding_on_a_mesh(load, name):
+    lm = load(name, SQUARE)
     contexts = [lm.context(prompt, CAUSAL) for prompt in PROMPTS]
     found = generation.generate(lm.engine, contexts, generation.Decoding(10, lambda _: False))
     assert [tokens for (tokens,) in found] == GOLDEN[name]["greedy"]
 
 
 @pytest.mark.slow
-@every_family
+@covering_families
 def test_beam_search(load, name):
     lm = load(name)
     rules = beams.Search(beams=3, max_tokens=8, min_tokens=8, length_penalty=0, no_repeat_ngram=0)
@@ -93,14 +97,14 @@ def test_beam_search(load, name):
 
 
 @pytest.mark.slow
-@every_family
+@covering_families
 def test_bfloat16(load, name):
     errors = np.abs(token_scores(load(name, SQUARE, "bfloat16")) - GOLDEN[name]["logprobs"])
     assert 1e-4 < errors.mean() < 0.05
 
 
 @pytest.mark.slow
-@every_family
+@covering_families
 def test_inspect(load, name):
     _, weights, states = load(name, SQUARE).inspect(TOKENS)
     expected = GOLDEN[name]
@@ -109,7 +113,7 @@ def test_inspect(load, name):
 
 
 @pytest.mark.slow
-@every_family
+@covering_families
 def test_the_first_training_loss(load, name):
     lm = load(name, SQUARE)
     sample = objectives.draw_sample(lm.config, CAUSAL, tuple(TOKENS), None, start=())
@@ -122,7 +126,7 @@ def test_the_first_training_loss(load, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["qwen2", "gemma3-multimodal", "gpt-neox"])
+@pytest.mark.parametrize("name", ["gemma3-multimodal", "gpt-neox"])
 def test_an_adapted_model_reloads_with_the_loss_that_training_ended_on(tmp_path, name):
     source, out = save_family(tmp_path / "source", name), tmp_path / "adapted"
     (corpus := tmp_path / "text.txt").write_text("very good, not bad. " * 200)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import runpy
 from pathlib import Path
 
@@ -70,7 +71,7 @@ def expected(family, kinds, **options):
     [
         ("gpt2", ONE, ALL),
         *(slow(family, SQUARE, ALL) for family in MODELS),
-        *(slow(family, ONE, (kind,)) for family in MODELS for kind in ALL),
+        *(slow(family, ONE, (kind,)) for family, kind in zip(itertools.cycle(MODELS), ALL)),
     ],
 )
 def test_scores(load, family, mesh, kinds):

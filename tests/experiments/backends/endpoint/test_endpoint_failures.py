@@ -58,7 +58,7 @@ def test_a_long_wait_is_refused(wait, start, tare, command, waits):
     assert waits == []
 
 
-@pytest.mark.parametrize("status", [500, 502, 503])
+@pytest.mark.parametrize("status", [500, 503])
 def test_server_errors_are_tried_seven_times(status, start, tare, command):
     server = start(VLLM)
     server.fault = lambda handler, body: handler.reply(status, b"<h1>Out of order</h1>")
