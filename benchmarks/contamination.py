@@ -1,6 +1,6 @@
 """Speed and memory of the contamination scan, on real English and Chinese text.
 
-    python benchmarks/contamination.py [--data-dir DIR]        under a minute
+    python -m benchmarks.contamination [--data-dir DIR]        under a minute
 
 Each corpus is a sample repeated to 10 and to 100 MB. The speed is the difference in size over the
 difference in processor time, so reading and decoding count and building the index does not. The

@@ -1,6 +1,6 @@
 """Peak memory of `tare convert` on a synthetic GLM-130B checkpoint of 4 GB in 8 ranks.
 
-    python benchmarks/conversion.py
+    python -m benchmarks.conversion
 
 It needs 8 GB of temporary disk space.
 """

@@ -1,6 +1,6 @@
 """How the default method of `tare predict` compares with always using one method.
 
-    python benchmarks/default_method.py SETS --out DIR [--model M] [--seeds N] [--data-dir DIR]
+    python -m benchmarks.default_method SETS --out DIR [--model M] [--seeds N] [--data-dir DIR]
 
 SETS is a folder with one subfolder for each data set, holding `train.jsonl` and `test.jsonl`. Four
 tasks of Zhao et al. are added. DIR gets the tables that `predict` reads, and

@@ -1,7 +1,7 @@
 """Our adapter against lm-evaluation-harness's own PyTorch model, inside the real harness.
 
     pip install "lm-eval[hf]"
-    python benchmarks/harness.py --data-dir DIR [--model HUB_ID]        about three minutes
+    python -m benchmarks.harness --data-dir DIR [--model HUB_ID]        about three minutes
 
 One task of each of the harness's four output types is made from local files. Exits with status 1
 if any answer differs.

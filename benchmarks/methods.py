@@ -1,6 +1,6 @@
 """Each array-only method's time on a cell, and the oracle's exactness.
 
-python benchmarks/methods.py        up to a quarter of an hour, on an idle machine
+python -m benchmarks.methods        up to a quarter of an hour, on an idle machine
 """
 
 import functools

@@ -1,6 +1,6 @@
 """How `hidden` and `cluster` compare with the other methods, and whether --max-error holds.
 
-    python benchmarks/states.py SETS --out DIR [--model M] [--seeds N] [--data-dir DIR]
+    python -m benchmarks.states SETS --out DIR [--model M] [--seeds N] [--data-dir DIR]
 
 SETS is a folder with one subfolder for each data set, holding `train.jsonl` and `test.jsonl`. Four
 tasks of Zhao et al. are added. Each seed takes about 6 minutes on 2 cores; DIR keeps the scores.

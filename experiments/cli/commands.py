@@ -137,7 +137,7 @@ def convert(
 
 @_command
 def adapt(**keywords: Any) -> object:
-    """Fine-tune a model for another attention mask, or train one from scratch.
+    """Fine-tune for an attention mask, or train from scratch.
 
     It takes the masks of `tare run --attention`. If you give several, they alternate from
     one sequence to the next. To resume an interrupted run, repeat the command.

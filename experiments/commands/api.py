@@ -13,7 +13,7 @@ from experiments.commands.scanning import ScanResult, scan
 from experiments.commands.sweep_file import sweep_text, with_config
 from experiments.commands.warn_once import warning_once
 from experiments.errors import RunError
-from experiments.evaluate.methods.builtin import RECOMMENDED, resolve, usual_for
+from experiments.evaluate.methods.builtin import DEFAULT_METHODS, RECOMMENDED, resolve, usual_for
 from experiments.evaluate.methods.recommending import rows_to_learn_from
 from experiments.reporting.advice import harm_warnings
 from experiments.reporting.comparisons import comparison_tables
@@ -28,7 +28,6 @@ from experiments.studies.study import StudyPlan
 if TYPE_CHECKING:
     from experiments.commands import keywords as types
 
-_DEFAULT_METHODS = ("contextual", "batch")
 _log = logging.getLogger("tare")
 
 
@@ -49,7 +48,7 @@ def run(**keywords: Unpack["types.Run"]) -> Results:
     """
     given = {"out": "runs/default"} | with_config("run", keywords)
     spec = Spec.of("run", **given)
-    usual = [*_DEFAULT_METHODS, RECOMMENDED.name] if spec.train or spec.test else _DEFAULT_METHODS
+    usual = [*DEFAULT_METHODS, RECOMMENDED.name] if spec.train or spec.test else DEFAULT_METHODS
     methods = resolve(spec.methods or usual)
     cells = cells_of(spec, rows_to_learn_from(methods, spec))
     if not spec.methods or "all" in spec.methods:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from experiments.evaluate.methods.builtin import DEFAULT_METHODS
 from experiments.evaluate.methods.method import Method
 from experiments.evaluate.scoring.scorer import Scorer
 from experiments.reporting.section import Section
@@ -42,7 +43,7 @@ class Study:
     """`defaults` are keywords of `run`. `section` gets all scores, and must select its own."""
 
     defaults: dict[str, Any]
-    methods: tuple[str, ...] = ("contextual", "batch")
+    methods: tuple[str, ...] = DEFAULT_METHODS
     options: tuple[str, ...] = ()
     """The flags that it takes and other studies refuse."""
     needs_shared_answers: bool = False

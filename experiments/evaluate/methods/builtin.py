@@ -30,6 +30,7 @@ from experiments.results.consumes import EVALUATED_LABELS, LABELS, NOTHING, UNLA
 
 MethodLike = str | Method | Callable[[Evidence], ArrayLike]
 
+DEFAULT_METHODS = ("contextual", "batch")
 _LINEAR_ROWS = 100
 FEWEST_LABELLED_ROWS = 4
 FEWEST_FOR_BATCH = 10
