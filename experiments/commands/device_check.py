@@ -28,8 +28,9 @@ PARTS = {
     "long attention": inference.long_attention,
     "training": training.step,
 }
-BOUNDS = {"float32": 0.001, "bfloat16": 0.1}
-"""bfloat16's rounding causes errors of about 0.03. TF32's are an eighth of that, and must fail."""
+BOUNDS = {"float32": 1e-4, "bfloat16": 0.1}
+"""Rounding causes errors of about 0.03 in bfloat16, and of 0.003 in TF32, which must fail."""
+_BOUNDS_ON_A_TPU = {"float32": 1e-3}  # its tanh, exp and log are less exact
 
 
 @dataclass(frozen=True)
@@ -60,22 +61,22 @@ def check(**keywords: Unpack["types.Check"]) -> Checked:
     shapes = [given] if given else meshes.shapes_for(devices)
     # If no mesh has both axes, as with two devices, each model gets one of them.
     both_axes = itertools.cycle(shapes[1:-1][:1] or shapes)
+    bounds = BOUNDS | (_BOUNDS_ON_A_TPU if jax.default_backend() == "tpu" else {})
     rows: list[list[Value]] = []
     failures = []
     for (name, config), shape in zip(models.CONFIGS.items(), both_axes, strict=False):
-        for dtype, bound in BOUNDS.items():
+        for dtype, bound in bounds.items():
             rows.append([name, dtype, str(shape), f"{bound:.0e}"])
             for part, compare in PARTS.items():
                 title = f"{name} in {dtype}, {part}"
                 errors, crash = attempt(title, compare, models.RandomModel(config, dtype, shape))
-                error = np.nan if crash else np.max(errors)
-                rows[-1].append("crashed" if crash else f"{error:.1e}")
-                if not error <= bound:
+                rows[-1].append("crashed" if crash else f"{np.max(errors):.1e}")
+                if crash or not np.max(errors) <= bound:  # so that NaN fails
                     failures.append(crash or f"{title} is beyond its bound.")
     (timing, *_), crash = attempt("speed", speed.measure, shapes[0])
     failures += [crash] if crash else []
     notes = [*failures, *([] if crash else [timing]), *_surroundings()]
-    title = f"tare check {'FAILED' if failures else 'passed'}. The largest errors:"
+    title = f"tare check {'FAILED' if failures else 'passed'}. Its errors against NumPy:"
     table = Table(title, ["model", "dtype", "mesh", "bound", *PARTS], rows)
     return Checked(not failures, "\n".join([table.text(), *notes]))
 

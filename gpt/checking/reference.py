@@ -60,6 +60,7 @@ def _rotated(x: np.ndarray, base: float) -> np.ndarray:
     """Takes the halves of each head [a, t, h] as complex numbers, and turns them by position."""
     real, imaginary = np.split(x, 2, axis=-1)
     length, half = real.shape[1:]
-    angles = np.outer(np.arange(length), base ** -(np.arange(half) / half))
-    turned = (real + 1j * imaginary) * np.exp(1j * angles)
+    # Llama's angles are defined in float32, whose rounding shows at long distances.
+    angles = np.outer(np.arange(length, dtype="f4"), np.float32(base ** -(np.arange(half) / half)))
+    turned = (real + 1j * imaginary) * np.exp(1j * angles.astype(np.float64))
     return np.concatenate([turned.real, turned.imag], axis=-1)

@@ -47,7 +47,7 @@ def step(model: RandomModel) -> float:
         updates.append(abs(after[name][unpadded] - array - update).max() / _RATE)
     found, expected = np.transpose(slopes)
     of_gradient = np.linalg.norm(found - expected) / np.linalg.norm(expected)
-    return np.max([abs(found_loss / expected_loss - 1), of_gradient, *updates])
+    return np.max([abs(found_loss / expected_loss - 1), float(of_gradient), *updates])
 
 
 def _stepped(

@@ -14,7 +14,7 @@ from gpt.devices import hosts
 
 Share = TypeVar("Share")
 T = TypeVar("T")
-Outcome = tuple[list[Any], ValueError | None]
+Outcome = tuple[list[Any], Exception | None]
 """What the work on a share yielded, and the error that ended it, if any."""
 
 _LEVEL = 0.8
@@ -31,8 +31,8 @@ def free_hosts() -> int:
 def divide(work: Callable[[Share], Iterable[T]], shares: Sequence[Share]) -> Iterator[T]:
     """Yields what `work` yields for each share in turn, though host i works only on share i.
 
-    If there is only one share, every host works on it. If a share raises a `ValueError`, as bad
-    input does, then every host raises it, after it has yielded all that was found.
+    If there is only one share, every host works on it. If a share fails for bad input or lack
+    of memory, then every host raises that error, after it has yielded all that was found.
     """
     if len(shares) == 1:
         yield from work(shares[0])
@@ -56,7 +56,7 @@ def attempt(work: Callable[[Share], Iterable[T]], share: Share) -> Outcome:
     token = _is_in_share.set(True)
     try:
         found.extend(work(share))
-    except ValueError as error:
+    except (ValueError, RuntimeError, MemoryError) as error:
         return found, error
     finally:
         _is_in_share.reset(token)
