@@ -167,6 +167,12 @@ def tare(capsys, load_once, monkeypatch):
 
 
 @pytest.fixture
+def unrendered(monkeypatch):
+    """A report still builds its figures, but skips turning them into images, which is slow."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
+@pytest.fixture
 def server(tmp_path):
     """Serves the folder `server.root` on loopback, and lists what was asked for."""
 

@@ -80,6 +80,7 @@ def test_the_commands_of_a_page(page, tare, example_files, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unrendered")
 def test_the_python_page_runs_as_a_notebook(tmp_path, monkeypatch, load_once, capsys):
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -47,6 +47,7 @@ def test_an_old_threshold_is_not_trusted_on_repeated_rows(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unrendered")
 def test_a_new_seed_is_not_averaged_with_wrong_results(tare):
     folder = "wrong/nested-labels"
     (command,) = commands_into(folder)

@@ -52,6 +52,7 @@ def test_a_run_folder_opens_whole(folder):
         ("runs/study", ["last token"]),
     ],
 )
+@pytest.mark.usefixtures("unrendered")
 def test_a_report_shows_what_was_run(folder, shown, released):
     page = experiments.report(folder, figure_format="png").read_text()
     assert [words for words in shown if words not in page] == []

@@ -61,6 +61,7 @@ def bucket(monkeypatch, tmp_path):
     assert os.listdir() == []
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_a_run_in_a_bucket_resumes(
     bucket, tare, run, make_task, tiny_folder, tmp_path, monkeypatch
 ):

@@ -41,8 +41,8 @@ def test_every_task_runs(run_wide, shared, tmp_path):
     assert {name: names.count(name) for name in names} == BENCHMARKS
     assert all(cell.info["partial"] and cell.info["metrics"]["none"] for cell in results.cells)
     assert all(entry["partial"] for entry in results_file(tmp_path)["aggregates"])
-    page = (tmp_path / "run/report/index.html").read_text()
-    assert all(f"{name} on " in page and f"{name} on " in str(results) for name in BENCHMARKS)
+    page, printed = (tmp_path / "run/report/index.html").read_text(), str(results)
+    assert all(f"{name} on " in page and f"{name} on " in printed for name in BENCHMARKS)
 
 
 def test_every_chinese_prompt_shows_its_row(shared):

@@ -83,6 +83,7 @@ def test_every_method_runs_and_long_prompts_drop_shots(run, make_task, folder):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unrendered")
 def test_plain_and_chat_cells_share_a_folder_and_are_compared(run, task, folder, tmp_path):
     run(task, model=folder, **ONE_CELL)
     run(task, model=folder, **ONE_CELL, chat=True)

@@ -42,6 +42,7 @@ def test_a_study_takes_the_ways_of_prompting_that_it_can_use(run):
         study("attention", scoring="channel")
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_the_tables_are_tidy_and_hold_every_metric(run, make_task, tmp_path):
     tasks = [make_task(), make_task("free", classes=None, generation={"max_tokens": 2})]
     seen = []

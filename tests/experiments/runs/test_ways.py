@@ -163,6 +163,7 @@ def test_channel_templates(keys, channel):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unrendered")
 def test_verbalizers_and_probe_sets_stand_side_by_side(run, tmp_path):
     axes = {"verbalizer": ["default", "sad=no,glad=yes"], "probe_set": ["N/A", ["", "a,b"]]}
     cells = run(**axes, seeds=0, methods="contextual").cells

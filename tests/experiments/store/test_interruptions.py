@@ -57,6 +57,7 @@ def assert_same(ours, theirs):
         ]
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_real_runs_are_killed_at_several_points(run, make_task, tiny_folder, tmp_path):
     task = make_task()
     whole, out = run(task, out=tmp_path / "whole"), tmp_path / "run"
@@ -152,6 +153,7 @@ def test_scores_that_are_not_numbers_are_an_error(run, tmp_path):
     assert not stored_prompts(tmp_path / "run") and not (tmp_path / "run/results.json").exists()
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_a_finished_run_is_repeated_without_jax_or_drawing(run, make_task, tiny_folder, tmp_path):
     task, page = make_task(), tmp_path / "run/report/index.html"
     table = str(run(task, report=True))

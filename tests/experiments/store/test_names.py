@@ -109,6 +109,7 @@ def test_cells_that_record_no_files_are_replaced_only_by_their_own(on_table, fol
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unrendered")
 def test_identical_weights_are_called_one_model(run, tare, tiny_folder, tmp_path, caplog):
     copy = shutil.copytree(tiny_folder, tmp_path / "step1000")
     run(model=[tiny_folder, copy], **ONE_CELL)
@@ -119,6 +120,7 @@ def test_identical_weights_are_called_one_model(run, tare, tiny_folder, tmp_path
 
 @pytest.mark.slow
 @pytest.mark.parametrize("layouts", [None, ["causal", "prefix"]])
+@pytest.mark.usefixtures("unrendered")
 def test_models_are_compared_each_under_its_own_layout(tare, tmp_path, monkeypatch, layouts):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parents[2] / "released/v1", tmp_path / "v1"))
     flags = {"model": ["converted", "adapted"], "attention": layouts, "report": False}
