@@ -54,10 +54,13 @@ MODELS = planning.PRESETS | {
         tied_head=False,
     )
 }
-ONE_CELL = {"task": "sst2", "shots": 8, "seeds": 0, "limit": 300, "methods": "contextual"}
-TO_A_PRECISION = {"task": "sst2", "shots": 8, "precision": 3, "methods": "contextual"}
-WORKS = {"one cell": ONE_CELL, "--precision 3": TO_A_PRECISION}
-CASES = [  # the model, the chips, and a run of 8-shot SST-2 or the length of each shard's document
+_SHOTS, _ITEMS = 8, 300
+WORKS: dict[str, dict[str, Any]] = {
+    "one cell": {"seeds": 0, "limit": _ITEMS},
+    "--precision 3": {"precision": 3},
+}
+# The model, the chips, and a run of 8-shot SST-2 or else the length of each shard's document.
+CASES: list[tuple[str, int, str | int]] = [
     ("gpt2-xl", 8, "one cell"),
     ("gpt2-xl", 8, "--precision 3"),
     ("gpt2-xl", 64, 1024),
@@ -68,7 +71,7 @@ CASES = [  # the model, the chips, and a run of 8-shot SST-2 or the length of ea
 ]
 COLUMNS = (
     *("Model", "Default mesh", "Work", "Steps", "Programs", "Useful FLOPs, %"),
-    *("kB to a host per step", "Weights and cache, GiB per chip"),
+    *("Without unused seeds, %", "kB to a host per step", "Weights and cache, GiB per chip"),
 )
 _CHIPS_A_HOST, _V5E_BYTES = 4, 16 * planning.GIB
 _SLICE = {"TPU_SKIP_MDS_QUERY": "1", "TPU_WORKER_HOSTNAMES": "localhost", "TPU_WORKER_ID": "0"}
@@ -95,6 +98,7 @@ def calls_of(options: dict[str, Any], data_shards: int) -> tuple[Calls, list[Req
         return score(backend, requests, *rest)
 
     one_chip: dict[str, Any] = {"model": "distilgpt2", "mesh": "data=1,model=1", "report": False}
+    options = options | {"task": "sst2", "shots": _SHOTS, "methods": "contextual"}
     recorded = mock.patch.multiple(FunctionBackend, score=recording, data_shards=data_shards)
     with tempfile.TemporaryDirectory() as out, recorded:
         cells = experiments.run(**options, **one_chip, out=out).cells
@@ -126,9 +130,9 @@ def useful_flops(config: ModelConfig, requests: Sequence[Request]) -> float:
 
 def count(name: str, chips: int, work: str | int, devices: Sequence[Any]) -> list[Value]:
     config = MODELS[name]
-    shape = default_mesh(config, chips, 8 / 308 if work == "one cell" else 0)
+    shape = default_mesh(config, chips, _SHOTS / (_SHOTS + _ITEMS) if work == "one cell" else 0)
     if isinstance(work, int):
-        calls, used = [documents(shape.data, work)], []
+        calls, used = [documents(shape.data, work)], list[Request]()
     else:
         calls, used = calls_of(WORKS[work], shape.data)
     mesh = make_mesh(shape.data, shape.model, devices)
@@ -148,10 +152,14 @@ def count(name: str, chips: int, work: str | int, devices: Sequence[Any]) -> lis
     flops, held = two + (config.num_layers - 2) * (three - two)
     steps = sum(n for (program, _), n in engine.calls.items() if program == "step")
     # A document's steps have loops, whose bodies XLA would count only once.
-    useful = Number(100 * useful_flops(config, used) / (chips * flops)) if used else None
+    counted_work = [[request for call in calls for request in call], used]
+    useful = [
+        Number(100 * useful_flops(config, each) / (chips * flops)) if used else None
+        for each in counted_work
+    ]
     return [
         *(name, f"{shape.data}x{shape.model}", work if used else f"documents of {work:,} tokens"),
-        *(steps, len(engine.programs), useful),
+        *(steps, len(engine.programs), *useful),
         Number(engine.dispatcher.bytes_fetched / steps / 1000),
         Number(held / planning.GIB, ".2f"),
     ]

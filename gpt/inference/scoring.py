@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import bisect
 import functools
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,9 +10,10 @@ import numpy as np
 
 from gpt.devices.dividing import divide, runs
 from gpt.inference.packing import Targets, Tree
+from gpt.inference.shares import split_over_shards
 from gpt.inference.states import StateSums, WantedStates
 from gpt.inference.turns import in_turn
-from gpt.text.contexts import Arranged, Context, shared_length
+from gpt.text.contexts import Arranged, Context
 from gpt.text.masks import MaskRule
 from gpt.text.requests import Done, Request, Scores
 
@@ -55,7 +54,8 @@ def _compute(
     """Yields each step's scores, with the summaries of states that it has completed."""
     summaries: list[tuple[int, np.ndarray]] = []
     for branches in branches_by_rule(requests, indices):
-        shares = _split_over_shards(branches, engine.data_shards)
+        split = split_over_shards([sequence for sequence, _ in branches], engine.data_shards)
+        shares = [[branches[number] for number in numbers] for numbers in split]
         trees = [Tree([sequence for sequence, _ in share]) for share in shares]
         targets = [targets_in(*pair, requests) for pair in zip(trees, shares, strict=True)]
         sums = [
@@ -78,28 +78,6 @@ def branches_by_rule(requests: Sequence[Request], chosen: range) -> list[list[Br
     for (context, _), indices in served.items():
         by_rule.setdefault(context.rule, []).append((requests[indices[0]].arranged(), indices))
     return [sorted(branches, key=lambda branch: branch[0].key()) for branches in by_rule.values()]
-
-
-def _split_over_shards(branches: list[Branch], data_shards: int) -> list[list[Branch]]:
-    """Splits the sorted branches into consecutive runs, minimising the largest run's tokens."""
-    if data_shards == 1:
-        return [branches]
-    sequences = [sequence for sequence, _ in branches]
-    shared = np.array([0, *map(shared_length, sequences, sequences[1:])])
-    ends = np.cumsum(np.array([*map(len, sequences)]) - shared)
-    # A shard must recompute the prefix that its first sequence shares with the previous shard.
-    starts = ends - [*map(len, sequences)]
-
-    def cuts(most: int) -> list[int]:
-        bounds = [0]
-        for _ in range(data_shards):
-            room = starts[min(bounds[-1], len(starts) - 1)] + most
-            bounds.append(int(np.searchsorted(ends, room, side="right")))
-        return bounds
-
-    sizes = range(max(map(len, sequences)), int(ends[-1]) + 1)
-    least = bisect.bisect_left(sizes, True, key=lambda most: cuts(most)[-1] == len(branches))
-    return [branches[start:stop] for start, stop in itertools.pairwise(cuts(sizes[least]))]
 
 
 def targets_in(tree: Tree, branches: Sequence[Branch], requests: Sequence[Request]) -> Targets:

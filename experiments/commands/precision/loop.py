@@ -6,10 +6,10 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from calib.stopping import FEWEST_SEEDS, next_look
 from data.values import counted
-from experiments.backends import Backend
 from experiments.commands import runner
 from experiments.commands.precision.arms import Arm, judge
 from experiments.commands.precision.limits import choose_limit
@@ -27,8 +27,8 @@ from experiments.studies.study import StudyPlan
 from gpt.devices import hosts
 
 _PILOT_SHARE_OF_BUDGET = 0.25
-_ITEMS_A_SHARD = 32
-_MOST_GROWTH = 3  # of an arm's seeds at once, since early forecasts of their number are noisy
+_CELLS_A_SHARD, _ITEMS_A_SHARD = 2, 128
+"""Either is enough to keep a data shard busy. Any more might go unused when the run stops."""
 _log = logging.getLogger("tare")
 
 
@@ -73,7 +73,7 @@ class PrecisionRun:
         arms = [arm for arm in self._arms if arm.model == number]
         while due := [arm for arm in arms if arm.seeds < arm.wanted]:
             looks = {arm: next_look(arm.seeds, arm.cell.has_one_prompt) for arm in due}
-            for arm, result in self._evaluate(model, _turns(looks, model.backend), end):
+            for arm, result in self._evaluate(model, _turns(looks, model), end):
                 arm.ahead.append(result)
                 self._keep(arm, looks[arm])
                 if model.has_computed:
@@ -110,8 +110,8 @@ class PrecisionRun:
         """The pilot's scores are stored, but not its results, whose limit may be given up."""
 
         def pilot(cell: Cell) -> list[CellResult]:
-            turns = [(Arm(0, cell), seed) for seed in range(FEWEST_SEEDS)]
-            return [result for _, result in self._evaluate(model, turns, end)]
+            found = self._evaluate(model, _turns({Arm(0, cell): FEWEST_SEEDS}, model), end)
+            return [result for _, result in found if result.info["seed"] < FEWEST_SEEDS]
 
         for name, arms in grouped(self._arms, lambda arm: arm.cell.family).items():
             cells, earlier = [arm.cell for arm in arms], self.folder.contents.limits[name]
@@ -123,18 +123,21 @@ class PrecisionRun:
         self._has_limits = True
 
 
-def _turns(looks: Mapping[Arm, int], backend: Backend) -> list[tuple[Arm, int]]:
-    """The seeds to score now. The few up to the next look would leave most data shards idle."""
-    if all(arm.scored_seeds >= look for arm, look in looks.items()):
-        return []
-    shards = backend.data_shards if backend.devices else 1  # asking would load the weights
-    filling = _ITEMS_A_SHARD * shards // sum(len(arm.cell.test_indices) for arm in looks)
-
-    def last(arm: Arm) -> int:
-        likely = min(arm.expected, _MOST_GROWTH * arm.seeds)
-        return max(looks[arm], likely, arm.seeds + filling) if shards > 1 else looks[arm]
-
-    return [(arm, seed) for arm in looks for seed in range(arm.scored_seeds, last(arm))]
+def _turns(looks: Mapping[Arm, int], model: runner.OpenModel) -> list[tuple[Arm, int]]:
+    """The seeds to score now: those up to each arm's look, and more if data shards would idle."""
+    short = {arm: look - arm.scored_seeds for arm, look in looks.items() if arm.scored_seeds < look}
+    together = 1
+    # Asking for the data shards loads the weights, which a stored run never needs.
+    if short and (model.backend.devices or model.scorer.store.is_empty):
+        shards = model.backend.data_shards
+        items = fmean(len(arm.cell.test_indices) for arm in short)
+        cells = min(_CELLS_A_SHARD, _ITEMS_A_SHARD / items) * shards if shards > 1 else 1
+        together = math.ceil(cells / len(short))
+    return [
+        (arm, arm.scored_seeds + number)
+        for arm, count in short.items()
+        for number in range(math.ceil(count / together) * together)
+    ]
 
 
 def _after_share(share: float, end: float) -> float:

@@ -52,6 +52,10 @@ class ScoreStore:
             return private_cache("replies") / f"{digest(str(self._folder))}.jsonl"
         return self._folder / "replies.jsonl"
 
+    @property
+    def is_empty(self) -> bool:
+        return self._index.execute("SELECT 1 FROM entries").fetchone() is None
+
     def __contains__(self, key: str) -> bool:
         return self._find(key) is not None
 

@@ -1,5 +1,6 @@
 """Cells that share a wide mesh, and two real hosts on loopback with no disk in common."""
 
+import json
 import os
 import shutil
 import socket
@@ -7,7 +8,9 @@ import subprocess
 import sys
 import threading
 
+import jax
 import numpy as np
+import on_a_pod
 import pytest
 
 import experiments
@@ -66,7 +69,7 @@ def launch(tmp_path):
     """Starts a command on two hosts of two devices, each with its own folder and cache."""
     started = []
 
-    def start(*arguments):
+    def start(*arguments, program=("-c", "from experiments.cli.main import main; main()")):
         with socket.socket() as free:
             free.bind(("127.0.0.1", 0))
             cluster = ["--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--hosts", "2"]
@@ -75,8 +78,7 @@ def launch(tmp_path):
             settings = {"TARE_CACHE_DIR": str(home / "cache"), "JAX_NUM_CPU_DEVICES": "2"}
             settings |= {"TARE_MESH": "data=2,model=2"}
             settings |= {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-            code = "from experiments.cli.main import main; main()"
-            command = [sys.executable, "-c", code, *map(str, arguments), *cluster, f"--rank={rank}"]
+            command = [sys.executable, *program, *map(str, arguments), *cluster, f"--rank={rank}"]
             streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
             started.append(
                 subprocess.Popen(command, cwd=home, env=os.environ | settings, **streams)
@@ -124,6 +126,42 @@ def test_two_hosts_survive_a_kill_and_give_one_host_s_result(
     assert all(any(tmp_path.glob(f"host{rank}/cache/models/*/tare.json")) for rank in range(2))
     expected = run(task, seeds=range(10), methods="contextual", out=tmp_path / "alone").cells
     assert_same_cells(experiments.load(tmp_path / "host0/run").cells, expected)
+
+
+def leaves(tree):
+    return jax.tree.leaves(json.loads(json.dumps(tree)))
+
+
+def test_two_hosts_halve_every_kind_of_work_and_agree_with_one_device(
+    launch, make_task, tiny_folder, tmp_path
+):
+    make_task(test_rows=400)
+    make_task("answers", classes=None, generation={"max_tokens": 3})
+    make_task("long", test_rows=[("a", "sad"), ("b" * 300, "glad")])
+    texts = [f"{n} is not bad enough. " * (10 + n) for n in range(8)]
+    (tmp_path / "texts.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in texts))
+    (tmp_path / "text.txt").write_text("".join(texts).upper())
+    for name in ("texts.jsonl", "text.txt"):
+        (tmp_path / name).with_suffix(".yaml").write_text(f"test: {name}\ndocuments: {{}}\n")
+    processes = launch(tiny_folder, tmp_path, program=[on_a_pod.__file__])
+    alone = on_a_pod.outcomes(tiny_folder, "data=1,model=1", tmp_path, tmp_path / "alone")
+    for process in processes:
+        errors = process.communicate(timeout=300)[1]
+        assert process.returncode == 0, errors
+    first, second = (json.loads(p.read_text()) for p in sorted(tmp_path.glob("*/outcomes.json")))
+    for name, (expected, tokens, _) in alone.items():
+        assert first[name][0] == second[name][0], name
+        assert leaves(first[name][0]) == pytest.approx(leaves(expected), abs=2e-3), name
+        if name != "spread weights":  # those need all hosts for each step
+            assert max(first[name][1], second[name][1]) <= 0.75 * tokens, name
+    for name in ("cells", "one cell", "documents"):
+        assert max(first[name][2], second[name][2]) < 0.65 * alone[name][2], name
+    assert "ZeroDivisionError" in first["failing method"][0]
+    assert "Test row 1 " in first["failing item"][0]
+    assert alone["after the failure"][1] == 0
+    stored = (experiments.load(tmp_path / out).cells for out in ("host0/run", "alone"))
+    ours, theirs = ({cell.info["fingerprint"] for cell in cells} for cells in stored)
+    assert ours <= theirs and len(theirs - ours) == 1  # the cell beside the one that failed
 
 
 def test_two_hosts_run_out_of_budget_at_the_same_seed(launch, make_task, tiny_folder):

@@ -9,6 +9,7 @@ from refusals import assert_refused
 from tiny import Tiny
 
 import experiments
+from experiments.backends.local import FunctionBackend
 from experiments.commands import runner
 from experiments.evaluate.scoring.scorer import Scorer
 from experiments.spec.options import Spec
@@ -71,6 +72,24 @@ def test_neither_interruptions_nor_a_looser_run_change_the_result(run, task, tmp
     monkeypatch.setattr(Scorer, "_compute_batch", None)
     again = run(task, config=tmp_path / "run/sweep.yaml", budget="0.001s")
     assert again.estimates().equals(straight.estimates())
+
+
+def test_on_many_data_shards_it_scores_ahead_and_stops_at_the_same_seed(
+    run, task, tmp_path, monkeypatch
+):
+    options = {"precision": 6, "limit": 8, "methods": "contextual"}
+    expected, sizes, score = run(task, **options), [], FunctionBackend.score
+
+    def counting(backend, requests, *rest):
+        sizes.append(len(requests))
+        return score(backend, requests, *rest)
+
+    monkeypatch.setattr(FunctionBackend, "score", counting)
+    monkeypatch.setattr(FunctionBackend, "data_shards", 4)
+    results = run(task, **options, out=tmp_path / "wide")
+    assert outcome(results) == outcome(expected) == outcome(experiments.load(tmp_path / "wide"))
+    assert len(results.cells) > 16 and min(sizes) >= 4 * 2 * 8 * 2  # shards, cells, items, labels
+    assert all(cell.info["score_seconds"] for cell in results.cells)
 
 
 def test_a_small_test_set_says_what_it_allows(run, caplog):

@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import Tiny
 
+import experiments
 import gpt
 from gpt.checkpoints.weights import abstract_decoder, assemble, contents_of, weights_of
 from gpt.devices import memory, meshes
@@ -24,6 +25,8 @@ from gpt.devices.sharding import device_grid
 from gpt.inference import generation, scoring
 from gpt.inference.engine import Engine
 from gpt.inference.packing import Tree
+from gpt.inference.shares import split_over_shards
+from gpt.planning import PRESETS
 from gpt.text.contexts import Context, arrange
 from gpt.text.layouts import CAUSAL, GMASK, INFILL
 from gpt.training import objectives
@@ -190,18 +193,24 @@ def test_model_sharding_sums_twice_a_layer_and_gathers_nothing(load, family):
     texts=st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=9), min_size=1, max_size=7),
     shards=st.integers(2, 3),
 )
-def test_shards_share_the_work_as_evenly_as_runs_of_neighbours_can(texts, shards):
-    branches = [(arrange(Context(text)), []) for text in sorted(set(map(tuple, texts)))]
+def test_shards_share_the_work_at_least_as_evenly_as_runs_of_neighbours_can(texts, shards):
+    sequences = [arrange(Context(text)) for text in sorted(set(map(tuple, texts)))]
 
     def largest(shares):
-        return max(len(Tree([sequence for sequence, _ in share])) for share in shares)
+        return max(len(Tree([sequences[index] for index in share])) for share in shares)
 
-    shares = scoring._split_over_shards(branches, shards)
-    assert [id(branch) for share in shares for branch in share] == [*map(id, branches)]
-    places = range(len(branches) + 1)
+    shares, every = split_over_shards(sequences, shards), range(len(sequences))
+    assert sorted(itertools.chain(*shares)) == list(every) and len(shares) == shards
+    places = range(len(sequences) + 1)
     cuts = [(i, j) for i in places for j in (places[i:] if shards == 3 else places[-1:])]
-    best = min(largest([branches[:i], branches[i:j], branches[j:]]) for i, j in cuts)
-    assert (len(shares), largest(shares)) == (shards, best)
+    assert largest(shares) <= min(largest([every[:i], every[i:j], every[j:]]) for i, j in cuts)
+
+
+def test_with_enough_cells_no_two_shards_compute_the_same_shots():
+    cells = [(cell,) * shots for cell, shots in enumerate([40, 42, 20, 22])]
+    sequences = [arrange(Context((*shots, 9, item))) for shots in cells for item in range(4)]
+    shares = split_over_shards(sequences, 2)
+    assert [{index // 4 for index in share} for share in shares] == [{1, 2}, {0, 3}]
 
 
 @pytest.mark.parametrize("platform", ["gpu", "tpu"])
@@ -220,6 +229,35 @@ def test_every_mesh_can_be_laid_over_several_nodes_or_a_torus(platform):
         assert sorted(own.id for own in grid.flat) == list(range(64))
         if model <= sum(own.process_index == 0 for own in devices):
             assert all(len({own.process_index for own in shard}) == 1 for shard in grid)
+
+
+@pytest.mark.parametrize(
+    ("prefix_share", "on_a_host", "expected"),
+    [
+        (0, 8, (8, 1)),
+        (8 / 30_000, 8, (8, 1)),
+        (8 / 308, 8, (4, 2)),
+        (0.5, 8, (1, 8)),
+        (0.5, 4, (2, 4)),
+    ],
+)
+def test_a_lone_cell_gets_fewer_data_shards_to_repeat_its_shots(prefix_share, on_a_host, expected):
+    work = meshes.scoring_work(PRESETS["gpt2-xl"], prefix_share)
+    assert meshes.least_wasteful(meshes.MeshShape(8, 1), on_a_host, work)[:2] == expected
+
+
+def test_a_run_of_one_cell_chooses_its_mesh(make_task, tiny, tmp_path, monkeypatch):
+    monkeypatch.delenv("TARE_MESH")
+
+    def stop(checkpoint, config, dtype, mesh, fsdp):
+        raise InterruptedError(tuple(mesh.shape.values()))
+
+    monkeypatch.setattr("gpt.checkpoints.weights.restore", stop)
+    usual = {"model": tiny.save(tmp_path / "model"), "task": make_task(), "methods": "none"}
+    for seeds, expected in [(0, (2, 4)), (range(200), (8, 1))]:
+        with pytest.raises(InterruptedError) as stopped:
+            experiments.run(**usual, shots=4, seeds=seeds, out=tmp_path / "run")
+        assert stopped.value.args == (expected,)
 
 
 def test_the_default_mesh_is_all_devices_with_the_smallest_model_axis(monkeypatch):

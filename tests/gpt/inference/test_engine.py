@@ -17,8 +17,10 @@ from gpt.devices.shapes import Shapes
 from gpt.inference import generation, scoring
 from gpt.inference.engine import Engine
 from gpt.inference.packing import Tree
-from gpt.text.contexts import Context, arrange
+from gpt.inference.rows import Reach, pad_rows
+from gpt.text.contexts import Arranged, Context, arrange
 from gpt.text.layouts import as_layout
+from gpt.text.roles import ITEM, Span
 
 # Small enough that short prompts cross rows, buckets and batches.
 SMALL = Shapes(rows=(8,), slots=(64,), reads=(4,), targets=8, generation_slots=40)
@@ -86,6 +88,31 @@ def test_causal_rows_are_full(contexts):
     tree = Tree([arrange(Context(context)) for context, _ in contexts])
     sizes = [len(cut.row.tokens) for cut in tree.cuts(8)]
     assert sizes == [8] * (len(tree) // 8) + [len(tree) % 8] * bool(len(tree) % 8)
+
+
+@pytest.mark.parametrize("attention", ["causal", "block", "prefix-sink", "parallel", "window:3+2"])
+@given(contexts=prefix_trees())
+def test_a_few_integers_a_token_give_every_sequence_its_own_mask(lm, attention, contexts):
+    layout, spans = as_layout(attention).for_model(lm.config), (Span(1, -1), Span(2, 0), Span(3, 1))
+    framed = (
+        layout.frame(lm.config, (0,) * 6 + text, 6, (*spans, Span(len(text), 2, ITEM)))
+        for text, _ in contexts
+    )
+    sequences = sorted((arrange(context, (1, 2)) for context in framed), key=Arranged.key)
+    tree = Tree(sequences)
+    found, stack = np.zeros((len(tree), len(tree)), bool), np.zeros(0, int)
+    for cut in tree.cuts(8):
+        step, nodes = pad_rows([cut.row], 1, 64, 64), cut.start + np.arange(len(cut.row.tokens))
+        assert isinstance(step.masks, Reach)
+        visible = step.masks.visible()[0, 0, : len(nodes)]
+        found[np.ix_(nodes, [*stack, *nodes])] = visible[
+            :, np.r_[: len(stack), 64 : 64 + len(nodes)]
+        ]
+        assert visible.sum() == found[nodes].sum()  # no token sees padding
+        stack = np.concatenate([stack[: cut.depth], nodes[cut.push]])
+    for sequence, path in zip(sequences, tree.paths, strict=True):
+        expected = sequence.masks()[0, 0]
+        assert (found[np.ix_(path, path)] == expected).all() and found[path].sum() == expected.sum()
 
 
 @pytest.mark.parametrize(("attention", "computed"), [("block", 10 + 3 * 2), ("prefix", 3 * 12)])
