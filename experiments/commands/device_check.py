@@ -55,16 +55,27 @@ def check(**keywords: Unpack["types.Check"]) -> Checked:
     mesh = Checking.of("check", **keywords).mesh
     try:
         devices = meshes.device_count()
-    except RuntimeError as error:
-        raise RunError(f"JAX cannot start its devices: {error}") from None
+    except (RuntimeError, AssertionError) as error:  # JAX asserts that it has found a platform
+        remedy = "Check JAX_PLATFORMS, and that the cuda or tpu extra is installed"
+        raise RunError(f"JAX cannot start its devices ({error!r}). {remedy}.") from None
     hosts.check_same("--mesh", given := meshes.requested(mesh))
     shapes = [given] if given else meshes.shapes_for(devices)
-    # If no mesh has both axes, as with two devices, each model gets one of them.
-    both_axes = itertools.cycle(shapes[1:-1][:1] or shapes)
+    table, failures = _compared(shapes)
+    (timing, *_), crash = attempt("speed", speed.measure, shapes[0])
+    passed = not (failures or crash)
+    verdict = f"tare check {'passed' if passed else 'FAILED'}."
+    lines = [verdict, *failures, "", table.text(), crash or timing, *_surroundings()]
+    return Checked(passed, "\n".join(lines))
+
+
+def _compared(shapes: list[meshes.MeshShape]) -> tuple[Table, list[str]]:
+    """Returns the errors on the first mesh that has both axes, and a sentence for each failure."""
+    # If none has, as with two devices, each model gets one of the axes.
+    chosen = itertools.cycle(shapes[1:-1][:1] or shapes)
     bounds = BOUNDS | (_BOUNDS_ON_A_TPU if jax.default_backend() == "tpu" else {})
     rows: list[list[Value]] = []
     failures = []
-    for (name, config), shape in zip(models.CONFIGS.items(), both_axes, strict=False):
+    for (name, config), shape in zip(models.CONFIGS.items(), chosen, strict=False):
         for dtype, bound in bounds.items():
             rows.append([name, dtype, str(shape), f"{bound:.0e}"])
             for part, compare in PARTS.items():
@@ -73,12 +84,8 @@ def check(**keywords: Unpack["types.Check"]) -> Checked:
                 rows[-1].append("crashed" if crash else f"{np.max(errors):.1e}")
                 if crash or not np.max(errors) <= bound:  # so that NaN fails
                     failures.append(crash or f"{title} is beyond its bound.")
-    (timing, *_), crash = attempt("speed", speed.measure, shapes[0])
-    failures += [crash] if crash else []
-    notes = [*failures, *([] if crash else [timing]), *_surroundings()]
-    title = f"tare check {'FAILED' if failures else 'passed'}. Its errors against NumPy:"
-    table = Table(title, ["model", "dtype", "mesh", "bound", *PARTS], rows)
-    return Checked(not failures, "\n".join([table.text(), *notes]))
+    columns = ["model", "dtype", "mesh", "bound", *PARTS]
+    return Table("Errors against NumPy", columns, rows), failures
 
 
 def _surroundings() -> list[str]:

@@ -29,7 +29,7 @@ def attempt(title: str, part: Callable[..., Any], *arguments: Any) -> tuple[list
     except Exception as error:
         cause = f"{type(error).__name__}: {error}".partition("\n")[0]
         _log.warning("It crashed with %s", cause)
-        own = None, f"{title} crashed on host {hosts.own_rank()}: {_anonymous(cause):.200}"
+        own = None, f"{title} crashed: {_anonymous(cause):.200}"
     results, crashes = zip(*_from_all(own), strict=True)
     return list(results), next(filter(None, crashes), "")
 

@@ -35,19 +35,18 @@ def step(model: RandomModel) -> float:
 
     found_loss, moment, after = _stepped(model, decoder, rows.repeat(model.shape.data, axis=0))
     expected_loss, slopes, updates = loss(before), [], []
+    # Each array is nudged in a random direction, which tests its whole gradient at once.
     for name, array in before.items():
         unpadded = tuple(map(slice, array.shape))
-        gradient, direction = (
-            moment[name][unpadded] / (1 - _MOMENTUM),
-            random.normal(size=array.shape),
-        )
+        gradient = moment[name][unpadded] / (1 - _MOMENTUM)
+        direction = random.normal(size=array.shape)
         rise = loss(before | {name: array + _NUDGE * direction}) - expected_loss
         slopes.append((np.vdot(gradient, direction), rise / _NUDGE))
         update = -_RATE * gradient / (abs(gradient) + _EPSILON)
         updates.append(abs(after[name][unpadded] - array - update).max() / _RATE)
-    found, expected = np.transpose(slopes)
+    found, expected = np.array(slopes).T
     of_gradient = np.linalg.norm(found - expected) / np.linalg.norm(expected)
-    return np.max([abs(found_loss / expected_loss - 1), float(of_gradient), *updates])
+    return np.max([abs(found_loss / expected_loss - 1), of_gradient, *updates])
 
 
 def _stepped(

@@ -31,8 +31,8 @@ def free_hosts() -> int:
 def divide(work: Callable[[Share], Iterable[T]], shares: Sequence[Share]) -> Iterator[T]:
     """Yields what `work` yields for each share in turn, though host i works only on share i.
 
-    If there is only one share, every host works on it. If a share fails for bad input or lack
-    of memory, then every host raises that error, after it has yielded all that was found.
+    If there is only one share, every host works on it. If a share raises an error, then every
+    host raises it, after it has yielded all that was found.
     """
     if len(shares) == 1:
         yield from work(shares[0])
@@ -56,7 +56,7 @@ def attempt(work: Callable[[Share], Iterable[T]], share: Share) -> Outcome:
     token = _is_in_share.set(True)
     try:
         found.extend(work(share))
-    except (ValueError, RuntimeError, MemoryError) as error:
+    except Exception as error:  # or the other hosts would wait for this one
         return found, error
     finally:
         _is_in_share.reset(token)

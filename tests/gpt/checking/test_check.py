@@ -130,7 +130,7 @@ def test_a_crash_stops_no_other_part_and_shows_no_names(check):
 
     status, output, errors = check(scoring=crash, training=lambda _: 2e-5)
     assert (status, output.count("2.0e-05"), "Traceback" in errors) == (1, 4, False)
-    assert "scoring crashed on host 0: MemoryError: No room in ... at ... or ...\n" in output
+    assert "scoring crashed: MemoryError: No room in ... at ... or ...\n" in output
 
 
 def test_a_mesh_that_does_not_fit_is_refused(check):
@@ -165,6 +165,6 @@ def test_a_crash_on_the_second_host_fails_both_and_the_first_reports_it(tmp_path
         for host in both:
             host.kill()
     assert [host.returncode for host in both] == [1, 1] and "tare check" not in second
-    assert "training crashed on host 1: ZeroDivisionError" in first and "on 2 hosts" in first
+    assert "training crashed: ZeroDivisionError" in first and "on 2 hosts" in first
     assert "e-06" in first and "beyond its bound" not in first
     assert not any(tmp_path.iterdir())
