@@ -20,8 +20,9 @@ from gpt.decoder.linear import Linear, contract, gathered, parameter
 from gpt.decoder.long_attention import soft_cap
 from gpt.decoder.norms import HeadNorm
 from gpt.decoder.rotary import Rotation
+from gpt.decoder.tiles import attend_in_tiles
 from gpt.decoder.transforms import select, sow
-from gpt.devices.sharding import reshape
+from gpt.devices.sharding import reshape, shard, spec
 from gpt.text.hooks import Hooks
 
 
@@ -48,6 +49,7 @@ class AttentionInputs(NamedTuple):
     past: KeyValues | None
     """The layer's cache, whose first s - t slots are the first keys."""
     hooks: Hooks | None
+    tiles: jax.Array | None
 
 
 class Attention(nnx.Module):
@@ -78,7 +80,7 @@ class Attention(nnx.Module):
         self, x: jax.Array, inputs: AttentionInputs, reads: jax.Array | None
     ) -> tuple[jax.Array, KeyValues]:
         """Returns the update [d, b, r] of the tokens `reads`, and every token's key and value."""
-        config, (layer, visible, positions, rotation, past, hooks) = self.config, inputs
+        config, (layer, visible, positions, rotation, past, hooks, tiles) = self.config, inputs
         visible, rotation = sliding.in_layer(layer, visible, rotation, positions[..., 0], config)
         visible = self._padded(select(visible, reads, "b 1 r 1"))
         queries, new = self._project(x, rotation, reads)
@@ -87,11 +89,15 @@ class Attention(nnx.Module):
             parts.insert(0, KeyValues(*(each[:, :, :cached] for each in past)))
         hooked = Hooked(hooks or Hooks(), layer, config.num_heads, x.shape[2], reads)
 
-        in_blocks = past and long_attention.applies(queries, visible, config.score_cap)
-        if in_blocks and not (hooked.needs_all_scores or config.gated_lookahead):
+        keys, values = (jnp.concatenate(each, axis=2) for each in zip(*parts, strict=True))
+        may_skip = not (hooked.needs_all_scores or config.gated_lookahead)
+        if may_skip and tiles is not None:
+            kernel = functools.partial(attend_in_tiles, cap=config.score_cap)
+            on_each_device = jax.shard_map(kernel, out_specs=spec("bn", keys.shape))
+            mixed = on_each_device(queries, (keys, values), shard(visible, "bn"), tiles)
+        elif may_skip and past and long_attention.applies(queries, visible, config.score_cap):
             mixed = long_attention.attend_in_blocks(queries, parts, visible, config.score_cap)
         else:
-            keys, values = (jnp.concatenate(each, axis=2) for each in zip(*parts, strict=True))
             scores = soft_cap(self._product("bnth,bnsh->bnts", queries, keys), config.score_cap)
             scores = hooked.scores(scores, visible)
             weights, total = hooked.softmax(scores, visible)

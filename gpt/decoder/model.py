@@ -131,6 +131,7 @@ class Decoder(nnx.Module):
         cache: Cache | None = None,
         reads: jax.Array | None = None,
         hooks: Hooks | None = None,
+        tiles: jax.Array | None = None,
     ) -> tuple[jax.Array, Cache]:
         """Runs the embedding and the layers.
 
@@ -141,6 +142,7 @@ class Decoder(nnx.Module):
             cache: The keys and values of earlier tokens.
             reads: The indices [b, r] of the tokens whose states are returned. By default all are.
             hooks: A layout's changes to attention.
+            tiles: Indices [b, j, w] that hold all the keys seen by each of j equal runs of tokens.
 
         Returns:
             The last layer's states [d, b, r], and each layer's keys and values for `tokens`.
@@ -149,9 +151,12 @@ class Decoder(nnx.Module):
         sow(self, "states", x, "d b t -> b t d")
         for index, (layer, mask) in enumerate(zip(self.layers, masks, strict=True)):
             past = cache[index] if cache else None
-            inputs = AttentionInputs(index, mask, positions, rotary, past, hooks)
+            inputs = AttentionInputs(index, mask, positions, rotary, past, hooks, tiles)
             # Nothing attends to the last layer's outputs, so it computes only those that are read.
-            x, keys_and_values = layer(x, inputs, reads if index == len(masks) - 1 else None)
+            if reads is not None and index == len(masks) - 1:
+                x, keys_and_values = layer(x, inputs._replace(tiles=None), reads)
+            else:
+                x, keys_and_values = layer(x, inputs, None)
             new_cache.append(keys_and_values)
             sow(self, "states", x, "d b t -> b t d")
         return x, new_cache

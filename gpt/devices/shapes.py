@@ -26,6 +26,8 @@ class Shapes:
     """Cached tokens in one batch of generation."""
     loop_rows: tuple[int, ...] = ()
     """Continuations per data shard when greedy generation loops on the devices, if it does."""
+    tile: int = 64
+    """Consecutive queries that gather the keys that they see, or 0 if all attend to all keys."""
     in_parts: bool = True
     """Whether the embedding, a layer and the head are programs of their own."""
 
@@ -53,6 +55,7 @@ ACCELERATOR = Shapes(
     slots=(128, 256, 384, 512, 768, 1024),
     reads=(32, 128),
     loop_rows=(1,),
+    tile=0,
     in_parts=False,
 )
 """Rows are longer, since reading the weights takes as long as computing a few hundred tokens."""

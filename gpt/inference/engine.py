@@ -144,12 +144,13 @@ class Engine:
         slots = self.shapes.slots_for(width, max(row.cached for row in rows))
         self.tokens += sum(len(row.tokens) for row in rows)
         self.padded_tokens += self.data_shards * width
-        step = self.on_devices(pad_rows(rows, self.data_shards, width, slots))
+        step = self.on_devices(pad_rows(rows, self.data_shards, width, slots, self.shapes))
         wanted = self._wanted(reads, targets, sum_masks, width)
         outputs, sums, new = self._run(programs.step, writes[0].cache, step, wanted)
         for cache, indices, starts in writes:
-            if any(map(len, indices)):
-                placement = self._padded(indices, width), self._padded(np.array(starts))
+            if most := max(map(len, indices)):
+                order = self._padded(indices, bucket(most, self.shapes.rows))
+                placement = order, self._padded(np.array(starts))
                 cache[:] = self.dispatcher.call(programs.write, cache, new, *placement, donate=True)
         if targets is None:
             return Started(functools.partial(self._states, outputs, reads), sums)

@@ -89,7 +89,9 @@ def forward(
 ) -> tuple[jax.Array, Cache]:
     """Runs a decoder `in_parts`, whose layers each make or unpack their own masks."""
     masks: Any = [inputs.masks] * len(decoder.layers)
-    return decoder.hidden_states(inputs.tokens, inputs.positions, masks, cache, reads, inputs.hooks)
+    return decoder.hidden_states(
+        inputs.tokens, inputs.positions, masks, cache, reads, inputs.hooks, inputs.tiles
+    )
 
 
 def in_parts(decoder: Decoder, call: Call = traced_once) -> Decoder:

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from einops import reduce
 
-from gpt.devices.shapes import bucket
+from gpt.devices.shapes import Shapes, bucket
 from gpt.text.masks import Horizon, MaskRule
 from gpt.text.roles import PADDING
 
@@ -85,9 +86,12 @@ class Step(NamedTuple):
     positions: Any
     masks: Reach | Masks
     hooks: Any = None
+    tiles: Any = None
 
 
-def pad_rows(rows: Sequence[Row], data_shards: int, width: int, slots: int) -> Step:
+def pad_rows(
+    rows: Sequence[Row], data_shards: int, width: int, slots: int, shapes: Shapes | None = None
+) -> Step:
     """Pads one row per data shard to `width` tokens, which attend to `slots` of the cache."""
     tokens = np.zeros((data_shards, width), np.int32)
     positions = np.zeros((data_shards, slots + width, 2), np.int32)
@@ -104,9 +108,23 @@ def pad_rows(rows: Sequence[Row], data_shards: int, width: int, slots: int) -> S
             reach.queries[shard, own, 1], reach.keys[shard, keys, 2] = integers
     rules = [row.rule for row in rows if row.rule]
     hooks = next((rule.hooks._replace(roles=roles) for rule in rules if rule.hooks), None)
-    if any(rule.needs_host for rule in rules):
-        return Step(tokens, positions, _users_masks(rows, reach.visible(), slots), hooks)
-    return Step(tokens, positions, reach, hooks)
+    needs_host = any(rule.needs_host for rule in rules)
+    masks = _users_masks(rows, reach.visible(), slots) if needs_host else reach
+    return Step(tokens, positions, masks, hooks, shapes and _tiles(reach, shapes))
+
+
+def _tiles(reach: Reach, shapes: Shapes) -> np.ndarray | None:
+    """Lists the keys [b, j, w] in reach of each tile of queries, if that is faster.
+
+    That takes a row of four tiles, each of which leaves out two tiles' worth of not too many keys.
+    """
+    if not shapes.tile or reach.queries.shape[1] % (4 * shapes.tile):
+        return None
+    seen = reduce(reach.visible(), "b 1 (j t) s -> b j s", "any", t=shapes.tile)
+    room = bucket(seen.sum(-1).max() - shapes.tile, shapes.slots) + shapes.tile
+    if room > min(seen.shape[-1] - 2 * shapes.tile, shapes.slots[-1]):
+        return None
+    return np.argsort(~seen, kind="stable")[..., :room].astype(np.int32)
 
 
 def _users_masks(rows: Sequence[Row], in_reach: np.ndarray, slots: int) -> Masks:
