@@ -71,7 +71,7 @@ CASES: list[tuple[str, int, str | int]] = [
 ]
 COLUMNS = (
     *("Model", "Default mesh", "Work", "Steps", "Programs", "Useful FLOPs, %"),
-    *("Without unused seeds, %", "kB to a host per step", "Weights and cache, GiB per chip"),
+    *("Without unused seeds, %", "kB fetched per step", "Weights and cache, GiB per chip"),
 )
 _CHIPS_A_HOST, _V5E_BYTES = 4, 16 * planning.GIB
 _SLICE = {"TPU_SKIP_MDS_QUERY": "1", "TPU_WORKER_HOSTNAMES": "localhost", "TPU_WORKER_ID": "0"}

@@ -37,18 +37,18 @@ from gpt.devices.sharding import make_mesh
 from gpt.language_model import LanguageModel
 
 DATA_SHARDS, CHIPS_A_HOST, V5E_FLOPS = (8, 64, 256), 4, 197e12
-_REPEATS = 5
+_REPEATS = 4
 _CHARACTERS_A_SHARD, _SEEDS_A_SHARD = 1 << 18, 8
 
 
 def documents(data_shards: int, folder: Path) -> dict[str, Any]:
-    """Their lengths vary about 4,000 characters, and their words are drawn from the manual."""
+    """They average 6,000 characters, as the Pile's do, and their words come from the manual."""
     pages = sorted(Path(__file__).parents[1].glob("docs/*.md"))
     words = np.array(" ".join(page.read_text() for page in pages).split(), object)
     random, size = np.random.default_rng(0), 0
     with (folder / "texts.jsonl").open("w") as file:
         while size < _CHARACTERS_A_SHARD * data_shards:
-            text = " ".join(random.choice(words, int(random.lognormal(6, 1)) + 1))
+            text = " ".join(random.choice(words, int(random.lognormal(6.4, 1)) + 1))
             size += file.write(json.dumps({"text": text}) + "\n")
     (folder / "texts.yaml").write_text("test: texts.jsonl\ndocuments: {}\n")
     return {"task": folder / "texts.yaml", "limit": "all"}

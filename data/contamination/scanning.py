@@ -76,7 +76,7 @@ def _parts(dataset: Dataset, rows: Sequence[int]) -> Iterator[list[str]]:
     """Splits each item into passages, since a corpus may have other text between its fields."""
     task, format = dataset.task, dataset.task.formats["default"]
     if task.documents:
-        return (["".join(document.pieces)] for _, document in documents.read(dataset, rows))
+        return (["".join(document.parse().pieces)] for document in documents.read(dataset, rows))
     before = ["text"] if task.reader == "bigbench" else templates.fields(format.input)
     after = templates.fields(format.after)
     is_cloze = bool(after) or task.reader == "last-word"

@@ -30,14 +30,17 @@ def read_document(path: Path, decoder: json.JSONDecoder = PLAIN) -> Any:
 
 def parse_objects(lines: Iterable[str], path: Path, decoder: json.JSONDecoder = PLAIN) -> Rows:
     for number, line in nonblank(lines):
-        where = f"{path}, line {number}"
-        try:
-            row = _parse(line, where, decoder)
-        except json.JSONDecodeError:
-            row = None
-        if not isinstance(row, dict):
-            raise DataError(f"{where}: not a JSON object. Write one object a line.")
-        yield number, row
+        yield number, parse_object(line, f"{path}, line {number}", decoder)
+
+
+def parse_object(line: str, where: str, decoder: json.JSONDecoder = PLAIN) -> dict[str, Any]:
+    try:
+        row = _parse(line, where, decoder)
+    except json.JSONDecodeError:
+        row = None
+    if not isinstance(row, dict):
+        raise DataError(f"{where}: not a JSON object. Write one object a line.")
+    return row
 
 
 def parse_document(text: str, path: Path, decoder: json.JSONDecoder) -> Any:

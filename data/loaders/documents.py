@@ -1,18 +1,19 @@
 """Reads whole texts for scoring. They are streamed, so a file may be larger than memory."""
 
+import functools
 import hashlib
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from data.errors import DataError
 from data.files import compression
-from data.files.json_files import parse_objects
+from data.files.json_files import parse_object
 from data.files.sources import DataDir
-from data.files.text import open_text
+from data.files.text import nonblank, open_text
 from data.loaders.locating import locate_files
 from data.schema.dataset import Dataset, Example, Ids, check_encodable, fewer_than_published
 from data.schema.task import Task
@@ -22,19 +23,10 @@ _ARTICLE = re.compile(r" = [^=].* = \r?\n")
 
 
 class Document:
-    """A streamed text. `pieces` can be read once, and `bytes` and `words` are counted meanwhile.
+    """A streamed text. `pieces` can be read once, and `bytes` and `words` are counted meanwhile."""
 
-    Its `length` in characters is infinite if that is not known in advance.
-    """
-
-    def __init__(
-        self,
-        pieces: Iterable[str],
-        subset: str = "",
-        ids: Ids | None = None,
-        length: float = math.inf,
-    ) -> None:
-        self.subset, self.ids, self.length = subset, ids, length
+    def __init__(self, pieces: Iterable[str], subset: str = "", ids: Ids | None = None) -> None:
+        self.subset, self.ids = subset, ids
         self.bytes = self.words = 0
         self.pieces = self._counted(pieces)
 
@@ -49,6 +41,15 @@ class Document:
                 trailing = 0
             trailing += text.count(" ", len(body))
             yield piece
+
+
+class Unparsed(NamedTuple):
+    """A document of a file. Passing it over costs little, as when another host is to score it."""
+
+    row: int
+    length: float
+    """About how many characters it has, or infinity if it is the whole file."""
+    parse: Callable[[], Document]
 
 
 def is_ids(value: Any) -> bool:
@@ -66,7 +67,7 @@ def index_file(task: Task, path: Path, shortfall: str = "") -> Dataset:
     digest, size = hashlib.sha256(), 0
     by_subset: dict[str, Example] = {}
     rows = []
-    for document in _documents(task, path):
+    for document in (each.parse() for each in _documents(task, path)):
         for piece in document.pieces:
             digest.update(piece.encode())
         digest.update(repr((document.bytes, document.subset, document.ids)).encode())
@@ -82,21 +83,19 @@ def index_file(task: Task, path: Path, shortfall: str = "") -> Dataset:
     return Dataset(task, rows, rows, digest.hexdigest(), shortfall, source=path, bytes=size)
 
 
-def read(
-    dataset: Dataset, rows: Collection[int], limit: int | None = None
-) -> Iterator[tuple[int, Document]]:
+def read(dataset: Dataset, rows: Collection[int], limit: int | None = None) -> Iterator[Unparsed]:
     """Yields `rows` in file order. WikiText is one document, so `limit` counts its articles."""
     assert dataset.source is not None
     wanted = set(rows)
-    for row, document in enumerate(_documents(dataset.task, dataset.source, limit)):
-        if row in wanted:
-            wanted.remove(row)
-            yield row, document
+    for document in _documents(dataset.task, dataset.source, limit):
+        if document.row in wanted:
+            wanted.remove(document.row)
+            yield document
         if not wanted:
             return
 
 
-def _documents(task: Task, path: Path, limit: int | None = None) -> Iterator[Document]:
+def _documents(task: Task, path: Path, limit: int | None = None) -> Iterator[Unparsed]:
     suffix = "" if task.reader else compression.format_suffix(path)
     if task.reader == "jsonl" or suffix in (".jsonl", ".ndjson", ".json"):
         return _json_lines(path)
@@ -105,7 +104,8 @@ def _documents(task: Task, path: Path, limit: int | None = None) -> Iterator[Doc
             f"{task.path}: documents cannot be read from {path.name} as {task.reader or suffix}. "
             "Give a plain text file, or JSON lines with the key text."
         )
-    return iter([Document(_articles(path, limit) if task.reader == "wikitext" else _pieces(path))])
+    pieces = _articles(path, limit) if task.reader == "wikitext" else _pieces(path)
+    return iter([Unparsed(0, math.inf, lambda: Document(pieces))])
 
 
 def _open(path: Path) -> AbstractContextManager[IO[str]]:
@@ -129,14 +129,15 @@ def _articles(path: Path, limit: int | None) -> Iterator[str]:
             yield (previous := line)
 
 
-def _json_lines(path: Path) -> Iterator[Document]:
+def _json_lines(path: Path) -> Iterator[Unparsed]:
     with _open(path) as file:
-        for number, row in parse_objects(file, path):
-            yield _document(row, f"{path}, line {number}")
+        for row, (number, line) in enumerate(nonblank(file)):
+            yield Unparsed(row, len(line), functools.partial(_document, line, path, number))
 
 
-def _document(row: dict[str, Any], where: str) -> Document:
+def _document(line: str, path: Path, number: int) -> Document:
     """GLM-130B's files have token ids under `text`, and the text under `text_pretokenized`."""
+    row = parse_object(line, where := f"{path}, line {number}")
     ids = tuple(row["text"]) if is_ids(row.get("text")) else None
     text = row.get("text_pretokenized", row.get("text"))
     if not isinstance(text, str):
@@ -152,4 +153,4 @@ def _document(row: dict[str, Any], where: str) -> Document:
             check_encodable([piece], where)
             yield piece
 
-    return Document(pieces(), subset, ids, len(text))
+    return Document(pieces(), subset, ids)

@@ -49,8 +49,8 @@ class CellResult:
 
     @classmethod
     def of(cls, info: CellInfo, records: Iterable[ItemRecord]) -> Self:
-        lines = (json.dumps(record, allow_nan=False).encode() + b"\n" for record in records)
-        return cls.of_lines(info, lines)
+        as_json = json.JSONEncoder(allow_nan=False).encode
+        return cls.of_lines(info, (as_json(record).encode() + b"\n" for record in records))
 
     @classmethod
     def of_lines(cls, info: CellInfo, lines: Iterable[bytes]) -> Self:

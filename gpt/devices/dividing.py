@@ -5,10 +5,11 @@ own pace. They meet again to exchange their results, and then go on in step.
 """
 
 import contextvars
+import heapq
 import itertools
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from gpt.devices import hosts
 
@@ -77,27 +78,38 @@ def rounds(
     A very heavy item, or a remainder that would leave most hosts idle, comes as a single share.
     All hosts then work on it, and divide its parts. A round has a consecutive run of the items.
     """
-    dealt: list[tuple[int, T]] = []
-    loads = [0.0] * count
-
-    def take_round() -> Iterator[list[list[T]]]:
-        is_level = 2 * sum(loads) > count * max(loads)
-        shares: list[list[T]] = [[] for _ in range(count if is_level else 1)]
-        for host, item in dealt:
-            shares[host if is_level else 0].append(item)
-        if dealt:
-            yield shares
-        dealt.clear()
-        loads[:] = [0.0] * count
-
+    current = _Round[T](count)
     for item in items:
         if (size := weight(item)) > _MOST_SHARES_IN_AN_ITEM * enough:
-            yield from take_round()
+            yield from current.take()
             yield [[item]]
-            continue
-        host = loads.index(min(loads))
-        dealt.append((host, item))
-        loads[host] += size
-        if min(loads) >= max(enough, _LEVEL * max(loads)):
-            yield from take_round()
-    yield from take_round()
+        elif current.add(item, size) >= max(enough, _LEVEL * current.heaviest):
+            yield from current.take()
+    yield from current.take()
+
+
+class _Round(Generic[T]):
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._start()
+
+    def _start(self) -> None:
+        self._dealt, self.heaviest = list[tuple[int, T]](), 0.0
+        self._loads = [(0.0, host) for host in range(self._count)]
+
+    def add(self, item: T, weight: float) -> float:
+        """Adds an item to the lightest share, and returns the weight of the lightest one now."""
+        load, host = self._loads[0]
+        heapq.heapreplace(self._loads, (load + weight, host))
+        self._dealt.append((host, item))
+        self.heaviest = max(self.heaviest, load + weight)
+        return self._loads[0][0]
+
+    def take(self) -> list[list[list[T]]]:
+        """Returns the round, unless it is empty, and starts another."""
+        is_level = 2 * sum(load for load, _ in self._loads) > self._count * self.heaviest
+        shares: list[list[T]] = [[] for _ in range(self._count if is_level else 1)]
+        for host, item in self._dealt:
+            shares[host if is_level else 0].append(item)
+        self._start()
+        return [shares] if shares[0] else []

@@ -30,23 +30,21 @@ def score(plan: Plan, scorer: Scorer) -> list[ItemRecord]:
     enough = _CHARACTERS_A_ROUND * backend.data_shards // count
     records = {
         record["index"]: record
-        for shares in dividing.rounds(texts, lambda text: text[1].length, count, enough)
+        for shares in dividing.rounds(texts, lambda text: text.length, count, enough)
         for record in scorer.divide(functools.partial(_scored, plan, scorer), shares)
     }
     return [records[row] for row in cell.test_indices]
 
 
-def _scored(
-    plan: Plan, scorer: Scorer, texts: Sequence[tuple[int, documents.Document]]
-) -> list[ItemRecord]:
+def _scored(plan: Plan, scorer: Scorer, texts: Sequence[documents.Unparsed]) -> list[ItemRecord]:
     """Sums the log-probabilities of each document's windows."""
     windows, records = plan.job.windows, dict[int, ItemRecord]()
     assert windows is not None
-    totals = {row: 0.0 for row, _ in texts}
+    totals = {text.row: 0.0 for text in texts}
 
     def requests() -> Iterator[tuple[int, Request]]:
-        for row, document in texts:
-            token_count = 0
+        for row, _, parse in texts:
+            document, token_count = parse(), 0
             for request in windows.requests(_tokens(document, scorer.backend)):
                 token_count += len(request.answer)
                 yield row, request

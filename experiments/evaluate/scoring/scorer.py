@@ -98,12 +98,15 @@ class Scorer:
             finally:  # a failing method must lose no scores
                 yield from (_StoreFile(p.name, p.read_bytes()) for p in self.store.written[before:])
 
-        results = []
-        for each in dividing.divide(with_its_files, shares):
-            if isinstance(each, _StoreFile):
-                self.store.take_in(*each)
-            else:
-                results.append(each)
+        results, files = [], {}
+        try:
+            for each in dividing.divide(with_its_files, shares):
+                if isinstance(each, _StoreFile):
+                    files[each.name] = each.content
+                else:
+                    results.append(each)
+        finally:
+            self.store.take_in(files)
         return results
 
     def check_exact(self) -> None:

@@ -10,7 +10,7 @@ import logging
 import sqlite3
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,8 @@ class ScoreStore:
         self.written: list[Path] = []
         """The files that this process has added, in order."""
         self._unwritten: dict[str, Any] = {}
+        self._exchanged: dict[str, Any] = {}
+        """What a pod's hosts have sent each other. It arrives too fast for the index."""
         self._written_at = time.monotonic()
         # This takes a third of a dictionary's memory. Any thread may collect and so close it.
         self._index = sqlite3.connect(":memory:", check_same_thread=False)
@@ -54,13 +56,13 @@ class ScoreStore:
 
     @property
     def is_empty(self) -> bool:
-        return self._index.execute("SELECT 1 FROM entries").fetchone() is None
+        return not (self._exchanged or self._index.execute("SELECT 1 FROM entries").fetchone())
 
     def __contains__(self, key: str) -> bool:
-        return self._find(key) is not None
+        return key in self._exchanged or self._find(key) is not None
 
     def __getitem__(self, key: str) -> Any:
-        return json.loads(self._find(key)[0])
+        return self._exchanged[key] if key in self._exchanged else json.loads(self._find(key)[0])
 
     def add(self, key: str, value: Any) -> None:
         """Call this inside `writing`. The value can be read once that block has ended."""
@@ -77,23 +79,29 @@ class ScoreStore:
         finally:
             self._write()
 
-    def take_in(self, name: str, content: bytes) -> None:
-        """Adds a file of any host's store. Of two values for one key, the later counts."""
-        if not (path := self._folder / name).exists():
-            write_atomically(path, content)
-        if path.suffix == ".json":
-            self._remember(json.loads(content)["entries"])
-        else:
-            self.states.take_in(path, content)
+    def take_in(self, files: Mapping[str, bytes]) -> None:
+        """Adds the files that all hosts have just written. A pod's scores go into one new file."""
+        own, news = {path.name for path in self.written}, dict[str, Any]()
+        for name, content in files.items():
+            if name.endswith(".json"):
+                # Its own count too, so that hosts agree on a score that two have computed.
+                self._exchanged |= (entries := json.loads(content)["entries"])
+                news |= {} if name in own else entries
+            elif name not in own:
+                write_atomically(self._folder / name, content)
+                self.states.take_in(self._folder / name, content)
+        self._save(news)
 
     def _write(self) -> None:
-        if path := self.states.write():
-            self.written.append(path)
-        if entries := self._unwritten:
-            write_versioned(path := self._folder / f"{digest(entries)}.json", {"entries": entries})
-            self.written.append(path)
-            self._remember(entries)
+        self.written += filter(None, [self.states.write(), self._save(self._unwritten)])
+        self._remember(self._unwritten)
         self._unwritten, self._written_at = {}, time.monotonic()
+
+    def _save(self, entries: dict[str, Any]) -> Path | None:
+        if not entries:
+            return None
+        write_versioned(path := self._folder / f"{digest(entries)}.json", {"entries": entries})
+        return path
 
     def _find(self, key: str) -> Any:
         return self._index.execute("SELECT value FROM entries WHERE key = ?", [key]).fetchone()
