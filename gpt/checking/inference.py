@@ -47,9 +47,9 @@ class _Cell:
         self.engine, self.random = Engine(decoder), np.random.default_rng(0)
         # Each of the engine's sizes compiles programs of its own, so only a few are kept.
         shapes = self.engine.shapes
-        slots = bucket(shot_tokens + _ITEM_TOKENS + _ANSWER_TOKENS, shapes.slots)
-        rows = shapes.rows[0], shapes.rows[-1]
-        self.engine.shapes = dataclasses.replace(shapes, rows=rows, slots=(slots,), reads=(32,))
+        needed = bucket(shot_tokens + _ITEM_TOKENS + _ANSWER_TOKENS, shapes.slots)
+        rows, slots = (shapes.rows[0], shapes.rows[-1]), (needed, max(needed, shapes.slots[-1]))
+        self.engine.shapes = dataclasses.replace(shapes, rows=rows, slots=slots, reads=(32,))
         frame, shots = as_layout(layout).for_model(self.config).frame, self.drawn(shot_tokens)
         lengths = _ITEM_TOKENS - self.random.integers(20, size=items or 4 * model.shape.data)
         self.contexts = [frame(self.config, shots + self.drawn(n), shot_tokens) for n in lengths]

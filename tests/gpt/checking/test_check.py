@@ -13,7 +13,7 @@ import pytest
 from experiments.commands import device_check
 from experiments.commands.device_check import BOUNDS, PARTS
 from gpt.checking import models, speed
-from gpt.decoder import long_attention, model, rotary
+from gpt.decoder import attention, long_attention, model, rotary
 from gpt.devices.meshes import MeshShape
 from gpt.devices.shapes import ACCELERATOR
 from gpt.inference import engine, programs
@@ -55,6 +55,10 @@ def exact_gelu(activations):
     return activations | {"gelu_tanh": activations["gelu_erf"]}
 
 
+def slightly_larger(function):
+    return lambda *arguments, **keywords: 1.001 * function(*arguments, **keywords)
+
+
 def one_slot_late(write):
     return lambda cache, new, order, starts: write(cache, new, order, starts + 1)
 
@@ -76,6 +80,7 @@ def without_gradient(rsqrt):
     [
         (jnp, "einsum", tf32, "scoring", "Llama", "float32"),
         (model, "_ACTIVATIONS", exact_gelu, "scoring", "GPT-2", "float32"),
+        (attention, "attend_in_tiles", slightly_larger, "scoring", "GPT-2", "float32"),
         (rotary, "_frequencies", slightly_faster, "scoring", "Llama", "float32"),
         (programs, "write", one_slot_late, "generation", "GPT-2", "bfloat16"),
         (
