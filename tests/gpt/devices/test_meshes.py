@@ -40,7 +40,7 @@ FSDP = BOTH + ",fsdp"
 QUICK = [("gpt2", FSDP), ("llama", BOTH)]
 SLOW = [("glm", BOTH), ("glm-130b", BOTH), ("int4", BOTH)]
 SLOW += [("gpt2", ROWS), ("llama", ROWS), ("llama", HEADS), ("llama", FSDP)]
-if os.environ.get("TARE_GOLDEN_ALL"):
+if EVERY_CASE := os.environ.get("TARE_GOLDEN_ALL"):
     every = itertools.product(dict(QUICK + SLOW), (ROWS, BOTH, HEADS, FSDP))
     SLOW = [case for case in every if case not in QUICK]
 
@@ -109,7 +109,12 @@ def trained(lm):
     return [first, second], state
 
 
-@cases(lambda family, _: family != "int4", quick=[("gpt2", FSDP)])
+def is_trained(family, mesh):
+    """A training step compiles slowly, so Llama takes only the mesh that splits both ways."""
+    return family != "int4" and (family != "llama" or mesh == BOTH or EVERY_CASE)
+
+
+@cases(is_trained, quick=[("gpt2", FSDP)])
 def test_training_does_not_depend_on_the_mesh(load, family, mesh):
     (losses, state), (expected, alone) = (trained(load(family, m)) for m in (mesh, ONE))
     assert losses == pytest.approx(expected, abs=1e-4)
