@@ -34,6 +34,7 @@ from gpt.text.contexts import Arranged
 from gpt.text.hooks import suspects
 
 _STOP_TOKENS = 16
+_POOLED_STEPS = 3
 
 
 class Write(NamedTuple):
@@ -112,6 +113,8 @@ class Engine:
     ) -> Iterator[Picked]:
         """Computes one tree per data shard, and yields its targets' scores as they become known."""
         nodes = [np.unique(each.nodes) for each in targets]
+        if self.shapes.in_parts:
+            return self._pooled(self.walk(trees, nodes, sums=sums), targets)
         return (picked for _, picked in self.walk(trees, nodes, sums=sums, targets=targets))
 
     def new_cache(self, slots: int, old: Cache | None = None, widest_row: int = 0) -> Cache:
@@ -292,6 +295,17 @@ class Engine:
             return self.dispatcher.call(program, self.decoder, *arguments)
         with jax.set_mesh(self.own_mesh):
             return program(self.decoder, *arguments, call=self.dispatcher.call)
+
+    def _pooled(self, steps: Iterator[Any], targets: Sequence[Targets]) -> Iterator[Picked]:
+        """Runs the head once for a few steps, since it takes a CPU long to read its weights."""
+        while pool := list(itertools.islice(steps, _POOLED_STEPS)):
+            by_shard = (zip(*each, strict=True) for each in zip(*pool, strict=True))
+            nodes, states = ([*map(np.concatenate, each)] for each in by_shard)
+            found = [each.at(own) for each, own in zip(targets, nodes, strict=True)]
+            room = bucket(max(map(len, nodes)), [_POOLED_STEPS * self.shapes.rows[-1]])
+            wanted = self._wanted([np.arange(len(own)) for own in nodes], found, (), room)
+            x = self._padded(states, wanted.reads.shape[1], self.config.hidden_size, dtype="f4")
+            yield self._picked(self.dispatcher.call(programs.pick, self.decoder, x, wanted), found)
 
     def _wanted(
         self,

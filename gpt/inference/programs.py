@@ -180,6 +180,11 @@ def logprobs(decoder: Decoder, states: jax.Array) -> jax.Array:
     return rearrange(jax.nn.log_softmax(decoder.logits(states), axis=0), "v b t -> (b t) v")
 
 
+def pick(decoder: Decoder, states: jax.Array, wanted: Wanted) -> Any:
+    """Returns the targets' log-probabilities and greedy flags [b, k] after states [b, r, d]."""
+    return _read(decoder, rearrange(states, "b r d -> d b r"), None, wanted)
+
+
 def best(decoder: Decoder, states: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Returns the likeliest tokens [b, t], and numbers that are finite only if all logits are."""
     logits = decoder.logits(states)

@@ -157,7 +157,7 @@ def test_scores_do_not_depend_on_padding_or_batch(lm):
 
 @pytest.mark.slow
 def test_programs_and_their_memory_do_not_grow_with_the_work(lm):
-    engine = Engine(lm.decoder, shapes=dataclasses.replace(SMALL, targets=16))
+    engine = Engine(lm.decoder, shapes=dataclasses.replace(SMALL, targets=32))
     random = np.random.default_rng(0)
 
     def programs_after(prompts):
@@ -187,7 +187,8 @@ def test_programs_do_not_grow_with_tasks_shots_or_seeds(lm):
 
     few = programs_after([4], [1], [0])
     assert few == programs_after([2, 6], [0, 4, 8], [1, 2, 3])
-    assert len(few) == 5  # the embedding, a layer, the cache, and the head for all tokens or few
+    # The embedding, a layer, the cache, and both the states and the head for many tokens or few.
+    assert len(few) == 7
 
 
 def test_layers_that_differ_in_a_static_setting_do_not_share_a_program(lm):
