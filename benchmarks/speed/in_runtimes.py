@@ -25,6 +25,7 @@ _HEAD_ITEMS = 64
 
 
 def openvino(job: dict[str, Any]) -> Peer:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or it reports its use
     import openvino as ov  # type: ignore[import-not-found]
     from openvino import opset13 as ops
     from safetensors.numpy import load_file
