@@ -18,8 +18,9 @@ What a step does depends on the kind of task, so an `Evaluator` provides the fou
 """
 
 import collections
+import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from experiments.backends import VocabularyBackend
@@ -64,25 +65,30 @@ def _on_several_hosts(works: Iterable[Work], scorer: Scorer) -> Iterator[Finishe
     count = scorer.backend.parallel_hosts
     enough = _POOLED_PROMPTS * scorer.backend.data_shards // count
 
-    def weight(numbered: tuple[int, Work]) -> float:
-        job = numbered[1].job
-        return math.inf if job.task.documents else len(job.cell.test_indices)
-
     def finish(share: list[tuple[int, Work]]) -> Iterator[tuple[int, Finished]]:
+        numbers = (number for number, _ in share)
         pool = collections.deque(_plan(work, scorer) for _, work in share)
-        return zip(
-            (number for number, _ in share), _finish_together(pool, scorer, count), strict=True
-        )
+        return zip(numbers, _finish_together(pool, scorer, count), strict=True)
 
-    for shares in dividing.rounds(enumerate(works), weight, count, enough):
-        _check_same_cells([work for share in shares for _, work in share])
+    for shares in dividing.rounds(enumerate(works), lambda pair: _weight(pair[1]), count, enough):
+        by_number = dict(sorted(itertools.chain(*shares)))
+        _check_same_cells(by_number.values())
         if len(shares) == 1:
-            yield from _in_pools((work for _, work in shares[0]), scorer)
-        else:
-            yield from (finished for _, finished in sorted(scorer.divide(finish, shares)))
+            yield from _in_pools(by_number.values(), scorer)
+            continue
+        for number, (result, seconds) in sorted(scorer.divide(finish, shares)):
+            # Another host may know the model or the task's files by other paths.
+            yield result.with_info(result.info | by_number[number].header), seconds
 
 
-def _check_same_cells(works: Sequence[Work]) -> None:
+def _weight(work: Work) -> float:
+    """About how many prompts a cell has left. All hosts take part in a cell of documents."""
+    if work.is_finished:
+        return 0
+    return math.inf if work.job.task.documents else len(work.job.cell.test_indices)
+
+
+def _check_same_cells(works: Collection[Work]) -> None:
     """Hosts may know the model by different paths, so its name is left out."""
     facts = [
         [name_of({**header, "model": ""}), header["fingerprint"], [m.name for m in methods]]
@@ -93,7 +99,7 @@ def _check_same_cells(works: Sequence[Work]) -> None:
 
 
 def _plan(work: Work, scorer: Scorer) -> _Planned:
-    if work.earlier and not work.methods:
+    if work.is_finished:
         return _Planned(work, None)
     unsuited = _unsuited(work)
     methods = [method for method in work.methods if method.name not in unsuited]

@@ -36,6 +36,8 @@ _log = logging.getLogger("tare")
 
 def check_models(models: Sequence[ModelLike], cells: Sequence[Cell], settings: Spec) -> None:
     hosts.check_same("number of cells", [len(models), len(cells)])
+    # Choosing shots, limits or heads divides work before any cell is compared.
+    hosts.check_same("data", sorted({cell.dataset.digest for cell in cells}))
     if settings.chat:
         check_chat(cells, settings.chat)
     if _endpoint_of(settings):

@@ -31,6 +31,10 @@ class Work(NamedTuple):
     methods: Sequence[Method]
     earlier: CellResult | None
 
+    @property
+    def is_finished(self) -> bool:
+        return self.earlier is not None and not self.methods
+
     def result(self, outcome: Outcome, seconds: float) -> CellResult:
         """The cell with the new methods' results added to the earlier ones."""
         info = provenance.cell_entry(self.job, self.header, self.methods, outcome, seconds)

@@ -72,6 +72,6 @@ def _differentiated(
     if key not in scorer.store:
         assert isinstance(scorer.backend, InspectingBackend)
         requests = [request for prompt in prompts for request in prompt.requests()]
-        with scorer.storing():
+        with scorer.storing([key]):
             scorer.store.add(key, scorer.backend.head_gradients(requests, weights.ravel()).tolist())
     return float(objective(scores.logprobs()).sum()), np.array(scorer.store[key])

@@ -7,6 +7,7 @@ own pace. They meet again to exchange their results, and then go on in step.
 import contextvars
 import heapq
 import itertools
+import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
@@ -65,8 +66,8 @@ def attempt(work: Callable[[Share], Iterable[T]], share: Share) -> Outcome:
 
 
 def runs(length: int, count: int) -> list[range]:
-    """Cuts `range(length)` into `count` consecutive shares."""
-    bounds = (length * number // count for number in range(count + 1))
+    """Cuts `range(length)` into `count` consecutive shares. The first is empty only if all are."""
+    bounds = (math.ceil(length * number / count) for number in range(count + 1))
     return [range(*pair) for pair in itertools.pairwise(bounds)]
 
 

@@ -76,8 +76,34 @@ def outcomes(model, mesh, tasks, out):
     return found
 
 
+def in_own_order(evidence):
+    """As a method that loops over a set of strings would be."""
+    return evidence.score([text + "?" for text in evidence.inputs[:: (-1) ** hosts.own_rank()]])
+
+
+def when_hosts_differ(model, mesh, tasks):
+    """For each difference between the hosts: the models that the cells name, or the error."""
+    lm, rank = gpt.load(model, mesh=mesh), hosts.own_rank()
+    lm.name, lm.engine.shapes = f"model{rank}", ONE_SHAPE
+
+    def run(out, task="moods", **options):
+        usual = {"model": lm, "report": False, "seeds": 0, "limit": 3, "methods": "none"}
+        try:
+            cells = experiments.run(task=tasks / f"{task}.yaml", out=out, **usual | options).cells
+        except ValueError as error:
+            return str(error)
+        return [cell.info["model"] for cell in cells]
+
+    return {
+        "name": run("name", seeds=[0, 1]),
+        "order": run("order", methods=in_own_order),
+        "data": run("data", ["moods", "long"][rank], select="nearest-states", overflow="truncate"),
+    }
+
+
 if __name__ == "__main__":
     model, tasks, _, coordinator, _, count, rank = sys.argv[1:]
     hosts.join(coordinator, int(count), int(rank.removeprefix("--rank=")), detect=False)
     mesh = f"data={jax.device_count() // 2},model=2"
     Path("outcomes.json").write_text(json.dumps(outcomes(model, mesh, Path(tasks), Path("run"))))
+    Path("differences.json").write_text(json.dumps(when_hosts_differ(model, mesh, Path(tasks))))

@@ -62,7 +62,7 @@ def generate(
         decoding = beam_search(backend, rules) if rules.beams else _greedy(backend, needed, rules)
         for start in range(0, len(missing), PROMPTS_AT_ONCE):
             batch = missing[start : start + PROMPTS_AT_ONCE]
-            with scorer.storing():
+            with scorer.storing([key(context, choice) for context in batch for choice in needed]):
                 backend.generate(batch, decoding, functools.partial(keep, start))
     return [[store[key(context, choice)] for choice in choices] for context in contexts]
 

@@ -14,7 +14,7 @@ from experiments.backends.backend import Backend, ServedBackend, UpperBound
 from experiments.errors import RunError
 from experiments.evaluate.prompts.spool import PreparedPrompt
 from experiments.evaluate.scoring.store import ScoreStore
-from gpt.devices import dividing
+from gpt.devices import dividing, hosts
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -115,10 +115,15 @@ class Scorer:
             raise _needs_every_score(top_tokens)
 
     @contextlib.contextmanager
-    def storing(self) -> Iterator[None]:
-        """Like `store.writing`, but not even a kill loses a reply from a server."""
+    def storing(self, keys: Sequence[str]) -> Iterator[None]:
+        """Like `store.writing`, but not even a kill loses a reply from a server.
+
+        `keys` name what is to be computed. Hosts that disagree would store each other's scores.
+        """
         if not self.may_compute:
             raise RunError("A score is not in the store.")
+        if dividing.free_hosts() > 1:
+            hosts.check_same("prompts, or in their order", keys)
         with contextlib.ExitStack() as stack:
             if isinstance(self.backend, ServedBackend):
                 stack.enter_context(self.backend.keeping_replies(self.store.replies_path))
@@ -154,7 +159,7 @@ class Scorer:
             for index, (prompt, answer) in enumerate(owners)
             if answer == 0 and prompt.states_from is not None
         }
-        with self.storing():
+        with self.storing([prompt.key for prompt in prompts]):
             if starts:
                 assert isinstance(self.backend, StateBackend)
                 self.backend.score_with_states(requests, on_score, WantedStates(starts, on_states))

@@ -80,15 +80,18 @@ class ScoreStore:
             self._write()
 
     def take_in(self, files: Mapping[str, bytes]) -> None:
-        """Adds the files that all hosts have just written. A pod's scores go into one new file."""
+        """Adds the files that all hosts have just written. The others' scores go into one file.
+
+        This host's own files are read again, so that all agree on what two of them have computed.
+        """
         own, news = {path.name for path in self.written}, dict[str, Any]()
         for name, content in files.items():
             if name.endswith(".json"):
-                # Its own count too, so that hosts agree on a score that two have computed.
                 self._exchanged |= (entries := json.loads(content)["entries"])
                 news |= {} if name in own else entries
-            elif name not in own:
-                write_atomically(self._folder / name, content)
+            else:
+                if name not in own:
+                    write_atomically(self._folder / name, content)
                 self.states.take_in(self._folder / name, content)
         self._save(news)
 

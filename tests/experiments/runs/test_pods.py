@@ -162,6 +162,11 @@ def test_two_hosts_halve_every_kind_of_work_and_agree_with_one_device(
     stored = (experiments.load(tmp_path / out).cells for out in ("host0/run", "alone"))
     ours, theirs = ({cell.info["fingerprint"] for cell in cells} for cells in stored)
     assert ours <= theirs and len(theirs - ours) == 1  # the cell beside the one that failed
+    for rank in range(2):
+        found = json.loads((tmp_path / f"host{rank}/differences.json").read_text())
+        assert found["name"] == [f"model{rank}"] * 2
+        assert "differ in their prompts" in found["order"]
+        assert "differ in their data." in found["data"]
 
 
 def test_two_hosts_run_out_of_budget_at_the_same_seed(launch, make_task, tiny_folder):

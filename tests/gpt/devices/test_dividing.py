@@ -14,6 +14,7 @@ def test_runs_cover_everything_once_and_differ_by_at_most_one(length, count):
     shares = runs(length, count)
     assert [index for share in shares for index in share] == list(range(length))
     assert len(shares) == count and max(map(len, shares)) - min(map(len, shares)) <= 1
+    assert shares[0] or not length  # host 0 records the seconds
 
 
 @given(
