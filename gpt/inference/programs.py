@@ -121,9 +121,8 @@ def generate(cache: Cache, decoder: Decoder, inputs: LoopInputs) -> tuple[Cache,
     """
     shards, steps, width, _ = inputs.positions.shape
     start, ranks = inputs.viewers.shape[1], inputs.ranks[..., None]
-    sees_context = (inputs.viewers[:, None, :, 0] <= ranks) & (
-        ranks < inputs.viewers[:, None, :, 1]
-    )
+    first_viewer, after_viewers = jnp.unstack(inputs.viewers[:, None], axis=3)
+    sees_context = (first_viewer <= ranks) & (ranks < after_viewers)
     step_of_slot, owner_of_slot = jnp.divmod(jnp.arange((steps + 1) * width), width)
     is_own = owner_of_slot == jnp.arange(width)[:, None]
     of_steps = rearrange(inputs.positions, "b j t two -> b (j t) two")
