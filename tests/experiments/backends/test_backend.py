@@ -13,7 +13,7 @@ from gpt.text.requests import Scores
 class NumPyBackend:
     """Causal attention only, and no scores for the whole vocabulary."""
 
-    data_shards, devices, seconds = 1, "NumPy", 0.0
+    data_shards, parallel_hosts, devices, seconds = 1, 1, "NumPy", 0.0
 
     def __init__(self, tiny, lm):
         encoder = Encoder(lm.config, lm.tokenizer)

@@ -192,7 +192,8 @@ def test_a_class_without_rows_a_long_text_and_a_loaded_prompt(tiny_folder, tmp_p
     assert classifier.classes_.tolist() == [0, 1, 2]
     classifier.save(tmp_path / "fit.json")
     refitted = clone(Classifier.load(tmp_path / "fit.json")).fit(texts, labels)
-    np.testing.assert_allclose(refitted.predict_proba(["a"]), classifier.predict_proba(["a"]))
+    # The refit scores fewer prompts, whose rows are rounded differently in float32.
+    np.testing.assert_allclose(*(c.predict_proba(["a"]) for c in (refitted, classifier)), rtol=1e-5)
 
 
 @pytest.mark.parametrize("method", ["hidden", "batch"])
